@@ -1,0 +1,29 @@
+"""Formula and table in; numeric columns, factor codes and the recipe to redo them on new data out."""
+
+from jaxglm.design.builder import build
+from jaxglm.design.factor import Factor, Levels
+from jaxglm.design.formula import Formula, parse
+from jaxglm.design.matrix import Coded, Matrix
+from jaxglm.design.recipe import Design, RandomTerm, Recipe, Response
+from jaxglm.design.syntax import quote_name
+from jaxglm.design.table import Table, as_table
+from jaxglm.design.terms import Bar, Term
+
+__all__ = [
+    "Bar",
+    "Coded",
+    "Design",
+    "Factor",
+    "Formula",
+    "Levels",
+    "Matrix",
+    "RandomTerm",
+    "Recipe",
+    "Response",
+    "Table",
+    "Term",
+    "as_table",
+    "build",
+    "parse",
+    "quote_name",
+]

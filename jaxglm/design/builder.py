@@ -1,0 +1,163 @@
+"""Formula and table in, design out: the first pass, which learns the recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxglm.design.columns import Column
+from jaxglm.design.contrasts import choose_coding, scheme_name, subject_column
+from jaxglm.design.evaluate import Evaluator
+from jaxglm.design.factor import Factor, Levels, cross
+from jaxglm.design.formula import Formula, expand_dot, parse
+from jaxglm.design.frame import Frame
+from jaxglm.design.matrix import FactorPart, NumericPart, Part
+from jaxglm.design.recipe import Design, Recipe, add_predictors, group_names
+from jaxglm.design.syntax import quote_name
+from jaxglm.design.table import Table, as_table, suggest, unknown_column
+from jaxglm.design.terms import STRUCTURES
+from jaxglm.design.values import numbers
+from jaxglm.errors import InputError
+
+
+def build(
+    formula: str | Formula,
+    data: Any,
+    *,
+    submodels: Mapping[str, str | Formula] | None = None,
+    weights: Any = None,
+    offset: Any = None,
+    contrasts: Any = None,
+    functions: Mapping[str, Any] | None = None,
+    missing: str = "drop",
+    subset: np.ndarray | None = None,
+) -> Design:
+    """Evaluate a formula on a table.
+
+    As in R, transforms see the whole table. Then rows go that are outside `subset` (positions), have a weight of 0
+    or lack a value, and then the levels that no row uses any more.
+    """
+    if missing not in ("drop", "raise"):
+        raise InputError(f"missing must be 'drop' or 'raise', not {missing!r}.")
+    formula, table, functions = parse(formula), as_table(data), _named("functions", functions)
+    if not table.n_rows:
+        raise InputError("The table has no rows.")
+    if formula.has_dot:
+        formula = expand_dot(formula, table.names, formula.left)
+    _check_formula(formula, functions)
+    extra = {name: _submodel(name, text, formula, table) for name, text in _named("submodels", submodels).items()}
+
+    frame = Frame(Evaluator(table, functions))
+    observed = None if formula.left is None else frame.evaluate(formula.left)
+    add_predictors(frame, formula, formula.random, extra.values())
+    offsets, row_weights = frame.offset(formula.offset_nodes, offset), frame.weights(weights)
+    frame.select(subset, row_weights, missing)
+    if not frame.n_rows:
+        raise frame.no_rows_error()
+
+    _check_contrasts(contrasts, frame)
+    parts = {label: _part(label, frame, contrasts) for label in frame.variables}
+    groups = {
+        name: cross([frame.groupings[label].take(frame.rows) for label in grouping.variables]).drop_unused()
+        for grouping, name in group_names(formula.random).items()
+    }
+    observed = None if observed is None else _response(observed, frame, str(formula.response))
+    recipe = Recipe(
+        formula=formula,
+        submodels={name: submodel.text for name, submodel in extra.items()},
+        functions=functions,
+        weights_column=weights if isinstance(weights, str) else None,
+        offset_column=offset if isinstance(offset, str) else None,
+        has_array_offset=offset is not None and not isinstance(offset, str),
+        memory=frame.evaluator.memory,
+        codings={label: part.coding for label, part in parts.items() if isinstance(part, FactorPart)},
+        widths={label: part.width for label, part in parts.items() if isinstance(part, NumericPart)},
+        groups={name: factor.levels for name, factor in groups.items()},
+        column_levels=_column_levels(frame, formula, parts),
+        response_levels=observed.levels if isinstance(observed, Factor) else None,
+    )
+    return recipe.assemble(frame, parts, formula.random, groups, observed, offsets, row_weights)
+
+
+def _named(role: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise InputError(f"{role} must be a dict whose keys are names, not {given!r}.")
+    return dict(given)
+
+
+def _check_formula(formula: Formula, functions: Mapping[str, Any]) -> None:
+    if (response := formula.response) and any(term.variables == (response,) for term in formula.terms):
+        raise InputError(f"The response {response} is also on the right of the formula; remove it there.")
+    for bar in formula.random:
+        if bar.structure not in STRUCTURES and bar.structure not in functions:
+            raise InputError(
+                f"{bar.label} names no known covariance structure.{suggest(bar.structure, STRUCTURES)} Choose from "
+                f"{', '.join(STRUCTURES)}, or pass your own as functions={{{bar.structure!r}: ...}}."
+            )
+
+
+def _submodel(name: str, text: str | Formula, main: Formula, table: Table) -> Formula:
+    submodel = parse(text)
+    if submodel.left is not None and submodel.left.title != name:
+        raise InputError(f"The submodel of {name!r} must be one-sided, as in '~ {submodel.right.text}'.")
+    if unsupported := [*submodel.offsets, *(bar.label for bar in submodel.random)]:
+        raise InputError(f"The submodel of {name!r} takes fixed effects only, so not {unsupported[0]}.")
+    return expand_dot(submodel, table.names, main.left) if submodel.has_dot else submodel
+
+
+def _check_contrasts(contrasts: Any, frame: Frame) -> None:
+    """A key may be a variable that this model lacks, since refits of smaller models pass the same contrasts."""
+    if isinstance(contrasts, str):
+        scheme_name(contrasts)
+    elif contrasts is not None:
+        factors = {
+            subject_column(node) for label, node in frame.nodes.items() if isinstance(frame.variables[label], Factor)
+        }
+        for key in _named("contrasts", contrasts):
+            if key not in frame.table and not any(name in frame.table for name in _names_in(key)):
+                raise unknown_column(key, frame.table.names)
+            if isinstance(frame.variables.get(key), np.ndarray) and key not in factors:
+                raise InputError(f"contrasts names {key!r}, which is numeric; write factor({key}) in the formula.")
+
+
+def _names_in(label: str) -> tuple[str, ...]:
+    return parse(f"~ {label}").right.names if label.endswith((")", "`")) else ()
+
+
+def _part(label: str, frame: Frame, contrasts: Any) -> Part:
+    value = frame.variables[label]
+    if not isinstance(value, Factor):
+        return NumericPart(value, frame.rows)
+    factor = value.take(frame.rows)
+    if factor.kind != "logical":  # as in R, a logical has both levels even if one never occurs
+        factor = factor.drop_unused()
+    return FactorPart(factor.codes, choose_coding(frame.nodes[label], factor, contrasts))
+
+
+def _response(value: Column, frame: Frame, label: str) -> Column:
+    if isinstance(value, Factor) and value.kind != "logical":
+        factor = value.take(frame.rows)
+        used = factor.drop_unused()
+        # If only the second of two levels occurs, dropping the first would turn all successes into failures.
+        return factor if len(used.levels) == 1 and len(factor.levels) == 2 else used
+    values = numbers(value)
+    if values.ndim == 2 and values.shape[1] != 2:
+        raise InputError(
+            f"The response {label} has {values.shape[1]} columns; it takes one, or cbind(successes, failures)."
+        )
+    return frame.kept(values)
+
+
+def _column_levels(frame: Frame, formula: Formula, parts: Mapping[str, Part]) -> dict[str, Levels]:
+    """The labels, in the kept rows, of each column that a term reads as labels."""
+    levels = {}
+    for name in frame.evaluator.memory.label_columns([*frame.nodes.values(), *formula.offset_nodes]):
+        if isinstance(part := parts.get(quote_name(name)), FactorPart):
+            levels[name] = part.coding.levels
+        else:
+            levels[name] = frame.table.factor(name).take(frame.rows).drop_unused().levels
+    return levels

@@ -1,0 +1,178 @@
+"""R's model frame: every variable of a model on the whole table, and the choice of the rows to keep."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.design.columns import Column, refuse_numbers_as_text, to_column
+from jaxglm.design.evaluate import Evaluator
+from jaxglm.design.factor import Factor, label_of
+from jaxglm.design.syntax import Node
+from jaxglm.design.terms import Term
+from jaxglm.design.values import is_labelled, numbers
+from jaxglm.errors import InputError
+
+_NO_ROWS = np.empty(0, dtype=np.intp)
+
+
+class Frame:
+    """Collects variables, noting their gaps; `select` then settles `rows`, `missing_rows` and `n_rows`."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.evaluator, self.table = evaluator, evaluator.table
+        self.nodes: dict[str, Node] = {}  # the variables of terms, by label
+        self.variables: dict[str, Column] = {}
+        self.groupings: dict[str, Factor] = {}
+        self.rows: np.ndarray | None = None
+        self.missing_rows = _NO_ROWS
+        self.n_rows = self.table.n_rows
+        self._gaps: dict[str, np.ndarray] = {}
+        self._faults: list[tuple[str, np.ndarray, Node | None]] = []  # errors only if they are in a row that is kept
+
+    def add_terms(self, terms: Iterable[Term]) -> None:
+        for term in terms:
+            for node in term.nodes:
+                if node.text not in self.variables:
+                    self.nodes[node.text], self.variables[node.text] = node, self.evaluate(node)
+
+    def add_grouping(self, term: Term) -> None:
+        for node in term.nodes:
+            if node.text not in self.groupings:
+                self.groupings[node.text] = self.evaluator.grouping(node)
+                self._inspect(node.title, self.groupings[node.text], node)
+
+    def evaluate(self, node: Node, *, constant: bool = False) -> Column:
+        value = self.evaluator.variable(node, constant=constant)
+        self._inspect(node.title, value, node)
+        return value
+
+    def offset(self, nodes: Iterable[Node], given: Any) -> np.ndarray | None:
+        """The sum of the formula's offsets and the `offset=` argument."""
+        total = None if given is None else self.argument("offset", given)
+        for node in nodes:
+            value = self.evaluate(node, constant=True)
+            if isinstance(value, Factor) or value.ndim != 1:
+                raise InputError(f"{node.text} must be a single numeric column.")
+            total = value if total is None else total + value
+        return total
+
+    def weights(self, given: Any, *, required: bool = True) -> np.ndarray | None:
+        if given is None:
+            return None
+        weights = self.argument("weights", given, required=required)
+        if (negative := weights < 0).any():
+            self._faults.append((f"{_argument_title('weights', given)} is negative", negative, None))
+        return weights
+
+    def argument(self, role: str, given: Any, *, required: bool = True) -> np.ndarray:
+        """`weights=` or `offset=`: the name of a column, or a number for each row of the table."""
+        title = _argument_title(role, given)
+        column = self.evaluator.column(given) if isinstance(given, str) else self._array(role, given)
+        if isinstance(column, Factor) and is_labelled(column):
+            refuse_numbers_as_text(column, given if isinstance(given, str) else role)
+            raise InputError(f"{title} must be numeric, but it holds {column.levels.preview()}.")
+        self._inspect(title, values := numbers(column), None)
+        if not required:
+            self._gaps.pop(title, None)
+        return values
+
+    def _array(self, role: str, given: Any) -> Column:
+        n_rows, index = self.table.n_rows, self.table.index
+        if np.shape(given) not in ((n_rows,), ()):
+            raise InputError(f"{role} has shape {np.shape(given)}, but the table has {n_rows:,} rows.")
+        if not isinstance(given, pd.Series):
+            return to_column(pd.Series(np.array(np.broadcast_to(given, n_rows)), copy=False), role)
+        if (
+            not given.index.equals(index)
+            and given.index.is_unique
+            and index.is_unique
+            and index.isin(given.index).all()
+        ):
+            given = given.loc[index]  # the same rows in another order
+        return to_column(given.copy(), role)
+
+    def _inspect(self, title: str, value: Column, node: Node | None) -> None:
+        """Note missing and infinite values. A complete column costs one pass and no mask."""
+        if isinstance(value, Factor):
+            if value.codes.min(initial=0) < 0:
+                self._gaps[title] = value.codes < 0
+            return
+        if math.isfinite(_sum(value)):
+            return
+        gaps, infinite = np.isnan(value), np.isinf(value)
+        if value.ndim == 2:
+            gaps, infinite = gaps.any(axis=1), infinite.any(axis=1)
+        self._faults.append((f"{title} is infinite", infinite, node))
+        if node is not None and self.evaluator.learning and node.text in self.evaluator.undefined:  # noqa: SIM102
+            if all(name in self.table or name not in ("NA", "NaN", "np.nan") for name in node.names):
+                undefined = gaps & ~self._source_gaps(node)
+                self._faults.append((f"{title} is not defined", undefined, node))
+                gaps = gaps & ~undefined
+        self._gaps[title] = gaps
+
+    def _source_gaps(self, node: Node) -> np.ndarray:
+        gaps = np.zeros(self.table.n_rows, dtype=bool)
+        for name in node.names:
+            if name in self.table:
+                column = self.table.column(name)
+                gaps |= column.codes < 0 if isinstance(column, Factor) else np.isnan(column)
+        return gaps
+
+    def select(self, subset: Any = None, weights: np.ndarray | None = None, missing: str = "drop") -> None:
+        """Keep the rows of `subset` that are complete and whose weight is not 0."""
+        zero_weights = weights is not None and not weights.all()
+        if subset is None and not (self._gaps or self._faults or zero_weights):
+            return
+        keep = np.full(self.table.n_rows, subset is None)
+        if subset is not None:
+            keep[subset] = True
+        if weights is not None:
+            keep &= weights != 0
+        incomplete = np.zeros_like(keep)
+        for title, gaps in self._gaps.items():
+            incomplete |= (found := gaps & keep)
+            if missing == "raise" and found.any():
+                raise InputError(f"{title} is missing in {self._describe(found, None)}, and missing='raise'.")
+        keep &= ~incomplete
+        for problem, rows, node in self._faults:
+            if (found := rows & keep).any():
+                raise InputError(f"{problem} in {self._describe(found, node)}. Correct or remove those rows.")
+        self.missing_rows = np.flatnonzero(incomplete)
+        self.n_rows = int(np.count_nonzero(keep))
+        self.rows = None if self.n_rows == len(keep) else np.flatnonzero(keep)
+
+    def _describe(self, found: np.ndarray, node: Node | None) -> str:
+        """Which rows these are, and what a computed variable was given in the first."""
+        positions = np.flatnonzero(found)
+        labels = ", ".join(map(str, self.table.index[positions[:5]])) + (", ..." if len(positions) > 5 else "")
+        text = f"{len(positions):,} row{'s' * (len(positions) > 1)} (index {labels})"
+        if node is None or node.kind == "name":
+            return text
+        columns = {name: self.table.column(name) for name in node.names if name in self.table}
+        inputs = [f"{name} = {label_of(c[positions[0]])}" for name, c in columns.items() if isinstance(c, np.ndarray)]
+        return f"{text}, first where {', '.join(inputs[:5])}" if inputs else text
+
+    def no_rows_error(self) -> InputError:
+        counts = sorted(((int(gaps.sum()), title) for title, gaps in self._gaps.items()), reverse=True)
+        if not len(self.missing_rows):
+            return InputError("No rows are left to fit: every row has a weight of 0 or lies outside the subset.")
+        worst = "; ".join(f"{title} in {count:,}" for count, title in counts[:5])
+        return InputError(f"No rows are left to fit, because every row has a missing value ({worst}).")
+
+    def kept(self, values: np.ndarray | None) -> Any:
+        """The kept rows of an array over the table."""
+        return values if values is None or self.rows is None else values[self.rows]
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _sum(values: np.ndarray) -> float:
+    return np.add.reduce(values, axis=None)
+
+
+def _argument_title(role: str, given: Any) -> str:
+    return f"The {role} column {given!r}" if isinstance(given, str) else role

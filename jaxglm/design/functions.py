@@ -1,0 +1,202 @@
+"""The functions that a formula may call. A name that is not here, or in the caller's `functions=`, is refused.
+
+Arguments have R's names, in lower case and with `_` for a dot.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.design import bases
+from jaxglm.design.columns import parse_numbers
+from jaxglm.design.factor import Factor, Levels, cross, label_of, logical
+from jaxglm.design.limits import MAX_BASIS_COLUMNS, MAX_COLUMNS
+from jaxglm.design.values import as_factor, as_list, elementwise, is_labelled, numbers, vector
+
+
+class Learned(NamedTuple):
+    """A function whose constants come from the data of the fit and are then fixed."""
+
+    learn: Callable[..., bases.Constants]
+    apply: Callable[..., Any]
+
+
+def _of_one(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda x: elementwise(function, x)
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    return elementwise(np.log, x) if base is None else elementwise(lambda a, b: np.log(a) / np.log(b), x, base)
+
+
+def _round(x: Any, digits: float = 0) -> Any:
+    return elementwise(partial(np.round, decimals=bases.whole_number(digits, "digits", -300, 300)), x)
+
+
+def _special(name: str, x: Any) -> Any:
+    from scipy import special
+
+    return elementwise(getattr(special, name), x)
+
+
+def _combine(*items: Any) -> list[Any]:
+    combined: list[Any] = []
+    for item in items:
+        combined += as_list(item)
+        if len(combined) > MAX_COLUMNS:
+            raise ValueError(f"it can hold at most {MAX_COLUMNS:,} values")
+    return combined
+
+
+def _cbind(*columns: Any, **named: Any) -> np.ndarray:
+    parts = [numbers(column) for column in (*columns, *named.values())]
+    n_rows = max((len(part) for part in parts if np.ndim(part)), default=None)
+    if n_rows is None or sum(part.shape[1] if np.ndim(part) == 2 else 1 for part in parts) > MAX_BASIS_COLUMNS:
+        raise ValueError(f"it needs from 1 to {MAX_BASIS_COLUMNS} columns of the table")
+    return np.vstack([part.T if np.ndim(part) else np.full(n_rows, part) for part in parts]).T
+
+
+def _ifelse(test: Any, yes: Any, no: Any) -> Any:
+    condition = vector(test)
+    if not (is_labelled(yes) or is_labelled(no)):
+        chosen = vector(np.where(condition != 0, numbers(yes), numbers(no)))
+        chosen[np.isnan(condition)] = np.nan
+        both_logical = all(isinstance(branch, bool | Factor) for branch in (yes, no))
+        return logical(chosen == 1, np.isnan(chosen)) if both_logical else chosen
+    first, second = (_as_branch(branch, len(condition)) for branch in (yes, no))
+    levels = Levels(sorted({*first.levels, *second.levels}))
+    codes = np.where(condition != 0, first.recode(levels).codes, second.recode(levels).codes)
+    return Factor(np.where(np.isnan(condition), -1, codes), levels)
+
+
+def _as_branch(value: Any, n_rows: int) -> Factor:
+    if isinstance(value, str):
+        return Factor(np.zeros(n_rows, dtype=np.int32), Levels([value]))
+    return as_factor(np.full(n_rows, value) if isinstance(value, float) else value)
+
+
+def _is_na(x: Any) -> Factor:
+    return logical(x.codes < 0 if isinstance(x, Factor) else np.isnan(vector(x)))
+
+
+def _factor(x: Any, levels: Any = None, labels: Any = None, ordered: Any = None) -> Factor:
+    factor = as_factor(x)
+    if levels is None:
+        factor = factor.drop_unused()
+    else:
+        factor = factor.recode(_distinct_levels(levels, "levels"))
+    if labels is not None:
+        if len(names := _distinct_levels(labels, "labels")) != len(factor.levels):
+            raise ValueError(f"there are {len(names)} labels for {len(factor.levels)} levels")
+        factor = replace(factor, levels=names)
+    return replace(factor, ordered=factor.ordered if ordered is None else bool(ordered), kind="factor")
+
+
+def _distinct_levels(constants: Any, name: str) -> Levels:
+    labels = list(map(label_of, as_list(constants)))
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"the {name} must all differ")
+    return Levels(labels)
+
+
+def _relevel(x: Any, ref: Any) -> Factor:
+    factor = as_factor(x)
+    if factor.ordered:
+        raise ValueError("an ordered factor has no reference level; use factor(x, ordered = FALSE) first")
+    label = label_of(as_list(ref)[0])
+    if isinstance(ref, float):  # as in R, a number is a position
+        label = factor.levels[bases.whole_number(ref, "ref (a position; quote a label)", 1, len(factor.levels)) - 1]
+    if label not in factor.levels:
+        raise ValueError(f"{label!r} is not one of the levels, which are {factor.levels.preview()}")
+    levels = Levels([label, *(level for level in factor.levels if level != label)])
+    return replace(factor.recode(levels), kind="factor")
+
+
+def _interaction(*factors: Any, sep: str = ".", drop: bool = True) -> Factor:
+    del drop  # unused levels always go
+    crossed = cross([as_factor(factor) for factor in reversed(factors)])
+    if len(factors) == 1:
+        return _factor(crossed)
+    parts = [Factor(codes, part) for part, codes in zip(crossed.levels.parts, crossed.levels.values.T)]  # type: ignore[attr-defined]
+    labels = [sep.join(pieces) for pieces in zip(*(part.to_pandas() for part in reversed(parts)))]
+    if not pd.Index(labels).is_unique:
+        raise ValueError(f"different combinations get the same label with sep = {sep!r}; choose another sep")
+    return Factor(crossed.codes, Levels(labels))
+
+
+def _as_numeric(x: Any) -> Any:
+    if not isinstance(x, Factor) or x.kind == "logical":
+        return numbers(x)
+    return parse_numbers(x, "Its argument") if x.kind == "text" else x.lookup(np.arange(len(x.levels)) + 1.0, np.nan)
+
+
+def _as_character(x: Any) -> Factor:
+    factor = as_factor(x)
+    return replace(factor.recode(Levels(sorted(factor.levels))), ordered=False, kind="text")
+
+
+def _summary(function: Callable[..., Any]) -> Learned:
+    """A statistic of a column, such as the mean in `I(x - mean(x))`. Missing values are always left out."""
+
+    def learn(x: np.ndarray, *, na_rm: bool = True) -> bases.Constants:
+        return {"value": float(function(x))}
+
+    return Learned(learn, lambda x, value: value)
+
+
+def _learn_quantile(x: np.ndarray, probs: Any, na_rm: bool = True) -> bases.Constants:
+    return {"value": np.quantile(x, probs if isinstance(probs, float) else as_list(probs)).tolist()}
+
+
+_NUMPY_NAMES = ["exp", "expm1", "log2", "log10", "log1p", "sqrt", "abs", "sign", "floor", "trunc"]
+_NUMPY_NAMES += ["sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"]
+_NUMPY_ONLY = ["log", "ceil", "square", "cbrt", "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"]
+_SPECIAL = {"qlogis": "logit", "plogis": "expit", "qnorm": "ndtri", "pnorm": "ndtr", "lgamma": "gammaln"}
+
+FUNCTIONS: dict[str, Callable[..., Any] | Learned] = {
+    **{name: _of_one(getattr(np, name)) for name in _NUMPY_NAMES},
+    **{f"np.{name}": _of_one(getattr(np, name)) for name in _NUMPY_NAMES + _NUMPY_ONLY},
+    **{name: partial(_special, scipy_name) for name, scipy_name in _SPECIAL.items()},
+    **dict.fromkeys(["pmin", "np.minimum"], lambda x, *more: reduce(partial(elementwise, np.minimum), more, x)),
+    **dict.fromkeys(["pmax", "np.maximum"], lambda x, *more: reduce(partial(elementwise, np.maximum), more, x)),
+    **dict.fromkeys(["ifelse", "np.where"], _ifelse),
+    **dict.fromkeys(["round", "np.round"], _round),
+    **dict.fromkeys(["as.numeric", "as.double"], _as_numeric),
+    **dict.fromkeys(["ordered", "as.ordered"], partial(_factor, ordered=True)),
+    **dict.fromkeys(["factor", "droplevels", "C"], _factor),
+    "as.factor": lambda x: replace(as_factor(x), kind="factor"),
+    "as.integer": lambda x: elementwise(np.trunc, _as_numeric(x)),
+    "as.logical": lambda x: logical(vector(x) != 0, np.isnan(vector(x))),
+    "as.character": _as_character,
+    "np.power": lambda x, y: elementwise(np.power, x, y),
+    "ceiling": _of_one(np.ceil),
+    "log": _log,
+    "I": lambda x: x,
+    "offset": lambda x: numbers(x),
+    "c": _combine,
+    "cbind": _cbind,
+    "is.na": _is_na,
+    "relevel": _relevel,
+    "interaction": _interaction,
+    "scale": Learned(bases.learn_scale, bases.apply_scale),
+    "poly": Learned(bases.learn_poly, bases.apply_poly),
+    "bs": Learned(bases.learn_bs, bases.apply_bs),
+    "ns": Learned(bases.learn_ns, bases.apply_ns),
+    "cut": Learned(bases.learn_cut, bases.apply_cut),
+    "quantile": Learned(_learn_quantile, lambda x, value: value),
+    **{name: _summary(getattr(np, name)) for name in ["mean", "median", "min", "max", "sum"]},
+    "sd": _summary(partial(np.std, ddof=1)),
+    "var": _summary(partial(np.var, ddof=1)),
+}
+FUNCTION_NAMES = frozenset(FUNCTIONS)
+
+# These read a column as labels, whatever its dtype.
+FACTOR_MAKERS = frozenset(
+    ["factor", "as.factor", "ordered", "as.ordered", "droplevels", "C", "relevel", "interaction", "as.character"]
+)

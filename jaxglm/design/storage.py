@@ -1,0 +1,152 @@
+"""A recipe as JSON data, and back. What is read is checked, and none of it is run."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxglm.design.contrasts import checked_coding
+from jaxglm.design.evaluate import Memory
+from jaxglm.design.factor import CrossedLevels, Levels
+from jaxglm.design.formula import Formula, parse
+from jaxglm.design.functions import FUNCTIONS, Learned
+from jaxglm.design.recipe import Recipe, group_names
+from jaxglm.design.syntax import Node
+from jaxglm.errors import InputError
+
+_KINDS = ("number", "factor", "text", "logical", "label")
+
+
+def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
+    formulas = [recipe.formula, *map(parse, recipe.submodels.values())]
+    called = {node.value for node in _calls(formulas)} | {bar.structure for bar in recipe.formula.random}
+    return {
+        "formula": recipe.formula.text,
+        "submodels": dict(recipe.submodels),
+        "functions": sorted(called & recipe.functions.keys()),
+        "weights_column": recipe.weights_column,
+        "offset_column": recipe.offset_column,
+        "has_array_offset": recipe.has_array_offset,
+        "kinds": dict(recipe.memory.kinds),
+        "constants": copy.deepcopy(recipe.memory.constants),
+        "orders": _each(recipe.memory.orders, _levels_to_json),
+        "codings": {
+            label: {
+                "levels": _levels_to_json(coding.levels),
+                "scheme": coding.scheme.tolist() if coding.name == "custom" else coding.name,
+            }
+            for label, coding in recipe.codings.items()
+        },
+        "widths": dict(recipe.widths),
+        "groups": _each(recipe.groups, _levels_to_json),
+        "column_levels": _each(recipe.column_levels, _levels_to_json),
+        "response_levels": None if recipe.response_levels is None else _levels_to_json(recipe.response_levels),
+    }
+
+
+def recipe_from_json(stored: Mapping[str, Any], functions: Mapping[str, Any] | None) -> Recipe:
+    functions = dict(functions or {})
+    try:
+        absent = [name for name in _texts(stored["functions"]) if name not in functions]
+        # A function passed now must not take the place of a built-in one that the fit used.
+        kept = {name: f for name, f in functions.items() if name in stored["functions"] or name not in FUNCTIONS}
+        recipe = _read(stored, kept)
+        _check_complete(recipe)
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        reason = f"it has no entry {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"The saved recipe is damaged: {reason}") from error
+    if absent:
+        example = ", ".join(f"{name!r}: ..." for name in absent)
+        raise InputError(f"The formula uses your own {', '.join(absent)}; pass functions={{{example}}} again.")
+    return recipe
+
+
+def _read(stored: Mapping[str, Any], functions: dict[str, Any]) -> Recipe:
+    response_levels = stored["response_levels"]
+    return Recipe(
+        formula=parse(stored["formula"]),
+        submodels=_each(stored["submodels"], lambda text: parse(text).text),
+        functions=functions,
+        weights_column=_typed(stored["weights_column"], str | None),
+        offset_column=_typed(stored["offset_column"], str | None),
+        has_array_offset=_typed(stored["has_array_offset"], bool),
+        memory=Memory(
+            kinds=_each(stored["kinds"], lambda kind: _KINDS[_KINDS.index(kind)]),
+            constants=_each(stored["constants"], lambda constants: _each(constants, _constant)),
+            orders=_each(stored["orders"], _levels_from_json),
+        ),
+        codings={
+            label: checked_coding(label, _levels_from_json(coding["levels"]), coding["scheme"])
+            for label, coding in _typed(stored["codings"], dict).items()
+        },
+        widths=_each(stored["widths"], lambda width: _typed(width, int)),
+        groups=_each(stored["groups"], _levels_from_json),
+        column_levels=_each(stored["column_levels"], _levels_from_json),
+        response_levels=None if response_levels is None else _levels_from_json(response_levels),
+    )
+
+
+def _check_complete(recipe: Recipe) -> None:
+    """Every part of the formulas must find what `apply` and `predictors` will look up."""
+    formulas = [recipe.formula, *map(parse, recipe.submodels.values())]
+    terms = [term for source in (*formulas, *recipe.formula.random) for term in source.terms]  # type: ignore[attr-defined]
+    nodes = [*(node for term in terms for node in term.nodes), *recipe.formula.offset_nodes]
+    absent = {label for term in terms for label in term.variables} - recipe.codings.keys() - recipe.widths.keys()
+    absent |= set(group_names(recipe.formula.random).values()) - recipe.groups.keys()
+    absent |= set(recipe.memory.label_columns(nodes)) - recipe.column_levels.keys()
+    used = [*nodes, *(node for bar in recipe.formula.random for node in bar.grouping.nodes)]
+    for node in (inner for outer in used for inner in outer.walk() if inner.kind == "call"):
+        is_learned = isinstance(FUNCTIONS.get(node.value), Learned) and node.value not in recipe.functions
+        if is_learned and node.text not in recipe.memory.constants:
+            absent.add(node.text)
+    if absent:
+        raise KeyError(min(absent))
+
+
+def _calls(formulas: list[Formula]) -> list[Node]:
+    sides = [side for formula in formulas for side in (formula.left, formula.right) if side is not None]
+    return [node for side in sides for node in side.walk() if node.kind == "call"]
+
+
+def _typed(value: Any, expected: Any) -> Any:
+    if not isinstance(value, expected):
+        raise TypeError(f"an entry is of the wrong type, {type(value).__name__}")
+    return value
+
+
+def _each(entries: Any, convert: Any) -> dict[str, Any]:
+    return {_typed(key, str): convert(value) for key, value in _typed(entries, dict).items()}
+
+
+def _texts(values: Any) -> list[str]:
+    if not set(map(type, _typed(values, list))) <= {str} or len(set(values)) < len(values):
+        raise ValueError("a list of names holds a repeat or something that is not text")
+    return values
+
+
+def _constant(value: Any) -> Any:
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) or math.isfinite(_typed(item, int | float)) for item in items):
+        raise ValueError("a constant is not finite")
+    return copy.copy(value)
+
+
+def _levels_to_json(levels: Levels) -> Any:
+    if isinstance(levels, CrossedLevels):
+        return {"parts": [_levels_to_json(part) for part in levels.parts], "codes": levels.values.T.tolist()}
+    return list(levels)
+
+
+def _levels_from_json(stored: Any) -> Levels:
+    if not isinstance(stored, dict):
+        return Levels(_texts(stored))
+    parts = tuple(_levels_from_json(part) for part in _typed(stored["parts"], list))
+    codes = np.array(stored["codes"]).T
+    sizes = [len(part) for part in parts]
+    if codes.dtype.kind != "i" or codes.shape[1:] != (len(parts),) or not np.all((codes >= 0) & (codes < sizes)):
+        raise ValueError("the levels of an interaction do not match its factors")
+    return CrossedLevels(parts, codes)
