@@ -1,0 +1,113 @@
+"""The Tweedie family with 1 < power < 2: a Poisson number of gamma amounts, so exact zeros and positive values.
+
+With p the power, the count has mean mu^(2-p) / (phi (2-p)), and each amount has shape (2-p) / (p-1) and scale
+phi (p-1) mu^(p-1). The density sums over the count (Dunn and Smyth, 2005).
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxglm.families.continuous import mu_itself
+from jaxglm.families.counts import poisson_log_mass, poisson_sample
+from jaxglm.families.draws import draw_log_gamma, positive_exp
+from jaxglm.families.family import Family, Raw, Traits
+from jaxglm.families.incomplete import gamma_cdf
+from jaxglm.families.links import Link
+from jaxglm.families.special import LOG_SQRT_2PI, Real, log_or_zero, logistic_pair, softplus, stirling_error
+from jaxglm.families.support import Support
+
+_TERMS = 64
+
+
+def _window(centre: Real, sd: Real) -> tuple[Real, Real]:
+    """Counts that cover a bell-shaped series, along a new last axis, and the step between them.
+
+    A wide bell is sampled at every few counts: with two points to a standard deviation, that sum times the step is
+    the whole sum to rounding error. So the cost is fixed, and reverse-mode differentiation works.
+    """
+    centre, sd = lax.stop_gradient((centre, sd))
+    step = jnp.maximum(jnp.floor(sd / 1.9), 1.0)
+    first = jnp.maximum(jnp.round(centre) - (_TERMS // 2 - 2) * step, 1.0)
+    return first[..., None] + step[..., None] * np.arange(_TERMS, dtype=float), step
+
+
+def _log_series(y: Real, raw: Raw) -> Real:
+    """The part of the log-density of a positive y that does not involve mu; 0 at y = 0."""
+    log_phi, logit_power = raw
+    above_one, below_two = logistic_pair(logit_power)
+    log_y = log_or_zero(y)
+    log_peak = below_two * log_y - log_phi + softplus(logit_power)
+    peak = jnp.exp(log_peak)
+    counts, step = _window(peak, jnp.sqrt(peak * above_one))
+    shape = jnp.exp(-logit_power)[..., None]
+    terms = (1.0 + shape) * counts * (1.0 + log_peak[..., None] - jnp.log(counts))
+    terms = terms - stirling_error(counts) - stirling_error(counts * shape)
+    total = jax.nn.logsumexp(terms, axis=-1) + jnp.log(step) - 0.5 * logit_power - 2.0 * LOG_SQRT_2PI - log_y
+    return jnp.where(y == 0, 0.0, total)
+
+
+def _rate_and_inverse_scale(eta: Real, raw: Raw, link: Link) -> tuple[Real, Real]:
+    log_phi, logit_power = raw
+    above_one, below_two = logistic_pair(logit_power)
+    log_mu = link.log_inverse(eta)
+    return jnp.exp(below_two * log_mu - log_phi) / below_two, jnp.exp(-above_one * log_mu - log_phi) / above_one
+
+
+def _logpdf(y: Real, eta: Real, raw: Raw, link: Link) -> Real:
+    rate, inverse_scale = _rate_and_inverse_scale(eta, raw, link)
+    return _log_series(y, raw) - y * inverse_scale - rate
+
+
+def _sample(key: Real, eta: Real, raw: Raw, link: Link) -> Real:
+    rate, inverse_scale = _rate_and_inverse_scale(eta, raw, link)
+    count_key, amount_key = jax.random.split(key)
+    count = poisson_sample(count_key, rate)
+    log_amount = draw_log_gamma(amount_key, count * jnp.exp(-raw[1])) - jnp.log(inverse_scale)
+    return jnp.where(count == 0, 0.0, positive_exp(log_amount))
+
+
+def _variance(mu: Real, phi: Real, power: Real) -> Real:
+    return phi * mu**power
+
+
+def _cdf(y: Real, eta: Real, raw: Raw, link: Link) -> Real:
+    rate, inverse_scale = _rate_and_inverse_scale(eta, raw, link)
+    shape, reach = jnp.exp(-raw[1]), 9.0 * jnp.sqrt(rate) + 20.0
+    # The summand also changes on the scale of the gamma's spread, which is the finer one when the shape is large.
+    step = jnp.maximum(jnp.floor(jnp.sqrt(rate / (1.0 + shape)) / 1.9), 1.0)
+
+    def add(state: tuple) -> tuple:
+        count, total = state
+        mass = jnp.exp(poisson_log_mass(count, jnp.log(rate), rate))
+        return count + step, total + step * mass * gamma_cdf(count * shape, y * inverse_scale)
+
+    start = (jnp.maximum(jnp.floor(rate - reach), 1.0), jnp.exp(-rate) + 0.0 * y)
+    total = lax.while_loop(lambda state: jnp.any(state[0] < rate + reach), add, start)[1]
+    return jnp.where(y < 0, 0.0, jnp.minimum(total, 1.0))
+
+
+def _deviance(y: Real, mu: Real, raw: Raw) -> Real:
+    above_one, below_two = logistic_pair(raw[1])
+    log_ratio = log_or_zero(y / mu)
+    # Written with expm1, so that a power near 1 or 2 gives the Poisson or the gamma deviance.
+    gain = jnp.where(y == 0, 1.0, -jnp.expm1(below_two * log_ratio)) / below_two
+    return 2.0 * mu**below_two * (gain - y / mu * jnp.expm1(-above_one * log_ratio) / above_one)
+
+
+def tweedie(link: str | Link = "log") -> Family:
+    """Non-negative amounts with exact zeros and variance `phi` mu^`power`, for a power between 1 and 2."""
+    return Family(
+        _logpdf,
+        link,
+        {"phi": "log", "power": "shifted_logit"},
+        sample=_sample,
+        mean=mu_itself,
+        variance=_variance,
+        cdf=_cdf,
+        support=Support(0.0),
+        deviance=_deviance,
+        name="tweedie",
+        traits=Traits("tweedie", zero_mass=True),
+    )

@@ -1,0 +1,132 @@
+"""From what a user passes as `family=` to a `Family`, and to and from the description kept in a saved fit."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from jaxglm.errors import InputError
+from jaxglm.families.compound import tweedie
+from jaxglm.families.continuous import gamma, gaussian, inverse_gaussian, student
+from jaxglm.families.counts import nbinom1, nbinom2, poisson
+from jaxglm.families.family import Family
+from jaxglm.families.links import Link, resolve_link
+from jaxglm.families.names import look_up
+from jaxglm.families.ordered import ordinal
+from jaxglm.families.proportions import beta, betabinomial, binomial
+from jaxglm.families.quasi_likelihood import quasi, quasibinomial, quasipoisson
+from jaxglm.families.zeros import wrap
+
+FamilyLike: TypeAlias = str | Family | Callable[[], Family]
+
+_CONSTRUCTORS: dict[str, Callable[..., Family]] = {
+    constructor.__name__: constructor
+    for constructor in (
+        *(gaussian, binomial, poisson, gamma, inverse_gaussian, quasipoisson, quasibinomial, quasi),
+        *(nbinom2, nbinom1, beta, betabinomial, tweedie, student, ordinal),
+    )
+}
+_ALIASES = {
+    "normal": "gaussian",
+    "bernoulli": "binomial",
+    "negative_binomial": "nbinom2",
+    "beta_family": "beta",
+    "t": "student",
+    "t_family": "student",
+}
+_COMBINATORS = ("zero_inflated", "hurdle", "zero_truncated")
+
+
+@lru_cache(maxsize=128)
+def _named(name: str) -> Family:
+    outer, _, inner = name.partition("(")
+    if outer in _COMBINATORS:
+        if not inner.endswith(")") or inner.count("(") > 2:
+            raise InputError(f"{outer} wraps one other family, as in {outer}(poisson); got {name!r}.")
+        return wrap(outer, _named(inner[:-1]))
+    return look_up("family", name, _CONSTRUCTORS, _ALIASES)()
+
+
+_relinked = lru_cache(maxsize=128)(Family.with_link)
+
+
+def resolve(family: FamilyLike, link: str | Link | None = None) -> Family:
+    """The family for a name (R's spellings, any case), a `Family` or a constructor, under `link` if that is given."""
+    resolved: Any = family
+    if isinstance(family, str):
+        resolved = _named(family)
+    elif callable(family) and all(p.default is not p.empty for p in inspect.signature(family).parameters.values()):
+        resolved = family()
+    if not isinstance(resolved, Family):
+        raise InputError(
+            f"family must be a name such as 'poisson' or a Family, not {family!r}. "
+            "For your own log-density use Family(logpdf=f)."
+        )
+    return resolved if link is None else _relinked(resolved, resolve_link(link))
+
+
+def zero_inflated(family: FamilyLike, link: str | Link | None = None) -> Family:
+    """0 with probability `zi`, and otherwise a draw from `family`, which may be 0 as well."""
+    return wrap("zero_inflated", resolve(family, link))
+
+
+def hurdle(family: FamilyLike, link: str | Link | None = None) -> Family:
+    """0 with probability `zi`, and otherwise a non-zero draw from `family`."""
+    return wrap("hurdle", resolve(family, link))
+
+
+def zero_truncated(family: FamilyLike, link: str | Link | None = None) -> Family:
+    """`family` given that the response is not 0. mu remains the mean before truncation."""
+    return wrap("zero_truncated", resolve(family, link))
+
+
+def to_spec(family: Family) -> dict[str, Any]:
+    """A description that JSON can hold. `own` and `own_link` mark what only the user's code can rebuild."""
+    traits = family.traits
+    if traits.inner is not None:
+        return {"name": traits.constructor, "inner": to_spec(traits.inner)}
+    return {
+        "name": family.name,
+        "own": traits.constructor is None,
+        "link": family.link.name,
+        "own_link": not family.link.built_in,
+        "params": {name: link.name for name, link in family.params.items()},
+        "variance": traits.variance_function,
+        "levels": traits.levels,
+    }
+
+
+def from_spec(spec: dict[str, Any], family: FamilyLike | None = None, link: str | Link | None = None) -> Family:
+    """Rebuild the family that `to_spec` described.
+
+    A user's own family must be passed again (bare or inside its combinators), and so must their own link, alone or
+    as the link of `family`.
+    """
+    given = None if family is None else resolve(family)
+    if "inner" in spec:
+        if spec["name"] not in _COMBINATORS:
+            raise InputError(f"The saved family is wrapped in {spec['name']!r}, which is not a known combinator.")
+        return wrap(spec["name"], from_spec(spec["inner"], given, link))
+    while given is not None and given.traits.inner is not None:
+        given = given.traits.inner
+
+    if not spec["own"]:
+        rebuilt = quasi(variance=spec["variance"]) if spec["name"] == "quasi" else resolve(spec["name"])
+    elif given is None:
+        raise InputError(f"This fit used your own family {spec['name']!r}, which is not saved. Pass it as family=.")
+    else:
+        rebuilt = given
+    if given is not None:
+        for key in ("name", "own", "params", "variance"):
+            if (found := to_spec(given)[key]) != spec[key]:
+                raise InputError(f"family= is not the family of this fit: its {key} is {found!r}, not {spec[key]!r}.")
+
+    if link is None:
+        link = given.link if given is not None and spec["own_link"] else spec["link"]
+    if spec["own_link"] and (not isinstance(link, Link) or link.built_in):
+        raise InputError(f"This fit used your own link {spec['link']!r}, which is not saved. Pass it as link=.")
+    link = resolve_link(link)
+    if (link.name, not link.built_in) != (spec["link"], spec["own_link"]):
+        raise InputError(f"This fit used the link {spec['link']!r}, not {link.name!r}.")
+    rebuilt = rebuilt.with_link(link)
+    return rebuilt if spec["levels"] is None else rebuilt.with_levels(spec["levels"])

@@ -1,0 +1,158 @@
+"""Combinators that change how often a family gives 0: zero_inflated, hurdle and zero_truncated.
+
+A hurdle is the zero inflation of a zero truncation, so there are two sets of functions here, not three.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxglm.errors import InputError
+from jaxglm.families.draws import first_accepted
+from jaxglm.families.family import Family, Raw, Traits
+from jaxglm.families.links import Link
+from jaxglm.families.saturated import searched_deviance
+from jaxglm.families.special import Real, is_constant, log1mexp, logistic_pair, softplus
+
+
+def _can_be_zero(family: Family) -> bool:
+    """Whether 0 has positive probability, which is then what the density gives there."""
+    return bool((family.discrete or family.traits.zero_mass) and family.support.contains(np.zeros(1))[0])
+
+
+def _inner(family: Family) -> Family:
+    """The distribution that is truncated, or that is mixed with zeros."""
+    inner = family.traits.inner
+    assert inner is not None
+    return wrap("zero_truncated", inner) if family.traits.constructor == "hurdle" else inner
+
+
+def _elementwise(method: Callable, eta: Real, raw: Raw, trials: Real) -> Real:
+    """Apply a function of one observation's (eta, raw, trials) to arrays of them."""
+    if is_constant(trials, 1):
+        return jnp.vectorize(lambda eta, *raw: method(eta, raw, None))(eta, *raw)
+    return jnp.vectorize(lambda eta, trials, *raw: method(eta, raw, trials))(eta, trials, *raw)
+
+
+def _log_nonzero(inner: Family, eta: Real, raw: Raw, trials: Real) -> Real:
+    """log P(Y != 0)."""
+    return log1mexp(-inner.log_density(0.0, eta, raw, trials)) if _can_be_zero(inner) else 0.0 * eta
+
+
+def _truncated_logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    inner = _inner(family)
+    value = inner.log_density(y, eta, raw, trials) - _log_nonzero(inner, eta, raw, trials)
+    return jnp.where(y == 0, -jnp.inf, value)
+
+
+def _truncated_sample(key: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    """Redraw zeros where they are rare or the counts are large; elsewhere walk up the probabilities from 1."""
+    inner = _inner(family)
+    redraw_key, walk_key = jax.random.split(key)
+
+    def propose(key: Real) -> tuple[Real, Real]:
+        draws = inner.draw(key, eta, raw, trials)
+        return draws, draws != 0
+
+    if not (inner.discrete and _can_be_zero(inner)) or -np.inf < inner.support.low < 0:
+        return first_accepted(redraw_key, propose, jnp.ones(jnp.shape(eta), dtype=bool))
+    log_nonzero = _elementwise(lambda *row: _log_nonzero(inner, *row), eta, raw, trials)
+    large = _elementwise(inner.expected, eta, raw, trials) > 3.0
+    redraw = jnp.exp(log_nonzero) > jnp.where(large, 1e-3, 0.9)
+
+    def walk(state: tuple) -> tuple:
+        k, remaining, count = state
+        log_mass = _elementwise(lambda *row: inner.log_density(k, *row), eta, raw, trials)
+        return k + 1.0, remaining - jnp.exp(log_mass - log_nonzero), jnp.where(remaining > 0, k, count)
+
+    # Stop just short of 1, which the rounded probabilities may never add up to.
+    uniform = jax.random.uniform(walk_key, jnp.shape(eta), minval=1e-300, maxval=1.0 - 1e-9)
+    start = (1.0, jnp.where(redraw, 0.0, uniform), jnp.zeros(jnp.shape(eta)))
+    _, remaining, count = lax.while_loop(lambda state: jnp.any(state[1] > 0) & (state[0] < 1e6), walk, start)
+    return jnp.where(redraw, first_accepted(redraw_key, propose, redraw), jnp.where(remaining <= 0, count, jnp.nan))
+
+
+def _truncated_mean(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    inner = _inner(family)
+    return inner.expected(eta, raw, trials) * jnp.exp(-_log_nonzero(inner, eta, raw, trials))
+
+
+def _truncated_variance(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    inner = _inner(family)
+    mean, inflation = inner.expected(eta, raw, trials), jnp.exp(-_log_nonzero(inner, eta, raw, trials))
+    return inflation * (inner.var(eta, raw, trials) - mean**2 * (inflation - 1.0))
+
+
+def _truncated_cdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    inner = _inner(family)
+    below, nonzero = inner.distribution(y, eta, raw, trials), jnp.exp(_log_nonzero(inner, eta, raw, trials))
+    return jnp.clip(jnp.where(y < 0, below / nonzero, 1.0 - (1.0 - below) / nonzero), 0.0, 1.0)
+
+
+# In the mixtures, the last raw parameter is the logit of zi and the others are the inner family's.
+
+
+def _inflated_logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    inner, logit_zi, zero = _inner(family), raw[-1], y == 0
+    if _can_be_zero(inner):
+        value = inner.log_density(y, eta, raw[:-1], trials)
+        at_zero = logit_zi + softplus(value - logit_zi)
+    else:
+        value = inner.log_density(jnp.where(zero, inner.support.nonzero_point(), y), eta, raw[:-1], trials)
+        at_zero = jnp.where(jnp.isnan(value), jnp.nan, logit_zi)  # an impossible mean is impossible on a zero row too
+    return jnp.where(zero, at_zero, value) - softplus(logit_zi)
+
+
+def _inflated_sample(key: Real, eta: Real, raw: Raw, trials: Real, zi: Real, family: Family) -> Real:
+    zero_key, inner_key = jax.random.split(key)
+    draws = _inner(family).draw(inner_key, eta, raw[:-1], trials)
+    return jnp.where(jax.random.uniform(zero_key, jnp.shape(eta)) < zi, 0.0, draws)
+
+
+def _inflated_mean(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    return logistic_pair(raw[-1])[1] * _inner(family).expected(eta, raw[:-1], trials)
+
+
+def _inflated_variance(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    inner, (zi, rest) = _inner(family), logistic_pair(raw[-1])
+    return rest * (inner.var(eta, raw[:-1], trials) + zi * inner.expected(eta, raw[:-1], trials) ** 2)
+
+
+def _inflated_cdf(y: Real, eta: Real, raw: Raw, trials: Real, zi: Real, family: Family) -> Real:
+    return zi * (y >= 0) + (1.0 - zi) * _inner(family).distribution(y, eta, raw[:-1], trials)
+
+
+_TRUNCATED = (_truncated_logpdf, _truncated_sample, _truncated_mean, _truncated_variance, _truncated_cdf)
+_INFLATED = (_inflated_logpdf, _inflated_sample, _inflated_mean, _inflated_variance, _inflated_cdf)
+
+
+def wrap(constructor: str, inner: Family) -> Family:
+    """The "zero_inflated", "hurdle" or "zero_truncated" form of `inner`, with each function that it can derive."""
+    adds_zeros = constructor != "zero_truncated"
+    if inner.quasi or inner.ordinal:
+        reason = "has no distribution" if inner.quasi else "has levels, not a number that can be 0"
+        raise InputError(f"{constructor} cannot wrap the {inner.name} family, which {reason}.")
+    if adds_zeros and "zi" in inner.params:
+        raise InputError(f"{constructor} cannot wrap the {inner.name} family, which already has a parameter 'zi'.")
+    logpdf, sample, mean, variance, cdf = _INFLATED if adds_zeros else _TRUNCATED
+    params: dict[str, str | Link] = {**inner.params, **({"zi": "logit"} if adds_zeros else {})}
+    advice = "" if adds_zeros else "If the data can have zeros, use hurdle()."
+    positive_mu = inner.traits.constructor is not None and inner.support.low == 0
+    return Family(
+        logpdf,
+        inner.link,
+        params,
+        sample=sample if inner.has_sample else None,
+        mean=mean if inner.has_mean else None,
+        variance=variance if inner.has_mean and inner.has_variance else None,
+        cdf=cdf if inner.has_cdf else None,
+        discrete=inner.discrete,
+        support=replace(inner.support, zero=adds_zeros, advice=advice),
+        deviance=searched_deviance if positive_mu else None,
+        name=f"{constructor}({inner.name})",
+        traits=Traits(constructor, inner=inner, zero_mass=adds_zeros),
+    )
