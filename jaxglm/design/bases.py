@@ -133,7 +133,7 @@ def apply_ns(x: np.ndarray, knots: list[float], ends: list[float], intercept: bo
     # Householder QR picks the same basis of the constraints' null space as R does.
     null_space = np.linalg.qr(cubic(ends, nu=2).T + 0.0, mode="complete").Q[:, 2:]
     natural = type(cubic)(cubic.t, cubic.c @ null_space, 3)
-    inside = np.clip(x, *ends)
+    inside = np.clip(x, ends[0], ends[1])
     basis = natural(inside)
     outside = x != inside
     basis[outside] += (x - inside)[outside, None] * natural(inside[outside], nu=1)

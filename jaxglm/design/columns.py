@@ -54,13 +54,12 @@ def to_factor(series: pd.Series, name: str) -> Factor:
     if content == "floating":  # Arrow tells NaN from null, but both are missing
         narrow = getattr(series.dtype, "itemsize", 8) == 4
         return factorize(series.to_numpy(dtype=np.float32 if narrow else np.float64, na_value=np.nan))
-    if content == "string":
-        return factorize(series.array, kind="text")
     if content.startswith("mixed") and content not in _NUMBER_TYPES or content == "unknown-array":
         if not all(map(pd.api.types.is_scalar, series)):
             raise InputError(f"Column {name!r} holds lists or other containers; a model needs one value in each row.")
-        return factorize(series.map(label_of, na_action="ignore").array, kind="text")
-    return factorize(series.to_numpy() if series.dtype == np.int64 else series.array)
+        series, content = series.map(label_of, na_action="ignore"), "string"
+    is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
+    return factorize(series.to_numpy() if is_plain else series.array, "text" if content == "string" else "factor")
 
 
 def _content(series: pd.Series) -> str:
@@ -83,7 +82,7 @@ def _from_dictionary(series: pd.Series) -> Any:
 
 def _merge_equal_labels(factor: Factor) -> Factor:
     """Labels compare as text, so the categories 1 and "1" are one level."""
-    if factor.levels.values.inferred_type == "string":
+    if pd.api.types.infer_dtype(factor.levels.values) == "string":
         return factor
     positions, labels = pd.factorize(np.array(factor.levels.labels, dtype=object))
     return replace(factor, codes=factor.lookup(positions, -1), levels=Levels(labels))

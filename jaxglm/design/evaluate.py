@@ -58,7 +58,7 @@ class Evaluator:
         self.table, self.functions = table, functions
         self.learning = memory is None
         self.memory = Memory() if memory is None else memory
-        self.undefined: set[str] = set()  # variables that took the log of a negative number, or the like
+        self._undefined: set[str] = set()  # variables that took the log of a negative number, or the like
 
     def variable(self, node: Node, *, constant: bool = False) -> Column:
         """The values of a variable, with a row for each row of the table. `constant` allows a single number."""
@@ -107,6 +107,10 @@ class Evaluator:
         truth = np.array([_TRUTH[level] for level in factor.levels], dtype=np.int32)
         return Factor(factor.lookup(truth, -1), LOGICAL_LEVELS, kind=kind)
 
+    def may_be_undefined(self, node: Node) -> bool:
+        """Whether a fit's variable may owe a NaN to `log(-1)` or the like. One that mentions NA means its gaps."""
+        return self.learning and node.text in self._undefined and {"NA", "NaN", "np.nan"}.isdisjoint(node.names)
+
     def _labels(self, name: str) -> Factor:
         factor = self.table.factor(name)
         if self.learning:
@@ -114,15 +118,14 @@ class Evaluator:
         return factor
 
     def _computed(self, node: Node) -> Any:
-        with np.errstate(all="ignore", invalid="call", call=lambda *_: self.undefined.add(node.text)):
+        with np.errstate(all="ignore", invalid="call", call=lambda *_: self._undefined.add(node.text)):
             return self._value(node)
 
     def _value(self, node: Node) -> Any:
         if node.kind == "constant":
             return node.value
         if node.kind == "name":
-            is_column = node.value in (self.table if self.learning else self.memory.kinds)
-            return self.column(node.value) if is_column or node.value not in _CONSTANTS else _CONSTANTS[node.value]
+            return self.column(node.value) if self._is_column(node.value) else _CONSTANTS[node.value]
         if node.kind == "brackets":
             return self._value(node.children[0])
         if node.kind == "dot":
@@ -132,30 +135,28 @@ class Evaluator:
                 return self._call(node)
             if node.kind == "unary":
                 return values.prefix(node.value, self._value(node.children[0]))
-            read = self._in_fitted_order if node.value[0] in values.ORDERINGS else self._value
-            result = read(node.children[0])
-            for operator, operand in zip(node.value, node.children[1:]):
-                result = values.infix(operator, result, read(operand))
+            operands = map(self._value, node.children)
+            if node.value[0] in values.ORDERINGS:
+                operands = map(self._in_fitted_order, node.children, operands)
+            result = next(operands)
+            for operator, operand in zip(node.value, operands):
+                result = values.infix(operator, result, operand)
             return result
         except InputError:
             raise
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            for child in node.children:  # the likeliest cause deserves its own message
-                if (
-                    child.kind == "name"
-                    and self.memory.kinds.get(child.value) == "text"
-                    and node.value not in FACTOR_MAKERS
-                ):
-                    refuse_numbers_as_text(self.table.factor(child.value), child.value)
+            if node.value not in FACTOR_MAKERS:  # the likeliest cause deserves its own message
+                for name in (child.value for child in node.children if child.kind == "name"):
+                    if self.memory.kinds.get(name) == "text":
+                        refuse_numbers_as_text(self.table.factor(name), name)
             raise InputError(f"Cannot compute {node.text[:200]}: {error}.") from error
 
-    def _in_fitted_order(self, node: Node, read: Callable[[Node], Any] | None = None) -> Any:
+    def _in_fitted_order(self, node: Node, value: Any) -> Any:
         """A value whose level order matters. New data may order the levels otherwise, or lack some."""
-        value = (read or self._value)(node)
-        if not isinstance(value, Factor) or value.kind == "logical" or value.kind == "text" and read is None:
+        if not isinstance(value, Factor) or value.kind != "factor":
             return value
         if self.learning:
-            self.memory.orders[node.text] = value.levels
+            self.memory.orders.setdefault(node.text, value.levels)
             return value
         return replace(recode_seen(value, self.memory.orders[node.text], node.title), ordered=True)
 
@@ -164,35 +165,34 @@ class Evaluator:
         if name in self.functions:
             return self._call_own(node)
         if name not in FUNCTIONS:
+            hint = suggest(name, [*FUNCTIONS, *self.functions])
             raise InputError(
-                f"The formula calls {name}(), which is not a known function.{suggest(name, [*FUNCTIONS, *self.functions])} "
+                f"The formula calls {name}(), which is not a known function.{hint} "
                 f"Pass your own as functions={{{name!r}: ...}}."
             )
-        if name == "relevel" and not self.learning:  # the recipe's levels already have the order
-            return values.as_factor(self._as_labels(node.children[_subject(node)]))
         function = FUNCTIONS[name]
         arguments, options = self._arguments(node)
         if isinstance(function, Learned):
-            x = values.vector(arguments.pop(0) if arguments else options.pop("x", None))
+            x = values.vector(_pop_subject(arguments, options))
             if self.learning:
                 self.memory.constants[node.text] = _checked_call(function.learn, _present(x), *arguments, **options)
             return function.apply(x, **self.memory.constants[node.text])
+        if name == "relevel" and not self.learning:  # the recipe has the order, and new data may lack the reference
+            return replace(values.as_factor(_pop_subject(arguments, options)), kind="factor")
+        if name in FACTOR_MAKERS and "labels" in options and "levels" not in options and len(arguments) < 2:
+            # labels= alone names the levels by position, so they must be those of the fit.
+            factor = replace(values.as_factor(_pop_subject(arguments, options)).drop_unused(), kind="factor")
+            factor = self._in_fitted_order(node._replace(text=f"levels({node.text})"), factor)
+            arguments = [factor, list(factor.levels)]
         return _checked_call(function, *arguments, **options)
 
     def _arguments(self, node: Node) -> tuple[list[Any], dict[str, Any]]:
         arguments, options = [], {}
-        pairs = list(zip(node.keywords, node.children))
-        if node.value == "C":  # its second argument names a contrast and is not a value
-            pairs = pairs[:1]
-        for position, (keyword, child) in enumerate(pairs):
-            if node.value in FACTOR_MAKERS and (position == _subject(node) or node.value == "interaction"):
-                value = self._as_labels(child)
-                if "labels" in node.keywords and "levels" not in node.keywords and node.keywords.count(None) < 2:
-                    # labels= alone names the levels by position, so those of the fit must be kept.
-                    value = self._in_fitted_order(child, lambda _: values.as_factor(value).drop_unused())  # noqa: B023
-                    options["levels"] = list(value.levels)
-            else:
-                value = self._in_fitted_order(child) if node.value in _NUMBER_MAKERS else self._value(child)
+        children = node.children[:1] if node.value == "C" else node.children  # C's second names a contrast
+        for keyword, child in zip(node.keywords, children):
+            value = self._as_labels(child) if node.value in FACTOR_MAKERS else self._value(child)
+            if node.value in _NUMBER_MAKERS:
+                value = self._in_fitted_order(child, value)
             if keyword is None:
                 arguments.append(value)
             else:
@@ -201,7 +201,11 @@ class Evaluator:
 
     def _as_labels(self, node: Node) -> Any:
         """Read a bare column straight as labels, since float64 would merge large identifiers."""
-        return self._labels(node.value) if node.kind == "name" and node.value in self.table else self._value(node)
+        return self._labels(node.value) if node.kind == "name" and self._is_column(node.value) else self._value(node)
+
+    def _is_column(self, name: str) -> bool:
+        """A column of the fit's table hides a constant such as `T` or `pi`."""
+        return name not in _CONSTANTS or name in (self.table if self.learning else self.memory.kinds)
 
     def _call_own(self, node: Node) -> Any:
         given = [_for_caller(self._value(child)) for child in node.children]
@@ -231,9 +235,9 @@ def recode_seen(factor: Factor, levels: Levels, name: str, advice: str = "") -> 
     return recoded
 
 
-def _subject(node: Node) -> int:
-    """The position of the argument that a function acts on."""
-    return node.keywords.index("x" if "x" in node.keywords else None)
+def _pop_subject(arguments: list[Any], options: dict[str, Any]) -> Any:
+    """Take out the argument that a function acts on."""
+    return options.pop("x", None) if "x" in options or not arguments else arguments.pop(0)
 
 
 def _passes_column(node: Node) -> bool:

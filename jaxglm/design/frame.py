@@ -12,6 +12,7 @@ import pandas as pd
 from jaxglm.design.columns import Column, refuse_numbers_as_text, to_column
 from jaxglm.design.evaluate import Evaluator
 from jaxglm.design.factor import Factor, label_of
+from jaxglm.design.limits import check_cells, check_columns
 from jaxglm.design.syntax import Node
 from jaxglm.design.terms import Term
 from jaxglm.design.values import is_labelled, numbers
@@ -31,6 +32,7 @@ class Frame:
         self.rows: np.ndarray | None = None
         self.missing_rows = _NO_ROWS
         self.n_rows = self.table.n_rows
+        self._basis_columns = 0
         self._gaps: dict[str, np.ndarray] = {}
         self._faults: list[tuple[str, np.ndarray, Node | None]] = []  # errors only if they are in a row that is kept
 
@@ -48,6 +50,10 @@ class Frame:
 
     def evaluate(self, node: Node, *, constant: bool = False) -> Column:
         value = self.evaluator.variable(node, constant=constant)
+        if isinstance(value, np.ndarray) and value.ndim == 2:  # stop before many bases fill the memory
+            self._basis_columns += value.shape[1]
+            check_columns(self._basis_columns, f"counting as far as {node.text}")
+            check_cells("The formula's bases", len(value), self._basis_columns)
         self._inspect(node.title, value, node)
         return value
 
@@ -104,15 +110,12 @@ class Frame:
             return
         if math.isfinite(_sum(value)):
             return
-        gaps, infinite = np.isnan(value), np.isinf(value)
-        if value.ndim == 2:
-            gaps, infinite = gaps.any(axis=1), infinite.any(axis=1)
+        gaps, infinite = _any_in_row(np.isnan(value)), _any_in_row(np.isinf(value))
         self._faults.append((f"{title} is infinite", infinite, node))
-        if node is not None and self.evaluator.learning and node.text in self.evaluator.undefined:  # noqa: SIM102
-            if all(name in self.table or name not in ("NA", "NaN", "np.nan") for name in node.names):
-                undefined = gaps & ~self._source_gaps(node)
-                self._faults.append((f"{title} is not defined", undefined, node))
-                gaps = gaps & ~undefined
+        if node is not None and self.evaluator.may_be_undefined(node):
+            undefined = gaps & ~self._source_gaps(node)
+            self._faults.append((f"{title} is not defined", undefined, node))
+            gaps = gaps & ~undefined
         self._gaps[title] = gaps
 
     def _source_gaps(self, node: Node) -> np.ndarray:
@@ -167,6 +170,10 @@ class Frame:
     def kept(self, values: np.ndarray | None) -> Any:
         """The kept rows of an array over the table."""
         return values if values is None or self.rows is None else values[self.rows]
+
+
+def _any_in_row(mask: Any) -> np.ndarray:
+    return mask if mask.ndim == 1 else mask.any(axis=1)
 
 
 @np.errstate(invalid="ignore", over="ignore")

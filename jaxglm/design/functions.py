@@ -11,7 +11,6 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from jaxglm.design import bases
 from jaxglm.design.columns import parse_numbers
@@ -36,7 +35,14 @@ def _log(x: Any, base: Any = None) -> Any:
 
 
 def _round(x: Any, digits: float = 0) -> Any:
-    return elementwise(partial(np.round, decimals=bases.whole_number(digits, "digits", -300, 300)), x)
+    unit = 10.0 ** bases.whole_number(digits, "digits", -15, 15)
+
+    def nearer(x: np.ndarray) -> np.ndarray:
+        # 3.15 is stored just below the tie, so R gives 3.1; np.round scales it onto the tie and gives 3.2.
+        down, up = np.floor(x * unit) / unit, np.ceil(x * unit) / unit
+        return np.select([x - down < up - x, x - down > up - x], [down, up], np.round(x * unit) / unit)
+
+    return elementwise(nearer, x)
 
 
 def _special(name: str, x: Any) -> Any:
@@ -87,10 +93,7 @@ def _is_na(x: Any) -> Factor:
 
 def _factor(x: Any, levels: Any = None, labels: Any = None, ordered: Any = None) -> Factor:
     factor = as_factor(x)
-    if levels is None:
-        factor = factor.drop_unused()
-    else:
-        factor = factor.recode(_distinct_levels(levels, "levels"))
+    factor = factor.drop_unused() if levels is None else factor.recode(_distinct_levels(levels, "levels"))
     if labels is not None:
         if len(names := _distinct_levels(labels, "labels")) != len(factor.levels):
             raise ValueError(f"there are {len(names)} labels for {len(factor.levels)} levels")
@@ -118,14 +121,14 @@ def _relevel(x: Any, ref: Any) -> Factor:
     return replace(factor.recode(levels), kind="factor")
 
 
-def _interaction(*factors: Any, sep: str = ".", drop: bool = True) -> Factor:
+def _interaction(*arguments: Any, sep: str = ".", drop: bool = True) -> Factor:
     del drop  # unused levels always go
-    crossed = cross([as_factor(factor) for factor in reversed(factors)])
-    if len(factors) == 1:
-        return _factor(crossed)
-    parts = [Factor(codes, part) for part, codes in zip(crossed.levels.parts, crossed.levels.values.T)]  # type: ignore[attr-defined]
-    labels = [sep.join(pieces) for pieces in zip(*(part.to_pandas() for part in reversed(parts)))]
-    if not pd.Index(labels).is_unique:
+    factors = [as_factor(argument) for argument in arguments]
+    crossed = cross(factors[::-1]).drop_unused()  # the first factor varies fastest
+    example = np.empty(len(crossed.levels) + 1, dtype=np.intp)
+    example[crossed.codes] = np.arange(len(crossed))
+    labels = [sep.join(factor.levels[factor.codes[row]] for factor in factors) for row in example[:-1]]
+    if len(set(labels)) < len(labels):
         raise ValueError(f"different combinations get the same label with sep = {sep!r}; choose another sep")
     return Factor(crossed.codes, Levels(labels))
 
@@ -166,7 +169,7 @@ FUNCTIONS: dict[str, Callable[..., Any] | Learned] = {
     **dict.fromkeys(["pmin", "np.minimum"], lambda x, *more: reduce(partial(elementwise, np.minimum), more, x)),
     **dict.fromkeys(["pmax", "np.maximum"], lambda x, *more: reduce(partial(elementwise, np.maximum), more, x)),
     **dict.fromkeys(["ifelse", "np.where"], _ifelse),
-    **dict.fromkeys(["round", "np.round"], _round),
+    "round": _round,
     **dict.fromkeys(["as.numeric", "as.double"], _as_numeric),
     **dict.fromkeys(["ordered", "as.ordered"], partial(_factor, ordered=True)),
     **dict.fromkeys(["factor", "droplevels", "C"], _factor),
@@ -194,7 +197,6 @@ FUNCTIONS: dict[str, Callable[..., Any] | Learned] = {
     "sd": _summary(partial(np.std, ddof=1)),
     "var": _summary(partial(np.var, ddof=1)),
 }
-FUNCTION_NAMES = frozenset(FUNCTIONS)
 
 # These read a column as labels, whatever its dtype.
 FACTOR_MAKERS = frozenset(

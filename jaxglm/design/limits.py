@@ -12,6 +12,15 @@ MAX_DEGREE = 50
 MAX_CELLS = 2_000_000_000
 
 
+def check_columns(n_columns: int, detail: str) -> None:
+    """Refuse a model matrix that is too wide to fit."""
+    if n_columns > MAX_COLUMNS:
+        raise InputError(
+            f"The model matrix would have at least {n_columns:,} columns, {detail}; the limit is {MAX_COLUMNS:,}. "
+            "Make a factor with many levels a random effect, as in (1 | g), merge its levels, or use fewer terms."
+        )
+
+
 def check_cells(what: str, n_rows: int, n_columns: int) -> None:
     """Refuse a dense array that is too large to hold."""
     if n_rows * n_columns > MAX_CELLS:

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.design.contrasts import Coding
-from jaxglm.design.limits import MAX_COLUMNS, check_cells
+from jaxglm.design.limits import check_cells, check_columns
 from jaxglm.design.terms import Term
-from jaxglm.errors import InputError
 
 
 class Coded(NamedTuple):
@@ -79,13 +78,9 @@ class Matrix:
         widths = [math.prod([part.width for part in parts]) for parts in self._parts]
         self._starts = list(accumulate(widths, initial=int(intercept)))
         self.n_columns = self._starts[-1]
-        if self.n_columns > MAX_COLUMNS:
-            widest = terms[widths.index(max(widths))].label
-            raise InputError(
-                f"The model matrix would have {self.n_columns:,} columns, {max(widths):,} of them from {widest}; the "
-                f"limit is {MAX_COLUMNS:,}. Make a factor with many levels a random effect, as in (1 | g), merge "
-                "its levels, or cross fewer variables."
-            )
+        if terms:
+            widest = max(widths)
+            check_columns(self.n_columns, f"{widest:,} of them from {terms[widths.index(widest)].label}")
 
     def __repr__(self) -> str:
         return f"Matrix({self.n_rows:,} rows, {self.n_columns:,} columns)"

@@ -16,6 +16,7 @@ from jaxglm.design.formula import Formula, parse
 from jaxglm.design.functions import FUNCTIONS, Learned
 from jaxglm.design.recipe import Recipe, group_names
 from jaxglm.design.syntax import Node
+from jaxglm.design.terms import Bar
 from jaxglm.errors import InputError
 
 _KINDS = ("number", "factor", "text", "logical", "label")
@@ -92,8 +93,8 @@ def _read(stored: Mapping[str, Any], functions: dict[str, Any]) -> Recipe:
 
 def _check_complete(recipe: Recipe) -> None:
     """Every part of the formulas must find what `apply` and `predictors` will look up."""
-    formulas = [recipe.formula, *map(parse, recipe.submodels.values())]
-    terms = [term for source in (*formulas, *recipe.formula.random) for term in source.terms]  # type: ignore[attr-defined]
+    sources: list[Formula | Bar] = [recipe.formula, *recipe.formula.random, *map(parse, recipe.submodels.values())]
+    terms = [term for source in sources for term in source.terms]
     nodes = [*(node for term in terms for node in term.nodes), *recipe.formula.offset_nodes]
     absent = {label for term in terms for label in term.variables} - recipe.codings.keys() - recipe.widths.keys()
     absent |= set(group_names(recipe.formula.random).values()) - recipe.groups.keys()

@@ -155,11 +155,16 @@ class _PolarsTable(Table):
 
         column = self._frame.get_column(name).to_native()
         kind = "text" if column.dtype == pl.String else "factor"
-        if column.dtype != pl.Enum:  # the order of a Categorical is an accident of how it was read
-            column = column.cast(pl.String)
+        if kind == "text":
             column = column.cast(pl.Enum(column.unique().drop_nulls().sort()))
         codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        return Factor(codes, Levels(column.dtype.categories.to_numpy()), kind=kind)
+        if column.dtype == pl.Enum:
+            return Factor(codes, Levels(column.dtype.categories.to_numpy()), kind=kind)
+        # The codes of a Categorical are an accident of how it was read, so its labels are sorted.
+        distinct = column.unique().drop_nulls()
+        distinct = distinct.gather(distinct.cast(pl.String).arg_sort())
+        positions = pd.Index(distinct.to_physical().cast(pl.Int32).to_numpy()).get_indexer(codes)
+        return Factor(positions, Levels(distinct.cast(pl.String).to_numpy()))
 
 
 class _Rows(Table):

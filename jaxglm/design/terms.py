@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from jaxglm.design import syntax
-from jaxglm.design.functions import FUNCTION_NAMES
+from jaxglm.design.functions import FUNCTIONS
 from jaxglm.design.limits import MAX_EXPANSION_STEPS, MAX_TERMS
 from jaxglm.design.parser import formula_error
 from jaxglm.design.syntax import Node
@@ -148,9 +148,9 @@ class _Expander:
             return self.bars(inner, None) if _is_bar(inner) else self.visit(inner, adding)
         if _is_bar(node):
             raise self.error(node, "A random effect needs its own brackets, as in y ~ x + (1 | g)")
-        if node.kind == "call" and node.value not in FUNCTION_NAMES and len(node.children) == 1:  # noqa: SIM102
-            if _is_bar(node.children[0]):
-                return self.bars(node.children[0], node.value)
+        is_structure = node.kind == "call" and node.value not in FUNCTIONS and len(node.children) == 1
+        if is_structure and _is_bar(node.children[0]):
+            return self.bars(node.children[0], node.value)
         if node.kind == "unary" and node.value != "!":
             terms = self.visit(node.children[0], adding == (node.value == "+"))
             return terms if node.value == "+" else {}
@@ -179,11 +179,16 @@ class _Expander:
             elif operator == "*":
                 left = left | right | self.pairs(left, right, operand)
             elif operator == "/":
-                left = left | self.pairs({frozenset().union(*left): None}, right, operand)
+                left = left | self.pairs(self.merged(left), right, operand)
             else:
-                left = self.pairs(left, {frozenset().union(*right): None}, operand)
+                left = self.pairs(left, self.merged(right), operand)
             self.budget.spend(len(right), len(left))
         return left
+
+    def merged(self, terms: _Terms) -> _Terms:
+        """The one interaction of every variable in these terms."""
+        self.budget.spend(sum(map(len, terms)), 0)
+        return {frozenset().union(*terms): None}
 
     def pairs(self, left: _Terms, right: _Terms, node: Node) -> _Terms:
         if self.standalone and any(not self.standalone.isdisjoint(term) for term in (*left, *right)):
