@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 
 from jaxglm.families.continuous import mu_itself
-from jaxglm.families.counts import poisson_log_mass, poisson_sample
-from jaxglm.families.draws import draw_log_gamma, positive_exp
+from jaxglm.families.counts import poisson_log_mass
+from jaxglm.families.draws import draw_log_gamma, draw_poisson, positive_exp
 from jaxglm.families.family import Family, Raw, Traits
 from jaxglm.families.incomplete import gamma_cdf
 from jaxglm.families.links import Link
@@ -44,8 +44,10 @@ def _log_series(y: Real, raw: Raw) -> Real:
     shape = jnp.exp(-logit_power)[..., None]
     terms = (1.0 + shape) * counts * (1.0 + log_peak[..., None] - jnp.log(counts))
     terms = terms - stirling_error(counts) - stirling_error(counts * shape)
-    total = jax.nn.logsumexp(terms, axis=-1) + jnp.log(step) - 0.5 * logit_power - 2.0 * LOG_SQRT_2PI - log_y
-    return jnp.where(y == 0, 0.0, total)
+    # Unlike logsumexp, differentiate the largest term too: the slope that all terms share then never meets exp.
+    largest = jnp.max(terms, axis=-1)
+    total = largest + jnp.log(step * jnp.sum(jnp.exp(terms - largest[..., None]), axis=-1))
+    return jnp.where(y == 0, 0.0, total - 0.5 * logit_power - 2.0 * LOG_SQRT_2PI - log_y)
 
 
 def _rate_and_inverse_scale(eta: Real, raw: Raw, link: Link) -> tuple[Real, Real]:
@@ -63,7 +65,7 @@ def _logpdf(y: Real, eta: Real, raw: Raw, link: Link) -> Real:
 def _sample(key: Real, eta: Real, raw: Raw, link: Link) -> Real:
     rate, inverse_scale = _rate_and_inverse_scale(eta, raw, link)
     count_key, amount_key = jax.random.split(key)
-    count = poisson_sample(count_key, rate)
+    count = draw_poisson(count_key, rate)
     log_amount = draw_log_gamma(amount_key, count * jnp.exp(-raw[1])) - jnp.log(inverse_scale)
     return jnp.where(count == 0, 0.0, positive_exp(log_amount))
 

@@ -39,11 +39,6 @@ def _poisson_logpdf(y: Real, mu: Real, eta: Real, link: Link) -> Real:
     return poisson_log_mass(y, link.log_inverse(eta), mu)
 
 
-def poisson_sample(key: Real, mu: Real) -> Real:
-    """One Poisson count for each mean."""
-    return draw_poisson(key, mu, lambda k: poisson_log_mass(k, jnp.log(mu), mu))
-
-
 def _poisson_cdf(y: Real, mu: Real) -> Real:
     return jnp.where(y < 0, 0.0, 1.0 - gamma_cdf(jnp.floor(jnp.maximum(y, 0.0)) + 1.0, mu))
 
@@ -58,7 +53,7 @@ def poisson(link: str | Link = "log") -> Family:
     return Family(
         _poisson_logpdf,
         link,
-        sample=poisson_sample,
+        sample=draw_poisson,
         mean=mu_itself,
         variance=mu_itself,
         cdf=_poisson_cdf,
@@ -79,7 +74,7 @@ def _negative_binomial_logpdf(y: Real, log_mu: Real, size: Real, log_scale: Real
 
 def _negative_binomial_sample(key: Real, size: Real, scale: Real) -> Real:
     gamma_key, poisson_key = jax.random.split(key)
-    return poisson_sample(poisson_key, scale * jnp.exp(draw_log_gamma(gamma_key, size)))
+    return draw_poisson(poisson_key, scale * jnp.exp(draw_log_gamma(gamma_key, size)))
 
 
 def _negative_binomial_cdf(y: Real, size: Real, log_scale: Real) -> Real:

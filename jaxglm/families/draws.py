@@ -8,29 +8,50 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxglm.families.special import Real
+from jaxglm.families.special import LOG_SQRT_2PI, Real
 
 _INVERSION_MEAN = 128.0  # below this mean, walking up the probabilities is cheaper than rejection
 _INVERSION_BLOCK = 16
 _INVERSION_LIMIT = 320  # 17 standard deviations above that mean; only rounding error gets this far
+_EXACT_MEAN = 1e28  # from here on, a count's standard deviation is only the last digits of a float64
 
 
-def first_accepted(key: Real, propose: Callable[[Real], tuple[Real, Real]], wanted: Real) -> Real:
-    """Repeat `propose(key) -> (draws, accepted)` until each wanted element has a draw; the others are NaN."""
+def _seeds(key: Real, like: Real) -> Real:
+    return jax.random.bits(key, jnp.shape(like), jnp.uint64)
+
+
+def _uniform(seeds: Real, index: Real) -> Real:
+    """The uniform at this place in each element's own SplitMix64 stream (Steele, Lea and Flood, 2014).
+
+    Every use of `jax.random` in a program takes about 0.1 s to compile, so a sampler calls it once, for the seeds.
+    """
+    z = seeds + jnp.uint64(index) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
+    return (((z ^ (z >> 31)) >> 12).astype(float) + 0.5) * 2.0**-52
+
+
+def first_accepted(propose: Callable[[Real], tuple[Real, Real]], wanted: Real) -> Real:
+    """Call `propose(round) -> (draws, accepted)` for rounds 1, 2, ... until each wanted element has a draw.
+
+    The other elements are NaN, as are those at whose parameters nothing is ever accepted.
+    """
 
     def attempt(state: tuple) -> tuple:
-        count, draws, pending = state
-        proposal, accepted = propose(jax.random.fold_in(key, count))
-        return count + 1, jnp.where(pending & accepted, proposal, draws), pending & ~accepted
+        count, draws = state
+        proposal, accepted = propose(count)
+        return count + 1, jnp.where(jnp.isnan(draws) & accepted, proposal, draws)
 
-    # The limit is for parameters at which nothing is ever accepted.
-    start = (jnp.uint32(0), jnp.full(wanted.shape, jnp.nan), wanted)
-    return lax.while_loop(lambda state: jnp.any(state[2]) & (state[0] < 100_000), attempt, start)[1]
+    def unfinished(state: tuple) -> Real:
+        return jnp.any(wanted & jnp.isnan(state[1])) & (state[0] < 100_000)
+
+    return jnp.where(wanted, lax.while_loop(unfinished, attempt, (1, jnp.full(wanted.shape, jnp.nan)))[1], jnp.nan)
 
 
-def _by_inversion(key: Real, first: Real, factor: Callable[[Real], Real], wanted: Real) -> Real:
+def _by_inversion(seeds: Real, first: Real, factor: Callable[[Real], Real], wanted: Real) -> Real:
     """Counts with P(0) = first and P(k + 1) = P(k) factor(k) / (k + 1)."""
 
     def walk(state: tuple) -> tuple:
@@ -41,77 +62,74 @@ def _by_inversion(key: Real, first: Real, factor: Callable[[Real], Real], wanted
             probability = probability * (factor(k + step) * (1.0 / (k + (step + 1))))
         return k + _INVERSION_BLOCK, probability, remaining, count
 
-    uniform = jnp.where(wanted, jax.random.uniform(key, wanted.shape), 0.0)
-    start = (0.0, first, uniform, jnp.zeros(wanted.shape))
+    start = (0.0, first, jnp.where(wanted, _uniform(seeds, 0), jnp.nan), jnp.zeros(wanted.shape))
     return lax.while_loop(lambda state: jnp.any(state[2] > 0) & (state[0] < _INVERSION_LIMIT), walk, start)[3]
 
 
-def _by_rejection(key: Real, hat: Callable[[], tuple], log_mass: Callable[[Real], Real], wanted: Real) -> Real:
-    """Hormann's (1993) transformed rejection. `hat()` gives his a, b and centre, and the log of the hat's height."""
+def _by_rejection(seeds: Real, hat: tuple, log_mass: Callable[[Real], Real], wanted: Real) -> Real:
+    """Hormann's (1993) transformed rejection. `hat` holds his a and b, the centre and the height."""
+    a, b, centre, height = hat
 
-    def propose(key: Real) -> tuple[Real, Real]:
-        a, b, centre, log_height = hat()  # inside the loop, so that it costs nothing when all means are small
-        u, v = jax.random.uniform(key, (2, *wanted.shape))
-        edge = 0.5 - jnp.abs(u - 0.5)
-        k = jnp.floor((2.0 * a / edge + b) * (u - 0.5) + centre)
-        return k, (k >= 0) & (jnp.log(v / (a / edge**2 + b)) + log_height <= log_mass(k))
+    def propose(count: Real) -> tuple[Real, Real]:
+        u, v = _uniform(seeds, 2 * count) - 0.5, _uniform(seeds, 2 * count + 1)
+        edge = 0.5 - jnp.abs(u)
+        k = jnp.floor((2.0 * a / edge + b) * u + centre)
+        return k, (k >= 0) & (v * height <= (a / edge**2 + b) * jnp.exp(log_mass(k)))
 
-    return first_accepted(key, propose, wanted)
-
-
-def draw_poisson(key: Real, rate: Real, log_mass: Callable[[Real], Real]) -> Real:
-    """Poisson counts, given their log-probability function; NaN where the rate is negative or not finite."""
-
-    def hat() -> tuple:
-        b = 0.931 + 2.53 * jnp.sqrt(rate)
-        return 0.02483 * b - 0.059, b, rate + 0.43, jnp.log(1.1239 + 1.1328 / (b - 3.4))
-
-    small = (rate >= 0) & (rate < _INVERSION_MEAN)
-    # Beyond 1e13 the log-probability has too few digits to judge a proposal, and the normal limit is within 1e-7.
-    huge = (rate >= 1e13) & (rate < jnp.inf)
-    keys = jax.random.split(key, 3)
-    few = _by_inversion(keys[0], jnp.exp(-rate), lambda k: rate, small)
-    many = _by_rejection(keys[1], hat, log_mass, (rate >= _INVERSION_MEAN) & (rate < 1e13))
-    normal = first_accepted(keys[2], lambda key: (jax.random.normal(key, rate.shape), huge), huge)
-    return jnp.where(small, few, jnp.where(huge, jnp.round(rate + jnp.sqrt(rate) * normal), many))
+    return first_accepted(propose, wanted)
 
 
-def draw_binomial(key: Real, trials: Real, p: Real, log_mass: Callable[[Real, Real], Real]) -> Real:
-    """Binomial counts, given `log_mass(k, p)`; NaN where p is no probability."""
-    flip = p > 0.5
+def _log_poisson(k: Real, rate: Real) -> Real:
+    """The Poisson log-probability by Stirling's series: exact enough wherever a large rate puts any mass."""
+    z = k + 1.0
+    correction = (1.0 / 12.0 - 1.0 / (360.0 * z * z)) / z
+    return k * jnp.log1p((rate - z) / z) + (z - rate) - 0.5 * jnp.log(z) - LOG_SQRT_2PI - correction
+
+
+def draw_poisson(key: Real, mu: Real) -> Real:
+    """Poisson counts; NaN where the mean is negative or not finite."""
+    seeds = _seeds(key, mu)
+    small = (mu >= 0) & (mu < _INVERSION_MEAN)
+    few = _by_inversion(seeds, jnp.exp(-mu), lambda k: mu, small)
+    b = 0.931 + 2.53 * jnp.sqrt(mu)
+    hat = (0.02483 * b - 0.059, b, mu + 0.43, 1.1239 + 1.1328 / (b - 3.4))
+    many = _by_rejection(seeds, hat, lambda k: _log_poisson(k, mu), (mu >= _INVERSION_MEAN) & (mu < _EXACT_MEAN))
+    return jnp.where(small, few, jnp.where((mu >= _EXACT_MEAN) & (mu < jnp.inf), mu, many))
+
+
+def draw_binomial(key: Real, trials: Real, p: Real) -> Real:
+    """Binomial counts; NaN where p is no probability."""
+    seeds, flip = _seeds(key, p), p > 0.5
     p = jnp.minimum(p, 1.0 - p)
     mean, odds = trials * p, p / (1.0 - p)
-
-    def hat() -> tuple:
-        sd = jnp.sqrt(mean * (1.0 - p))
-        b = 1.15 + 2.53 * sd
-        at_mode = log_mass(jnp.floor(mean + p), p)
-        return 0.0248 * b + 0.01 * p - 0.0873, b, mean + 0.5, jnp.log((2.83 + 5.1 / b) * sd) + at_mode
-
     small = (p >= 0) & (mean < _INVERSION_MEAN)
-    keys = jax.random.split(key)
-    few = _by_inversion(keys[0], jnp.exp(trials * jnp.log1p(-p)), lambda k: (trials - k) * odds, small)
-    many = _by_rejection(
-        keys[1], hat, lambda k: jnp.where(k <= trials, log_mass(k, p), -jnp.inf), mean >= _INVERSION_MEAN
-    )
+    few = _by_inversion(seeds, jnp.exp(trials * jnp.log1p(-p)), lambda k: (trials - k) * odds, small)
+
+    def log_kernel(k: Real) -> Real:  # two Poisson counts, given their total; NaN above the trials
+        return _log_poisson(k, mean) + _log_poisson(trials - k, trials - mean)
+
+    sd = jnp.sqrt(mean * (1.0 - p))
+    b = 1.15 + 2.53 * sd
+    hat = (0.0248 * b + 0.01 * p - 0.0873, b, mean + 0.5, (2.83 + 5.1 / b) * sd)
+    mode = jnp.floor(mean + p)
+    many = _by_rejection(seeds, hat, lambda k: log_kernel(k) - log_kernel(mode), mean >= _INVERSION_MEAN)
     count = jnp.where(small, jnp.minimum(few, trials), many)
     return jnp.where(flip, trials - count, count)
 
 
 def draw_log_gamma(key: Real, shape: Real) -> Real:
     """Logs of gamma variables with unit scale (Marsaglia and Tsang, 2000). Logs, because small shapes underflow."""
+    seeds = _seeds(key, shape)
     d = shape + 2.0 / 3.0  # draw at shape + 1, where the method always holds, and scale down by u^(1 / shape)
 
-    def propose(key: Real) -> tuple[Real, Real]:
-        u, v = jax.random.uniform(key, (2, *shape.shape))
-        normal = jnp.sqrt(2.0) * lax.erf_inv(2.0 * u - 1.0)
-        step = normal / jnp.sqrt(9.0 * d)
+    def propose(count: Real) -> tuple[Real, Real]:
+        step = lax.erf_inv(2.0 * _uniform(seeds, 2 * count) - 1.0) / jnp.sqrt(4.5 * d)
         log_cube = 3.0 * jnp.log1p(step)
-        slack = 0.5 * normal**2 + d * (log_cube - step * (3.0 + step * (3.0 + step))) - jnp.log(v)
-        # Given acceptance, v over its bound is a fresh uniform, whose log is -slack.
-        return jnp.log(d) + log_cube - slack / shape, slack > 0
+        log_bound = d * (log_cube - step * (3.0 - step * (1.5 - step)))
+        return log_cube, jnp.log(_uniform(seeds, 2 * count + 1)) < log_bound
 
-    return first_accepted(key, propose, (shape > 0) & (shape < jnp.inf))
+    log_cube = first_accepted(propose, (shape > 0) & (shape < jnp.inf))
+    return jnp.log(d) + log_cube + jnp.log(_uniform(seeds, 0)) / shape
 
 
 def draw_beta(key: Real, a: Real, b: Real) -> Real:

@@ -123,6 +123,9 @@ class Family:
         settings = {name: getattr(self, name) for name in ("name", "link", "params", "discrete", "support", "traits")}
         return settings | {role: call.function for role, call in self._calls.items()}
 
+    def _replace(self, **changes: Any) -> "Family":
+        return Family(**self._arguments() | changes)
+
     def with_link(self, link: str | Link) -> "Family":
         """The same family under another link."""
         link = resolve_link(link)
@@ -130,7 +133,7 @@ class Family:
             return self
         inner = self.traits.inner
         traits = replace(self.traits, inner=inner and inner.with_link(link))
-        return Family(**self._arguments() | {"link": link, "traits": traits})
+        return self._replace(link=link, traits=traits)
 
     def with_levels(self, levels: int) -> "Family":
         """An ordinal family sized for a response with this many levels; any other family as it is."""
@@ -139,7 +142,7 @@ class Family:
         if levels < 2:
             raise InputError(f"An ordinal response needs at least 2 levels, not {levels}.")
         traits, support = replace(self.traits, levels=int(levels)), replace(self.support, high=levels - 1)
-        return Family(**self._arguments() | {"traits": traits, "support": support})
+        return self._replace(traits=traits, support=support)
 
     @property
     def params(self) -> dict[str, Link]:
@@ -147,10 +150,14 @@ class Family:
         return dict(self._params)
 
     @property
+    def base(self) -> "Family":
+        """The family inside any zero inflation, hurdle or truncation."""
+        return self.traits.inner.base if self.traits.inner else self
+
+    @property
     def uses_trials(self) -> bool:
         """Whether y counts successes out of a number of trials."""
-        inner = self.traits.inner
-        return inner.uses_trials if inner else self._calls["logpdf"].names("trials")
+        return self.base._calls["logpdf"].names("trials")
 
     @property
     def uses_weights(self) -> bool:
@@ -263,7 +270,16 @@ class Family:
     def check_response(self, y: Any, trials: Any = None, label: str = "y") -> None:
         """Raise `InputError`, naming `label` and the values at fault, if the family cannot produce `y`."""
         limit = (1.0 if trials is None else np.asarray(trials, dtype=float)) if self.uses_trials else None
-        self.support.check(np.atleast_1d(np.asarray(y, dtype=float)), limit, label, self.name)
+        y = np.atleast_1d(np.asarray(y, dtype=float))
+        self.support.check(y, limit, label, self.name)
+        base = self.base
+        # Counts that were wrapped as if continuous would fit without complaint, to the wrong likelihood.
+        wrapped_as_continuous = base is not self and base.traits.constructor is None and not base.discrete
+        if wrapped_as_continuous and base.support.contains(np.zeros(1))[0] and np.all(y == np.rint(y)):
+            raise InputError(
+                f"The response {label!r} has only whole numbers, but {self.name} treats your family as continuous. "
+                "For counts, build it with Family(..., discrete=True); otherwise give a support that excludes 0."
+            )
 
 
 def _parameter_links(params: Mapping[str, str | Link]) -> dict[str, Link]:

@@ -102,13 +102,11 @@ def from_spec(spec: dict[str, Any], family: FamilyLike | None = None, link: str 
     A user's own family must be passed again (bare or inside its combinators), and so must their own link, alone or
     as the link of `family`.
     """
-    given = None if family is None else resolve(family)
+    given = None if family is None else resolve(family).base
     if "inner" in spec:
         if spec["name"] not in _COMBINATORS:
             raise InputError(f"The saved family is wrapped in {spec['name']!r}, which is not a known combinator.")
         return wrap(spec["name"], from_spec(spec["inner"], given, link))
-    while given is not None and given.traits.inner is not None:
-        given = given.traits.inner
 
     if not spec["own"]:
         rebuilt = quasi(variance=spec["variance"]) if spec["name"] == "quasi" else resolve(spec["name"])

@@ -54,13 +54,15 @@ def _truncated_sample(key: Real, eta: Real, raw: Raw, trials: Real, family: Fami
     inner = _inner(family)
     redraw_key, walk_key = jax.random.split(key)
 
-    def propose(key: Real) -> tuple[Real, Real]:
-        draws = inner.draw(key, eta, raw, trials)
+    def propose(count: Real) -> tuple[Real, Real]:
+        draws = inner.draw(jax.random.fold_in(redraw_key, count), eta, raw, trials)
         return draws, draws != 0
 
-    if not (inner.discrete and _can_be_zero(inner)) or -np.inf < inner.support.low < 0:
-        return first_accepted(redraw_key, propose, jnp.ones(jnp.shape(eta), dtype=bool))
+    if not _can_be_zero(inner):
+        return inner.draw(key, eta, raw, trials)
     log_nonzero = _elementwise(lambda *row: _log_nonzero(inner, *row), eta, raw, trials)
+    if not inner.discrete or -np.inf < inner.support.low < 0:
+        return first_accepted(propose, jnp.isfinite(log_nonzero))
     large = _elementwise(inner.expected, eta, raw, trials) > 3.0
     redraw = jnp.exp(log_nonzero) > jnp.where(large, 1e-3, 0.9)
 
@@ -73,7 +75,7 @@ def _truncated_sample(key: Real, eta: Real, raw: Raw, trials: Real, family: Fami
     uniform = jax.random.uniform(walk_key, jnp.shape(eta), minval=1e-300, maxval=1.0 - 1e-9)
     start = (1.0, jnp.where(redraw, 0.0, uniform), jnp.zeros(jnp.shape(eta)))
     _, remaining, count = lax.while_loop(lambda state: jnp.any(state[1] > 0) & (state[0] < 1e6), walk, start)
-    return jnp.where(redraw, first_accepted(redraw_key, propose, redraw), jnp.where(remaining <= 0, count, jnp.nan))
+    return jnp.where(redraw, first_accepted(propose, redraw), jnp.where(remaining <= 0, count, jnp.nan))
 
 
 def _truncated_mean(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
