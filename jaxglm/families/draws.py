@@ -14,7 +14,7 @@ from jax import lax
 from jaxglm.families.special import LOG_SQRT_2PI, Real
 
 _INVERSION_MEAN = 128.0  # below this mean, walking up the probabilities is cheaper than rejection
-_INVERSION_BLOCK = 16
+_INVERSION_BLOCK = 8
 _INVERSION_LIMIT = 320  # 17 standard deviations above that mean; only rounding error gets this far
 _EXACT_MEAN = 1e28  # from here on, a count's standard deviation is only the last digits of a float64
 
