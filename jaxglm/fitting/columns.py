@@ -1,0 +1,200 @@
+"""A model matrix as a solver's predictor: stored once, made orthonormal, with aliased columns found by R's rule."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxglm.design import Coded, Matrix
+from jaxglm.model.predictor import Predictor, Stored
+from jaxglm.model.tiles import aligned_empty, pad_rows
+from jaxglm.solve.programs import program, to_device
+
+_ALIASED = 1e-7  # R's tolerance, but relative to the centred column, so that a shift changes nothing
+_WIDE_FACTOR = 16
+_LONG_TABLE = 8192
+_CHUNK = 16_384
+
+_weighted_gram = program(Predictor.gram)
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The model matrix is `stored` times `frame` times `coordinates`, where the first two give orthonormal columns.
+
+    Attributes:
+        kept: The positions of the columns that are estimated.
+        root: Upper triangular; `root @ beta[kept]` are the predictor's coefficients, before padding.
+    """
+
+    names: tuple[str, ...]
+    intercept: bool
+    frame: np.ndarray
+    coordinates: np.ndarray
+    predictor: Predictor
+    kept: np.ndarray
+    root: np.ndarray
+
+    @staticmethod
+    def build(matrix: Matrix, n_padded: int, unit: float = 1.0) -> "Columns":
+        n_rows, width = matrix.n_rows, len(matrix.names)
+        wide = matrix.wide_blocks(_WIDE_FACTOR) if n_rows > _LONG_TABLE else []
+        in_dense = np.ones(width, bool)
+        for block in wide:
+            in_dense[block.columns] = False
+        n_dense = int(in_dense.sum())
+        buffer = aligned_empty((_padded_width(n_dense, n_rows), n_padded))
+        matrix.write(buffer, np.flatnonzero(in_dense))
+        buffer[n_dense:] = 0
+        dense = buffer[:n_dense, :n_rows]
+        loading = np.zeros((n_dense + sum(len(block.coding) for block in wide), width))
+        loading[:n_dense, in_dense], start = np.eye(n_dense), n_dense
+        for block in wide:
+            loading[start : (start := start + len(block.coding)), block.columns] = block.coding
+
+        direct = _by_cholesky(_gram(dense, wide), loading)
+        frame, coordinates = direct or _by_qr(dense, wide, loading, matrix.intercept)
+        buffer[:, n_rows:] = buffer[:, n_rows - 1 : n_rows]
+        frame = np.concatenate([frame[:n_dense], np.zeros((len(buffer) - n_dense, frame.shape[1])), frame[n_dense:]])
+        codes = tuple(pad_rows(np.asarray(block.codes, np.int32), n_padded) for block in wide)
+        stored = to_device(Stored(buffer, codes, tuple(len(block.coding) for block in wide)))
+        predictor = Predictor(stored, np.zeros((len(frame), _padded_width(width, n_rows))), unit)
+        columns = Columns(matrix.names, matrix.intercept, frame, coordinates, predictor, np.arange(width), coordinates)
+        return columns._with(columns.kept, frame, coordinates) if direct else columns.select(np.arange(width))
+
+    def _with(self, kept: np.ndarray, directions: np.ndarray, root: np.ndarray) -> "Columns":
+        basis = np.zeros(self.predictor.basis.shape)
+        basis[:, : len(kept)] = directions * self.predictor.unit
+        predictor = Predictor(self.predictor.stored, basis, self.predictor.unit)
+        return replace(self, predictor=predictor, kept=kept, root=root / self.predictor.unit)
+
+    def select(self, columns: np.ndarray) -> "Columns":
+        """Only these columns, less any that depends on earlier ones. The stored rows and all shapes stay."""
+        columns = np.asarray(columns, int)
+        chosen = self.coordinates[:, columns]
+        centred = self.intercept and len(columns) > 0 and columns[0] == 0
+        independent, directions, root = _gram_schmidt(chosen, centred)
+        return self._with(columns[independent], self.frame @ directions, root)
+
+    @cached_property
+    def to_coef(self) -> np.ndarray:
+        """The matrix that maps the predictor's padded coefficients to those of the kept columns."""
+        mapping = np.zeros((len(self.kept), self.predictor.width))
+        mapping[:, : len(self.kept)] = np.linalg.inv(self.root)
+        return mapping
+
+    @property
+    def free(self) -> np.ndarray:
+        return np.arange(self.predictor.width) < len(self.kept)
+
+    def coef(self, part: np.ndarray) -> np.ndarray:
+        """All coefficients in the caller's units, NaN where not estimated, from the predictor's part of x."""
+        coef = np.full(len(self.names), np.nan)
+        coef[self.kept] = self.to_coef @ part
+        return coef
+
+    def part(self, coef: np.ndarray) -> np.ndarray:
+        """The predictor's part of x that comes closest to the fit of these coefficients, with NaN as 0."""
+        part, chosen = np.zeros(self.predictor.width), self.coordinates[:, self.kept]
+        directions = chosen @ self.to_coef[:, : len(self.kept)] / self.predictor.unit**2
+        part[: len(self.kept)] = directions.T @ (self.coordinates @ np.nan_to_num(coef))
+        return part
+
+    def times(self, part: np.ndarray, n_rows: int) -> np.ndarray:
+        """The first `n_rows` values of the predictor at its part of x."""
+        stored, coef = self.predictor.stored, self.predictor.basis @ part
+        dense, *by_level = np.split(coef, np.cumsum(stored.widths[:-1]))
+        total = dense @ np.asarray(stored.dense)[:, :n_rows]
+        for values, codes in zip(by_level, stored.codes):
+            total += values[np.asarray(codes)[:n_rows]]
+        return total
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """X'WX for the predictor's part of x, with one weight for each of the caller's rows."""
+        padded = np.pad(np.asarray(weights, float), (0, self.predictor.stored.dense.shape[1] - len(weights)))
+        return _weighted_gram(self.predictor, padded)
+
+    def covariance(self, block: np.ndarray) -> np.ndarray:
+        """A covariance of the predictor's part of x, for all coefficients in the caller's units."""
+        covariance = np.full((len(self.names),) * 2, np.nan)
+        covariance[self.kept[:, None], self.kept] = self.to_coef @ block @ self.to_coef.T
+        return covariance
+
+
+def _padded_width(width: int, n_rows: int) -> int:
+    """Spare columns let a changed formula reuse the program, but on a long table they cost time."""
+    step = 12 if n_rows <= 2048 else 8 if n_rows <= _LONG_TABLE else 4
+    return -(-max(width, 1) // step) * step
+
+
+def _gram(dense: np.ndarray, wide: list[Coded]) -> np.ndarray:
+    """Mean products of the stored columns."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        gram = dense @ dense.T
+    cells = [(block.codes.astype(np.intp), len(block.coding)) for block in wide]
+    for index, (codes, size) in enumerate(cells):
+        links = [np.bincount(codes, row, size)[None] for row in dense]
+        links += [np.bincount(other * size + codes, minlength=n * size).reshape(n, size) for other, n in cells[:index]]
+        border = np.concatenate([np.zeros((0, size)), *links])
+        gram = np.block([[gram, border], [border.T, np.diag(np.bincount(codes, minlength=size))]])
+    return gram / dense.shape[1]
+
+
+def _by_cholesky(gram: np.ndarray, loading: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The frame and the coordinates, unless the columns are too near dependence for their cross-products."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        products = loading.T @ gram @ loading
+    try:
+        root = np.linalg.cholesky(products).T
+        inverse = np.linalg.inv(root)
+    except np.linalg.LinAlgError:
+        return None
+    inflation = (inverse**2).sum(1) * np.diagonal(products)
+    return (loading @ inverse, root) if (inflation < 1e5).all() else None
+
+
+def _by_qr(dense: np.ndarray, wide: list[Coded], loading: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The frame and the coordinates, after making the dense rows orthonormal in place."""
+    n_dense, n_rows = dense.shape
+    undo = np.eye(n_dense)
+    if intercept:
+        undo[0, 1:] = dense[1:].mean(1)
+        dense[1:] -= undo[0, 1:, None]
+    if n_dense:
+        chunks = [dense[:, start : start + _CHUNK] for start in range(0, n_rows, _CHUNK)]
+        root = np.linalg.qr(np.concatenate([np.linalg.qr(chunk.T, mode="r") for chunk in chunks]), mode="r")
+        sizes = np.abs(root).max(0) / np.sqrt(n_rows)
+        sizes[sizes == 0] = 1
+        _, singular, axes = np.linalg.svd(root / sizes / np.sqrt(n_rows), full_matrices=False)
+        rank = int((singular > 1e-13 * singular[0]).sum())
+        for chunk in chunks:
+            chunk[:rank], chunk[rank:] = axes[:rank] / singular[:rank, None] / sizes @ chunk, 0
+        loading[:rank], loading[rank:n_dense] = (
+            singular[:rank, None] * axes[:rank] * sizes @ undo @ loading[:n_dense],
+            0,
+        )
+    gram = _gram(dense, wide)
+    sizes = np.sqrt(np.diagonal(gram) + (np.diagonal(gram) == 0))
+    values, vectors = np.linalg.eigh(gram / sizes / sizes[:, None])
+    vectors, values = vectors[:, values > 1e-11], np.sqrt(values[values > 1e-11])
+    return vectors / values / sizes[:, None], (vectors * values * sizes[:, None]).T @ loading
+
+
+def _gram_schmidt(columns: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which columns add a direction to those before them, and the QR factors of those columns."""
+    size = np.linalg.norm(columns, axis=0)
+    least = _ALIASED * size
+    if centred and columns.shape[1] > 1:
+        constant = columns[:, 0] / size[0]
+        spread = np.linalg.norm(columns[:, 1:] - np.outer(constant, constant @ columns[:, 1:]), axis=0)
+        least[1:] = np.maximum(_ALIASED * spread, 1e-13 * size[1:])
+    directions, root = np.linalg.qr(columns)
+    if len(root) == columns.shape[1] and (np.abs(np.diagonal(root)) > least).all():
+        return np.ones(len(root), bool), directions, root
+    independent, found, rank = np.zeros(columns.shape[1], bool), np.zeros((len(columns),) * 2), 0
+    for index, column in enumerate(columns.T):
+        for _ in range(2):  # once more, to remove what rounding left
+            column = column - (found[:rank] @ column) @ found[:rank]
+        if rank < len(columns) and (length := np.linalg.norm(column)) > least[index]:
+            independent[index], found[rank], rank = True, column / length, rank + 1
+    return independent, *np.linalg.qr(columns[:, independent])

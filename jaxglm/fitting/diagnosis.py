@@ -1,0 +1,222 @@
+"""Judging where the solver stopped, and saying what a doubtful fit needs."""
+
+import sys
+import warnings
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning
+from jaxglm.fitting.columns import Columns
+from jaxglm.fitting.maximise import SINGULAR_SD
+from jaxglm.fitting.pointwise import natural, pointwise
+from jaxglm.fitting.separation import infinite_coefficients
+from jaxglm.fitting.setup import Setup
+from jaxglm.solve.newton import Solution
+from jaxglm.solve.programs import program
+
+_LONG_STEP = 1e-2  # a step this long that gains nothing belongs to an estimate on its way to infinity
+_FLAT_ROW = 1e-4
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """How a fit ended.
+
+    Attributes:
+        iterations: Evaluations of the likelihood.
+        decrement: Twice the log-likelihood that one more Newton step would gain.
+        singular_groups: Grouping factors whose covariance is on its boundary.
+        infinite: Coefficients that separation leaves with no finite estimate, each with its limit (NaN when the
+            data do not even fix the sign). A submodel's are named "parameter:column".
+        separated_groups: Grouping factors within whose levels the response is separated.
+        at_limit: Extra parameters that ran to an end of their range, with that end on the link scale.
+        messages: The class name and text of each warning.
+    """
+
+    converged: bool
+    iterations: int
+    decrement: float
+    singular_groups: tuple[str, ...] = ()
+    infinite: dict[str, float] = field(default_factory=dict)
+    separated_groups: tuple[str, ...] = ()
+    at_limit: dict[str, float] = field(default_factory=dict)
+    messages: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """Everything at fault."""
+        return (*self.infinite, *self.separated_groups, *self.singular_groups)
+
+    def warn(self) -> None:
+        classes = {c.__name__: c for c in (ConvergenceWarning, SeparationWarning, SingularFitWarning)}
+        for name, text in self.messages:
+            frame, level = sys._getframe(), 1
+            while frame.f_back and frame.f_globals.get("__name__", "").startswith("jaxglm."):
+                frame, level = frame.f_back, level + 1
+            warnings.warn(text, classes[name], stacklevel=level)
+
+
+def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
+    if not np.isfinite(solution.value):
+        raise _no_start(setup, solution)
+    problem, messages = setup.problem, []
+    (step, *other_steps), shared_step, _ = problem.split(solution.step)
+    converged = bool(solution.converged)
+    runaway = not problem.is_linear and np.abs(step).max() > _LONG_STEP
+    infinite = _separation(setup, solution) if runaway or not converged else {}
+    if converged:
+        for name, columns, other in zip(setup.submodel_names, setup.columns[1:], other_steps):
+            if np.abs(other).max() > _LONG_STEP:
+                infinite |= {f"{name}:{column}": limit for column, limit in _running(columns, other).items()}
+    separated_groups = _separated_groups(setup, solution) if not infinite else ()
+    shared_names = [name for name in problem.family.extra_names if name not in setup.submodel_names]
+    at_limit = {
+        name: float(np.sign(move) * np.inf)
+        for name, move, value in zip(shared_names, shared_step, problem.split(solution.x).shared)
+        if converged and abs(move) > _LONG_STEP and move * value > 0 and not problem.family.ordinal
+    }
+    if infinite:
+        converged = converged or (problem.random is None and solution.decrement < 1e-3)
+        messages.append((SeparationWarning.__name__, _separation_text(setup, infinite)))
+    elif separated_groups:
+        messages.append((SeparationWarning.__name__, _separated_groups_text(separated_groups)))
+    elif not converged and _fits_perfectly(setup, solution):
+        converged = True
+    elif runaway and converged:
+        converged, names = False, ", ".join(_running(setup.columns[0], step))
+        text = f"The estimates of {names} run away: the likelihood keeps rising as they grow, so it has no maximum."
+        messages.append((ConvergenceWarning.__name__, f"{text} Drop or merge those terms, or test them by jg.drop1."))
+    elif not converged:
+        messages.append((ConvergenceWarning.__name__, _failure_text(setup, solution)))
+    singular = tuple(
+        group.name
+        for group, root in zip(setup.groups, solution.by_products.get("roots", ()))
+        if np.linalg.svd(root, compute_uv=False)[-1] < SINGULAR_SD
+    )
+    if singular:
+        text = (
+            f"Singular fit: the covariance of {' and '.join(singular)} has a variance of 0 or a correlation of 1 or -1. "
+            "The estimates are valid, but the data do not support every random term; consider a simpler one, such as "
+            "(x || g) or (1 | g)."
+        )
+        messages.append((SingularFitWarning.__name__, text))
+    facts = (int(solution.evaluations), float(solution.decrement), singular, infinite, separated_groups, at_limit)
+    return Diagnostics(converged, *facts, tuple(messages))
+
+
+def _running(columns: Columns, step: np.ndarray) -> dict[str, float]:
+    change = columns.to_coef @ step / np.linalg.norm(columns.to_coef, axis=1)
+    moving = np.abs(change) > 1e-2 * np.abs(change).max()
+    return {columns.names[j]: float(np.sign(c) * np.inf) for j, c in zip(columns.kept[moving], change[moving])}
+
+
+def _separation(setup: Setup, solution: Solution) -> dict[str, float]:
+    family, y, trials, *_ = setup.observed
+    if setup.problem.is_linear or setup.problem.firth or not family.link.unitless:
+        return {}
+    eta, raw = setup.predictors_at(solution.x, solution.by_products.get("effects"))
+    # Only a response at an end of its range can be fitted ever better as the predictor grows.
+    top = 1.0 if trials is None else trials
+    bounded = family.uses_trials or family.traits.variance_function == "mu(1-mu)"
+    ends = (y == y.max()) if family.ordinal else bounded & (y == top) & (family.link.name != "log")
+    if not (family.discrete or family.quasi or family.traits.zero_mass) and family.traits.constructor is not None:
+        return {}
+    ends = (ends.astype(float) - (y == 0)) * (top > 0)
+    (score,) = pointwise(family, ("score",), eta, raw, y, trials)
+    orientation = np.sign((ends * score).sum()) or 1.0  # a user's link may fall
+    if solution.converged:
+        ends *= np.abs(score) < _FLAT_ROW
+    mean = setup.columns[0]
+    found = infinite_coefficients(mean, ends * orientation, setup.problem.split(solution.step).coefs[0])
+    return {mean.names[index]: float(limit) for index, limit in found.items()}
+
+
+def _separated_groups(setup: Setup, solution: Solution) -> tuple[str, ...]:
+    """Laplace's approximation rewards an absurd SD once the groups' own effects split the 0s from the 1s."""
+    family, y, trials, *_ = setup.observed
+    if setup.random is None or not (family.uses_trials or family.ordinal) or not family.link.unitless:
+        return ()
+    spreads = [np.linalg.norm(root, axis=1).max() for root in solution.by_products["roots"]]
+    if max(spreads) < 5:
+        return ()
+    eta, raw = setup.predictors_at(solution.x, solution.by_products["effects"])
+    (log_density,) = pointwise(family, ("log_density",), eta, raw, y, trials)
+    perfect = log_density.min() > np.log(0.5) and (trials is None or ((y == 0) | (y == trials)).all())
+    if not perfect and (max(spreads) < 12 or setup.problem.nagq > 1):
+        return ()
+    return tuple(group.name for group, spread in zip(setup.groups, spreads) if spread >= 5)
+
+
+def _fits_perfectly(setup: Setup, solution: Solution) -> bool:
+    """Then a dispersion runs to 0, but the coefficients are exact."""
+    family, y, trials, *_ = setup.observed
+    if family.dispersion is None or setup.random is not None or setup.submodel_names:
+        return False
+    (mean,) = pointwise(family, ("mean",), *setup.predictors_at(solution.x), trials=trials)
+    return bool(np.abs(y - mean).max() <= 1e-6 * np.abs(y).max())
+
+
+def _separation_text(setup: Setup, infinite: dict[str, float]) -> str:
+    family = setup.problem.family
+    firth = setup.random is None and family.classical and not family.extra_names
+    return (
+        f"Separation: {', '.join(infinite)} can predict some rows perfectly, so there is no finite estimate and no Wald "
+        "test. The other coefficients and the log-likelihood are valid. Use a likelihood-ratio test (jg.drop1) or a "
+        "profile interval (fit.confint())" + (", or refit with firth=True." if firth else ".")
+    )
+
+
+def _separated_groups_text(groups: tuple[str, ...]) -> str:
+    return (
+        f"Separation within the levels of {', '.join(groups)}: with the random effects the response is predicted almost "
+        "perfectly. The large SD and coefficients are then an artefact of the approximation, and get no Wald tests. "
+        "Refit with more quadrature nodes (nagq=25), and use a likelihood-ratio test (jg.drop1) or a profile interval."
+    )
+
+
+def _failure_text(setup: Setup, solution: Solution) -> str:
+    limit, link = setup.specification.max_iter, setup.problem.family.link
+    if limit is not None and solution.evaluations >= limit:
+        advice = f"It stopped at max_iter={limit}; raise that."
+    elif not setup.problem.is_linear and (
+        not link.unitless or (link.name == "log" and setup.problem.family.uses_trials)
+    ):
+        advice = (
+            f"The maximum may lie where the {link.name} link takes a mean to the end of its range; try another link."
+        )
+    else:
+        advice = "The likelihood may have no maximum: simplify the model, or pass start=."
+    return (
+        f"The fit did not converge in {solution.evaluations} evaluations (Newton decrement {solution.decrement:.2g}), "
+        f"so its estimates and standard errors are not reliable. {advice}"
+    )
+
+
+def _no_start(setup: Setup, solution: Solution) -> InputError:
+    """The error for a likelihood that was never finite, with the first row at fault."""
+    family, y, trials, weights, *_ = setup.observed
+    eta, raw = setup.predictors_at(np.nan_to_num(solution.x))
+    wanted = ("log_density", "score", "curvature")
+    values = np.array(pointwise(family, wanted, eta, raw, y, trials, weights))
+    if np.isfinite(values).all():
+        return InputError(
+            f"The likelihood of the {family.name} family has no finite value or derivatives at the start values. Check "
+            "the density's derivatives in its extra parameters and any covariance function, or pass start=."
+        )
+    row = int(np.argmin(np.isfinite(values).all(0)))
+    kind = int(np.argmin(np.isfinite(values[:, row])))
+    extras = natural(tuple(float(r[row] if np.ndim(r) else r) for r in raw), family=family)
+    mu = program(family.link.inverse)(float(eta[row]))
+    shown = [
+        f"y = {y[row]:g}",
+        f"mu = {mu:g}",
+        f"eta = {eta[row]:g}",
+        *(f"{k} = {v.round(6)}" for k, v in extras.items()),
+    ]
+    label = setup.design.table.index[row if setup.design.rows is None else setup.design.rows[row]]
+    what = ("log-density", "derivative of the log-density", "second derivative of the log-density")[kind]
+    return InputError(
+        f"The {what} of the {family.name} family is {values[kind, row]} at row {label} ({', '.join(shown)}), and at every "
+        "other start that was tried. Check the response against the density's support and the link, or pass start=."
+    )

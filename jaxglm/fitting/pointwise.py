@@ -1,0 +1,86 @@
+"""A family's functions applied to NumPy rows, through one padded program for each set of quantities."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm.families import Family
+from jaxglm.model.tiles import bucket, pad_rows
+from jaxglm.solve.programs import program
+
+_SATURATION_STEPS = 80
+
+
+def pointwise(
+    family: Family,
+    wanted: tuple[str, ...],
+    eta: np.ndarray,
+    raw: tuple[Any, ...] = (),
+    y: np.ndarray | None = None,
+    trials: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+) -> list[np.ndarray]:
+    """The `wanted` quantities for each row. An entry of `raw` is a scalar or one value a row.
+
+    They are "mean", "mean_slope" (in eta), "raw_slopes" (of the mean), "variance", "deviance", "log_density",
+    "score" and "curvature" (in eta), "cdf", and an ordinal family's "probabilities".
+    """
+    n_rows = len(eta)
+    if n_rows == 0:
+        return [np.zeros(0) for _ in wanted]
+    size = max(bucket(n_rows), 64)
+    rows = jax.tree.map(
+        lambda a: pad_rows(np.asarray(a, float), size) if np.ndim(a) else float(a), (eta, raw, y, trials, weights)
+    )
+    return [values[:n_rows] for values in _pointwise(*rows, family=family, wanted=wanted)]
+
+
+@program
+def _pointwise(*rows: Any, family: Family, wanted: tuple[str, ...]) -> list[Array]:
+    def one(eta: Array, raw: tuple[Array, ...], y: Any, trials: Any, weight: Any) -> list[Array]:
+        def log_density(eta: Array) -> Array:
+            return family.log_density(y, eta, raw, trials, weight)
+
+        def deviance() -> Array:
+            if family.has_deviance:
+                return family.unit_deviance(y, eta, raw, trials) * (1.0 if weight is None else weight)
+            return 2 * (_saturated(log_density, eta) - log_density(eta))
+
+        quantities: dict[str, Any] = {
+            "mean": lambda: family.expected(eta, raw, trials),
+            "mean_slope": lambda: jax.jacfwd(family.expected)(eta, raw, trials),
+            "raw_slopes": lambda: jnp.array(jax.jacfwd(family.expected, 1)(eta, raw, trials)),
+            "variance": lambda: family.var(eta, raw, trials, weight),
+            "deviance": deviance,
+            "log_density": lambda: log_density(eta),
+            "score": lambda: jax.jacfwd(log_density)(eta),
+            "curvature": lambda: -jax.jacfwd(jax.jacfwd(log_density))(eta),
+            "cdf": lambda: family.distribution(y, eta, raw, trials, weight),
+            "probabilities": lambda: family.level_probabilities(eta, raw),
+        }
+        return [quantities[name]() for name in wanted]
+
+    return jax.vmap(one, jax.tree.map(lambda a: 0 if jnp.ndim(a) else None, rows))(*rows)
+
+
+def _saturated(log_density: Any, eta: Array) -> Array:
+    """The highest log-density that any predictor gives one observation, by Newton steps within a trust radius."""
+
+    def climb(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        eta, value, radius = state
+        slope, curvature = jax.jvp(jax.jacfwd(log_density), (eta,), (1.0,))
+        step = jnp.clip(slope / (jnp.abs(curvature) + 1e-300), -radius, radius)
+        trial = log_density(eta + step)
+        rose = trial >= value
+        return jnp.where(rose, eta + step, eta), jnp.where(rose, trial, value), jnp.abs(step) * jnp.where(rose, 3, 0.3)
+
+    return jax.lax.fori_loop(0, _SATURATION_STEPS, climb, (eta, log_density(eta), jnp.abs(eta) + 1))[1]
+
+
+@program
+def natural(raw: tuple[Any, ...], *, family: Family) -> dict[str, Array]:
+    """The extra parameters on their natural scales."""
+    return family.natural(raw)

@@ -1,0 +1,74 @@
+"""The response as a family reads it: successes and trials, level codes, or plain numbers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxglm.design import Design, Response
+from jaxglm.errors import InputError
+from jaxglm.families import Family
+
+
+class Observed(NamedTuple):
+    """`weights_are_trials` says that the caller gave proportions, with the trials as `weights=`."""
+
+    family: Family
+    y: np.ndarray
+    trials: np.ndarray | None
+    weights: np.ndarray | None
+    weights_are_trials: bool = False
+    levels: tuple[str, ...] | None = None
+
+
+def read_response(design: Design, family: Family) -> Observed:
+    response, weights = design.response, design.weights
+    if response is None:
+        raise InputError(f"The formula {design.recipe.formula} has no response. Write it as y ~ x.")
+    if response.values.ndim == 2 and not family.uses_trials:
+        raise InputError(
+            f"The response {response.label} has two columns, which only a family with trials reads, such as binomial; "
+            f"the {family.name} family needs one."
+        )
+    if family.ordinal:
+        observed = _ordinal(response, family, weights)
+    elif family.uses_trials:
+        observed = _successes(response, family, weights)
+    elif response.levels is not None:
+        raise InputError(
+            f"The response {response.label} holds labels ({', '.join(map(repr, response.levels[:5]))}), and the "
+            f"{family.name} family needs numbers. For categories use the binomial or ordinal family."
+        )
+    else:
+        observed = Observed(family, response.values, None, weights)
+    observed.family.check_response(observed.y, observed.trials, response.label)
+    return observed
+
+
+def _ordinal(response: Response, family: Family, weights: np.ndarray | None) -> Observed:
+    values, codes = np.unique(response.values, return_inverse=True)
+    levels = tuple(f"{v:g}" if response.levels is None else response.levels[int(v)] for v in values)
+    if not 2 <= len(levels) <= 100:
+        raise InputError(f"The ordinal family needs 2 to 100 levels, and {response.label} has {len(levels):,}.")
+    return Observed(family.with_levels(len(levels)), codes.astype(float), None, weights, levels=levels)
+
+
+def _successes(response: Response, family: Family, weights: np.ndarray | None) -> Observed:
+    y = response.values
+    if y.ndim == 2:
+        if (y < 0).any():
+            raise InputError(f"The response {response.label} has a negative count: {y[(y < 0).any(1)][0].tolist()}.")
+        return Observed(family, np.ascontiguousarray(y[:, 0]), y.sum(1), weights)
+    if response.levels is not None:
+        return Observed(family, (y > 0).astype(float), None, weights, levels=response.levels)
+    if y.min() < 0 or y.max() > 1:
+        raise InputError(
+            f"The response {response.label} must lie between 0 and 1 for the {family.name} family, but holds "
+            f"{y[(y < 0) | (y > 1)][0]:g}. For counts, write cbind(successes, failures) on the left of the formula."
+        )
+    if weights is None or ((y == 0) | (y == 1)).all():
+        return Observed(family, y, None, weights)
+    successes = y * weights
+    whole = np.round(successes)
+    # R allows this much, since proportions are often stored rounded.
+    successes = successes if family.quasi else np.where(np.abs(successes - whole) < 1e-3, whole, successes)
+    return Observed(family, successes, weights, None, weights_are_trials=True)

@@ -1,0 +1,1 @@
+"""Tests, degrees of freedom, intervals, predictions, selection and marginal means."""

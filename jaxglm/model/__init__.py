@@ -1,0 +1,1 @@
+"""The likelihood: predictors, random-effect structure, covariances and sampling, as pure JAX."""

@@ -1,0 +1,93 @@
+"""Batches of small matrices, shaped (groups, k, k), and indexing by group."""
+
+import operator
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_UNROLLED = 4
+
+
+def take(values: Array, codes: Array) -> Array:
+    """`values[codes]` for codes known to be in range."""
+    numbers = lax.GatherDimensionNumbers(tuple(range(1, values.ndim)), (0,), (0,))
+    return lax.gather(values, codes[:, None], numbers, (1, *values.shape[1:]), mode="promise_in_bounds")
+
+
+def add_at(totals: Array, codes: Array, values: Array) -> Array:
+    """`totals` with `values[i]` added to entry `codes[i]`."""
+    numbers = lax.ScatterDimensionNumbers(tuple(range(1, values.ndim)), (0,), (0,))
+    return lax.scatter_add(totals, codes[:, None], values, numbers, mode="promise_in_bounds")
+
+
+def sum_by(values: Array, codes: Array, n_groups: int) -> Array:
+    """The total of `values` in each group."""
+    return add_at(jnp.zeros((n_groups, *values.shape[1:])), codes, values)
+
+
+def contract(a: Array, b: Array, axis: int) -> Array:
+    """`(a * b).sum(axis)` for a short axis. Unrolled, it fuses and runs ten times faster than a reduction."""
+    k = a.shape[axis]
+    if k > _UNROLLED:
+        return (a * b).sum(axis)
+    terms = (lax.index_in_dim(a, j, axis, False) * lax.index_in_dim(b, j, axis, False) for j in range(k))
+    return reduce(operator.add, terms)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """The product of each pair of blocks."""
+    k = a.shape[-1]
+    if k > _UNROLLED:
+        return a @ b
+    terms = (lax.slice_in_dim(a, j, j + 1, axis=-1) * lax.slice_in_dim(b, j, j + 1, axis=-2) for j in range(k))
+    return reduce(operator.add, terms)
+
+
+def _inverse_rule(invert: Any, primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    # Derivatives of every order share the one inverse; none goes through a factorisation.
+    (inverse, logdet), (change,) = invert(*primals), tangents
+    return (inverse, logdet), (-matmul(inverse, matmul(change, inverse)), (inverse.mT * change).sum((-2, -1)))
+
+
+@jax.custom_jvp
+def invert(blocks: Array) -> tuple[Array, Array]:
+    """Inverses and log-determinants of general blocks; the latter are NaN where a determinant is negative."""
+    k = blocks.shape[-1]
+    if k == 1:
+        return 1 / blocks, jnp.log(blocks[..., 0, 0])
+    if k == 2:
+        trace = blocks[..., 0, 0] + blocks[..., 1, 1]
+        det = blocks[..., 0, 0] * blocks[..., 1, 1] - blocks[..., 0, 1] * blocks[..., 1, 0]
+        return (trace[..., None, None] * jnp.eye(2) - blocks) / det[..., None, None], jnp.log(det)
+    lu, swaps, order = lax.linalg.lu(blocks)
+    pivots = jnp.diagonal(lu, axis1=-2, axis2=-1)
+    permutation = (order[..., :, None] == jnp.arange(k)).astype(lu.dtype)
+    lower = lax.linalg.triangular_solve(lu, permutation, left_side=True, lower=True, unit_diagonal=True)
+    positive = ((pivots < 0) ^ (swaps != jnp.arange(k))).sum(-1) % 2 == 0
+    logdet = jnp.where(positive, jnp.log(jnp.abs(pivots)).sum(-1), jnp.nan)
+    return lax.linalg.triangular_solve(lu, lower, left_side=True), logdet
+
+
+@jax.custom_jvp
+def invert_positive(matrix: Array) -> tuple[Array, Array]:
+    """Inverse and log-determinant of a positive definite matrix; NaN if it is not."""
+    root = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    half = lax.linalg.triangular_solve(root, jnp.eye(len(matrix)), left_side=True, lower=True)
+    return half.T @ half, 2 * jnp.log(jnp.diagonal(root)).sum()
+
+
+invert.defjvp(lambda *args: _inverse_rule(invert, *args))
+invert_positive.defjvp(lambda *args: _inverse_rule(invert_positive, *args))
+
+
+def block_diagonal(blocks: list[Array]) -> Array:
+    """Matrices along the diagonal of one."""
+    if len(blocks) == 1:
+        return blocks[0]
+    width, end, rows = sum(block.shape[1] for block in blocks), 0, []
+    for block in blocks:
+        rows.append(lax.pad(block, 0.0, [(0, 0, 0), (end, width - (end := end + block.shape[1]), 0)]))
+    return jnp.concatenate(rows)

@@ -1,0 +1,107 @@
+"""The likelihood of independent rows: autodiff for each observation, and X'WX for the rest."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm.model.blocks import block_diagonal, invert_positive
+from jaxglm.model.density import Rows, expansion, log_densities, prepare_rows
+from jaxglm.model.objective import Evaluation
+from jaxglm.model.predictor import Stored
+from jaxglm.model.problem import Problem
+from jaxglm.model.tiles import fold_rows
+
+
+def row_sums(problem: Problem, rows: Rows, x: Array, order: int, stride: Any = 1) -> tuple[Array, ...]:
+    """Minus the log-likelihood and its derivatives up to `order` (1 or 2) in all of x but theta."""
+    coefs, shared, _ = problem.split(x)
+    stored_coefs = [predictor.basis @ coef for predictor, coef in zip(problem.predictors, coefs)]
+
+    def add(totals: tuple[Array, ...], tile: tuple[Rows, list[Stored], Array]) -> tuple[Array, ...]:
+        rows, designs, offset = tile
+        first, *others = (design.times(coef) for design, coef in zip(designs, stored_coefs))
+        etas = (first + offset, *others)
+
+        def score(etas: tuple[Array, ...], shared: Array) -> Any:
+            return jax.value_and_grad(lambda *at: -log_densities(problem, rows, *at).sum(), (0, 1))(etas, shared)
+
+        def gather(slopes: tuple[Array, ...], shared_slope: Array) -> Array:
+            return jnp.concatenate([*(design.totals(slope) for design, slope in zip(designs, slopes)), shared_slope])
+
+        if order == 1:
+            value, slopes = score(etas, shared)
+            return totals[0] + value, totals[1] + gather(*slopes)
+        blocks = []
+        for index, design in enumerate(designs):
+            # Rows are independent, so moving a whole predictor by 1 gives every row's second derivative.
+            def moved(eta: Array, index: int = index) -> Any:
+                return score((*etas[:index], eta, *etas[index + 1 :]), shared)
+
+            (value, slopes), (_, (weights, _)) = jax.jvp(moved, (etas[index],), (jnp.ones_like(offset),))
+            blocks.append(jnp.concatenate([other.cross(design, w) for other, w in zip(designs, weights)]))
+        hessian = jnp.concatenate(blocks, axis=1)
+        if len(shared):
+            border = gather(*jax.jacfwd(lambda shared: score(etas, shared)[1])(shared))
+            hessian = jnp.concatenate([jnp.concatenate([hessian, border[: len(hessian)].T]), border], axis=1)
+        return totals[0] + value, totals[1] + gather(*slopes), totals[2] + hessian
+
+    basis = block_diagonal(
+        [jnp.asarray(p.basis) for p in problem.predictors] + [jnp.eye(len(shared))] * bool(len(shared))
+    )
+    zeros = tuple(jnp.zeros((len(basis),) * rank) for rank in range(order + 1))
+    value, gradient, *hessian = fold_rows(
+        add, zeros, (rows, [p.stored for p in problem.predictors], problem.offset), stride
+    )
+    return (value, gradient @ basis, *(basis.T @ h @ basis for h in hessian))
+
+
+def expected_weights(problem: Problem, etas: tuple[Array, ...], shared: Array) -> Array:
+    """Each row's expected information about its predictor. For R's families that is the curvature at y = mu."""
+    raw = problem.raw(etas, shared)
+    axes = (0, tuple(0 if jnp.ndim(value) else None for value in raw), 0)
+    mean = jax.vmap(problem.family.expected, axes)(etas[0], raw, problem.observations.trials)
+    return expansion(problem, prepare_rows(problem.family, problem.observations._replace(y=mean)), etas, shared)[2]
+
+
+def expected_information(problem: Problem, x: Array) -> Array:
+    """X'WX for the mean's coefficients."""
+    return problem.predictors[0].gram(expected_weights(problem, problem.linear_predictors(x), problem.split(x).shared))
+
+
+def firth_penalty(problem: Problem, x: Array) -> Array:
+    """Minus the log of Jeffreys' prior."""
+    unused = ~problem.predictors[0].basis.any(axis=0)
+    return -invert_positive(expected_information(problem, x) + jnp.diag(unused))[1] / 2
+
+
+class Independent:
+    """The objective of a GLM. A `stride` above 1 uses that fraction of a long table, for a cheap start."""
+
+    def __init__(self, problem: Problem, stride: Any = 1) -> None:
+        self.problem, self.stride = problem, stride
+        self.rows = prepare_rows(problem.family, problem.observations)
+
+    def cold(self, x: Array, exact: bool) -> tuple[Any, dict[str, Any]]:
+        return (), {}
+
+    def evaluate(self, x: Array, exact: bool, warm: Any = None, improve: Any = False) -> Evaluation:
+        problem = self.problem
+        value, gradient, *hessian = row_sums(problem, self.rows, x, 1 + exact, self.stride)
+        if problem.firth:
+            penalty, slope = jax.value_and_grad(firth_penalty, 1)(problem, x)
+            value, gradient = value + penalty, gradient + slope
+
+        def curvature() -> Array:
+            if not exact:
+                return row_sums(problem, self.rows, x, 2, self.stride)[2]
+            return hessian[0] + jax.hessian(firth_penalty, 1)(problem, x) if problem.firth else hessian[0]
+
+        return Evaluation(x, value, gradient, curvature, (), {})
+
+
+def conditional_information(problem: Problem, rows: Rows, x: Array, shift: Array) -> Array:
+    """The Hessian in all of x but theta, with random effects held at a contribution of `shift` to each row."""
+    return row_sums(replace(problem, offset=problem.offset + shift), rows, x, 2)[2]

@@ -1,0 +1,124 @@
+"""The order in which grouping factors are eliminated, and the index arrays for it, read from the codes in NumPy.
+
+The factor with the most effects and the factors in which it nests form a *chain*, eliminated as batches of small
+blocks. The effects of all other factors are the columns of one *dense block*. A *cell* is a pair of a chain group
+and a dense column that some row links.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jax.tree_util import register_dataclass
+
+from jaxglm.errors import InputError
+
+MAX_DENSE_BLOCK = 10_000
+_MAX_COUPLING = 200_000_000
+_FLOPS_PER_PAIR = 250  # a matrix product does this many multiply-adds in the time of one indexed update
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Level:
+    """One factor of the chain. `pairs` lists the pairs of cells in a group, unless a dense product is cheaper."""
+
+    parent: Any
+    cell_group: Any
+    cell_column: Any
+    cell_parent: Any
+    pairs: Any
+    factor: int = field(metadata={"static": True})
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Layout:
+    """`row_cells[j]` holds the first level's cell of each row's j-th dense effect."""
+
+    chain: tuple[Level, ...]
+    row_cells: Any
+    dense: tuple[int, ...] = field(metadata={"static": True})
+
+
+def plan(
+    codes: Sequence[np.ndarray], n_groups: Sequence[int], widths: Sequence[int], pad: Callable[[int], int]
+) -> Layout:
+    """Lay out factors with these row codes, padded numbers of groups, and effects per group."""
+    dense = sorted(range(len(codes)), key=lambda f: -(int(codes[f].max()) + 1) * widths[f])
+    chain, parents = [dense.pop(0)], []
+    for factor in list(dense):
+        parent = np.zeros(n_groups[chain[-1]], np.int32)
+        parent[codes[chain[-1]]] = codes[factor]
+        if np.array_equal(parent[codes[chain[-1]]], codes[factor]):
+            chain.append(factor)
+            parents.append(parent)
+            dense.remove(factor)
+    links: list[Any] = [*parents, None]
+    if not dense:
+        return Layout(tuple(Level(link, None, None, None, None, f) for f, link in zip(chain, links)), None, ())
+
+    starts = np.cumsum([0, *(n_groups[f] * widths[f] for f in dense)])
+    n_columns = int(starts[-1])
+    if sum((int(codes[f].max()) + 1) * widths[f] for f in dense) > MAX_DENSE_BLOCK:
+        raise _too_large(f"need a dense block of about {n_columns:,} effects; the limit is {MAX_DENSE_BLOCK:,}")
+    columns = [start + codes[f] * widths[f] + j for f, start in zip(dense, starts) for j in range(widths[f])]
+    keys = codes[chain[0]].astype(np.int64) * n_columns + np.stack(columns)
+    cells, row_cells = _distinct(keys, n_groups[chain[0]] * n_columns)
+    levels = []
+    for factor, link in zip(chain, links):
+        group, column = np.divmod(cells, n_columns)
+        size = pad(len(cells) + 1)  # the spare cell stays zero, for padding pairs to point at
+        cell_parent = None
+        if link is not None:
+            cells, above = _distinct(link[group].astype(np.int64) * n_columns + column, len(link) * n_columns)
+            cell_parent = _extend(above, size, 0)
+        pairs = _pairs(group, column, n_groups[factor] * widths[factor], n_columns, pad)
+        levels.append(Level(link, _extend(group, size, 0), _extend(column, size, 0), cell_parent, pairs, factor))
+    return Layout(tuple(levels), row_cells, tuple(dense))
+
+
+def _distinct(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct keys, and the position of each key among them."""
+    if bound > 64 * keys.size:
+        values, position = np.unique(keys, return_inverse=True)
+        return values, position.reshape(keys.shape).astype(np.int32)
+    seen = np.zeros(bound, bool)
+    seen[keys] = True
+    values = np.flatnonzero(seen)
+    rank = np.empty(bound, np.int32)
+    rank[values] = np.arange(len(values), dtype=np.int32)
+    return values, rank[keys]
+
+
+def _pairs(group: np.ndarray, column: np.ndarray, n_effects: int, n_columns: int, pad: Callable[[int], int]) -> Any:
+    """For each pair i <= j of cells in one group: i, j, and the entry of the dense block that it updates."""
+    partners = np.cumsum(np.bincount(group))[group] - np.arange(len(group))
+    n_pairs, n_entries = int(partners.sum()), n_effects * n_columns
+    if min(n_pairs, n_entries) > _MAX_COUPLING:
+        raise _too_large(f"are linked in {min(n_pairs, n_entries):,} places; the limit is {_MAX_COUPLING:,}")
+    dense_is_quick = n_entries < 20_000 or n_entries * n_columns < _FLOPS_PER_PAIR * n_pairs
+    if n_pairs > _MAX_COUPLING or (dense_is_quick and n_entries <= _MAX_COUPLING):
+        return None
+    cell, column = np.arange(len(group), dtype=np.int32), column.astype(np.int32)
+    left = cell.repeat(partners)
+    right = np.arange(n_pairs, dtype=np.int32)
+    right -= (np.cumsum(partners) - partners - cell).astype(np.int32).repeat(partners)
+    target = (column * np.int32(n_columns)).repeat(partners)
+    target += column[right]
+    size = pad(n_pairs)
+    return _extend(left, size, len(group)), _extend(right, size, len(group)), _extend(target, size, 0)
+
+
+def _extend(indices: np.ndarray, size: int, fill: int) -> np.ndarray:
+    extended = np.empty(size, np.int32)
+    extended[: len(indices)], extended[len(indices) :] = indices, fill
+    return extended
+
+
+def _too_large(cause: str) -> InputError:
+    return InputError(
+        f"The crossed grouping factors {cause}. Only the largest factor and those in which it nests are free of this "
+        "limit: drop random slopes from the others, merge their rare levels, or leave one of them out."
+    )

@@ -1,0 +1,132 @@
+"""The exact likelihood of a Gaussian model, by ML or REML, from cross-products formed once.
+
+With V = W^-1 + Z S Z' and r the least-squares residual, everything follows from log det V and the small matrix
+R = [X r]' V^-1 [X r]. The parameters are beta, log sigma, and theta, which gives S relative to sigma^2.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.model import elimination
+from jaxglm.model.blocks import block_diagonal, invert_positive, matmul
+from jaxglm.model.objective import Evaluation
+from jaxglm.model.problem import Problem
+from jaxglm.model.tiles import map_tangents
+
+
+class Linear:
+    """The objective of `lm` and `lmer`. For REML it lacks the log-determinant of the columns' standardisation."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.random, design = problem, problem.random, problem.predictors[0]
+        y, _, prior, counts = problem.observations
+        weights = counts if prior is None else counts * prior
+        if prior is None:
+            self.n_obs, self.log_weights = counts.sum(), jnp.zeros(())
+        else:
+            self.n_obs = (counts * (prior > 0)).sum()
+            self.log_weights = (counts * jnp.log(jnp.where(prior > 0, prior, 1))).sum()
+        self.estimated = problem.free[: design.width]
+        self.n_left = self.n_obs - problem.reml * self.estimated.sum()
+
+        # Working from least-squares residuals keeps a large mean or a close fit from cancelling digits.
+        gram, target = design.gram(weights), y - problem.offset
+        self.origin = lax.stop_gradient(self._invert(gram)[0] @ design.totals(weights * target))
+        residual = target - design.times(self.origin)
+        border = jnp.append(design.totals(weights * residual), (weights * residual) @ residual)
+        self.gram = jnp.concatenate([jnp.concatenate([gram, border[None, :-1]]), border[:, None]], axis=1)
+        self.least_variance = lax.stop_gradient(1e-32 * (weights * target) @ target / self.n_obs + 1e-290)
+        if self.random is not None:
+            self.products = elimination.cross_products(self.random, weights)
+            parts = zip(design.by_group(self.random, weights), self.random.totals(weights * residual))
+            self.rhs = [jnp.concatenate([columns, own[..., None]], axis=2) for columns, own in parts]
+
+    def _invert(self, gram: Array) -> tuple[Array, Array]:
+        both = self.estimated & self.estimated[:, None]
+        inverse, logdet = invert_positive(jnp.where(both, gram, jnp.eye(len(gram))))
+        return inverse * both, logdet
+
+    def reduce(self, covariances: list[Array]) -> tuple[Array, tuple[Array, list[Array], list[Array]]]:
+        """log det V; then R, and alpha and b for each of its columns. `covariances` are by group."""
+        assert self.random is not None
+        system = elimination.eliminate(self.random, self.products, covariances)
+        alpha, effects = elimination.solve(self.random, system, self.rhs)
+        explained = sum(_flat(rhs).T @ _flat(b) for rhs, b in zip(self.rhs, effects))
+        return system.logdet, (self.gram - explained, alpha, effects)
+
+    def cold(self, x: Array, exact: bool) -> tuple[Any, dict[str, Any]]:
+        width, n_theta = len(self.origin), len(self.problem.split(x).theta)
+        shapes: dict[str, Any] = {"precision": jnp.zeros((width, width))}
+        if self.random is not None:
+            shapes["effects"] = [jnp.zeros((f.n_groups, f.width)) for f in self.random.factors]
+            if exact:
+                shapes["precision_slopes"] = jnp.zeros((n_theta, width, width))
+        return (), shapes
+
+    def _at(self, x: Array, theta: Array, improve: Any) -> tuple[tuple[Array, Array], dict[str, Any]]:
+        """The gradient and the precision of beta, which the Hessian differentiates in theta; then the rest."""
+        problem, random = self.problem, self.random
+        (beta,), (log_sigma,), _ = problem.split(x)
+        logdet, reduced = jnp.zeros(()), self.gram
+        if random is not None:
+            covariances, to_theta = jax.vjp(random.covariances, theta)
+            by_group = elimination.by_group(random, covariances)
+            (logdet, (reduced, alpha, effects)), precisions = jax.value_and_grad(self.reduce, has_aux=True)(by_group)
+        inverse, logdet_fixed = self._invert(reduced[:-1, :-1])
+        if improve is not False:
+            best = beta + inverse @ (reduced[:-1] @ jnp.append(self.origin - beta, 1))
+            beta = lax.stop_gradient(jnp.where(improve, best, beta))
+        contrast = jnp.append(self.origin - beta, 1)
+        moments = reduced @ contrast
+        squares = contrast @ moments
+        if improve is not False:
+            best = jnp.log(jnp.maximum(squares / self.n_left, self.least_variance)) / 2
+            log_sigma = lax.stop_gradient(jnp.where(improve & problem.free[len(beta)], best, log_sigma))
+        scale = jnp.exp(-2 * log_sigma)
+        constant = self.n_left * jnp.log(2 * jnp.pi) - self.log_weights
+        value = self.n_left * log_sigma + (constant + logdet + scale * squares + problem.reml * logdet_fixed) / 2
+        gradient = jnp.append(-scale * moments[:-1], self.n_left - scale * squares)
+        rest = {"x": jnp.concatenate([beta, log_sigma[None], theta]), "value": value, "squares": scale * squares}
+        if random is not None:
+            # dR = -alpha' dS alpha, so the solves need no reverse pass.
+            weight = scale * jnp.outer(contrast, contrast) + problem.reml * block_diagonal([inverse, jnp.zeros((1, 1))])
+            slopes = [(p - matmul(a @ weight, a.mT)).sum(0) / 2 for p, a in zip(precisions, alpha)]
+            gradient = jnp.concatenate([gradient, *to_theta(slopes)])
+            rest |= {"effects": [b @ contrast for b in effects], "precisions": precisions, "slopes": slopes}
+        return (gradient, scale * reduced[:-1, :-1]), rest
+
+    def evaluate(self, x: Array, exact: bool, warm: Any = None, improve: Any = False) -> Evaluation:
+        random, theta, width = self.random, self.problem.split(x).theta, len(self.origin)
+        by_products = {}
+        if exact and random is not None:
+            (gradient, precision), along, rest = jax.linearize(lambda t: self._at(x, t, improve), theta, has_aux=True)
+            size = random.work + random.n_effects * width
+            border, by_products["precision_slopes"] = map_tangents(along, len(theta), size)
+        else:
+            (gradient, precision), rest = self._at(x, theta, improve)
+        by_products["precision"] = precision
+        if random is not None:
+            by_products["effects"] = rest["effects"]
+
+        def curvature() -> Array:
+            edge = jnp.append(-2 * gradient[:width], 2 * rest["squares"])
+            top = jnp.concatenate([jnp.concatenate([precision, edge[None, :-1]]), edge[:, None]], axis=1)
+            if random is None:
+                return top
+            rows = border if exact else self._information_rows(theta, rest["precisions"], rest["slopes"])
+            return jnp.concatenate([jnp.concatenate([top, rows[:, : width + 1].T], axis=1), rows])
+
+        return Evaluation(rest["x"], rest["value"], gradient, curvature, (), by_products)
+
+    def _information_rows(self, theta: Array, precisions: list[Array], slopes: list[Array]) -> Array:
+        assert self.random is not None
+        (with_sigma,) = jax.vjp(self.random.covariances, theta)[1]([p.sum(0) for p in precisions])
+        own = elimination.covariance_information(self.random, theta, precisions, slopes)
+        return jnp.concatenate([jnp.zeros((len(theta), len(self.origin))), with_sigma[:, None], own], axis=1)
+
+
+def _flat(by_group: Array) -> Array:
+    return by_group.reshape(-1, by_group.shape[-1])

@@ -1,0 +1,86 @@
+"""The solver's view of a model: padded rows, standardised columns and one flat parameter vector x."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from jaxglm.families import Family
+from jaxglm.model.predictor import Predictor
+from jaxglm.model.random_effects import RandomEffects
+
+
+class Observations(NamedTuple):
+    """One value a row. `counts` says how often a row occurs (0 for padding), apart from its prior weight."""
+
+    y: Any
+    trials: Any
+    weights: Any
+    counts: Any
+
+
+class Parts(NamedTuple):
+    """x in pieces: each predictor's coefficients, the extra parameters that all rows share, and theta."""
+
+    coefs: tuple[Any, ...]
+    shared: Any
+    theta: Any
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Problem:
+    """Everything that a log-likelihood needs.
+
+    Attributes:
+        predictors: The mean's, then one for each extra parameter in `modelled`.
+        modelled: Positions in `family.extra_names` of the extra parameters that have a predictor.
+        free: Marks the entries of x that are estimated. The others keep their start values.
+        reml: 1.0 for REML, else 0.0. It is data so that both criteria share a program.
+    """
+
+    observations: Observations
+    offset: Any
+    predictors: tuple[Predictor, ...]
+    random: RandomEffects | None
+    free: Any
+    reml: Any
+    family: Family = field(metadata={"static": True})
+    modelled: tuple[int, ...] = field(default=(), metadata={"static": True})
+    nagq: int = field(default=1, metadata={"static": True})
+    firth: bool = field(default=False, metadata={"static": True})
+
+    @property
+    def n_rows(self) -> int:
+        return self.offset.shape[-1]
+
+    @property
+    def n_shared(self) -> int:
+        return len(self.family.extra_names) - len(self.modelled)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the likelihood is Gaussian in the effects, with theta relative to sigma."""
+        return self.family.is_linear and not self.modelled
+
+    def split(self, x: Any) -> Parts:
+        start = 0
+        coefs = tuple(x[start : (start := start + predictor.width)] for predictor in self.predictors)
+        return Parts(coefs, x[start : start + self.n_shared], x[start + self.n_shared :])
+
+    def linear_predictors(self, x: Array) -> tuple[Array, ...]:
+        """The fixed part of each predictor, the mean's with its offset."""
+        first, *others = (predictor.times(coef) for predictor, coef in zip(self.predictors, self.split(x).coefs))
+        return (first + self.offset, *others)
+
+    def raw(self, etas: tuple[Any, ...], shared: Any) -> tuple[Any, ...]:
+        """The extra parameters in the family's order, from the predictors after the first and the shared values."""
+        rest = iter(shared[j] for j in range(self.n_shared))
+        positions = range(len(self.family.extra_names))
+        return tuple(etas[1 + self.modelled.index(j)] if j in self.modelled else next(rest) for j in positions)
+
+    def pull_back(self, rows: tuple[Array, ...], shared: Array, theta: Array) -> Array:
+        """A gradient in x, from those in each row's predictors, the shared parameters and theta."""
+        return jnp.concatenate([*(p.totals(r) for p, r in zip(self.predictors, rows)), shared, theta])

@@ -1,0 +1,68 @@
+"""Padded sizes, and passes over the rows in cache-sized tiles. Rows are always the last axis."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+TILE = 2048
+_UNTILED_ROWS = 4 * TILE
+_TANGENT_BUDGET = 2_000_000  # numbers in flight per temporary; beyond the cache, wider batches only get slower
+
+Carry = TypeVar("Carry")
+
+
+def bucket(size: int) -> int:
+    """Round up to one of a few sizes, so that similar models share a compiled program."""
+    step = max(8, 1 << max(size.bit_length() - (2 if size < 512 else 6), 0))
+    return -(-size // step) * step
+
+
+def tiled(n_rows: int) -> int:
+    """The least number of rows, from `n_rows` up, that `fold_rows` can walk."""
+    return n_rows if n_rows <= _UNTILED_ROWS else -(-n_rows // TILE) * TILE
+
+
+def pad_rows(rows: Any, n_padded: int) -> Any:
+    """Repeat the last row: a real observation keeps the density finite, and a count of 0 removes it."""
+    missing = n_padded - rows.shape[-1]
+    if missing == 0:
+        return rows
+    xp = np if isinstance(rows, np.ndarray) else jnp
+    return xp.concatenate([rows, rows[..., -1:].repeat(missing, axis=-1)], axis=-1)
+
+
+def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """A float64 buffer on a 64-byte boundary, which JAX on a CPU adopts without a copy."""
+    size = int(np.prod(shape))
+    raw = np.empty(size + 8)
+    start = -raw.ctypes.data % 64 // 8
+    return raw[start : start + size].reshape(shape)
+
+
+def fold_rows(update: Callable[[Carry, Any], Carry], carry: Carry, rows: Any, stride: Any = 1) -> Carry:
+    """Apply `carry = update(carry, tile)` to every `stride`-th tile of the pytree `rows`."""
+    n_rows = jax.tree.leaves(rows)[0].shape[-1]
+    if n_rows <= _UNTILED_ROWS:
+        return update(carry, rows)
+
+    def visit(index: Any, carry: Carry) -> Carry:
+        start = index * stride * TILE
+        return update(carry, jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, start, TILE, a.ndim - 1), rows))
+
+    return jax.lax.fori_loop(0, (n_rows // TILE + stride - 1) // stride, visit, carry)
+
+
+def map_tangents(along: Callable[[jax.Array], Any], n_tangents: int, size: int) -> Any:
+    """Stack `along(e)` over the unit vectors e, as many at once as fit when each needs `size` numbers."""
+    n_batches = min(-(-n_tangents * size // _TANGENT_BUDGET), n_tangents)
+    if n_batches <= 1:
+        return jax.vmap(along)(jnp.eye(n_tangents))
+    width = -(-n_tangents // n_batches)
+    if width == 1:
+        return jax.lax.map(along, jnp.eye(n_tangents))
+    units = jnp.eye(-(-n_tangents // width) * width, n_tangents).reshape(-1, width, n_tangents)
+    stacked = jax.lax.map(jax.vmap(along), units)
+    return jax.tree.map(lambda a: a.reshape(a.shape[0] * width, *a.shape[2:])[:n_tangents], stacked)

@@ -1,0 +1,1 @@
+"""Batched simulation and refitting: bootstraps, power, residual checks and the posterior."""

@@ -1,0 +1,1 @@
+"""The optimiser, its implicit derivative, and the running of compiled programs."""

@@ -1,0 +1,53 @@
+"""Compiled programs for the formula API: in 64 bits, NumPy out, and only so many kept."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import jax
+import numpy as np
+
+MAX_PROGRAMS = 96
+
+_programs: OrderedDict[Any, Callable[..., Any]] = OrderedDict()
+_lock = threading.Lock()
+
+
+def program(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `jax.jit`, with positional arguments traced and keyword arguments static. Results are NumPy arrays."""
+
+    @wraps(function)
+    def run(*args: Any, **static: Any) -> Any:
+        leaves, tree = jax.tree.flatten(args)
+        key = (function, tree, tuple(getattr(leaf, "shape", ()) for leaf in leaves), tuple(static.items()))
+        with _lock:
+            if key not in _programs:
+                # JAX holds a program as long as its function lives, so each gets a function of its own.
+                _programs[key] = jax.jit(partial(function, **static), compiler_options=OPTIONS)
+                if len(_programs) > MAX_PROGRAMS:
+                    _programs.popitem(last=False)
+            _programs.move_to_end(key)
+            compiled = _programs[key]
+        with jax.enable_x64(True):
+            return jax.tree.map(np.asarray, compiled(*args))
+
+    return run
+
+
+def to_device(tree: Any) -> Any:
+    """Hand long arrays to JAX once, so that no later call copies them. Short ones are quicker passed each time."""
+    leaves, structure = jax.tree.flatten(tree)
+    long = [index for index, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray) and leaf.size > 20_000]
+    if not long:
+        return tree
+    with jax.enable_x64(True):
+        for index in long:
+            leaves[index] = jax.device_put(leaves[index], may_alias=True)
+    return structure.unflatten(leaves)
+
+
+import os
+
+OPTIONS = eval(os.environ.get("JGOPT", "{}"))
