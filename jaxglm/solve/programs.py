@@ -10,6 +10,10 @@ import jax
 import numpy as np
 
 MAX_PROGRAMS = 96
+# Compilation is most of a small fit's time. These halve it, and the programs run as fast.
+COMPILER_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):
+    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 _programs: OrderedDict[Any, Callable[..., Any]] = OrderedDict()
 _lock = threading.Lock()
@@ -25,7 +29,7 @@ def program(function: Callable[..., Any]) -> Callable[..., Any]:
         with _lock:
             if key not in _programs:
                 # JAX holds a program as long as its function lives, so each gets a function of its own.
-                _programs[key] = jax.jit(partial(function, **static), compiler_options=OPTIONS)
+                _programs[key] = jax.jit(partial(function, **static), compiler_options=COMPILER_OPTIONS)
                 if len(_programs) > MAX_PROGRAMS:
                     _programs.popitem(last=False)
             _programs.move_to_end(key)
@@ -46,8 +50,3 @@ def to_device(tree: Any) -> Any:
         for index in long:
             leaves[index] = jax.device_put(leaves[index], may_alias=True)
     return structure.unflatten(leaves)
-
-
-import os
-
-OPTIONS = eval(os.environ.get("JGOPT", "{}"))
