@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from bisect import bisect_right
 from collections import defaultdict
@@ -39,6 +40,9 @@ class NumericPart(NamedTuple):
     def suffixes(self) -> list[str]:
         return [""] if self.values.ndim == 1 else [f"[{column + 1}]" for column in range(self.width)]
 
+    def take(self, span: slice) -> NumericPart:
+        return NumericPart(self.values[span], None) if self.rows is None else NumericPart(self.values, self.rows[span])
+
     def write(self, out: np.ndarray, column: int) -> None:
         values = self.values if self.values.ndim == 1 else self.values[:, column]
         if self.rows is None:
@@ -58,6 +62,9 @@ class FactorPart(NamedTuple):
     @property
     def suffixes(self) -> list[str]:
         return self.coding.suffixes
+
+    def take(self, span: slice) -> FactorPart:
+        return FactorPart(self.codes[span], self.coding)
 
     def write(self, out: np.ndarray, column: int) -> None:
         self.coding.write(out, self.codes, column)
@@ -116,6 +123,13 @@ class Matrix:
     def assign(self) -> np.ndarray:
         """For each column, 0 if it is the intercept and i + 1 if it belongs to `terms[i]`."""
         return np.searchsorted(self._starts, np.arange(self.n_columns), side="right")
+
+    def take(self, span: slice) -> Matrix:
+        """A run of rows, with nothing copied."""
+        taken = copy.copy(self)
+        taken.n_rows = len(range(self.n_rows)[span])
+        taken._parts = [[part.take(span) for part in parts] for parts in self._parts]
+        return taken
 
     def dense(self) -> np.ndarray:
         """The whole matrix, of shape (rows, columns)."""

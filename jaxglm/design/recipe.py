@@ -98,11 +98,19 @@ class Recipe:
         return {name: self.column_levels[name].labels if name in labelled else None for name in names}
 
     def apply(
-        self, newdata: Any, *, random: bool = True, new_levels: bool = False, response: bool = False, offset: Any = None
+        self,
+        newdata: Any,
+        *,
+        random: bool = True,
+        new_levels: bool = False,
+        grouped: bool = True,
+        response: bool = False,
+        offset: Any = None,
     ) -> Design:
         """The same columns, levels, contrasts and constants on another table. Incomplete rows are left out.
 
-        A group that the fit never saw gets code -1 if `new_levels`. `offset` replaces the fit's `offset=`.
+        A group that the fit never saw gets code -1 if `new_levels`. Unless `grouped`, every row gets that code and
+        the grouping columns are not read. `offset` replaces the fit's `offset=`.
         A weight that is 0 or missing only removes its row along with `response`, as it is no bar to a prediction.
         """
         if offset is None and self.has_array_offset:
@@ -113,7 +121,8 @@ class Recipe:
         frame = Frame(Evaluator(as_table(newdata), self.functions, self.memory))
         bars = self.formula.random if random else ()
         observed = frame.evaluate(self.formula.left) if response and self.formula.left else None
-        add_predictors(frame, self.formula, bars, map(parse, self.submodels.values()))
+        add_predictors(frame, self.formula, bars if grouped else (), map(parse, self.submodels.values()))
+        frame.add_terms(term for bar in bars for term in bar.terms)
         offsets = frame.offset(self.formula.offset_nodes, self.offset_column if offset is None else offset)
         has_weights = self.weights_column is not None and self.weights_column in frame.table
         weights = frame.weights(self.weights_column if has_weights else None, required=response)
@@ -122,6 +131,9 @@ class Recipe:
         parts = {label: self._part(node, frame) for label, node in frame.nodes.items()}
         groups = {}
         for grouping, name in group_names(bars).items():
+            if not grouped:
+                groups[name] = Factor(np.full(frame.n_rows, -1), self.groups[name])
+                continue
             factor = cross([frame.groupings[label].take(frame.rows) for label in grouping.variables])
             advice = " Pass new_levels=True to take their random effects as 0, or random=False to ignore all groups."
             levels = self.groups[name]

@@ -114,6 +114,18 @@ class Columns:
         padded = np.pad(np.asarray(weights, float), (0, self.predictor.stored.dense.shape[1] - len(weights)))
         return _weighted_gram(self.predictor, padded)
 
+    def null_space(self, spanning: np.ndarray) -> np.ndarray:
+        """A direction that changes no fitted row for each column outside `spanning`, in units of rounding error."""
+        aliased = np.setdiff1d(np.arange(len(self.names)), spanning)
+        directions, dependent = np.zeros((len(self.names), len(aliased))), self.coordinates[:, aliased]
+        if not len(aliased):
+            return directions
+        basis, root = np.linalg.qr(self.coordinates[:, spanning])
+        directions[aliased], directions[spanning] = np.eye(len(aliased)), -np.linalg.solve(root, basis.T @ dependent)
+        constant = basis[:, : int(self.intercept)]
+        spread = np.linalg.norm(dependent - constant @ (constant.T @ dependent), axis=0)
+        return directions / (100 * _ALIASED * spread + 1e-11 * np.linalg.norm(dependent, axis=0) + 1e-13)
+
     def covariance(self, block: np.ndarray) -> np.ndarray:
         """A covariance of the predictor's part of x, for all coefficients in the caller's units."""
         covariance = np.full((len(self.names),) * 2, np.nan)

@@ -240,6 +240,39 @@ class Record:
         return dict(enumerate(values))
 
     @cached_property
+    def x_root(self) -> np.ndarray:
+        """A square root of `x_cov` with a row for every parameter of the solver, 0 for those that it leaves out."""
+        return np.pad(uncertainty.covariance_root(self.x_cov), [(0, len(self.solution.x) - len(self.x_cov)), (0, 0)])
+
+    @cached_property
+    def cov_root(self) -> np.ndarray:
+        """R with R R' the joint covariance of `beta` and `raw_extras`, stacked. Sums of squares do not cancel."""
+        parts, shared, _ = self.setup.problem.split(self.x_root)
+        roots = tuple(np.zeros((len(columns.names), self.x_root.shape[1])) for columns in self.setup.columns)
+        for root, columns, part in zip(roots, self.setup.columns, parts):
+            root[columns.kept] = columns.to_coef @ part
+        return np.vstack([roots[0], *self.setup.problem.raw(roots, shared)])
+
+    @cached_property
+    def null_spaces(self) -> dict[str, np.ndarray]:
+        """By submodel, with "" for the mean: N such that a row x of the model matrix is estimable if |x N| < 1."""
+        mean, *others = self.setup.columns
+        spanning = np.append(np.arange(int(self.family.ordinal)), mean.kept)  # thresholds stand for the intercept
+        listed = zip(self.setup.submodel_names, others)
+        return {"": mean.null_space(spanning)} | {name: columns.null_space(columns.kept) for name, columns in listed}
+
+    @cached_property
+    def response_levels(self) -> tuple[str, ...] | None:
+        """The labels of an ordinal or labelled response."""
+        return self.setup.observed.levels
+
+    @cached_property
+    def trials_source(self) -> str | None:
+        """Where the numbers of trials came from: "response", "weights", or None if there are none."""
+        observed = self.setup.observed
+        return None if observed.trials is None else "weights" if observed.weights_are_trials else "response"
+
+    @cached_property
     def family_params(self) -> dict[str, Any]:
         """The extra parameters that have no submodel, on their natural scale.
 

@@ -39,6 +39,17 @@ def invert_information(information: np.ndarray, free: np.ndarray, n_leading: int
     return covariance
 
 
+def covariance_root(covariance: np.ndarray) -> np.ndarray:
+    """R with R R' the covariance, and a column for each parameter that varies."""
+    index = np.flatnonzero(np.diagonal(covariance))
+    root, sds = np.zeros((len(covariance), len(index))), np.sqrt(np.abs(np.diagonal(covariance)[index, None]))
+    if not np.isfinite(covariance).all():
+        return root + np.nan
+    values, vectors = np.linalg.eigh(covariance[index[:, None], index] / sds / sds.T)
+    root[index] = sds * vectors * np.sqrt(values.clip(0))
+    return root
+
+
 def has_observed_equal_expected(problem: Problem) -> bool:
     return _CANONICAL.get(problem.family.traits.constructor or "") == problem.family.link.name and not problem.firth
 

@@ -1,0 +1,213 @@
+"""Predictions on the fitted rows or on new data, with confidence and prediction intervals."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.design import Design
+from jaxglm.design.evaluate import Evaluator
+from jaxglm.design.frame import Frame
+from jaxglm.errors import InputError
+from jaxglm.fitting.indexing import spread
+from jaxglm.fitting.record import Record
+from jaxglm.inference import quantities
+from jaxglm.inference.predictive import NewRows, predictive_quantiles
+from jaxglm.inference.row_predictors import Random, RowPredictors, check_random
+from jaxglm.inference.wald_limits import carried, critical_value, mean_range, within
+
+_COLUMNS = ["estimate", "se", "lower", "upper"]
+_SPELLINGS = {"prob": "probs", "probabilities": "probs", "zprob": "zi"}
+_SETTLED = 1e-4  # the slope of the mean on a row that separation has taken to its limit
+
+
+def predict(
+    self: Record,
+    newdata: Any = None,
+    type: str = "response",
+    random: Random = True,
+    new_levels: bool = False,
+    interval: str | None = None,
+    level: float = 0.95,
+    *,
+    offset: Any = None,
+    weights: Any = None,
+    trials: Any = None,
+) -> pd.Series | pd.DataFrame:
+    """Predict for each row of `newdata`, or of the data of the fit.
+
+    Args:
+        newdata: A table with the model's variables. A row that lacks one gets NaN.
+        type: "response" for the mean (a proportion where there are trials), "link" for the linear predictor,
+            "probs" for the probability of each ordinal level, or the name of an extra parameter, such as "zi".
+        random: True adds each group's conditional modes, False sets the random effects to 0, and "marginal"
+            averages the prediction over their distribution.
+        new_levels: Whether to accept a group that the fit never saw. Its effects are 0, and intervals include
+            their variance.
+        interval: "confidence" for the predicted quantity, or "prediction" for one new observation. Unless `random`
+            is True, that observation comes from a new group.
+        level: The coverage of the interval.
+        offset: A column of `newdata`, a number or an array, in place of the fit's `offset=`.
+        weights: Likewise, the precisions of the new observations in a prediction interval.
+        trials: Likewise, their numbers of trials. By default they are read as the fit read its own.
+
+    Returns:
+        A Series on the table's index, or for "probs" a DataFrame with a column for each level. With an interval, a
+        DataFrame of `estimate, se, lower, upper`, where `se` is that of the estimate; for "probs" it has a row for
+        each row and level.
+    """
+    quantity, random = check_quantity(self, type), check_random(random)
+    if interval not in (None, "none", "confidence", "prediction"):
+        raise InputError(f"interval must be None, 'confidence' or 'prediction', not {interval!r}.")
+    interval = None if interval == "none" else interval
+    if interval == "prediction" and quantity != "response" and not (quantity == "link" and self.is_linear):
+        raise InputError("A prediction interval is for a new response, so it needs type='response'.")
+    if interval and quantity in self.family.params and quantity not in self.recipe.submodels:
+        raise InputError(f"{quantity} has no submodel, so it is the same on every row. fit.confint() has its interval.")
+    multiplier = critical_value(level, self.df_resid if self.is_linear and not self.is_mixed else np.inf)
+
+    if quantity in self.family.params or (random == "marginal" and (quantity == "link" or self.is_linear)):
+        random = False
+    if newdata is None and offset is None:
+        design = self.setup.design
+    else:
+        design = self.recipe.apply(
+            self.setup.design.table if newdata is None else newdata,
+            random=random is not False or interval == "prediction",
+            grouped=random is True,
+            new_levels=new_levels,
+            offset=offset,
+        )
+    rows = RowPredictors(self, design, random)
+    needs_trials = interval == "prediction" or (quantity == "response" and mean_needs_trials(self))
+    n_trials = _trials(self, design, newdata is None, trials) if needs_trials else None
+
+    columns = _estimates(rows, quantity, n_trials if mean_needs_trials(self) else None, interval and multiplier)
+    if interval == "prediction":
+        precisions = _precisions(self, design, newdata is None, weights)
+        columns[2:] = _prediction_limits(rows, columns[1][:, 0], n_trials, precisions, level, multiplier)
+    values = np.stack(columns, axis=-1)
+    if newdata is not None and not rows.estimable.all():
+        values[~rows.estimable] = np.nan
+        warnings.warn(
+            f"{np.sum(~rows.estimable):,} of the rows get NaN: the fit has aliased columns, and these rows combine the "
+            "variables in a way that its data never did, so that their predictions are not estimable.",
+            stacklevel=2,
+        )
+    return _labelled(self, spread(design, values), design.table.index, quantity)
+
+
+def check_quantity(fit: Record, type: Any) -> str:
+    known = ["response", "link", *(["probs"] if fit.family.ordinal else fit.family.params)]
+    if not isinstance(type, str) or (quantity := type if type in known else _SPELLINGS.get(type)) not in known:
+        raise InputError(f"For this fit type must be one of {', '.join(map(repr, known))}, not {type!r}.")
+    return str(quantity)
+
+
+def mean_needs_trials(fit: Record) -> bool:
+    """Without its zeros, the mean proportion depends on the number of trials."""
+    return fit.family.uses_trials and fit.family.traits.constructor in ("hurdle", "zero_truncated")
+
+
+def _estimates(rows: RowPredictors, quantity: str, trials: np.ndarray | None, multiplier: Any) -> list[np.ndarray]:
+    """The estimate and, given a critical value, its standard error and confidence limits. Each is (rows, k)."""
+    fit, family, wanted = rows.fit, rows.fit.family, multiplier is not None
+    if quantity in family.params and quantity not in fit.recipe.submodels:
+        return [np.full((rows.n_rows, 1), fit.family_params[quantity])]
+    own = 1 + family.extra_names.index(quantity) if quantity in family.params else 0
+    centre, lost = rows.inputs[own], rows.lost(own)
+
+    def through(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inputs = [*rows.inputs[:own], values, *rows.inputs[own + 1 :]]
+        found, slopes = quantities.evaluate(family, "response" if own == 0 else quantity, inputs, trials, gradient=True)
+        return found[:, 0], slopes[own][:, 0]
+
+    on_link = quantity == "link" or (quantity == "response" and fit.is_linear)
+    if on_link:
+        estimate, slopes = centre[:, None], [np.ones((1, 1))]
+    else:
+        estimate, slopes = quantities.evaluate(family, quantity, rows.inputs, trials, gradient=wanted)
+    if lost.any():
+        limit = np.where(centre < 0, -np.inf, np.inf)[:, None] if on_link else estimate
+        settled = np.abs(through(centre)[1]) < _SETTLED
+        estimate = np.where(lost[:, None], np.where(settled[:, None], limit, np.nan), estimate)
+    if not wanted:
+        return [estimate]
+
+    def errors(slopes: dict[int, Any]) -> np.ndarray:
+        return np.where(lost, np.nan, np.sqrt(rows.variance(slopes)))
+
+    if quantity == "probs" or rows.marginal or any(slope.any() for j, slope in enumerate(slopes) if j != own):
+        se = np.stack([errors({j: s[:, k] for j, s in enumerate(slopes)}) for k in range(estimate.shape[1])], axis=1)
+        return [estimate, se, *within(estimate, multiplier * se, (0, 1) if quantity == "probs" else mean_range(family))]
+    se = errors({own: 1.0})
+    if on_link:
+        ends = (centre - multiplier * se, centre + multiplier * se)
+    else:
+        ends = carried(through, centre, multiplier * se, (-np.inf, np.inf) if own else mean_range(family))
+    return [estimate, np.abs(slopes[own]) * se[:, None], ends[0][:, None], ends[1][:, None]]
+
+
+def _prediction_limits(
+    rows: RowPredictors, se: np.ndarray, trials: Any, precisions: Any, level: float, multiplier: float
+) -> list[np.ndarray]:
+    fit, eta = rows.fit, rows.inputs[0]
+    variance = se**2 if fit.is_linear else np.where(rows.lost(), np.nan, rows.variance({0: 1.0}))
+    if not rows.conditional:
+        variance = variance + rows.unknown_variance
+    if fit.is_linear:
+        margin = multiplier * np.sqrt(variance + fit.sigma**2 / (1.0 if precisions is None else precisions))
+        return [(eta - margin)[:, None], (eta + margin)[:, None]]
+    new = NewRows(eta, np.sqrt(variance), tuple(rows.inputs[1 : len(rows.matrices)]), trials, precisions)
+    limits = predictive_quantiles(fit.family, new, np.array([1 - level, 1 + level]) / 2)
+    return list((limits if trials is None else limits / trials)[..., None])
+
+
+def _argument(design: Design, role: str, given: Any) -> np.ndarray:
+    """A column, number or array on the design's rows; NaN where it is 0 or missing."""
+    values = Frame(Evaluator(design.table, {})).argument(role, given)
+    values = values if design.rows is None else values[design.rows]
+    if (values < 0).any() or np.isinf(values).any():
+        raise InputError(f"{role} must be finite and not negative.")
+    return np.where(values > 0, values, np.nan)
+
+
+def _trials(fit: Record, design: Design, fitted: bool, given: Any) -> np.ndarray | None:
+    if not fit.family.uses_trials or (given is None and fit.trials_source is None):
+        return None
+    left, recipe = fit.formula.left, fit.recipe
+    assert left is not None
+    if given is None and fit.trials_source == "weights":
+        given = fit.specification.weights if fitted else recipe.weights_column
+        given = None if isinstance(given, str) and given not in design.table else given
+    elif given is None and all(name in design.table for name in left.names if name in recipe.variables):
+        given = np.sum(Evaluator(design.table, recipe.functions, recipe.memory).variable(left), axis=1)
+    if given is None:
+        raise InputError("This prediction depends on the number of trials of each new row. Pass trials=.")
+    return _argument(design, "trials", given)
+
+
+def _precisions(fit: Record, design: Design, fitted: bool, given: Any) -> np.ndarray | None:
+    if not fit.family.uses_weights:
+        return None
+    if given is None and fitted:
+        given = fit.specification.weights
+    elif given is None and design.weights is not None:
+        given = fit.recipe.weights_column
+    elif given is None and (fit.specification.weights is not None or fit.recipe.weights_column):
+        text = "The fit is weighted and the new rows are not, so their intervals assume a weight of 1. Pass weights=."
+        warnings.warn(text, stacklevel=3)
+    return None if given is None else _argument(design, "weights", given)
+
+
+def _labelled(fit: Record, values: np.ndarray, index: pd.Index, quantity: str) -> pd.Series | pd.DataFrame:
+    """`values` is (rows, k, 1), or (rows, k, 4) with an interval."""
+    if quantity != "probs":
+        if values.shape[2] == 1:
+            return pd.Series(values[:, 0, 0], index, name="estimate", copy=False)
+        return pd.DataFrame(values[:, 0], index, _COLUMNS, copy=False)
+    levels = pd.Index(fit.response_levels, name=fit.formula.response)
+    if values.shape[2] == 1:
+        return pd.DataFrame(values[..., 0], index, levels)
+    return pd.DataFrame(values.reshape(-1, 4), pd.MultiIndex.from_product([index.to_flat_index(), levels]), _COLUMNS)

@@ -1,0 +1,128 @@
+"""Quantiles of a new observation: the family's distribution, mixed over a normal linear predictor."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxglm.errors import InputError
+from jaxglm.families import Family
+from jaxglm.fitting.pointwise import pointwise
+from jaxglm.inference.row_products import runs
+from jaxglm.model.tiles import bucket, pad_rows
+from jaxglm.solve.programs import program
+
+_DRAWS = 20_000
+_TAIL = 5.5
+
+
+class NewRows(NamedTuple):
+    """The predictor's mean and SD; then the raw extra parameters, trials and precisions, as a family takes them."""
+
+    eta: np.ndarray
+    sd: np.ndarray
+    raw: tuple[Any, ...]
+    trials: np.ndarray | None
+    weights: np.ndarray | None
+
+    def take(self, rows: Any) -> "NewRows":
+        return jax.tree.map(lambda values: values[rows] if np.ndim(values) else values, self)
+
+    def at(self, nodes: np.ndarray) -> "NewRows":
+        """Every row once for each of these standard normal values of its predictor."""
+        repeated = self.take(np.arange(len(self.eta)).repeat(len(nodes)))
+        return repeated._replace(eta=(self.eta[:, None] + self.sd[:, None] * nodes).ravel())
+
+
+def predictive_quantiles(family: Family, rows: NewRows, probabilities: np.ndarray) -> np.ndarray:
+    """The quantiles, shaped (probabilities, rows); NaN for a row with an input that is not finite."""
+    if family.quasi:
+        raise InputError(
+            f"The {family.name} family gives a mean and a variance but no distribution, so it has no prediction "
+            "interval. Use interval='confidence', or a family such as nbinom2 or betabinomial."
+        )
+    if not (family.has_cdf or family.has_sample):
+        raise InputError(
+            f"A prediction interval needs the distribution of the {family.name} family. Add a function to it: "
+            "Family(..., cdf=lambda y, mu, ...: ...) or Family(..., sample=lambda key, mu, ...: ...)."
+        )
+    quantiles = np.full((len(probabilities), len(rows.eta)), np.nan)
+    known = np.flatnonzero(np.isfinite(sum(values for values in jax.tree.leaves(rows) if np.ndim(values))))
+    for span in runs(len(known), 32):
+        method = _by_cdf if family.has_cdf else _by_drawing
+        quantiles[:, known[span]] = method(family, rows.take(known[span]), probabilities)
+    return quantiles
+
+
+def _by_cdf(family: Family, rows: NewRows, probabilities: np.ndarray) -> np.ndarray:
+    wanted = ("mean", "mean_slope", "variance")[: 2 + family.has_variance]
+    mean, slope, *variance = pointwise(family, wanted, rows.eta, rows.raw, None, rows.trials, rows.weights)
+    # The nodes must be close enough for the distributions of neighbouring ones to overlap.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        overlap = np.nanmin(np.sqrt(variance[0]) / np.abs(slope) / rows.sd, initial=np.inf) if variance else 0.2
+    n_nodes = int(np.ceil(_TAIL / np.clip(overlap / 3, 0.02, 0.7)))
+    nodes = np.linspace(-_TAIL, _TAIL, 2 * n_nodes + 1)
+    masses, (eta, _, raw, trials, weights) = np.exp(-(nodes**2) / 2), rows.at(nodes)
+    support = family.support
+    least = min(support.low, 0.0) if support.zero else support.low
+    most = support.high if not family.uses_trials else 1.0 if rows.trials is None else rows.trials
+    (means,) = pointwise(family, ("mean",), eta, raw, None, trials)
+    # A node that the link takes outside the family's range has no distribution.
+    possible = (means.reshape(len(mean), -1) >= least) & (means.reshape(len(mean), -1) <= np.reshape(most, (-1, 1)))
+
+    def cdf(y: np.ndarray) -> np.ndarray:
+        (values,) = pointwise(family, ("cdf",), eta, raw, y.repeat(len(nodes)), trials, weights)
+        values = values.reshape(len(y), -1)
+        valid = possible & np.isfinite(values)
+        with np.errstate(invalid="ignore"):
+            return np.where(valid, values, 0) @ masses / (valid @ masses)
+
+    start = np.where(possible[:, n_nodes], mean, np.nan)
+    return np.array([_invert(cdf, p, start, least, most, family.discrete) for p in probabilities])
+
+
+def _invert(
+    cdf: Callable[[np.ndarray], np.ndarray], p: float, start: np.ndarray, least: float, most: Any, whole: bool
+) -> np.ndarray:
+    """The least y with cdf(y) >= p: step outwards from `start` until it is bracketed, then bisect."""
+    known = np.isfinite(start)
+    start = np.where(known, np.round(start) if whole else start, np.clip(0.0, least, most))
+    step = np.maximum(np.round(np.abs(start) / 4), 1) if whole else np.where(start == 0, 1.0, np.abs(start) / 4)
+    low, high = start, start
+    for _ in range(100):
+        down, up = known & (low > least) & (cdf(low) >= p), known & (high < most) & (cdf(high) < p)
+        if not (down | up).any():
+            break
+        low, high = (
+            np.select([down, up], [np.maximum(low - step, least), high], low),
+            np.select([down, up], [low, np.minimum(high + step, most)], high),
+        )
+        step = 4 * step
+    high = np.where((low == least) & (cdf(low) >= p), low, high)
+    for _ in range(100):
+        if (high - low <= (1 if whole else 1e-10 * np.abs(high))).all():
+            break
+        middle = np.floor((low + high) / 2) if whole else (low + high) / 2
+        reached = cdf(middle) >= p
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return np.where(known, high, np.nan)
+
+
+def _by_drawing(family: Family, rows: NewRows, probabilities: np.ndarray) -> np.ndarray:
+    from scipy.special import ndtri
+
+    nodes, found = ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS), []
+    for start in range(0, len(rows.eta), 32):
+        many = rows.take(slice(start, start + 32)).at(nodes)
+        size = bucket(len(many.eta) // _DRAWS) * _DRAWS
+        padded = jax.tree.map(lambda a, size=size: pad_rows(a, size) if np.ndim(a) else a, many)
+        draws = _draw(padded, family=family)[: len(many.eta)].reshape(-1, _DRAWS)
+        found.append(np.nanquantile(draws, probabilities, axis=1, method="inverted_cdf"))
+    return np.hstack(found)
+
+
+@program
+def _draw(rows: NewRows, *, family: Family) -> Array:
+    return family.draw(jax.random.key(0), rows.eta, rows.raw, rows.trials, rows.weights)

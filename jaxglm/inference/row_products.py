@@ -1,0 +1,67 @@
+"""Products with a model matrix in runs of rows, so that it is never dense as a whole."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from jaxglm.design import Matrix
+
+_CELLS = 1 << 17  # numbers in one run, which then stays in the cache
+_WIDE_FACTOR = 16
+
+RowFunction = Callable[[slice], np.ndarray]
+
+
+def runs(n_rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows that are short enough for temporaries of this width."""
+    length = max(_CELLS // max(width, 1), 256)
+    return (slice(start, min(start + length, n_rows)) for start in range(0, n_rows, length))
+
+
+def _narrow_columns(matrix: Matrix, wide: list[slice]) -> np.ndarray:
+    narrow = np.ones(matrix.n_columns, bool)
+    for columns in wide:
+        narrow[columns] = False
+    return np.flatnonzero(narrow)
+
+
+def dense_columns(matrix: Matrix, columns: np.ndarray) -> np.ndarray:
+    """These columns, shaped (rows, columns)."""
+    out = np.empty((len(columns), matrix.n_rows))
+    matrix.write(out, columns)
+    return out.T
+
+
+def multiplier(matrix: Matrix, right: np.ndarray) -> RowFunction:
+    """The function that gives a run of rows of `matrix @ right`. A wide factor costs one look-up for each row."""
+    wide = matrix.wide_blocks(_WIDE_FACTOR)
+    narrow = _narrow_columns(matrix, [block.columns for block in wide])
+    by_level, of_narrow = [(block.codes, block.coding @ right[block.columns]) for block in wide], right[narrow]
+
+    def product(span: slice) -> np.ndarray:
+        total = dense_columns(matrix.take(span), narrow) @ of_narrow
+        for codes, values in by_level:
+            total += values[codes[span]]
+        return total
+
+    return product
+
+
+def totals(matrix: Matrix, weights: np.ndarray) -> np.ndarray:
+    """`weights @ matrix`."""
+    wide, total = matrix.wide_blocks(_WIDE_FACTOR), np.zeros(matrix.n_columns)
+    narrow = _narrow_columns(matrix, [block.columns for block in wide])
+    for span in runs(matrix.n_rows, len(narrow)):
+        total[narrow] += weights[span] @ dense_columns(matrix.take(span), narrow)
+    for block in wide:
+        total[block.columns] = np.bincount(block.codes, weights, len(block.coding)) @ block.coding
+    return total
+
+
+def squared_lengths(rows: RowFunction, n_rows: int, width: int) -> np.ndarray:
+    """The sum of squares of each row."""
+    lengths = np.empty(n_rows)
+    for span in runs(n_rows, width):
+        values = rows(span)
+        lengths[span] = np.einsum("ij,ij->i", values, values)
+    return lengths
