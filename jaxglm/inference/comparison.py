@@ -1,0 +1,91 @@
+"""What makes the likelihoods of several fits comparable."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.record import Record
+from jaxglm.inference.nesting import is_nested
+
+__all__ = ["REFITTED", "by_ml", "check_fits", "check_likelihood", "check_same_data", "comparable", "is_nested"]
+
+R = TypeVar("R", bound=Record)
+
+REFITTED = "Likelihoods are those of refits by ML, since REML criteria are not comparable."
+
+
+def comparable(*fits: R) -> tuple[R, ...]:
+    """The fits, with those by REML refitted by ML.
+
+    Raises:
+        InputError: If their rows, responses or weights differ, or a family has no likelihood.
+    """
+    check_same_data(*fits)
+    for fit in fits:
+        check_likelihood(fit)
+    return tuple(map(by_ml, fits))
+
+
+def by_ml(fit: R) -> R:
+    """The fit itself, or its refit by ML."""
+    if not fit.reml:
+        return fit
+    refit = type(fit).from_setup(fit.setup.by_ml(), fit.solution.x, warn=False)
+    if not refit.converged:
+        refit.diagnostics.warn()
+    return refit
+
+
+def check_fits(*fits: Any) -> None:
+    if not fits:
+        raise InputError("Pass at least one fitted model.")
+    for fit in fits:
+        if not isinstance(fit, Record):
+            raise InputError(f"Expected a fitted model, from jg.lm, glm, lmer or glmer, but got {type(fit).__name__}.")
+
+
+def check_likelihood(fit: Record) -> None:
+    if fit.family.quasi:
+        raise InputError(
+            f"The {fit.family.name} family has no likelihood, so there is no AIC and no likelihood-ratio test. Use "
+            "the F test (test='f' in jg.anova or jg.drop1, criterion='p' in jg.step), or a full family such as "
+            "nbinom2 or betabinomial."
+        )
+
+
+def check_same_data(*fits: Record) -> None:
+    """Refuse fits that do not describe the same observations."""
+    check_fits(*fits)
+    for number, fit in enumerate(fits[1:], 2):
+        pair = f"Models 1 and {number}"
+        _check_rows(fits[0], fit, pair)
+        own, theirs = fits[0].setup.observed, fit.setup.observed
+        if not (_equal(own.y, theirs.y) and _equal(own.trials, theirs.trials)):
+            first, other = fits[0].formula.response, fit.formula.response
+            cause = f"{first} and {other}" if first != other else f"{first} has other values, trials or row order"
+            raise InputError(f"{pair} have different responses ({cause}), so they cannot be compared.")
+        if not _equal(own.weights, theirs.weights):
+            raise InputError(f"{pair} have different weights, so they cannot be compared. Refit with the same weights.")
+
+
+def _check_rows(first: Record, other: Record, pair: str) -> None:
+    own, theirs = first.setup.design, other.setup.design
+    same = own.n_rows == theirs.n_rows
+    if same and own.table.index.equals(theirs.table.index) and own.rows is not None and theirs.rows is not None:
+        same = np.array_equal(own.rows, theirs.rows)
+    if same:
+        return
+    advice = "Fit both to the same table."
+    if len(own.missing_rows) or len(theirs.missing_rows):
+        differing = sorted(set(first.recipe.variables) ^ set(other.recipe.variables))
+        among = f" (look at {', '.join(differing[:8])})" if differing else ""
+        advice = f"Missing values{among} drop other rows from each; remove those rows from the table and refit both."
+    raise InputError(
+        f"{pair} were fitted to different rows ({own.n_rows:,} and {theirs.n_rows:,}), so they cannot be compared. "
+        + advice
+    )
+
+
+def _equal(a: np.ndarray | None, b: np.ndarray | None) -> bool:
+    return a is b or np.allclose(1.0 if a is None else a, 1.0 if b is None else b, rtol=1e-12, atol=0)

@@ -1,0 +1,190 @@
+"""Wald tests of linear combinations of the fixed effects, one at a time and jointly."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.columns import Columns
+from jaxglm.fitting.record import Record
+from jaxglm.inference import small_sample
+from jaxglm.inference.sandwich import robust_covariance
+
+_DDF = ("satterthwaite", "kenward-roger", "residual", "asymptotic")
+
+
+class Test(NamedTuple):
+    """An F statistic, or a chi-square if `den_df` is infinite."""
+
+    df: int
+    statistic: float
+    den_df: float
+    p_value: float
+
+    @classmethod
+    def of(cls, chi_square: float, df: int, den_df: float = np.inf) -> Self:
+        """From a statistic on the chi-square scale. With no degrees of freedom there is no test."""
+        if df <= 0:
+            return cls(df, np.nan, den_df, np.nan)
+        chi_square = float(np.maximum(chi_square, 0))
+        if den_df == np.inf:
+            return cls(df, chi_square, den_df, float(special.chdtrc(df, chi_square)))
+        return cls(df, chi_square / df, float(den_df), float(special.fdtrc(df, den_df, chi_square / df)))
+
+
+def ddf_method(fit: Record, ddf: str | None) -> str:
+    """The plain name of `ddf`, or of the default for this fit."""
+    lmer = fit.is_linear and fit.is_mixed
+    if ddf is None:
+        return "satterthwaite" if lmer else "residual" if fit.has_pearson_dispersion else "asymptotic"
+    name = str(ddf).lower().replace("_", "-")
+    name = {"kr": "kenward-roger", "lme4": "asymptotic"}.get(name, name)
+    if name not in _DDF:
+        raise InputError(f"ddf must be one of {', '.join(map(repr, _DDF))}, not {ddf!r}.")
+    if name in _DDF[:2] and not fit.is_linear:
+        raise InputError(f"ddf={ddf!r} is for linear mixed models. For a small sample here, use jg.bootstrap_lrt.")
+    return name if lmer or name == "asymptotic" else "residual"  # in `lm` both approximations are exact
+
+
+@dataclass(frozen=True, eq=False)
+class Wald:
+    """A fit's coefficients with a covariance and a rule for degrees of freedom.
+
+    Contrasts have a column for each entry of `fit.beta`, and an aliased coefficient counts as 0.
+
+    Attributes:
+        covariance: Of the solver's coefficients, in which badly scaled columns cancel no digits.
+        df: The degrees of freedom of every contrast, unless there is a `sensitivity`.
+    """
+
+    fit: Record
+    method: str
+    covariance: np.ndarray
+    df: float = np.inf
+    sensitivity: small_sample.Sensitivity | None = None
+
+    @classmethod
+    def of(cls, fit: Record, ddf: str | None = None, cov: str | None = None, cluster: Any = None) -> Self:
+        method = ddf_method(fit, ddf)
+        df = np.inf if method == "asymptotic" else float(fit.df_resid) if fit.df_resid > 0 else np.nan
+        if cov is not None or cluster is not None:
+            if method in _DDF[:2] and ddf is not None:
+                raise InputError(f"ddf={ddf!r} rests on the model's own covariance; leave it out with a robust one.")
+            covariance, n_clusters = robust_covariance(fit, cov, cluster)
+            if method == "asymptotic" or n_clusters is None:
+                return cls(fit, method, covariance, df)
+            return cls(fit, "cluster", covariance, min(df, n_clusters - 1.0))
+        if method == "kenward-roger":
+            covariance, sensitivity = small_sample.kenward_roger(fit)
+            return cls(fit, method, covariance, df, sensitivity)
+        plain = fit.x_cov[: fit.rank, : fit.rank]
+        return cls(fit, method, plain, df, small_sample.satterthwaite(fit) if method == "satterthwaite" else None)
+
+    def _standardised(self, contrasts: np.ndarray) -> np.ndarray:
+        mean = self.fit.setup.columns[0]
+        return contrasts[:, mean.kept] @ mean.to_coef[:, : len(mean.kept)]
+
+    def _is_separated(self, contrasts: np.ndarray) -> np.ndarray:
+        fit, mean = self.fit, self.fit.setup.columns[0]
+        if not fit.separated:
+            return np.zeros(len(contrasts), bool)
+        return contrasts[:, mean.kept[~np.isfinite(fit.se.to_numpy()[mean.kept - fit.family.ordinal])]].any(1)
+
+    def each(self, contrasts: np.ndarray, values: Any = 0.0, known: Any = True) -> dict[str, np.ndarray]:
+        """The t or z test that each row equals its entry of `values`; NaN where not `known`."""
+        rows = self._standardised(contrasts)
+        df = np.full(len(rows), self.df) if self.sensitivity is None else self.sensitivity.df(rows)
+        se = np.sqrt(((rows @ self.covariance) * rows).sum(1).clip(0))
+        estimate = contrasts @ self.fit.beta
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = (estimate - values) / se
+        p_value = 2 * special.stdtr(df, -np.abs(statistic))
+        known = known & ~self._is_separated(contrasts)
+        columns = {"estimate": estimate, "se": se, "df": df, "statistic": statistic, "p_value": p_value}
+        return {name: np.where(known, column, np.nan) for name, column in columns.items()}
+
+    def jointly(self, contrasts: np.ndarray, values: Any = 0.0) -> Test:
+        """The test that all rows equal `values`. The rows must be independent."""
+        rows, df = self._standardised(contrasts), len(contrasts)
+        if not df or self._is_separated(contrasts).any() or not np.isfinite(self.covariance).all():
+            return Test.of(np.nan, df, self.df if self.sensitivity is None else np.nan)
+        basis, root = np.linalg.qr(rows.T)
+        distance = np.linalg.solve(root.T, contrasts @ self.fit.beta - values)
+        variances, axes = np.linalg.eigh(basis.T @ self.covariance @ basis)
+        degenerate = variances[0] <= 1e-14 * variances[-1]  # as with fewer clusters than constraints
+        chi_square = np.nan if degenerate else ((distance @ axes) ** 2 / variances).sum()
+        if self.sensitivity is None:
+            return Test.of(chi_square, df, self.df)
+        if self.method == "satterthwaite":
+            return Test.of(chi_square, df, small_sample.satterthwaite_joint(self.sensitivity, rows))
+        den_df, scale = small_sample.kenward_roger_joint(self.sensitivity, rows)
+        return Test.of(scale * chi_square, df, den_df)
+
+
+def aliases(mean: Columns) -> np.ndarray:
+    """Each column of the model matrix as a combination of the estimated ones, shaped (estimated, all)."""
+    sizes = np.linalg.norm(mean.coordinates, axis=0)
+    sizes[sizes == 0] = 1
+    scaled, combinations = mean.coordinates / sizes, np.eye(len(sizes))[mean.kept]
+    aliased = np.setdiff1d(np.arange(len(sizes)), mean.kept)
+    if len(aliased) and len(mean.kept):
+        found = np.linalg.lstsq(scaled[:, mean.kept], scaled[:, aliased], rcond=None)[0]
+        combinations[:, aliased] = found * (np.abs(found) > 1e-9) * sizes[aliased] / sizes[mean.kept, None]
+    return combinations
+
+
+def with_constant(fit: Record) -> Columns:
+    """The mean's columns, with the intercept for which an ordinal family's thresholds stand in."""
+    mean = fit.setup.columns[0]
+    return mean.select(np.append(0, mean.kept)) if fit.family.ordinal else mean
+
+
+def independent_rows(matrix: np.ndarray) -> list[int]:
+    """The positions of the rows that are no combination of earlier ones."""
+    chosen, basis = [], np.zeros((0, matrix.shape[1]))
+    for index, row in enumerate(matrix):
+        left = row - (basis @ row) @ basis
+        left -= (basis @ left) @ basis
+        if (length := np.linalg.norm(left)) > 1e-9 * np.linalg.norm(row):
+            chosen.append(index)
+            basis = np.vstack([basis, left / length])
+    return chosen
+
+
+def _checked(fit: Record, contrasts: Any) -> np.ndarray:
+    contrasts = np.atleast_2d(np.asarray(contrasts, float))
+    if contrasts.ndim != 2 or contrasts.shape[1] != len(fit.beta):
+        raise InputError(f"A contrast needs one number for each of the {len(fit.beta)} columns of the model matrix.")
+    return contrasts
+
+
+def estimable(fit: Record, contrasts: Any) -> np.ndarray:
+    """For each row, whether its value is the same whichever aliased columns are left out."""
+    contrasts, mean = _checked(fit, contrasts), with_constant(fit)
+    if len(mean.kept) == len(mean.names):
+        return np.ones(len(contrasts), bool)
+    combinations, kept = aliases(mean), contrasts[:, mean.kept]
+    # The last term forgives rounding in an entry that should be 0, measured in the columns' own sizes.
+    sizes = np.linalg.norm(mean.coordinates, axis=0)
+    noise = 1e-12 * (np.abs(kept) / sizes[mean.kept]).sum(1, keepdims=True) * sizes
+    slack = 1e-6 * np.abs(kept) @ np.abs(combinations) + noise
+    return (np.abs(contrasts - kept @ combinations) <= slack).all(1)
+
+
+def contrast_table(fit: Record, contrasts: Any, ddf: str | None = None) -> pd.DataFrame:
+    """`estimate, se, df, statistic, p_value` for each row of a matrix over all columns of `fit.beta`.
+
+    `df` is infinite for a z test. A row is NaN if it is not estimable or touches a separated coefficient.
+    """
+    contrasts = _checked(fit, contrasts)
+    return pd.DataFrame(Wald.of(fit, ddf).each(contrasts, known=estimable(fit, contrasts)))
+
+
+def joint_test(fit: Record, contrasts: Any, ddf: str | None = None) -> Test:
+    """The Wald test that every row is 0; NaN if one is not estimable or touches a separated coefficient."""
+    contrasts = _checked(fit, contrasts)
+    test = Wald.of(fit, ddf).jointly(contrasts[independent_rows(contrasts[:, fit.setup.columns[0].kept])])
+    return test if estimable(fit, contrasts).all() else test._replace(statistic=np.nan, p_value=np.nan)
