@@ -1,5 +1,8 @@
 """The one error and the three warnings that jaxglm raises."""
 
+import sys
+import warnings
+
 
 class InputError(ValueError):
     """The formula, table or options cannot be used; the message names the column, value or term at fault."""
@@ -15,3 +18,11 @@ class SingularFitWarning(UserWarning):
 
 class SeparationWarning(UserWarning):
     """Some rows are predicted perfectly, so some coefficients have no finite estimate."""
+
+
+def warn(text: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line of the caller's own code."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("jaxglm.", "functools")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, category, stacklevel=level)

@@ -1,12 +1,10 @@
 """Judging where the solver stopped, and saying what a doubtful fit needs."""
 
-import sys
-import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning
+from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning, warn
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.maximise import SINGULAR_SD
 from jaxglm.fitting.pointwise import natural, pointwise
@@ -51,10 +49,7 @@ class Diagnostics:
     def warn(self) -> None:
         classes = {c.__name__: c for c in (ConvergenceWarning, SeparationWarning, SingularFitWarning)}
         for name, text in self.messages:
-            frame, level = sys._getframe(), 1
-            while frame.f_back and frame.f_globals.get("__name__", "").startswith("jaxglm."):
-                frame, level = frame.f_back, level + 1
-            warnings.warn(text, classes[name], stacklevel=level)
+            warn(text, classes[name])
 
 
 def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
