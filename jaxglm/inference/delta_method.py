@@ -1,0 +1,76 @@
+"""`fit.delta()`: standard errors of functions of the parameters."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.record import Record
+from jaxglm.inference.estimates import covariance, estimates, listed, with_aliased
+from jaxglm.inference.profile_curves import quantile
+
+NOT_TRACEABLE = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
+
+
+class Named(dict):
+    """Parameters by name, for the caller's function."""
+
+    def __missing__(self, name: Any) -> Any:
+        raise InputError(f"There is no parameter {name!r}. The parameters are {', '.join(self)}.")
+
+
+def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """`name` for a scalar, else `name[0]` or `name[0,1]` for each element."""
+    return [f"{name}[{','.join(map(str, index))}]" if shape else name for index in np.ndindex(shape)]
+
+
+def delta(self: Record, f: Callable[[dict[str, Any]], Any], level: float = 0.95) -> pd.DataFrame:
+    """The estimate of any function of the parameters, with its standard error by the delta method.
+
+    Args:
+        f: A JAX function of a dict that holds the parameters under the row names of `confint`. It returns a number,
+            an array or a dict of them: `lambda p: -p["Intercept"] / p["dose"]`.
+        level: The coverage of the normal interval.
+
+    Returns:
+        `estimate, se, lower, upper`, with a row for each number. A result that depends on a parameter with no
+        standard error (aliased, separated or on its boundary) has none itself.
+    """
+    names, positions = listed(self.setup)
+    values = with_aliased(estimates(self), positions)
+    joint = with_aliased(with_aliased(covariance(self), positions).T, positions)
+    return propagate(lambda flat: f(Named(zip(names, flat))), values, joint, level)
+
+
+def propagate(f: Callable[[Any], Any], values: np.ndarray, joint: np.ndarray, level: float) -> pd.DataFrame:
+    """The table of `delta` for a function of one vector, whose covariance is `joint`."""
+    z, labels = quantile(level), []
+
+    def flat(values: Any) -> Any:
+        result = f(values)
+        entries = result.items() if isinstance(result, Mapping) else [("f", result)]
+        try:
+            arrays = {str(name): jnp.asarray(value, float) for name, value in entries}
+        except (TypeError, ValueError) as error:
+            raise InputError(f"f must return a number, an array or a dict of them: {error}") from error
+        labels[:] = [label for name, array in arrays.items() for label in element_names(name, array.shape)]
+        return (jnp.concatenate([array.ravel() for array in arrays.values()]),) * 2
+
+    # Not compiled: f is called once, and may branch on its values.
+    with jax.enable_x64(True):
+        try:
+            jacobian, estimate = map(np.asarray, jax.jacfwd(flat, has_aux=True)(values.copy()))
+        except NOT_TRACEABLE as error:
+            raise InputError(
+                "f must be differentiable by JAX: write jax.numpy.exp, not numpy.exp or math.exp."
+            ) from error
+    known = np.isfinite(np.diagonal(joint))
+    usable = np.isfinite(estimate) & np.isfinite(jacobian).all(1) & (jacobian[:, ~known] == 0).all(1)
+    jacobian = np.where(usable[:, None], jacobian, 0)[:, known]
+    se = np.where(usable, np.sqrt((jacobian @ joint[known][:, known] * jacobian).sum(1).clip(0)), np.nan)
+    columns = {"estimate": estimate, "se": se, "lower": estimate - z * se, "upper": estimate + z * se}
+    return pd.DataFrame(columns, pd.Index(labels, object))
