@@ -1,7 +1,7 @@
 """From a formula, a table and options to the solver's problem, and from its parameter vector back."""
 
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -66,6 +66,7 @@ class Specification:
 
 
 _OPTIONS = {f.name for f in fields(Specification)} - {"kind", "formula", "family"}
+_pad_groups = partial(bucket, coarse_below=96)  # a crossed factor's cost is cubic in its size
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,7 @@ class Setup:
         groupings = [
             grouping(g, spec.functions or {}, family.name == "gaussian" and not design.submodels) for g in groups
         ]
-        random = RandomEffects.build(groupings, 1.0 if linear else unit, bucket) if groups else None
+        random = RandomEffects.build(groupings, 1.0 if linear else unit, _pad_groups) if groups else None
         check_options(family, tuple(design.submodels), random, spec.reml, spec.nagq)
 
         names = family.extra_names

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 _UNROLLED = 4
+_LEAF = 31  # above about this, LAPACK starts threads that fight XLA's
 
 
 def take(values: Array, codes: Array) -> Array:
@@ -74,9 +75,29 @@ def invert(blocks: Array) -> tuple[Array, Array]:
 @jax.custom_jvp
 def invert_positive(matrix: Array) -> tuple[Array, Array]:
     """Inverse and log-determinant of a positive definite matrix; NaN if it is not."""
-    root = lax.linalg.cholesky(matrix, symmetrize_input=False)
-    half = lax.linalg.triangular_solve(root, jnp.eye(len(matrix)), left_side=True, lower=True)
-    return half.T @ half, 2 * jnp.log(jnp.diagonal(root)).sum()
+    size, cut = len(matrix), len(matrix) // 2
+    if size <= _LEAF:
+        root = lax.linalg.cholesky(matrix, symmetrize_input=False)
+        half = lax.linalg.triangular_solve(root, jnp.eye(size), left_side=True, lower=True)
+        return half.T @ half, 2 * jnp.log(jnp.diagonal(root)).sum()
+    if size % 2:
+        inverse, logdet = invert_positive(block_diagonal([matrix, jnp.ones((1, 1))]))
+        return inverse[:-1, :-1], logdet
+
+    # By halves, which puts the work in matrix products and takes a third of LAPACK's time. The loop visits the first
+    # half and then its Schur complement, so that the code grows with the depth and not with the number of leaves.
+    def visit(blocks: tuple[Array, Array], is_first: Array) -> Any:
+        inverse, logdet = invert_positive(blocks[0])
+
+        def complement() -> tuple[Array, Array]:
+            solved = inverse @ blocks[1]
+            return matrix[cut:, cut:] - matrix[cut:, :cut] @ solved, solved
+
+        return lax.cond(is_first, complement, lambda: blocks), (inverse, logdet)
+
+    (_, solved), ((first, last), logdets) = lax.scan(visit, (matrix[:cut, :cut], matrix[:cut, cut:]), jnp.arange(2) < 1)
+    corner = solved @ last
+    return jnp.block([[first + corner @ solved.T, -corner], [-corner.T, last]]), logdets.sum()
 
 
 invert.defjvp(lambda *args: _inverse_rule(invert, *args))

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.model.blocks import add_at, block_diagonal, invert, matmul, sum_by, take
-from jaxglm.model.layout import Level
+from jaxglm.model.dense_block import invert_block, join_rows, split_rows, subtract_groups
 from jaxglm.model.random_effects import RandomEffects
 
 
 class Products(NamedTuple):
-    """A: the chain's effects by first-level group, their coupling to each cell, and the dense block."""
+    """A: the chain's effects by first-level group, their coupling to each cell, and half of the dense block."""
 
     chain: Array
     cells: Any
@@ -52,7 +52,7 @@ def cross_products(random: RandomEffects, weights: Array) -> Products:
     cells = sum_by(links, layout.row_cells.ravel(), len(level.cell_group))
     column = take(level.cell_column, layout.row_cells.ravel()).reshape(rest.shape)
     entries = (column[:, None] * size + column).ravel()
-    dense = sum_by(((rest * weights)[:, None] * rest).ravel(), entries, size * size)
+    dense = sum_by(((rest * weights / 2)[:, None] * rest).ravel(), entries, size * size)
     return Products(chain, cells, dense.reshape(size, size))
 
 
@@ -75,23 +75,20 @@ def eliminate(random: RandomEffects, products: Products, covariances: list[Array
         steps.append(step)
         logdets.append(logdet.sum())
         if layout.dense:
-            solved = matmul(take(step.posterior, level.cell_group), step.cells)
-            dense = dense - _within_groups(level, step.cells[..., 0], solved[..., 0], len(chain), len(dense))
+            dense = subtract_groups(dense, level, step.cells[..., 0], step.posterior)
         if following is not None:
             reduced = chain[:, k:, k:] - matmul(step.above.mT, matmul(step.posterior, step.above))
             chain = sum_by(reduced, level.parent, random.factors[following.factor].n_groups)
             if layout.dense:
+                solved = matmul(take(step.posterior, level.cell_group), step.cells)
                 reduced = cells[:, k:] - matmul(take(step.above, level.cell_group).mT, solved)[..., 0]
                 cells = sum_by(reduced, level.cell_parent, len(following.cell_group))
     dense_inverse = None
     if layout.dense:
         if probes:
             blocks = [probes[f][:, :, None] * jnp.eye(len(probes[f]))[:, None, :, None] for f in layout.dense]
-            dense += block_diagonal([b.reshape(b.shape[0] * b.shape[1], -1) for b in blocks])
-        # Row blocks of S A: the transpose of A S, formed without moving the large matrix.
-        rows = [matmul(covariances[f].mT, part) for f, part in zip(layout.dense, _split_dense(random, dense))]
-        inverse, logdet = invert(jnp.eye(len(dense)) + _join_dense(rows))
-        dense_inverse = inverse.T
+            dense += block_diagonal([b.reshape(b.shape[0] * b.shape[1], -1) for b in blocks]) / 2
+        dense_inverse, logdet = invert_block(dense, [covariances[f] for f in layout.dense])
         logdets.append(logdet)
     return Elimination(sum(logdets[1:], logdets[0]), steps, dense_inverse, covariances)
 
@@ -101,39 +98,12 @@ def factorise(random: RandomEffects, weights: Array, covariances: Sequence[Array
     return eliminate(random, cross_products(random, weights), by_group(random, covariances))
 
 
-def _within_groups(level: Level, left: Array, right: Array, n_groups: int, size: int) -> Array:
-    """The symmetric (size, size) matrix that adds left[i] . right[j] for all cells i and j of one group."""
-    if level.pairs is None:
-
-        def spread(cells: Array) -> Array:
-            placed = sum_by(cells, level.cell_column * n_groups + level.cell_group, size * n_groups)
-            return placed.reshape(size, -1)
-
-        return spread(left) @ spread(right).T
-    i, j, target = level.pairs
-    products = matmul(take(left, i)[:, None, :], take(right, j)[:, :, None])[:, 0, 0]
-    upper = sum_by(products, target, size * size).reshape(size, size)
-    return upper + upper.T * (1 - jnp.eye(size))
-
-
-def _split_dense(random: RandomEffects, rows: Array) -> list[Array]:
-    parts, start = [], 0
-    for factor in (random.factors[f] for f in random.layout.dense):
-        part = rows[start : (start := start + factor.n_groups * factor.width)]
-        parts.append(part.reshape(factor.n_groups, factor.width, -1))
-    return parts
-
-
-def _join_dense(parts: list[Array]) -> Array:
-    return jnp.concatenate([part.reshape(-1, part.shape[-1]) for part in parts])
-
-
 def solve(random: RandomEffects, system: Elimination, rhs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
     """alpha and b for right-hand sides shaped (groups, k) or (groups, k, m) in each factor."""
     if rhs[0].ndim == 2:
         return jax.tree.map(lambda a: a[..., 0], solve(random, system, [r[..., None] for r in rhs]))
     layout, rhs = random.layout, list(rhs)
-    dense = _join_dense([rhs[f] for f in layout.dense]) if layout.dense else None
+    dense = join_rows([rhs[f] for f in layout.dense]) if layout.dense else None
     passed: Any = None
     for index, (level, step) in enumerate(zip(layout.chain, system.steps)):
         k = step.inverse.shape[-1]
@@ -150,9 +120,9 @@ def solve(random: RandomEffects, system: Elimination, rhs: Sequence[Array]) -> t
     alpha: dict[int, Array] = {}
     effects: dict[int, Array] = {}
     if dense is not None:
-        for f, part in zip(layout.dense, _split_dense(random, system.dense_inverse @ dense)):
+        for f, part in zip(layout.dense, split_rows(system.dense_inverse @ dense, [rhs[f] for f in layout.dense])):
             alpha[f], effects[f] = part, matmul(system.covariances[f], part)
-        dense = _join_dense([effects[f] for f in layout.dense])
+        dense = join_rows([effects[f] for f in layout.dense])
     for level, step in zip(layout.chain[::-1], system.steps[::-1]):
         remainder, later = rhs[level.factor], []
         if level.parent is not None:
@@ -175,7 +145,7 @@ def covariance_information(random: RandomEffects, theta: Array, precisions: list
     information = jnp.zeros((len(theta), len(theta)))
     for precision, change in zip(precisions, jax.jacfwd(random.covariances)(theta)):
         k = precision.shape[-1]
-        flat = precision.reshape(-1, k * k)
+        flat = (precision + precision.mT).reshape(-1, k * k) / 2
         pairs = (flat.T @ flat).reshape(k, k, k, k).transpose(0, 3, 1, 2).reshape(k * k, k * k)
         information += change.reshape(k * k, -1).T @ pairs @ change.reshape(k * k, -1) / 2
     # At a boundary the information vanishes, and the curvature comes from squaring the factor.

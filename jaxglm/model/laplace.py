@@ -34,7 +34,7 @@ class Laplace:
 
     def cold(self, x: Array, exact: bool) -> tuple[Any, dict[str, Any]]:
         effects = [jnp.zeros((f.n_groups, f.width)) for f in self.random.factors]
-        return Warm(jnp.zeros(self.problem.n_rows), jnp.bool(False)), {"effects": effects}
+        return Warm.cold(self.random, self.problem.n_rows), {"effects": effects}
 
     def _predictors(self, x: Array, alpha: list[Array]) -> tuple[Array, ...]:
         fixed, *others = self.problem.linear_predictors(x)
@@ -127,7 +127,8 @@ class Laplace:
             def column(change: Array) -> Array:
                 return along(change, elimination.solve(random, rest["system"], disturb(change))[0])
 
-            return map_tangents(column, len(x), problem.n_rows * max(f.width for f in random.factors) + random.work)
+            size = problem.n_rows * max(f.width for f in random.factors) + random.work
+            return map_tangents(column, len(x), size, problem.free)
 
         def information() -> Array:
             design, theta = problem.predictors[0], problem.split(x).theta
@@ -139,7 +140,7 @@ class Laplace:
             width = design.width
             return block_diagonal([given[:width, :width] - absorbed, given[width:, width:], own])
 
-        warm = Warm(rest["eta"], jnp.bool(True))
+        warm = Warm.of(random, rest["eta"], rest["system"])
         return Evaluation(
             x, rest["value"], gradient, hessian if exact else information, warm, {"effects": rest["effects"]}
         )

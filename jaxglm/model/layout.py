@@ -93,22 +93,25 @@ def _distinct(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _pairs(group: np.ndarray, column: np.ndarray, n_effects: int, n_columns: int, pad: Callable[[int], int]) -> Any:
-    """For each pair i <= j of cells in one group: i, j, and the entry of the dense block that it updates."""
-    partners = np.cumsum(np.bincount(group))[group] - np.arange(len(group))
+    """For each pair i < j of cells in one group: i, j, and the entry of the dense block that it updates."""
+    partners = np.cumsum(np.bincount(group))[group] - np.arange(1, len(group) + 1)
     n_pairs, n_entries = int(partners.sum()), n_effects * n_columns
     if min(n_pairs, n_entries) > _MAX_COUPLING:
         raise _too_large(f"are linked in {min(n_pairs, n_entries):,} places; the limit is {_MAX_COUPLING:,}")
     dense_is_quick = n_entries < 20_000 or n_entries * n_columns < _FLOPS_PER_PAIR * n_pairs
     if n_pairs > _MAX_COUPLING or (dense_is_quick and n_entries <= _MAX_COUPLING):
         return None
-    cell, column = np.arange(len(group), dtype=np.int32), column.astype(np.int32)
-    left = cell.repeat(partners)
-    right = np.arange(n_pairs, dtype=np.int32)
+    # In the order of the block's rows, each row stays in the cache while its pairs arrive.
+    cell = np.argsort(column.astype(np.uint16), kind="stable")
+    size, partners = pad(n_pairs + 1), partners[cell]
+    cell, partners = np.append(cell, len(group)).astype(np.int32), np.append(partners, size - n_pairs)
+    column = _extend(column, len(group) + 1, 0)
+    right = np.arange(1, size + 1, dtype=np.int32)
     right -= (np.cumsum(partners) - partners - cell).astype(np.int32).repeat(partners)
-    target = (column * np.int32(n_columns)).repeat(partners)
-    target += column[right]
-    size = pad(n_pairs)
-    return _extend(left, size, len(group)), _extend(right, size, len(group)), _extend(target, size, 0)
+    right[n_pairs:] = len(group)
+    target = (column[cell] * np.int32(n_columns)).repeat(partners)
+    target += column.take(right)
+    return cell.repeat(partners), right, target
 
 
 def _extend(indices: np.ndarray, size: int, fill: int) -> np.ndarray:

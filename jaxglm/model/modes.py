@@ -3,7 +3,8 @@
 The unknown is alpha, with effects b = S alpha and penalty alpha'b / 2. At the mode, alpha = Z' (row slopes).
 """
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +17,27 @@ from jaxglm.model.problem import Problem
 from jaxglm.model.random_effects import RandomEffects
 
 _MAX_STEPS = 150
+_COSTLY_BLOCK = 100  # from this order of the dense block, steps keep a factorisation as long as it works well
 
 
 class Warm(NamedTuple):
-    """The mean's predictor at the modes of a nearby point, if `known`."""
+    """The mean's predictor at the modes of a nearby point, if `known`, and there any costly factorisation."""
 
     eta: Array
     known: Array
+    system: elimination.Elimination | None
+
+    @staticmethod
+    def of(random: RandomEffects, eta: Array, system: elimination.Elimination) -> "Warm":
+        return Warm(eta, jnp.bool(True), system if random.n_dense >= _COSTLY_BLOCK else None)
+
+    @staticmethod
+    def cold(random: RandomEffects, n_rows: int) -> "Warm":
+        eta, system = jnp.zeros(n_rows), None
+        if random.n_dense >= _COSTLY_BLOCK:
+            shapes = jax.eval_shape(elimination.factorise, random, eta, [f.scaling for f in random.factors])
+            system = jax.tree.map(jnp.zeros_like, shapes)
+        return Warm(eta, jnp.bool(False), system)
 
 
 class _State(NamedTuple):
@@ -52,7 +67,8 @@ def find_modes(problem: Problem, random: RandomEffects, rows: Rows, x: Array, wa
     # The step that follows a decrement this small leaves an error of about its square.
     tolerance = 1e-7 * max(1, random.n_effects / 200)
 
-    def step(state: _State) -> _State:
+    def step(carry: tuple[_State, Any, Array]) -> tuple[_State, Any, Array]:
+        state, kept, renew = carry
         alpha = [a + state.length * d for a, d in zip(state.alpha, state.direction)]
         effects = effects_of(covariances, alpha)
         eta = fixed + random.times(effects)
@@ -66,25 +82,36 @@ def find_modes(problem: Problem, random: RandomEffects, rows: Rows, x: Array, wa
         floored = cautious & (weights < 0)
         weights = jnp.where(floored, 0, weights)
         residual = [t - a for t, a in zip(random.totals(slopes + weights * (centre - eta)), alpha)]
-        direction, change = elimination.solve(random, elimination.factorise(random, weights, covariances), residual)
-        decrement = inner(residual, change)
+        factorise = partial(elimination.factorise, random, weights, covariances)
+        system = factorise() if kept is None else jax.lax.cond(renew, factorise, lambda: kept)
+        direction = elimination.solve(random, system, residual)[0]
+        decrement = inner(residual, effects_of(covariances, direction))
+        rate = jnp.abs(decrement / state.decrement)
 
         rose = (value >= state.value) | (state.decrement < 1e-3) & (value >= state.value - 1e-3)
         accept = rose & jnp.isfinite(value) & (decrement > -tolerance)
         done = accept & ~predicting & (decrement < tolerance)
-        done &= (decrement < tolerance * 1e-8) | ~floored.any()
+        # Floored weights or an old factorisation converge only linearly.
+        linear = floored.any() if kept is None else floored.any() | ~renew
+        done &= ~linear | (jnp.abs(decrement) * jnp.where(rate > 0, rate, 1) < tolerance * 1e-8)
         value = jnp.where(predicting, -jnp.inf, value)
         decrement = jnp.where(predicting, jnp.inf, decrement)
         moved = _State(alpha, direction, jnp.ones(()), value, decrement, state.steps + 1, done)
         shortened = state._replace(length=state.length / 4, steps=state.steps + 1)
-        return jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, shortened)
+        state = jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, shortened)
+        return state, None if kept is None else system, renew if kept is None else ~accept | ~(rate < 0.02)
 
-    def searching(state: _State) -> Array:
+    def searching(carry: tuple[_State, Any, Array]) -> Array:
+        state = carry[0]
         return ~state.done & (state.steps < _MAX_STEPS) & (state.length > 1e-16)
 
     zeros = [jnp.zeros((f.n_groups, f.width)) for f in random.factors]
     start = _State(
         zeros, zeros, jnp.ones(()), -jnp.full((), jnp.inf), jnp.full((), jnp.inf), jnp.int32(0), jnp.bool(False)
     )
-    end = jax.lax.while_loop(searching, step, start)
+    renew = ~warm.known
+    if warm.system is not None:
+        for new, old in zip(covariances, warm.system.covariances):
+            renew |= (jnp.abs(new - old[0]) > 0.05 * jnp.abs(jnp.diagonal(new)).min()).any()
+    end = jax.lax.while_loop(searching, step, (start, warm.system, renew))[0]
     return [jnp.where(end.done, a + d, jnp.nan) for a, d in zip(end.alpha, end.direction)]

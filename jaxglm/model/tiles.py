@@ -9,14 +9,14 @@ import numpy as np
 
 TILE = 2048
 _UNTILED_ROWS = 4 * TILE
-_TANGENT_BUDGET = 2_000_000  # numbers in flight per temporary; beyond the cache, wider batches only get slower
+_TANGENT_BUDGET = 200_000  # numbers per temporary; beyond the cache, one tangent at a time is quicker
 
 Carry = TypeVar("Carry")
 
 
-def bucket(size: int) -> int:
+def bucket(size: int, coarse_below: int = 512) -> int:
     """Round up to one of a few sizes, so that similar models share a compiled program."""
-    step = max(8, 1 << max(size.bit_length() - (2 if size < 512 else 6), 0))
+    step = max(8, 1 << max(size.bit_length() - (2 if size < coarse_below else 6), 0))
     return -(-size // step) * step
 
 
@@ -55,14 +55,13 @@ def fold_rows(update: Callable[[Carry, Any], Carry], carry: Carry, rows: Any, st
     return jax.lax.fori_loop(0, (n_rows // TILE + stride - 1) // stride, visit, carry)
 
 
-def map_tangents(along: Callable[[jax.Array], Any], n_tangents: int, size: int) -> Any:
-    """Stack `along(e)` over the unit vectors e, as many at once as fit when each needs `size` numbers."""
-    n_batches = min(-(-n_tangents * size // _TANGENT_BUDGET), n_tangents)
-    if n_batches <= 1:
-        return jax.vmap(along)(jnp.eye(n_tangents))
-    width = -(-n_tangents // n_batches)
-    if width == 1:
-        return jax.lax.map(along, jnp.eye(n_tangents))
-    units = jnp.eye(-(-n_tangents // width) * width, n_tangents).reshape(-1, width, n_tangents)
-    stacked = jax.lax.map(jax.vmap(along), units)
-    return jax.tree.map(lambda a: a.reshape(a.shape[0] * width, *a.shape[2:])[:n_tangents], stacked)
+def map_tangents(along: Callable[[jax.Array], Any], n_tangents: int, size: int, wanted: Any = None) -> Any:
+    """Stack `along(e)` over the unit vectors e, each of which needs `size` numbers. Those not `wanted` may be 0."""
+    units = jnp.eye(n_tangents)
+    if n_tangents * size <= _TANGENT_BUDGET:
+        return jax.vmap(along)(units)
+    if wanted is None:
+        return jax.lax.map(along, units)
+    along = jax.jit(along)  # so that it is traced once
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(along, units[0]))
+    return jax.lax.map(lambda pair: jax.lax.cond(pair[0], along, lambda _: zeros, pair[1]), (wanted, units))
