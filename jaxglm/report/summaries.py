@@ -1,0 +1,202 @@
+"""What a summary says, and in which order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from scipy.special import fdtrc
+
+from jaxglm.fitting.record import Record
+from jaxglm.inference.coefficients import METHOD_NAMES, coef_table, robust_notes
+from jaxglm.inference.contrasts import ddf_method
+from jaxglm.inference.tables import format_p
+from jaxglm.report import summary_tables as tables
+from jaxglm.report.digest import default_table, digest
+from jaxglm.report.layout import Section, as_html, as_text
+from jaxglm.report.summary_tables import criterion, number
+
+_LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+_MOST_CORRELATED = 12  # as in lme4
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """A fit's summary, which prints as text and shows as HTML in a notebook.
+
+    Attributes:
+        coefficients: The table of fixed effects, as from `coef_table`.
+    """
+
+    sections: tuple[Section, ...]
+    coefficients: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return as_text(self.sections)
+
+    def __contains__(self, text: str) -> bool:
+        return text in str(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self.sections)
+
+
+def summary(
+    self: Record, ddf: str | None = None, cov: str | None = None, cluster: Any = None, correlation: bool | None = None
+) -> Summary:
+    """What R's `summary` prints for this kind of model, followed by any warnings of the fit.
+
+    Args:
+        ddf: As in `coef_table`.
+        cov: As in `coef_table`.
+        cluster: As in `coef_table`.
+        correlation: Whether to show the correlations of the coefficients under the model. The default is to do so for
+            a mixed model with at most 12, unless the standard errors are robust.
+    """
+    robust = robust_notes(cov, cluster)
+    table = default_table(self) if ddf is None and not robust else coef_table(self, ddf, cov, cluster)
+    method = ddf_method(self, ddf)
+    if cluster is not None and method != "asymptotic":
+        method = "cluster"
+    sections = [
+        *_opening(self, method),
+        *_random_effects(self),
+        *_coefficients(self, table, method, robust),
+        *_goodness(self, bool(robust)),
+        *_correlations(self, False if robust and correlation is None else correlation),
+        *_closing(self),
+    ]
+    return Summary(tuple(sections), table.copy())
+
+
+def _title(fit: Record) -> str:
+    spec = fit.specification
+    if fit.is_linear and not fit.is_mixed:
+        return "Linear model fit by least squares"
+    model = "Linear" if fit.is_linear else "Cumulative link" if fit.family.ordinal else "Generalized linear"
+    method = "REML" if fit.reml else "quasi-likelihood" if fit.family.quasi else "maximum likelihood"
+    if spec.firth:
+        method += " with Firth's penalty"
+    if fit.is_mixed and not fit.is_linear:
+        quadrature = f"adaptive Gauss-Hermite quadrature, nagq = {spec.nagq}"
+        method += f" ({'Laplace approximation' if spec.nagq == 1 else quadrature})"
+    return f"{model} {'mixed ' * fit.is_mixed}model fit by {method}"
+
+
+def _opening(fit: Record, method: str) -> Iterator[Section]:
+    spec, lines = fit.specification, [_title(fit)]
+    if method not in ("asymptotic", "residual"):
+        lines.append(f"t-tests use {METHOD_NAMES[method]}")
+    if not fit.is_linear:
+        variance = f", variance {fit.family.traits.variance_function}" if fit.family.name == "quasi" else ""
+        lines.append(f"Family: {fit.family.name} ({fit.family.link.name} link{variance})")
+    given = {role: getattr(spec, role) for role in ("weights", "offset") if getattr(spec, role) is not None}
+    arguments = {role: value if isinstance(value, str) else "<array>" for role, value in given.items()}
+    if isinstance(spec.contrasts, str):
+        arguments["contrasts"] = spec.contrasts
+    if fit.is_mixed:
+        lines += [f"Formula: {fit.formula}", *(f"{role.title()}: {value}" for role, value in arguments.items())]
+    else:
+        arguments = ({"family": fit.family.name} if fit.kind == "glm" else {}) | arguments
+        lines.append(f"Call: {fit.kind}({fit.formula}{''.join(f', {k} = {v}' for k, v in arguments.items())})")
+    yield Section(lines=[*lines, *(f"Submodel: {name} {text}" for name, text in _submodel_formulas(fit).items())])
+    if not fit.converged or fit.separated:
+        problem = "Separation: some estimates do not exist" if fit.separated else "The fit did not converge"
+        yield Section(lines=[f"{problem}; see the warnings below."], alert=True)
+
+    if fit.reml:
+        yield Section(lines=[f"REML criterion at convergence: {criterion(-2 * fit.loglik)}"])
+    elif not fit.is_classical and not fit.family.quasi:
+        yield Section(grid=tables.criteria_grid(fit))
+    if digest(fit).residual_kind:
+        yield Section(digest(fit).residual_kind, tables.quantile_grid(digest(fit).quantiles))
+
+
+def _submodel_formulas(fit: Record) -> dict[str, str]:
+    return {name: text[text.index("~") :] for name, text in fit.recipe.submodels.items()}
+
+
+def _random_effects(fit: Record) -> Iterator[Section]:
+    if fit.is_mixed:
+        groups = "; ".join(f"{name}, {len(fit.recipe.groups[name])}" for name in fit.varcorr)
+        yield Section("Random effects", tables.random_grid(fit), [f"Number of obs: {fit.nobs}, groups: {groups}"])
+
+
+def _coefficients(fit: Record, table: pd.DataFrame, method: str, robust: list[str]) -> Iterator[Section]:
+    title, with_df = "Fixed effects" if fit.is_mixed else "Coefficients", method not in ("asymptotic", "residual")
+    if aliased := len(fit.names) - fit.rank:
+        title += f" ({aliased} not defined because of singularities)"
+    sections, p_values = [Section(lines=["No coefficients"])], [table["p_value"]]
+    if len(table):
+        sections = [Section(title, tables.coefficient_grid(fit, table, with_df=with_df), robust)]
+    for name, coef in fit.submodel_coef.items():
+        own = tables.z_table(coef, fit.submodel_se[name])
+        title = f"Submodel of {name} ({fit.family.params[name].name} link)"
+        sections.append(Section(title, tables.coefficient_grid(fit, own, f"{name}:")))
+        p_values.append(own["p_value"])
+    if any((p < 0.1).any() for p in p_values):
+        sections[-1] = sections[-1]._replace(lines=[*sections[-1].lines, "---", _LEGEND])
+    yield from sections
+    if digest(fit).extras:
+        yield Section("Thresholds" if fit.family.ordinal else "Family parameters", tables.extras_grid(fit))
+
+
+def _goodness(fit: Record, robust: bool) -> Iterator[Section]:
+    if fit.is_mixed:
+        return
+    if fit.kind == "lm":
+        yield Section(lines=list(_least_squares(fit, robust)))
+        return
+    if fit.is_classical:
+        dispersion = number(fit.dispersion, 7) if fit.has_pearson_dispersion else "1"
+        yield Section(lines=[f"(Dispersion parameter for {fit.family.name} family taken to be {dispersion})"])
+    lines = []
+    if fit.family.has_deviance and not (fit.recipe.submodels or fit.family.ordinal):
+        null, residual = tables.column([fit.null_deviance, fit.deviance], [max(fit.null_deviance, fit.deviance)], 5)
+        lines = [
+            f"    Null deviance: {null} on {fit.df_null} degrees of freedom",
+            f"Residual deviance: {residual:>{len(null)}} on {fit.nobs - fit.rank} degrees of freedom",
+        ]
+    lines.append(f"AIC: {criterion(fit.aic)}" if fit.is_classical else f"Number of obs: {fit.nobs}")
+    yield Section(lines=[*lines, f"Number of iterations: {fit.diagnostics.iterations}"])
+
+
+def _least_squares(fit: Record, robust: bool) -> Iterator[str]:
+    yield f"Residual standard error: {number(fit.sigma)} on {fit.df_resid} degrees of freedom"
+    if (df := fit.df_null - fit.df_resid) > 0:
+        yield f"Multiple R-squared: {number(fit.r2)},  Adjusted R-squared: {number(fit.adj_r2)}"
+        p_value = format_p(fdtrc(df, fit.df_resid, max(fit.f_statistic, 0)), "NA")
+        label = "F-statistic (not robust)" if robust else "F-statistic"
+        yield f"{label}: {number(fit.f_statistic)} on {df} and {fit.df_resid} DF,  p-value: {p_value}"
+
+
+def _correlations(fit: Record, wanted: bool | None) -> Iterator[Section]:
+    known = (fit.se > 0).to_numpy()
+    if known.sum() < 2 or not (fit.is_mixed if wanted is None else wanted):
+        return
+    if wanted is None and known.sum() > _MOST_CORRELATED:
+        yield Section(lines=[f"Use summary(correlation=True) for the correlations of the {known.sum()} fixed effects."])
+    else:
+        title = "Correlation of Fixed Effects" if fit.is_mixed else "Correlation of Coefficients"
+        yield Section(title, tables.correlation_grid(fit.vcov.loc[known, known]))
+
+
+def _closing(fit: Record) -> Iterator[Section]:
+    counts = {"deleted due to missingness": digest(fit).n_missing, "with no weight left out": digest(fit).n_weightless}
+    notes = [f"({n} observation{'s' * (n > 1)} {fate})" for fate, n in counts.items() if n]
+    if fit.has_pearson_dispersion and fit.df_resid == 0:
+        notes.append("All residuals are 0: with no residual degrees of freedom there are no standard errors or tests.")
+    elif fit.kind == "lm" and fit.deviance <= 1e-26 * fit.null_deviance:
+        notes.append("The fit is essentially perfect, so its standard errors and tests reflect rounding error only.")
+    notes += [
+        f"{name} ran to the end of its range, so this is the limiting model and {name} has no standard error."
+        for name in fit.diagnostics.at_limit
+    ]
+    if fit.diagnostics.separated_groups:
+        notes.append("Numbers in brackets are where the optimiser stopped. They are not estimates.")
+    if not fit.family.has_mean and not fit.family.ordinal:
+        notes.append("This family has no `mean` function, so fitted values and predictions are mu.")
+    if notes:
+        yield Section(lines=notes, prose=True)
+    if fit.diagnostics.messages:
+        yield Section("Warnings", lines=[text for _, text in fit.diagnostics.messages], prose=True, alert=True)
