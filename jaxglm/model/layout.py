@@ -16,6 +16,7 @@ from jaxglm.errors import InputError
 
 MAX_DENSE_BLOCK = 10_000
 _MAX_COUPLING = 200_000_000
+_SMALL_COUPLING = 20_000
 _FLOPS_PER_PAIR = 250  # a matrix product does this many multiply-adds in the time of one indexed update
 
 
@@ -98,7 +99,7 @@ def _pairs(group: np.ndarray, column: np.ndarray, n_effects: int, n_columns: int
     n_pairs, n_entries = int(partners.sum()), n_effects * n_columns
     if min(n_pairs, n_entries) > _MAX_COUPLING:
         raise _too_large(f"are linked in {min(n_pairs, n_entries):,} places; the limit is {_MAX_COUPLING:,}")
-    dense_is_quick = n_entries < 20_000 or n_entries * n_columns < _FLOPS_PER_PAIR * n_pairs
+    dense_is_quick = n_entries < _SMALL_COUPLING or n_entries * n_columns < _FLOPS_PER_PAIR * n_pairs
     if n_pairs > _MAX_COUPLING or (dense_is_quick and n_entries <= _MAX_COUPLING):
         return None
     # In the order of the block's rows, each row stays in the cache while its pairs arrive.
