@@ -77,7 +77,7 @@ class Matrix:
     """R's model matrix for some terms. Within a term the first variable varies fastest."""
 
     def __init__(self, terms: tuple[Term, ...], intercept: bool, variables: Mapping[str, Part], n_rows: int) -> None:
-        self.terms, self.intercept, self.n_rows = terms, intercept, n_rows
+        self.terms, self.intercept, self.variables, self.n_rows = terms, intercept, variables, n_rows
         self.is_factor = {label: isinstance(variables[label], FactorPart) for t in terms for label in t.variables}
         self._parts = [[variables[label] for label in term.variables] for term in terms]
         if any(self.is_factor.values()):
