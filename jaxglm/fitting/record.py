@@ -37,6 +37,18 @@ class Record:
     def setup(self) -> Setup:
         raise InputError("This fit was saved without its data, which this needs. Save it again with data=True.")
 
+    @cached_property
+    def solution(self) -> Solution:
+        setup = self.setup
+        return vars(self)["solve"](setup)
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> Self:
+        """A record whose attributes are given. With a `setup`, `state["solve"](setup)` must give its solution."""
+        record = cls.__new__(cls)
+        vars(record).update(state)
+        return record
+
     @classmethod
     def from_setup(cls, setup: Setup, start: np.ndarray | None = None, *, warn: bool = True) -> Self:
         """Fit, from the solver's parameter vector `start` or else as the specification says."""
