@@ -1,14 +1,13 @@
 """What makes the likelihoods of several fits comparable."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from jaxglm.errors import InputError
 from jaxglm.fitting.record import Record
-from jaxglm.inference.nesting import is_nested
-
-__all__ = ["REFITTED", "by_ml", "check_fits", "check_likelihood", "check_same_data", "comparable", "is_nested"]
+from jaxglm.inference.nesting import is_nested as is_nested
 
 R = TypeVar("R", bound=Record)
 
@@ -35,6 +34,17 @@ def by_ml(fit: R) -> R:
     if not refit.converged:
         refit.diagnostics.warn()
     return refit
+
+
+def listing(fits: Sequence[Record]) -> str:
+    """A line for each model, with its family where those differ."""
+    differ = any(fit.family != fits[0].family for fit in fits)
+    lines = []
+    for number, fit in enumerate(fits, 1):
+        details = [f"{fit.family.name}, {fit.family.link.name} link"] * differ
+        details += [f"{name} {text}" for name, text in fit.recipe.submodels.items()]
+        lines.append("; ".join([f"model {number}: {fit.formula}", *details]))
+    return "\n".join(lines)
 
 
 def check_fits(*fits: Any) -> None:

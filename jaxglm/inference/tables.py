@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+_ORDER = (
+    *("n_params", "df", "sum_sq", "mean_sq", "deviance", "resid_df", "resid_deviance"),
+    *("loglik", "aic", "bic", "statistic", "den_df", "p_value"),
+)
 _CRITERIA = ("aic", "aicc", "bic", "loglik", "delta")
 
 
@@ -65,6 +69,16 @@ class Table(pd.DataFrame):
         table = cls(data, index=index)
         table.heading, table.notes = heading, tuple(notes)
         return table
+
+    @classmethod
+    def of_rows(
+        cls, rows: list[tuple[str, dict[str, float]]], heading: str, notes: Iterable[str], always: Iterable[str] = ()
+    ) -> "Table":
+        """A table of tests from labelled rows, with NaN for what a row lacks and the columns in their usual order."""
+        present = {name for _, row in rows for name in row}.union(always)
+        columns = {name: [row.get(name, np.nan) for _, row in rows] for name in _ORDER if name in present}
+        values = {name: np.array(column, float) for name, column in columns.items()}
+        return cls.of(values, heading, notes, pd.Index([label for label, _ in rows], object))
 
     def _cells(self) -> pd.DataFrame:
         cells = [column.map(_formatter(name)) if column.dtype.kind == "f" else column for name, column in self.items()]

@@ -1,0 +1,119 @@
+"""`compare` and `average`: several fits weighed by an information criterion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.record import Record
+from jaxglm.inference.comparison import REFITTED, comparable, listing
+from jaxglm.inference.tables import Table
+
+_CRITERIA = {"aic": "AIC", "aicc": "AICc", "bic": "BIC"}
+
+
+def compare(*fits: Record, criterion: str = "aic") -> Table:
+    """Information criteria and Akaike weights, for fits to the same rows. They need not be nested.
+
+    Args:
+        *fits: The models. Those fitted by REML are refitted by ML.
+        criterion: "aic", "aicc" or "bic": what `delta` and `weight` are computed from.
+
+    Returns:
+        A row for each fit, in the order given: `n_params, loglik, aic, aicc, bic, delta, weight`.
+    """
+    return _weigh(fits, criterion)[1]
+
+
+def average(*fits: Record, criterion: str = "aic") -> "Average":
+    """Average coefficients and predictions over models, with the weights of `compare`."""
+    return Average(*_weigh(fits, criterion))
+
+
+def _weigh(fits: Sequence[Record], criterion: str) -> tuple[tuple[Record, ...], Table]:
+    if (name := str(criterion).lower()) not in _CRITERIA:
+        raise InputError(f"criterion must be one of {', '.join(map(repr, _CRITERIA))}, not {criterion!r}.")
+    maxima = comparable(*fits)
+    columns = {key: np.array([getattr(fit, key) for fit in maxima]) for key in ("n_params", "loglik", "aic")}
+    k, spare = columns["n_params"], maxima[0].nobs - columns["n_params"] - 1
+    columns["aicc"] = columns["aic"] + np.divide(2 * k * (k + 1), spare, np.full(len(k), np.inf), where=spare > 0)
+    columns["bic"] = np.array([fit.bic for fit in maxima])
+    if not np.isfinite(least := columns[name].min()):
+        number = int(np.argmin(columns[name])) + 1
+        raise InputError(f"Model {number} has no finite {_CRITERIA[name]}: it has too many parameters for its rows.")
+    columns["delta"] = columns[name] - least
+    columns["weight"] = np.exp(-columns["delta"] / 2) / np.exp(-columns["delta"] / 2).sum()
+    notes = [REFITTED] * any(fit.reml for fit in fits)
+    notes += [f"Model {j} did not converge." for j, fit in enumerate(maxima, 1) if not fit.converged]
+    if len({fit.family.discrete for fit in fits if fit.family.base.traits.constructor}) > 1:
+        notes.append("Some likelihoods are densities and some are probabilities; these compare only roughly.")
+    labels = [f"model {j}" for j in range(1, len(fits) + 1)]
+    return maxima, Table.of(columns, f"Models weighed by {_CRITERIA[name]}\n{listing(fits)}", notes, labels)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Average:
+    """Models averaged by their weights. A coefficient counts as 0 in a model that lacks it.
+
+    Attributes:
+        fits: The models, by ML.
+        table: What `compare` gives for them.
+    """
+
+    fits: tuple[Any, ...]
+    table: Table
+
+    @property
+    def weights(self) -> pd.Series:
+        """The weight of each model."""
+        return self.table["weight"]
+
+    @cached_property
+    def _by_model(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        if len({(fit.family.link, fit.family.ordinal) for fit in self.fits}) > 1:
+            raise InputError("The models' links differ, so their coefficients cannot be averaged; predictions can.")
+        spellings: dict[tuple[str, ...], str] = {}  # `a:b` is `b:a`
+        estimates, errors = [], []
+        for fit in self.fits:
+            names = [spellings.setdefault(tuple(sorted(name.split(":"))), name) for name in fit.names]
+            aliased = fit.coef.isna() & ~fit.names.isin(list(fit.diagnostics.infinite))
+            estimates.append(dict(zip(names, fit.coef.mask(aliased, 0.0))))
+            errors.append(dict(zip(names, fit.se.mask(aliased, 0.0))))
+        names = list(spellings.values())
+        coef, se = (
+            pd.DataFrame([[row.get(name, 0.0) for row in rows] for name in names], names, self.table.index)
+            for rows in (estimates, errors)
+        )
+        return coef, se
+
+    @property
+    def coef(self) -> pd.Series:
+        """The weighted mean of each coefficient."""
+        return (self._by_model[0] @ self.weights).rename("estimate")
+
+    @property
+    def se(self) -> pd.Series:
+        """Standard errors that include the spread between the models (Burnham and Anderson, 2004)."""
+        coef, se = self._by_model
+        return ((se**2 + coef.sub(self.coef, axis=0) ** 2) @ self.weights).pow(0.5).rename("se")
+
+    @property
+    def importance(self) -> pd.Series:
+        """For each term, the total weight of the models that have it."""
+        terms = dict.fromkeys(term for fit in self.fits for term in fit.formula.terms)
+        totals = [self.weights[[term in fit.formula.terms for fit in self.fits]].sum() for term in terms]
+        return pd.Series(totals, [term.label for term in terms], float, name="importance")
+
+    def predict(self, newdata: Any = None, **options: Any) -> pd.Series:
+        """The weighted mean of the models' predictions. The options are those of `Fit.predict`, but for `interval`."""
+        if options.get("interval") is not None:
+            raise InputError("An average of models has no prediction intervals; take them from one of its fits.")
+        first, *others = (weight * fit.predict(newdata, **options) for weight, fit in zip(self.weights, self.fits))
+        return sum((other.to_numpy() for other in others), first)
+
+    def __repr__(self) -> str:
+        return f"<Average of {len(self.fits)} models, weights {', '.join(f'{w:.3f}' for w in self.weights)}>"
