@@ -1,0 +1,207 @@
+"""Refitting one model to a batch of replicates: a quick pass for all, then more care for those that need it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm.fitting.maximise import evaluate, maximise
+from jaxglm.fitting.setup import Setup
+from jaxglm.model.blocks import invert
+from jaxglm.model.likelihood import objective_of
+from jaxglm.model.problem import Problem
+from jaxglm.simulation.shapes import Changes, changed, footprint, tighten, widen
+from jaxglm.solve.batches import chunk_size, in_chunks, stop_if_abandoned, take
+from jaxglm.solve.newton import Method, minimise
+from jaxglm.solve.programs import program, to_device
+from jaxglm.solve.start import start_values
+
+FOR_LIKELIHOODS, FOR_ESTIMATES = 1e-7, 1e-11  # tolerances on the Newton decrement
+_NEAR_BOUNDARY = 0.03  # of a standardised effect's SD
+_NEWTON_EVALUATIONS = 40
+_DRIFT = 4.0
+_FLAT = 1e3  # a variance this large, in standardised units, belongs to an estimate on its way to infinity
+
+Found = dict[str, np.ndarray]
+"""By replicate: `x`, `value`, `converged`, `inverse` (Hessian) and `least_sd`; see `_refit` for the rest."""
+
+
+@program
+def _refit(problem: Problem, budget: Any, tolerance: Any, chunk: Any, *, method: Method) -> dict[str, Array]:
+    def one(changes: Changes, start: Array | None, inverse: Array | None) -> dict[str, Array]:
+        own = changed(problem, changes)
+        start, fallback = start_values(own) if start is None else (start, start)
+        end = minimise(objective_of(own), start, fallback, own.free, method, budget, tolerance, inverse)
+        roots = own.random.roots(own.split(end.x).theta) if own.random else []
+        sds = jnp.array([jnp.inf, *(1 / jnp.linalg.norm(invert(root)[0]) for root in roots)])
+        found = {"x": end.x, "value": end.value, "converged": end.converged, "inverse": end.inverse}
+        found["least_sd"] = jnp.where(jnp.isnan(sds), 0, sds).min()
+        if method == "newton":
+            found |= {"curvature": end.curvature} | {k: v for k, v in end.by_products.items() if k != "effects"}
+        return found
+
+    return jax.vmap(one)(*chunk)
+
+
+@dataclass(frozen=True, eq=False)
+class Refitter:
+    """A model, ready for batches. It holds only NumPy arrays, so that it can go to another process.
+
+    Attributes:
+        parent: The problem as single fits have it, whose program is compiled already.
+        problem: The same in tight shapes. Every x here is this one's.
+        positions: Of that x in the parent's.
+        start: Where replicates start: never on the boundary, which is a stationary point.
+        inverse: The inverse Hessian that they start with.
+        chunk: The replicates in one call.
+    """
+
+    parent: Problem
+    problem: Problem
+    positions: np.ndarray
+    start: np.ndarray
+    inverse: np.ndarray
+    chunk: int
+
+    @staticmethod
+    def of(setup: Setup, x: np.ndarray, pilots: Sequence[Changes] = ({},), width: int = 1) -> "Refitter":
+        """For replicates whose estimates lie around the setup's `x`. The `pilots` show the typical curvature there."""
+        problem, positions = tighten(setup, width)
+        parent = setup.problem
+        x, hessian = _start([widen(parent, pilot) for pilot in pilots], np.where(parent.free, x, 0.0))
+        inverse = _first_inverse(problem, x[positions], hessian[np.ix_(positions, positions)])
+        host = jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, Array) else leaf, parent)
+        return Refitter(host, problem, positions, x[positions], inverse, chunk_size(footprint(problem)))
+
+    def _run(self, method: Method, budget: int, tolerance: float, *replicates: Any) -> Found:
+        call = partial(_refit, to_device(self.problem), np.int32(budget), tolerance, method=method)
+        return in_chunks(call, replicates, self.chunk)
+
+    def fit(self, changes: Changes, tolerance: float, start: np.ndarray | None = None) -> Found:
+        """Maximise by BFGS, from the common start or one for each replicate."""
+        n, random = len(jax.tree.leaves(changes)[0]), self.problem.random
+        start = np.broadcast_to(self.start, (n, len(self.start))) if start is None else start
+        inverse = np.broadcast_to(self.inverse, (n, *self.inverse.shape))
+        found = self._descend(changes, tolerance, start, inverse)
+        if random is not None and len(rows := np.flatnonzero(found["least_sd"] < _NEAR_BOUNDARY)):
+            # The boundary may be a saddle, or a maximum that hides a higher one: come at it from the far side.
+            start = found["x"][rows]
+            start[:, len(self.start) - random.n_params :] = 2 * random.start()
+            other = self._descend(take(changes, rows), tolerance, start, inverse[rows])
+            better = (other["value"] < found["value"][rows] - 1e-7) | ~found["converged"][rows] & other["converged"]
+            _update(found, rows[better], take(other, better))
+        if not self.problem.is_linear:
+            # BFGS cannot tell a maximum from the plateau at an end of an extra parameter's range.
+            found["converged"] &= (np.abs(found["x"] - self.start)[:, _extras(self.problem)] < _DRIFT).all(1)
+        return found
+
+    def _descend(self, changes: Changes, tolerance: float, start: np.ndarray, inverse: np.ndarray) -> Found:
+        """A chunk waits for its slowest member, so each round stops early and the next gathers the stragglers."""
+        budget = 8 + (2 * self.problem.random.n_params if self.problem.random else 0)
+        found = self._run("secant", budget, tolerance, changes, start, inverse)
+        for factor in (1, 2, 4):
+            if len(rows := np.flatnonzero(~found["converged"] & np.isfinite(found["value"]))):
+                state = take((changes, found["x"], found["inverse"]), rows)
+                _update(found, rows, self._run("secant", factor * budget, tolerance, *state))
+        return found
+
+    def fit_by_newton(self, changes: Changes, start: np.ndarray | None = None) -> Found:
+        """Maximise as a single fit does, from automatic start values unless given. This adds the exact `curvature`."""
+        return self._run("newton", _NEWTON_EVALUATIONS, FOR_ESTIMATES, changes, start, None)
+
+    def retry(self, changes: Changes, found: Found, doubtful: np.ndarray) -> None:
+        """Fit the `doubtful` replicates one at a time, with all the care of a single fit, and amend `found`."""
+        for row in np.flatnonzero(doubtful & np.isfinite(changes["y"]).all(1)):
+            stop_if_abandoned()
+            single = maximise(widen(self.parent, take(changes, row)), np.where(self.parent.free, np.nan, 0.0))
+            if not found["converged"][row] or single.value < found["value"][row]:
+                # Without random effects, only separation leaves a gain this small unfinished.
+                done = single.converged or (self.parent.random is None and single.decrement < 1e-3)
+                _update(found, row, {"x": single.x[self.positions], "value": single.value, "converged": done})
+
+    def is_sound(self, found: Found) -> np.ndarray:
+        """Which replicates converged to estimates that are plainly finite."""
+        if self.problem.is_linear:
+            return found["converged"]
+        n_params = _extras(self.problem).stop
+        variances = np.diagonal(found["inverse"], axis1=1, axis2=2)[:, :n_params]
+        return found["converged"] & (variances < _FLAT).all(1) & (np.abs(found["x"][:, n_params:]) < 5).all(1)
+
+    def has_full_rank(self, changes: Changes) -> np.ndarray:
+        """Which replicates still determine every coefficient, although they lack some rows."""
+        grams = in_chunks(partial(_grams, to_device(self.problem)), changes, self.chunk)
+        full = np.ones(len(grams[0]), bool)
+        for gram, free in zip(grams, self.problem.split(self.problem.free).coefs):
+            values = np.linalg.eigvalsh(gram[:, free][:, :, free])
+            full &= (values > 1e-10 * values[:, -1:]).all(1)
+        return full
+
+    def holding(self, positions: np.ndarray) -> "Refitter":
+        """The model with these of the mean's coefficients held at 0, for the same compiled program."""
+        free, inverse = self.parent.free.copy(), self.inverse
+        free[positions] = False
+        parent, problem = replace(self.parent, free=free), replace(self.problem, free=free[self.positions])
+        inverse = (
+            inverse - inverse[:, positions] @ np.linalg.pinv(inverse[positions][:, positions]) @ inverse[positions]
+        )
+        inverse *= problem.free & problem.free[:, None]
+        return replace(self, parent=parent, problem=problem, start=self.start * problem.free, inverse=inverse)
+
+
+@program
+def _grams(problem: Problem, chunk: Changes) -> list[Array]:
+    def one(changes: Changes) -> list[Array]:
+        own = changed(problem, changes)
+        return [predictor.gram(own.observations.counts) for predictor in own.predictors]
+
+    return jax.vmap(one)(chunk)
+
+
+def off_boundary(problem: Problem, x: np.ndarray) -> np.ndarray:
+    """A start near each x with no variance near 0, from where no gradient leads away."""
+    if problem.random is None:
+        return x
+    least = problem.random.start() / 4
+    rest, theta = np.split(x, [x.shape[-1] - len(least)], axis=-1)
+    return np.concatenate([rest, np.where(np.abs(theta) < np.abs(least), least, theta)], axis=-1)
+
+
+def _update(found: Found, rows: Any, new: dict[str, Any]) -> None:
+    for name, values in new.items():
+        found[name][rows] = values
+
+
+def _extras(problem: Problem) -> slice:
+    """The part of x that belongs to the extra parameters."""
+    return slice(problem.predictors[0].width, len(problem.free) - (problem.random.n_params if problem.random else 0))
+
+
+def _start(pilots: list[Problem], x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A point near x that is on no boundary or plateau, and the pilots' mean Hessian there."""
+    problem = pilots[0]
+    x, extras = off_boundary(problem, x), _extras(problem)
+    for _ in range(8):
+        hessians = [at.curvature for pilot in pilots if np.isfinite((at := evaluate(pilot, x)).value)]
+        hessian = np.mean(hessians, axis=0) if hessians else problem.n_rows * np.eye(len(x))
+        flat = (np.abs(np.diagonal(hessian)) < 0.1)[extras] & (np.abs(x[extras]) > 1)
+        if not flat.any():
+            break
+        x[extras] *= np.where(flat, 0.6, 1)
+    return x, hessian
+
+
+def _first_inverse(problem: Problem, x: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    """Made positive, and bounded so that a flat direction cannot throw the first step."""
+    free, size = problem.free, np.maximum(np.abs(x), 1)
+    both = free & free[:, None]
+    values, vectors = np.linalg.eigh(np.where(both, hessian * size * size[:, None], np.eye(len(x))))
+    inverse = (vectors / np.maximum(np.abs(values), 1.0)) @ vectors.T * size * size[:, None] * both
+    if problem.is_linear:  # beta and sigma are profiled out, so they take no steps of their own
+        stepping = np.arange(len(x)) > problem.predictors[0].width
+        inverse *= stepping & stepping[:, None]
+    return inverse
