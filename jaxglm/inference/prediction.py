@@ -1,18 +1,15 @@
 """Predictions on the fitted rows or on new data, with confidence and prediction intervals."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxglm.design import Design
-from jaxglm.design.evaluate import Evaluator
-from jaxglm.design.frame import Frame
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, warn
 from jaxglm.fitting.indexing import spread
 from jaxglm.fitting.record import Record
 from jaxglm.inference import quantities
+from jaxglm.inference.new_rows import mean_needs_trials, row_precisions, row_trials
 from jaxglm.inference.predictive import NewRows, predictive_quantiles
 from jaxglm.inference.row_predictors import Random, RowPredictors, check_random
 from jaxglm.inference.wald_limits import carried, critical_value, mean_range, within
@@ -81,19 +78,18 @@ def predict(
         )
     rows = RowPredictors(self, design, random)
     needs_trials = interval == "prediction" or (quantity == "response" and mean_needs_trials(self))
-    n_trials = _trials(self, design, newdata is None, trials) if needs_trials else None
+    n_trials = row_trials(self, design, newdata is None, trials) if needs_trials else None
 
     columns = _estimates(rows, quantity, n_trials if mean_needs_trials(self) else None, interval and multiplier)
     if interval == "prediction":
-        precisions = _precisions(self, design, newdata is None, weights)
+        precisions = row_precisions(self, design, newdata is None, weights)
         columns[2:] = _prediction_limits(rows, columns[1][:, 0], n_trials, precisions, level, multiplier)
     values = np.stack(columns, axis=-1)
     if newdata is not None and not rows.estimable.all():
         values[~rows.estimable] = np.nan
-        warnings.warn(
+        warn(
             f"{np.sum(~rows.estimable):,} of the rows get NaN: the fit has aliased columns, and these rows combine the "
-            "variables in a way that its data never did, so that their predictions are not estimable.",
-            stacklevel=2,
+            "variables in a way that its data never did, so that their predictions are not estimable."
         )
     return _labelled(self, spread(design, values), design.table.index, quantity)
 
@@ -103,11 +99,6 @@ def check_quantity(fit: Record, type: Any) -> str:
     if not isinstance(type, str) or (quantity := type if type in known else _SPELLINGS.get(type)) not in known:
         raise InputError(f"For this fit type must be one of {', '.join(map(repr, known))}, not {type!r}.")
     return str(quantity)
-
-
-def mean_needs_trials(fit: Record) -> bool:
-    """Without its zeros, the mean proportion depends on the number of trials."""
-    return fit.family.uses_trials and fit.family.traits.constructor in ("hurdle", "zero_truncated")
 
 
 def _estimates(rows: RowPredictors, quantity: str, trials: np.ndarray | None, multiplier: Any) -> list[np.ndarray]:
@@ -162,43 +153,6 @@ def _prediction_limits(
     new = NewRows(eta, np.sqrt(variance), tuple(rows.inputs[1 : len(rows.matrices)]), trials, precisions)
     limits = predictive_quantiles(fit.family, new, np.array([1 - level, 1 + level]) / 2)
     return list((limits if trials is None else limits / trials)[..., None])
-
-
-def _argument(design: Design, role: str, given: Any) -> np.ndarray:
-    """A column, number or array on the design's rows; NaN where it is 0 or missing."""
-    values = Frame(Evaluator(design.table, {})).argument(role, given)
-    values = values if design.rows is None else values[design.rows]
-    if (values < 0).any() or np.isinf(values).any():
-        raise InputError(f"{role} must be finite and not negative.")
-    return np.where(values > 0, values, np.nan)
-
-
-def _trials(fit: Record, design: Design, fitted: bool, given: Any) -> np.ndarray | None:
-    if not fit.family.uses_trials or (given is None and fit.trials_source is None):
-        return None
-    left, recipe = fit.formula.left, fit.recipe
-    assert left is not None
-    if given is None and fit.trials_source == "weights":
-        given = fit.specification.weights if fitted else recipe.weights_column
-        given = None if isinstance(given, str) and given not in design.table else given
-    elif given is None and all(name in design.table for name in left.names if name in recipe.variables):
-        given = np.sum(Evaluator(design.table, recipe.functions, recipe.memory).variable(left), axis=1)
-    if given is None:
-        raise InputError("This prediction depends on the number of trials of each new row. Pass trials=.")
-    return _argument(design, "trials", given)
-
-
-def _precisions(fit: Record, design: Design, fitted: bool, given: Any) -> np.ndarray | None:
-    if not fit.family.uses_weights:
-        return None
-    if given is None and fitted:
-        given = fit.specification.weights
-    elif given is None and design.weights is not None:
-        given = fit.recipe.weights_column
-    elif given is None and (fit.specification.weights is not None or fit.recipe.weights_column):
-        text = "The fit is weighted and the new rows are not, so their intervals assume a weight of 1. Pass weights=."
-        warnings.warn(text, stacklevel=3)
-    return None if given is None else _argument(design, "weights", given)
 
 
 def _labelled(fit: Record, values: np.ndarray, index: pd.Index, quantity: str) -> pd.Series | pd.DataFrame:

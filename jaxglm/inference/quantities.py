@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxglm.errors import InputError
-from jaxglm.families import Family
+from jaxglm.families import Family, Link
 from jaxglm.model.tiles import bucket, pad_rows
 from jaxglm.solve.programs import program
 
@@ -45,6 +45,17 @@ def evaluate(
     rows = jax.tree.map(pad, (inputs, along, trials))
     results = _evaluate(rows, grid, family=family, quantity=quantity, gradient=gradient)
     return jax.tree.map(lambda values: values[:n_rows], results)
+
+
+def inverse_link(link: Link, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """mu and its slope."""
+    mu, slope = _inverse_link(pad_rows(eta, max(bucket(len(eta)), 64)), link=link)
+    return mu[: len(eta)], slope[: len(eta)]
+
+
+@program
+def _inverse_link(eta: Array, *, link: Link) -> tuple[Array, Array]:
+    return jax.jvp(jax.vmap(link.inverse), (eta,), (jnp.ones_like(eta),))
 
 
 def _grid(family: Family, sds: np.ndarray) -> tuple[float, int]:

@@ -1,0 +1,91 @@
+"""Checks of a fit: collinearity of its terms, and overdispersion of its response."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.record import Record
+
+
+def vif(self: Record, adjusted: bool = False) -> pd.Series:
+    """The variance inflation factor of each fixed term: `car::vif`'s, generalised for a term of several columns.
+
+    A term that is aliased with others gets inf, and one with an infinite coefficient NaN.
+
+    Args:
+        adjusted: Give GVIF^(1 / (2 df)), the inflation of a standard error, which terms of any size can share.
+    """
+    if not self.formula.terms:
+        raise InputError(f"{self.formula} has no fixed terms, so there is no variance to inflate.")
+    mean, assign = self.setup.columns[0], self.setup.design.fixed.assign
+    has_se = np.append(np.zeros(int(self.family.ordinal), bool), np.isfinite(self.se))
+    used = np.flatnonzero(has_se & (assign > 0))
+    root = self.cov_root[used] / np.linalg.norm(self.cov_root[used], axis=1, keepdims=True)
+    # The correlations are T'T. A term's factor is the determinant of its block of them times that of their inverse.
+    triangle = np.linalg.qr(root.T, mode="r")
+    inverse = np.linalg.inv(triangle)
+    sizes = np.linalg.norm(mean.coordinates, axis=0)
+    aliased = (np.abs(self.null_spaces[""]) * sizes[:, None] > 1).any(1) | ~np.isin(np.arange(len(sizes)), mean.kept)
+
+    factors = {}
+    for position, term in enumerate(self.formula.terms, 1):
+        own = assign[used] == position
+        if aliased[assign == position].any():
+            factors[term.label] = np.inf
+        elif not has_se[assign == position].all():
+            factors[term.label] = np.nan
+        else:
+            log_factor = _log_volume(triangle[:, own]) + _log_volume(inverse[own].T)
+            factors[term.label] = np.exp(log_factor / own.sum() if adjusted else 2 * log_factor)
+    return pd.Series(factors, name="vif")
+
+
+def _log_volume(columns: np.ndarray) -> float:
+    return float(np.log(np.abs(np.diagonal(np.linalg.qr(columns, mode="r")))).sum())
+
+
+@dataclass(frozen=True)
+class Overdispersion:
+    """Pearson's chi-square `statistic` on `df` degrees of freedom, their `ratio`, and the upper tail's `p_value`."""
+
+    ratio: float
+    statistic: float
+    df: int
+    p_value: float
+
+    def __repr__(self) -> str:
+        verdict = "The response varies more" if self.p_value < 0.05 else "No evidence that the response varies more"
+        return (
+            f"Overdispersion test: ratio {self.ratio:.4g}, chi-square {self.statistic:.5g} on {self.df:,} df, "
+            f"p = {self.p_value:.3g}\n{verdict} than the family allows."
+        )
+
+
+def check_overdispersion(self: Record) -> Overdispersion:
+    """Compare Pearson's chi-square with the residual degrees of freedom, for counts and proportions.
+
+    A quasi family is tested against a dispersion of 1. With small counts or random effects the chi-square
+    distribution is rough, and `check_residuals` is better.
+    """
+    family, y, trials, *_ = self.setup.observed
+    counts = family.discrete or family.traits.variance_function in ("mu", "mu(1-mu)")
+    if family.ordinal or not counts:
+        reason = "has levels, not counts" if family.ordinal else "estimates its own dispersion"
+        raise InputError(
+            f"Overdispersion is defined for counts and proportions; the {family.name} family {reason}. "
+            "fit.check_residuals() tests the fit of any distribution."
+        )
+    if family.uses_trials and (trials.max() <= 1 if trials is not None else np.isin(y, (0, 1)).all()):
+        raise InputError(
+            "A response of 0s and 1s cannot be overdispersed, since its mean fixes its variance. Add up the rows that "
+            "share their predictors, and fit cbind(successes, failures)."
+        )
+    if self.df_resid <= 0:
+        raise InputError("The model has no residual degrees of freedom, so its dispersion cannot be estimated.")
+    if not family.has_variance:
+        self.pointwise("variance")  # raises, saying what to add
+    statistic, df = float((self.row_statistics["pearson"] ** 2).sum()), self.df_resid
+    return Overdispersion(statistic / df, statistic, df, float(special.chdtrc(df, statistic)))

@@ -1,0 +1,134 @@
+"""Shares of the variance on the link scale in a mixed model: the intraclass correlation and Nakagawa's R2."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.pointwise import pointwise
+from jaxglm.fitting.record import Record
+
+_LATENT = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+_NEWTON_STEPS = 100
+
+
+class _Variances(NamedTuple):
+    groups: dict[str, float]
+    observation_level: float
+    distribution: float
+    method: str
+
+    @property
+    def random(self) -> float:
+        return sum(self.groups.values())
+
+    @property
+    def residual(self) -> float:
+        return self.observation_level + self.distribution
+
+
+@dataclass(frozen=True, eq=False)
+class NakagawaR2:
+    """The share of variance explained by the fixed effects (`marginal`), and by all effects (`conditional`).
+
+    Attributes:
+        variances: The `fixed`, `random`, `observation_level` and `distribution` parts.
+        method: How the distribution-specific variance was found.
+    """
+
+    marginal: float
+    conditional: float
+    variances: pd.Series
+    method: str
+
+    def __repr__(self) -> str:
+        return (
+            f"Nakagawa's R2: marginal {self.marginal:.4f}, conditional {self.conditional:.4f}\n"
+            f"Distribution-specific variance: {self.variances['distribution']:.4g} ({self.method})"
+        )
+
+
+def icc(self: Record, method: str | None = None, by_group: bool = False) -> Any:
+    """The adjusted intraclass correlation: the random effects' share of the variance that the fixed effects leave.
+
+    Args:
+        method: For the distribution-specific variance, as in `r2_nakagawa`, whose result names the default.
+        by_group: Give a Series with each grouping factor's share, in place of one float.
+    """
+    parts = _variances(self, method, "icc")
+    total = parts.random + parts.residual
+    return pd.Series(parts.groups, name="icc", dtype=float) / total if by_group else parts.random / total
+
+
+def r2_nakagawa(self: Record, method: str | None = None) -> NakagawaR2:
+    """Nakagawa and Schielzeth's marginal and conditional R2, with Johnson's extension to random slopes.
+
+    Args:
+        method: The variance that the family adds on the link scale. "latent" is that of the link's own
+            distribution, and the default for binomial and ordinal models. "lognormal", the default under a log link,
+            and "trigamma" need that link. "delta" serves for any other; in a Gaussian model it is sigma squared.
+    """
+    parts = _variances(self, method, "r2_nakagawa")
+    fixed = np.nan if self.separated else float(self.setup.design.fixed.times(self.beta).var(ddof=1))
+    total = fixed + parts.random + parts.residual
+    variances = pd.Series(
+        [fixed, parts.random, parts.observation_level, parts.distribution],
+        ["fixed", "random", "observation_level", "distribution"],
+        name="variance",
+    )
+    return NakagawaR2(fixed / total, (fixed + parts.random) / total, variances, parts.method)
+
+
+def _variances(fit: Record, method: str | None, caller: str) -> _Variances:
+    if not fit.is_mixed:
+        raise InputError(f"{caller} is for a model with random effects. This one has fit.r2.")
+    groups, observation_level = {}, 0.0
+    for group in fit.setup.groups:
+        z = group.dense()
+        variance = float((z.T @ z * fit.varcorr[group.name].to_numpy()).sum() / len(z))
+        if group.name in fit.diagnostics.separated_groups:
+            variance = np.nan
+        if group.n_levels == len(z):
+            observation_level += variance
+        else:
+            groups[group.name] = variance
+    distribution, method = _distribution_variance(fit, method)
+    return _Variances(groups, observation_level, distribution, method)
+
+
+def _distribution_variance(fit: Record, method: str | None) -> tuple[float, str]:
+    family, link = fit.family, fit.family.link.name
+    methods = ["lognormal", "trigamma", "delta"] if link == "log" else ["delta"] * (not family.ordinal)
+    if link in _LATENT and (family.ordinal or family.uses_trials):
+        methods.insert(0 if family.traits.constructor in ("binomial", "ordinal") else len(methods), "latent")
+    if not methods:
+        raise InputError(f"The {link} link has no latent variance to compare with. Use logit, probit or cloglog.")
+    if method is not None and method not in methods:
+        raise InputError(f"For this family and link, method must be one of {', '.join(methods)}, not {method!r}.")
+    method = method or methods[0]
+    if fit.is_linear:
+        return fit.sigma**2, "residual"
+    if method == "latent":
+        return _LATENT[link], method
+    delta = _delta_variance(fit)
+    if method == "trigamma":
+        return float(special.polygamma(1, 1 / delta)), method
+    return float(np.log1p(delta)) if method == "lognormal" else delta, method
+
+
+def _delta_variance(fit: Record) -> float:
+    """The family's variance over the squared slope of its mean, at the one predictor that gives the mean response."""
+    (eta, raw), (family, y, trials, *_) = fit.predictors, fit.setup.observed
+    n_rows = len(y) if trials is not None or fit.recipe.submodels else 1
+    centre, reach = float(np.median(eta)), 1.0 if family.link.unitless else float(np.abs(eta).mean()) / 8
+    for _ in range(_NEWTON_STEPS):
+        values = pointwise(family, ("mean", "mean_slope", "variance"), np.full(n_rows, centre), raw, trials=trials)
+        mean, slope, variance = (value.mean() for value in values)
+        step = float(np.clip((y.mean() - mean) / slope, -reach, reach))
+        if not abs(step) > 1e-10 * (reach + abs(centre)):
+            break
+        centre += step
+    return float(variance / slope**2)

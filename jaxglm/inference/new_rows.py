@@ -1,0 +1,64 @@
+"""What a prediction needs of each row beyond its variables: trials, precisions and offsets."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxglm.design import Design
+from jaxglm.design.evaluate import Evaluator
+from jaxglm.design.frame import Frame
+from jaxglm.errors import InputError, warn
+from jaxglm.fitting.record import Record
+
+
+def mean_needs_trials(fit: Record) -> bool:
+    """Without its zeros, the mean proportion depends on the number of trials."""
+    return fit.family.uses_trials and fit.family.traits.constructor in ("hurdle", "zero_truncated")
+
+
+def row_argument(design: Design, role: str, given: Any) -> np.ndarray:
+    """A column, number or array on the design's rows; NaN where it is 0 or missing."""
+    values = Frame(Evaluator(design.table, {})).argument(role, given)
+    values = values if design.rows is None else values[design.rows]
+    if (values < 0).any() or np.isinf(values).any():
+        raise InputError(f"{role} must be finite and not negative.")
+    return np.where(values > 0, values, np.nan)
+
+
+def row_trials(fit: Record, design: Design, fitted: bool, given: Any) -> np.ndarray | None:
+    """The trials as `given`, or else read as the fit read its own. `fitted` says that the table is the fit's."""
+    if not fit.family.uses_trials or (given is None and fit.trials_source is None):
+        return None
+    left, recipe = fit.formula.left, fit.recipe
+    assert left is not None
+    if given is None and fit.trials_source == "weights":
+        given = fit.specification.weights if fitted else recipe.weights_column
+        given = None if isinstance(given, str) and given not in design.table else given
+    elif given is None and all(name in design.table for name in left.names if name in recipe.variables):
+        given = np.sum(Evaluator(design.table, recipe.functions, recipe.memory).variable(left), axis=1)
+    if given is None:
+        raise InputError("This prediction depends on the number of trials of each new row. Pass trials=.")
+    return row_argument(design, "trials", given)
+
+
+def row_precisions(fit: Record, design: Design, fitted: bool, given: Any) -> np.ndarray | None:
+    """Likewise, the weights of a family that takes them as precisions."""
+    if not fit.family.uses_weights:
+        return None
+    if given is None and fitted:
+        given = fit.specification.weights
+    elif given is None and design.weights is not None:
+        given = fit.recipe.weights_column
+    elif given is None and (fit.specification.weights is not None or fit.recipe.weights_column):
+        text = "The fit is weighted and the new rows are not, so their intervals assume a weight of 1. Pass weights=."
+        warn(text)
+    return None if given is None else row_argument(design, "weights", given)
+
+
+def fitted_offset(fit: Record) -> np.ndarray | None:
+    """The fit's `offset=` on the rows that it used, if that was an array and so is in no column."""
+    if not fit.recipe.has_array_offset:
+        return None
+    design = fit.setup.design
+    values = Frame(Evaluator(design.table, {})).argument("offset", fit.specification.offset)
+    return values if design.rows is None else values[design.rows]
