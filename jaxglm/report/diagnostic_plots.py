@@ -1,0 +1,103 @@
+"""The four residual diagnostics of R's `plot.lm`."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.special import ndtri
+
+from jaxglm.fitting.record import Record
+from jaxglm.fitting.residuals import residuals
+from jaxglm.inference.leverage import influence
+from jaxglm.report.figures import GREY, MAX_POINTS, Figure, cloud, literal, panels, reference_line, spread_ranks, trend
+
+_N_NAMED = 3
+
+
+def plot(self: Record) -> Figure:
+    """Residuals against fitted values, a normal Q-Q plot, scale against location, and residuals against leverage.
+
+    The three most extreme rows of each panel carry their labels. Outside the linear model the horizontal axis is the
+    linear predictor, and the Q-Q plot is of quantile residuals where the family has a CDF, since those are normal
+    under the model even for counts.
+    """
+    design = self.setup.design
+    used = slice(None) if design.rows is None else design.rows
+    labels, eta, table = design.table.index[used], self.predictors[0], influence(self)
+    hat, cooks, standardised = (table[name].to_numpy()[used] for name in ("hat", "cooks_distance", "std_residual"))
+    kind = "pearson" if self.family.has_variance else "deviance"
+    plain = residuals(self, kind).to_numpy()[used]
+    location, name = ("Fitted values", "residuals") if self.is_linear else ("Linear predictor", "deviance residuals")
+    standard = f"Standardized {name}"
+
+    def scatter(ax: Axes, x: np.ndarray, y: np.ndarray, extremity: np.ndarray) -> None:
+        cloud(ax, x, y)
+        trend(ax, x, y)
+        rows = _largest(extremity)
+        _name_points(ax, x[rows], y[rows], labels[rows])
+
+    figure, (first, normal, scale, leverage) = panels(4, size=(4.5, 3.5))
+    scatter(first, eta, plain, np.abs(plain))
+    reference_line(first)
+    plain_name = "Residuals" if self.is_linear and design.weights is None else f"{kind.title()} residuals"
+    first.set(title="Residuals vs fitted", xlabel=location, ylabel=plain_name)
+
+    randomised = self.family.has_cdf and not self.is_linear
+    _normal_quantiles(normal, residuals(self, "quantile").to_numpy()[used] if randomised else standardised, labels)
+    normal.set(
+        title="Normal Q-Q", xlabel="Theoretical quantiles", ylabel="Quantile residuals" if randomised else standard
+    )
+
+    scatter(scale, eta, np.sqrt(np.abs(standardised)), np.abs(standardised))
+    scale.set(title="Scale-location", xlabel=location, ylabel=f"√|{standard}|", ylim=(0, None))
+
+    scatter(leverage, hat, standardised, cooks)
+    reference_line(leverage)
+    leverage.set(title="Residuals vs leverage", xlabel="Leverage", ylabel=standard, xlim=(0, None))
+    if self.is_linear:
+        _cook_contours(leverage, self.rank)
+    return figure
+
+
+def _largest(values: np.ndarray) -> np.ndarray:
+    values = np.nan_to_num(values, nan=-1.0)
+    rows = np.argpartition(values, -min(_N_NAMED, len(values)))[-_N_NAMED:]
+    return rows[values[rows] > 0]
+
+
+def _name_points(ax: Axes, x: np.ndarray, y: np.ndarray, labels: Any) -> None:
+    """Each label goes on the side of its point that faces the middle of the panel."""
+    middle = np.mean(ax.get_xlim())
+    for *point, label in zip(x, y, labels):
+        shift, side = (-4, "right") if point[0] > middle else (4, "left")
+        text = ax.annotate(literal(label), tuple(point), (shift, 0), textcoords="offset points", fontsize="x-small")
+        text.set(ha=side, va="center", in_layout=False)
+
+
+def _normal_quantiles(ax: Axes, values: np.ndarray, labels: Any) -> None:
+    ordered = np.sort(values[np.isfinite(values)])
+    if not (count := len(ordered)):
+        return
+
+    def expected(ranks: np.ndarray) -> np.ndarray:
+        shift = 3 / 8 if count <= 10 else 1 / 2  # R's plotting positions
+        return ndtri((ranks + 1 - shift) / (count + 1 - 2 * shift))
+
+    ranks = spread_ranks(count, MAX_POINTS)
+    cloud(ax, expected(ranks), ordered[ranks])
+    low, high = np.quantile(ordered, [0.25, 0.75])
+    ax.axline((0, (low + high) / 2), slope=(high - low) / (2 * ndtri(0.75)), color=GREY, linestyle=":", linewidth=1)
+    rows = _largest(np.abs(values))
+    _name_points(ax, expected(np.searchsorted(ordered, values[rows]).clip(0, count - 1)), values[rows], labels[rows])
+
+
+def _cook_contours(ax: Axes, rank: int) -> None:
+    (_, right), limits = ax.get_xlim(), ax.get_ylim()
+    hat = np.linspace(right / 200, min(right, 1), 200)
+    for distance in (0.5, 1) if rank else ():
+        for sign in (1, -1):
+            curve = sign * np.sqrt(distance * rank * (1 - hat) / hat)
+            ax.plot(hat, curve, color=GREY, linestyle="--", linewidth=0.8)
+            if limits[0] < curve[-1] < limits[1]:
+                ax.text(hat[-1], curve[-1], f" D = {distance}", color=GREY, fontsize="x-small", va="center")
+    ax.set(xlim=(0, right), ylim=limits)
