@@ -136,12 +136,6 @@ def aliases(mean: Columns) -> np.ndarray:
     return combinations
 
 
-def with_constant(fit: Record) -> Columns:
-    """The mean's columns, with the intercept for which an ordinal family's thresholds stand in."""
-    mean = fit.setup.columns[0]
-    return mean.select(np.append(0, mean.kept)) if fit.family.ordinal else mean
-
-
 def independent_rows(matrix: np.ndarray) -> list[int]:
     """The positions of the rows that are no combination of earlier ones."""
     chosen, basis = [], np.zeros((0, matrix.shape[1]))
@@ -163,15 +157,7 @@ def _checked(fit: Record, contrasts: Any) -> np.ndarray:
 
 def estimable(fit: Record, contrasts: Any) -> np.ndarray:
     """For each row, whether its value is the same whichever aliased columns are left out."""
-    contrasts, mean = _checked(fit, contrasts), with_constant(fit)
-    if len(mean.kept) == len(mean.names):
-        return np.ones(len(contrasts), bool)
-    combinations, kept = aliases(mean), contrasts[:, mean.kept]
-    # The last term forgives rounding in an entry that should be 0, measured in the columns' own sizes.
-    sizes = np.linalg.norm(mean.coordinates, axis=0)
-    noise = 1e-12 * (np.abs(kept) / sizes[mean.kept]).sum(1, keepdims=True) * sizes
-    slack = 1e-6 * np.abs(kept) @ np.abs(combinations) + noise
-    return (np.abs(contrasts - kept @ combinations) <= slack).all(1)
+    return (np.abs(_checked(fit, contrasts) @ fit.null_spaces[""]) < 1).all(1)
 
 
 def contrast_table(fit: Record, contrasts: Any, ddf: str | None = None) -> pd.DataFrame:

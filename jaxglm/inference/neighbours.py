@@ -1,6 +1,5 @@
 """The models between a fit and its scope, all on the same rows: what `drop1`, `add1` and `step` search."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TypeVar
@@ -8,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from jaxglm.design import Formula, Matrix, Term, parse
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, warn
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
 from jaxglm.inference.comparison import by_ml
@@ -73,7 +72,7 @@ class Neighbours:
             if lost := fit.setup.design.n_rows - self.setup.design.n_rows:
                 used = self.setup.design.n_rows
                 self.notes.append(f"{lost:,} rows lack a variable of the scope; every model uses the other {used:,}.")
-                warnings.warn(self.notes[0], stacklevel=3)
+                warn(self.notes[0], UserWarning)
         self.upper = self.setup.design.fixed.terms
         if not new:
             self._wald_fits[frozenset(own)], self._anchor = fit, by_ml(fit)

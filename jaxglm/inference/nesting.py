@@ -8,7 +8,6 @@ import numpy as np
 from jaxglm.families import Family
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.record import Record
-from jaxglm.inference.contrasts import with_constant
 from jaxglm.model.covariance import STRUCTURES, Covariance
 
 _TOLERANCE = 1e-6
@@ -27,7 +26,9 @@ def is_nested(small: Record, big: Record) -> bool:
     def probe(columns: Columns) -> np.ndarray:
         return columns.times(random.normal(size=columns.predictor.width), n_rows)
 
-    mean = with_constant(big)
+    mean = big.setup.columns[0]
+    if big.family.ordinal:  # the thresholds stand in for the intercept
+        mean = mean.select(np.append(0, mean.kept))
     if coordinates_in(mean, probe(small.setup.columns[0])) is None or offset_shift(small, big, mean) is None:
         return False
     own, theirs = (dict(zip(fit.setup.submodel_names, fit.setup.columns[1:])) for fit in (small, big))

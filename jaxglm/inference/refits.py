@@ -1,11 +1,10 @@
 """Refits with fewer columns, by the parent's compiled program and from a neighbour's estimate."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
-from jaxglm.errors import ConvergenceWarning
+from jaxglm.errors import ConvergenceWarning, warn
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.diagnosis import Diagnostics
 from jaxglm.fitting.maximise import maximise
@@ -61,7 +60,7 @@ def _maximum(setup: Setup, near: Record) -> Solution:
 def _record(setup: Setup, solution: Solution, **known: float) -> Record:
     if not (solution.converged or solution.decrement < 1e-3):
         text = "A refit with other terms did not converge, so the tests and criteria that use it are not reliable."
-        warnings.warn(text, ConvergenceWarning, stacklevel=2)
+        warn(text, ConvergenceWarning)
     record = Record(setup, solution, Diagnostics(bool(solution.converged), int(solution.evaluations), 0.0))
     vars(record).update(known)
     return record
