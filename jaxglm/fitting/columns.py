@@ -168,6 +168,9 @@ def _by_cholesky(gram: np.ndarray, loading: np.ndarray) -> tuple[np.ndarray, np.
 def _by_qr(dense: np.ndarray, wide: list[Coded], loading: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray]:
     """The frame and the coordinates, after making the dense rows orthonormal in place."""
     n_dense, n_rows = dense.shape
+    # An empty cell's column must stay exactly 0, since rounding error would pass for a direction of its own.
+    occurs = np.concatenate([dense.any(1), *(np.bincount(b.codes, minlength=len(b.coding)) > 0 for b in wide)])
+    nonzero = loading[occurs].any(0)
     undo = np.eye(n_dense)
     if intercept:
         undo[0, 1:] = dense[1:].mean(1)
@@ -189,7 +192,7 @@ def _by_qr(dense: np.ndarray, wide: list[Coded], loading: np.ndarray, intercept:
     sizes = np.sqrt(np.diagonal(gram) + (np.diagonal(gram) == 0))
     values, vectors = np.linalg.eigh(gram / sizes / sizes[:, None])
     vectors, values = vectors[:, values > 1e-11], np.sqrt(values[values > 1e-11])
-    return vectors / values / sizes[:, None], (vectors * values * sizes[:, None]).T @ loading
+    return vectors / values / sizes[:, None], (vectors * values * sizes[:, None]).T @ loading * nonzero
 
 
 def _gram_schmidt(columns: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
