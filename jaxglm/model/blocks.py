@@ -6,9 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 _UNROLLED = 4
+_SWEPT = 6  # up to here, unrolled sweeps beat a LAPACK call for each matrix of a batch
 _LEAF = 31  # above about this, LAPACK starts threads that fight XLA's
 
 
@@ -72,10 +74,21 @@ def invert(blocks: Array) -> tuple[Array, Array]:
     return lax.linalg.triangular_solve(lu, lower, left_side=True), logdet
 
 
+def _by_sweeping(matrix: Array) -> tuple[Array, Array]:
+    logdet = jnp.zeros(())
+    for j, is_pivot in enumerate(np.eye(len(matrix), dtype=bool)):
+        pivot, column = matrix[j, j], jnp.where(is_pivot, -1, matrix[j])
+        matrix = jnp.where(is_pivot | is_pivot[:, None], 0, matrix) - column * column[:, None] / pivot
+        logdet += jnp.log(pivot)
+    return jnp.where(jnp.isfinite(logdet), -matrix, jnp.nan), logdet
+
+
 @jax.custom_jvp
 def invert_positive(matrix: Array) -> tuple[Array, Array]:
     """Inverse and log-determinant of a positive definite matrix; NaN if it is not."""
     size, cut = len(matrix), len(matrix) // 2
+    if size <= _SWEPT:
+        return _by_sweeping(matrix)
     if size <= _LEAF:
         root = lax.linalg.cholesky(matrix, symmetrize_input=False)
         half = lax.linalg.triangular_solve(root, jnp.eye(size), left_side=True, lower=True)

@@ -19,17 +19,18 @@ _programs: OrderedDict[Any, Callable[..., Any]] = OrderedDict()
 _lock = threading.Lock()
 
 
-def program(function: Callable[..., Any]) -> Callable[..., Any]:
+def program(function: Callable[..., Any], options: dict[str, Any] = COMPILER_OPTIONS) -> Callable[..., Any]:
     """Like `jax.jit`, with positional arguments traced and keyword arguments static. Results are NumPy arrays."""
 
     @wraps(function)
     def run(*args: Any, **static: Any) -> Any:
         leaves, tree = jax.tree.flatten(args)
-        key = (function, tree, tuple(getattr(leaf, "shape", ()) for leaf in leaves), tuple(static.items()))
+        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+        key = (function, tree, shapes, *static.items(), *options.items())
         with _lock:
             if key not in _programs:
                 # JAX holds a program as long as its function lives, so each gets a function of its own.
-                _programs[key] = jax.jit(partial(function, **static), compiler_options=COMPILER_OPTIONS)
+                _programs[key] = jax.jit(partial(function, **static), compiler_options=options)
                 if len(_programs) > MAX_PROGRAMS:
                     _programs.popitem(last=False)
             _programs.move_to_end(key)
