@@ -25,7 +25,7 @@ def vif(self: Record, adjusted: bool = False) -> pd.Series:
     used = np.flatnonzero(has_se & (assign > 0))
     root = self.cov_root[used] / np.linalg.norm(self.cov_root[used], axis=1, keepdims=True)
     # The correlations are T'T. A term's factor is the determinant of its block of them times that of their inverse.
-    triangle = np.linalg.qr(root.T, mode="r")
+    triangle = np.linalg.qr(root.T).R
     inverse = np.linalg.inv(triangle)
     sizes = np.linalg.norm(mean.coordinates, axis=0)
     aliased = (np.abs(self.null_spaces[""]) * sizes[:, None] > 1).any(1) | ~np.isin(np.arange(len(sizes)), mean.kept)

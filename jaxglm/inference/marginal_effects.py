@@ -1,14 +1,16 @@
 """Average marginal effects: how the prediction changes with each variable, averaged over the rows."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxglm.design import Design, Factor, Table, parse
+from jaxglm.design import Design, Factor, Matrix, Table, parse
 from jaxglm.design.columns import Column
+from jaxglm.design.factor import label_of
 from jaxglm.errors import InputError, warn
 from jaxglm.fitting.record import Record
 from jaxglm.inference import quantities, tables
@@ -147,14 +149,16 @@ class _Averages:
         first = next(settings)
         base = self._average(first)
         for k, other in enumerate(settings, 1):
-            label = f"T.{compared.levels[compared.codes[k]]}" if isinstance(compared, Factor) else None
             effect = _Effect(*(new - old for new, old in zip(self._average(other), base)))
             if not (first.estimable.all() and other.estimable.all()):
                 effect = self._unknown(name, "is not estimable, because of aliased columns")
             elif self._runs_away(first.design, other.design, 1.0):
                 determined = not (first.lost() & other.lost()).all()
                 effect = _Effect(effect.value + (0 if determined else np.nan), effect.loadings + np.nan)
-            yield f"{name}[{label or f'{compared[k]:g} - {compared[0]:g}'}]", effect  # type: ignore[index]
+            if isinstance(compared, Factor):
+                yield f"{name}[T.{compared.levels[compared.codes[k]]}]", effect
+            else:
+                yield f"{name}[{label_of(compared[k])} - {label_of(compared[0])}]", effect
 
     def _at(self, name: str, values: Column) -> RowPredictors:
         design = self.fit.recipe.apply(_Changed(self.table, name, values), **self.options)
@@ -174,6 +178,10 @@ class _Averages:
                 family, self.quantity, rows.inputs, self.trials, along=along, gradient=True
             )
         return (self.shares * values).sum(0), [self.shares * slope for slope in gradient]
+
+    @cached_property
+    def _gradient(self) -> list[np.ndarray]:
+        return self._evaluate(self.rows)[1]
 
     def _loadings(self, rows: RowPredictors, gradient: list[np.ndarray]) -> np.ndarray:
         return np.array([rows.total_loadings([slope[:, k] for slope in gradient]) for k in range(self.width)])
@@ -201,15 +209,15 @@ class _Averages:
             return self._unknown(name, "is not estimable, because of aliased columns")
         along = [(high - low) / gap if np.ndim(low) else 0.0 for low, high in zip(below.inputs, above.inputs)]
         value, curvature = self._evaluate(self.rows, along)
-        gradient = [slope / gap[:, None] for slope in self._evaluate(self.rows)[1]]
+        gradient = [slope / gap[:, None] for slope in self._gradient]
         loadings = self._loadings(self.rows, curvature) + self._loadings(above, gradient)
         blank = np.nan if self._runs_away(below.design, above.design, scale / gap) else 0.0
         return _Effect(value + blank, loadings - self._loadings(below, gradient) + blank)
 
     def _leaves_estimable(self, old: Design, new: Design, scale: Any) -> bool:
         for name, null in self.fit.null_spaces.items():
-            matrices = [design.submodels[name] if name else design.fixed for design in (old, new)]
-            if null.size and (_distances(*matrices, null) * scale > 1).any():
+            before, after = (design.submodels[name] if name else design.fixed for design in (old, new))
+            if null.size and (_distances(before, after, null) * scale > 1).any():
                 return True
         return not self.rows.estimable.all()
 
@@ -223,6 +231,6 @@ class _Averages:
         return _Effect(np.full(self.width, np.nan), np.full((self.width, self.fit.cov_root.shape[1]), np.nan))
 
 
-def _distances(old: Any, new: Any, right: np.ndarray) -> np.ndarray:
+def _distances(old: Matrix, new: Matrix, right: np.ndarray) -> np.ndarray:
     before, after = multiplier(old, right), multiplier(new, right)
     return np.sqrt(squared_lengths(lambda span: after(span) - before(span), old.n_rows, len(right)))

@@ -18,10 +18,11 @@ from jaxglm.errors import InputError
 from jaxglm.families import Link
 from jaxglm.fitting.record import Record
 from jaxglm.inference import multiplicity
-from jaxglm.inference.contrasts import contrast_table, ddf_method
+from jaxglm.inference.contrasts import Wald, contrast_table, ddf_method, estimable
 from jaxglm.inference.new_rows import fitted_offset
 from jaxglm.inference.quantities import inverse_link
 from jaxglm.inference.reference_grid import averaged_matrix, crossed, find_variable, grid_values
+from jaxglm.inference.row_predictors import LOST_SE
 from jaxglm.inference.studentized_range import tukey_critical, tukey_p
 from jaxglm.inference.tables import Table
 from jaxglm.inference.wald_limits import carried, critical_value, mean_range
@@ -87,6 +88,11 @@ class MarginalMeans:
 
     def _tests(self, matrix: np.ndarray, offsets: np.ndarray) -> pd.DataFrame:
         table = contrast_table(self.fit, matrix, self.ddf)
+        if self.fit.diagnostics.infinite:  # infinite coefficients may cancel, as the baseline's does in other levels
+            se = np.linalg.norm(matrix @ self.fit.cov_root[: matrix.shape[1]], axis=1)
+            finite = (se < LOST_SE) & estimable(self.fit, matrix)
+            table.loc[finite, ["estimate", "se"]] = np.column_stack([matrix @ self.fit.beta, se])[finite]
+            table.loc[finite, "df"] = Wald.of(self.fit, self.ddf).df
         table["estimate"] += offsets
         table["statistic"] = table.estimate / table.se.where(table.se > 0)
         table["p_value"] = 2 * stdtr(table.df, -table.statistic.abs())

@@ -35,15 +35,15 @@ def row_trials(fit: Record, design: Design, fitted: bool, given: Any) -> np.ndar
         given = fit.specification.weights if fitted else recipe.weights_column
         given = None if isinstance(given, str) and given not in design.table else given
     elif given is None and all(name in design.table for name in left.names if name in recipe.variables):
-        given = np.sum(Evaluator(design.table, recipe.functions, recipe.memory).variable(left), axis=1)
+        given = np.asarray(Evaluator(design.table, recipe.functions, recipe.memory).variable(left)).sum(1)
     if given is None:
         raise InputError("This prediction depends on the number of trials of each new row. Pass trials=.")
     return row_argument(design, "trials", given)
 
 
 def row_precisions(fit: Record, design: Design, fitted: bool, given: Any) -> np.ndarray | None:
-    """Likewise, the weights of a family that takes them as precisions."""
-    if not fit.family.uses_weights:
+    """Likewise, the weights of a model in which they divide the dispersion."""
+    if not (fit.family.uses_weights or fit.has_pearson_dispersion):
         return None
     if given is None and fitted:
         given = fit.specification.weights

@@ -150,7 +150,10 @@ def _prediction_limits(
     if fit.is_linear:
         margin = multiplier * np.sqrt(variance + fit.sigma**2 / (1.0 if precisions is None else precisions))
         return [(eta - margin)[:, None], (eta + margin)[:, None]]
-    new = NewRows(eta, np.sqrt(variance), tuple(rows.inputs[1 : len(rows.matrices)]), trials, precisions)
+    raw = tuple(rows.inputs[1 : len(rows.matrices)])
+    if precisions is not None and not fit.family.uses_weights:  # Pearson's dispersion is that at a weight of 1
+        raw, precisions = (raw[0] - fit.family.traits.dispersion_power * np.log(precisions),), None
+    new = NewRows(eta, np.sqrt(variance), raw, trials, precisions)
     limits = predictive_quantiles(fit.family, new, np.array([1 - level, 1 + level]) / 2)
     return list((limits if trials is None else limits / trials)[..., None])
 

@@ -87,7 +87,7 @@ def averaged_matrix(
             raise InputError("Some terms have no value on the reference grid. Choose other values with at=.")
         return design
 
-    terms = defaultdict(list, {(): [0]})
+    terms: dict[tuple[str, ...], list[int]] = defaultdict(list, {(): [0]})
     for position, term in enumerate(fit.formula.terms, 1):
         terms[varying(term.columns)].append(position)
     matrix = np.empty((n_cells, len(fit.beta)))

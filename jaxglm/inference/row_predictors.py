@@ -137,7 +137,8 @@ class RowPredictors:
         """The loadings of a sum over the rows, from its derivatives in each input, with the modes held fixed."""
         total = np.zeros(self.fit.cov_root.shape[1])
         for matrix, root, slope in zip(self.matrices, self._roots, slopes):
-            total += slope.sum() * root[0] if matrix is None else totals(matrix, slope) @ root
+            if slope.any():
+                total += slope.sum() * root[0] if matrix is None else totals(matrix, slope) @ root
         if self.marginal:
             total += sum(slopes[-1][span] @ self._sd_loadings(span) for span in runs(self.n_rows, len(total)))
         return total

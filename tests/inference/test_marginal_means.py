@@ -61,6 +61,14 @@ def test_an_empty_cell_is_not_estimable_and_leaves_its_family():
     assert_allclose(jg.emmeans(fit, "tension", by="wool").pairs().p_value, expected, rtol=1e-6)
 
 
+def test_a_separated_baseline_leaves_the_other_means():
+    with pytest.warns(jg.SeparationWarning):
+        fit = jg.glm("y ~ f", {"f": list("aaaabbbbcccc"), "y": [0, 0, 0, 0, 1, 0, 0, 1, 1, 1, 0, 1]}, "binomial")
+    means = jg.emmeans(fit, "f", type="response")
+    assert_allclose(means.table.estimate, [np.nan, 0.5, 0.75], rtol=1e-6)
+    assert_allclose(means.pairs().se, [np.nan, np.nan, np.sqrt(7 / 3) / 3], rtol=1e-3)
+
+
 def test_offsets():
     # emmeans(glm(Claims ~ District + Age + offset(log(Holders)), poisson), "District", type = "response", offset = )
     data = load("insurance")

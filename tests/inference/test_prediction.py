@@ -61,7 +61,7 @@ def test_falling_link_orders_the_ends_and_stops_at_its_pole():
     near_pole = fit.predict({"wt": -0.9, "hp": 0}, interval="confidence").iloc[0]
     assert 0 < near_pole.lower < near_pole.estimate < near_pole.upper == np.inf
 
-    shape = 1 / fit.dispersion
+    shape = CARS.gear.iloc[0] / fit.dispersion
 
     def cdf(y):
         return stats.norm.expect(
@@ -208,6 +208,12 @@ def test_own_family_predicts_from_its_sampler_or_names_what_to_add():
     fit.family = jg.Family(logpdf, params={"scale": "log"})
     with pytest.raises(jg.InputError, match="cdf="):
         fit.predict(CARS, interval="prediction")
+
+
+def test_own_family_with_trials_predicts_its_fitted_proportions():
+    family = jg.Family(lambda y, mu, trials: jax.scipy.stats.binom.logpmf(y, trials, mu), link="logit")
+    fit = jg.glm("cbind(incidence, size - incidence) ~ period", load("cbpp"), family)
+    assert_allclose([fit.fitted[0], fit.predict()[0]], 61 / 278, rtol=1e-6)
 
 
 def test_a_filled_cache_needs_no_data(herds):
