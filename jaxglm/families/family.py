@@ -8,6 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.errors import ConcretizationTypeError, TracerArrayConversionError
 
 from jaxglm.errors import InputError
 from jaxglm.families.links import LINKS, Link, resolve_link
@@ -222,7 +223,13 @@ class Family:
                 return given[name]
             return self.link.inverse(eta) if name == "mu" else self._natural(name, raw)
 
-        return self._calls[role](value_of)
+        try:
+            return self._calls[role](value_of)
+        except (TracerArrayConversionError, ConcretizationTypeError) as error:
+            raise InputError(
+                f"The {self.name} family's {role} must be written in JAX: use jax.numpy and jax.scipy in place of "
+                "NumPy, SciPy and math, and jnp.where in place of `if`."
+            ) from error
 
     def _missing(self, role: str) -> str:
         problem = f"The {self.name} family has no {role} function"
@@ -233,6 +240,12 @@ class Family:
     def log_density(self, y: Real, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:
         """The weighted log-density of one observation, with every constant; NaN or -inf at an impossible eta."""
         value = self._apply("logpdf", eta, raw, trials, weight, y=y)
+        if not jnp.ndim(y) + jnp.ndim(eta) and (value is None or np.shape(value)):
+            shown = ", ".join(["y", "mu", *self._params])
+            raise InputError(
+                f"The {self.name} family's logpdf must return one number for one row, but for scalar {shown} it "
+                f"returned {'None' if value is None else f'shape {np.shape(value)}'}."
+            )
         return value if weight is None or self.uses_weights else weight * value
 
     def draw(self, key: Real, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:
@@ -245,8 +258,10 @@ class Family:
         return draws
 
     def expected(self, eta: Real, raw: Raw = (), trials: Real = None) -> Real:
-        """The mean of one observation (a count, where there are trials); mu for a family without `mean`."""
-        return self._apply("mean", eta, raw, trials) if self.has_mean else self.link.inverse(eta)
+        """The mean of one observation (a count, where there are trials); mu a trial for a family without `mean`."""
+        if self.has_mean:
+            return self._apply("mean", eta, raw, trials)
+        return self.link.inverse(eta) if trials is None else trials * self.link.inverse(eta)
 
     def var(self, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:
         """The variance of one observation. The weight enters only where it is a precision (`uses_weights`)."""
