@@ -16,17 +16,26 @@ from jaxglm.inference.own_maximum import Maximiser
 from jaxglm.inference.profile_curves import Profile, Searched, chosen, quantile
 from jaxglm.inference.profile_scales import Scale
 from jaxglm.inference.profile_search import Likelihood, linear_quantity
+from jaxglm.inference.tables import Table
 
 _TESTS = {"wald": "wald", "score": "score", "rao": "score", "lrt": "lrt", "chisq": "lrt"}
 
 
-def mle(loglik: Callable[[dict[str, Any]], Any], start: Mapping[str, Any], *, max_iter: int = 1000) -> "MLE":
+def mle(
+    loglik: Callable[[dict[str, Any]], Any],
+    start: Mapping[str, Any],
+    *,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+    max_iter: int = 1000,
+) -> "MLE":
     """Maximise a log-likelihood: `jg.mle(lambda p: binom.logpmf(8, 10, p["phi"]), start={"phi": 0.5})`.
 
     Args:
         loglik: A pure JAX function of a dict of parameters. An array that it returns is summed. It may be NaN or
             -inf outside the parameter space. It runs in 64 bits whatever JAX's setting.
         start: A number or an array for each parameter, inside the parameter space.
+        bounds: `(low, high)` for any parameter whose range `loglik` does not enforce, with None for no limit. Those
+            of `jax.scipy.stats` mostly do not.
         max_iter: The most evaluations that one search may take.
     """
     if not callable(loglik):
@@ -35,7 +44,31 @@ def mle(loglik: Callable[[dict[str, Any]], Any], start: Mapping[str, Any], *, ma
         raise InputError(f"start must give each parameter a value, as in {{'phi': 0.5}}, not {start!r}.")
     if not (isinstance(max_iter, int | np.integer) and max_iter > 0):
         raise InputError(f"max_iter must be a positive whole number, not {max_iter!r}.")
-    return MLE(loglik, {name: _numbers(name, value) for name, value in start.items()}, max_iter)
+    values = {name: _numbers(name, value) for name, value in start.items()}
+    limits = _limits(values, {} if bounds is None else bounds)
+
+    def total(p: dict[str, Any]) -> Any:
+        inside = jnp.all(jnp.array([((low <= p[n]) & (p[n] <= high)).all() for n, (low, high) in limits.items()], bool))
+        return jnp.where(inside, jnp.sum(jnp.asarray(loglik(p), float)), jnp.nan)
+
+    try:
+        return MLE(total, values, max_iter)
+    except (*NOT_TRACEABLE, jax.errors.TracerIntegerConversionError) as error:
+        raise InputError(
+            "loglik must be traceable by JAX: use jax.numpy and jax.scipy in place of numpy, scipy and math, and "
+            "jnp.where in place of an if on a parameter."
+        ) from error
+
+
+def _limits(start: dict[str, np.ndarray], bounds: Any) -> dict[str, tuple[float, float]]:
+    if not isinstance(bounds, Mapping) or not all(np.shape(pair) == (2,) for pair in bounds.values()):
+        raise InputError(f"bounds must give a (low, high) pair by name, as in {{'phi': (0, 1)}}, not {bounds!r}.")
+    limits = {}
+    for name, (low, high) in bounds.items():
+        limits[name] = low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)
+        if not np.all((low <= (value := Named(start)[name])) & (value <= high)):
+            raise InputError(f"The start of {name}, {value}, is not between its bounds {low:g} and {high:g}.")
+    return limits
 
 
 def _numbers(name: Any, value: Any) -> np.ndarray:
@@ -66,7 +99,7 @@ class MLE:
         self._shapes = {name: value.shape for name, value in start.items()}
         names = pd.Index([label for item in self._shapes.items() for label in element_names(*item)], object)
         x = np.concatenate([value.ravel() for value in start.values()])
-        self._maximiser = Maximiser(lambda x: jnp.sum(jnp.asarray(loglik(self._unflatten(x)), float)), x, max_iter)
+        self._maximiser = Maximiser(lambda x: loglik(self._unflatten(x)), x, max_iter)
         self._check_start(x)
         self._best = best = self._maximiser.maximum(x, np.ones(len(x), bool))
 
@@ -84,7 +117,8 @@ class MLE:
         self.params = {name: v if v.ndim else float(v) for name, v in self._unflatten(self.coef.to_numpy()).items()}
         self.vcov = pd.DataFrame(np.where(known & known[:, None], covariance, np.nan), names, names)
         self.se = pd.Series(np.sqrt(np.diagonal(self.vcov)), names, name="se")
-        self.loglik, self.aic = -best.at.value, 2 * (best.at.value + len(x))
+        self.loglik = -best.at.value
+        self.aic = 2 * (len(x) - self.loglik)
         self.converged, self.boundary = best.converged, tuple(names[edge | self._running])
         self._notes = self._doubts(names[flat])
         for note in self._notes:
@@ -95,14 +129,7 @@ class MLE:
         return Named({name: x[start : (start := start + math.prod(s))].reshape(s) for name, s in shapes})
 
     def _check_start(self, x: np.ndarray) -> None:
-        try:
-            finite = self._maximiser.surface(x).finite
-        except (*NOT_TRACEABLE, jax.errors.TracerIntegerConversionError) as error:
-            raise InputError(
-                "loglik must be traceable by JAX: use jax.numpy and jax.scipy in place of numpy, scipy and math, and "
-                "jnp.where in place of an if on a parameter."
-            ) from error
-        if not finite:
+        if not self._maximiser.surface(x).finite:
             shown = ", ".join(f"{name} = {value}" for name, value in self._unflatten(x).items())
             raise InputError(
                 f"The log-likelihood or one of its first two derivatives is not finite at the start ({shown}). Start "
@@ -113,7 +140,8 @@ class MLE:
         if not self.converged:
             return [
                 "The search did not converge, so these are not maximum-likelihood estimates. The likelihood may have no "
-                "maximum or no derivative there. Try another start, or parameters without bounds, such as logarithms."
+                "maximum or no derivative there. If a parameter has left its range, pass bounds=; otherwise try "
+                "another start, or parameters that need no bounds, such as logarithms."
             ]
         edge = (
             f"The maximum lies on the boundary of the parameter space for {', '.join(self.boundary)}, so there is no "
@@ -125,7 +153,8 @@ class MLE:
     def coef_table(self) -> pd.DataFrame:
         """`estimate, se, statistic, p_value`, for Wald tests of 0."""
         z = self.coef / self.se
-        return pd.DataFrame({"estimate": self.coef, "se": self.se, "statistic": z, "p_value": 2 * ndtr(-z.abs())})
+        columns = {"estimate": self.coef, "se": self.se, "statistic": z, "p_value": 2 * ndtr(-z.abs())}
+        return Table.of(columns, "Wald tests of 0")
 
     def profile(self, parm: Any = None, level: float = 0.99) -> Profile:
         """The likelihood profiles of all parameters, or of those named, out to the interval at `level`."""
@@ -187,8 +216,10 @@ class MLE:
                 "lrt": max(2 * (end.at.value + self.loglik), 0),
             }
         ).where([True, end.converged, end.converged])
-        table = pd.DataFrame({"df": held.sum(), "statistic": statistics, "p_value": chdtrc(held.sum(), statistics)})
-        return table if test is None else table.loc[[_TESTS[str(test).lower()]]]
+        statistics = statistics if test is None else statistics[[_TESTS[str(test).lower()]]]
+        columns = {"df": held.sum(), "statistic": statistics, "p_value": chdtrc(held.sum(), statistics)}
+        stated = ", ".join(f"{name} = {value:g}" for name, value in zip(self.coef.index[held], null[held]))
+        return Table.of(columns, f"Chi-square tests of {stated}")
 
     def _positions(self, values: Mapping[str, Any]) -> np.ndarray:
         """A vector of the given values, NaN elsewhere."""
@@ -206,10 +237,13 @@ class MLE:
         if not self.converged:
             raise InputError("The search did not converge, so there is no maximum to compare with. Try another start.")
 
-    def __repr__(self) -> str:
-        table = self.coef_table()[["estimate", "se"]].to_string(float_format="{:.6g}".format)
+    def summary(self) -> Table:
+        """The estimates and their standard errors, under the log-likelihood and above any warnings."""
         heading = f"Maximum likelihood: log-likelihood {self.loglik:.6g}, AIC {self.aic:.6g}"
-        return "\n".join([heading, table, *self._notes])
+        return Table.of({"estimate": self.coef, "se": self.se}, heading, self._notes)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
 
 
 def _rounded(value: float, size: float) -> float:

@@ -58,7 +58,7 @@ class Searched:
         if (gain := -min(point.height for point in branch.points)) > 1e-2:
             text = "so the fit is only a local maximum. Refit with start="
             warn(f"The profile of {self.name} found a log-likelihood higher by {gain:.3g}, {text}.", ConvergenceWarning)
-        if end == bound:
+        if end == branch.bound:
             zeta = side * min(abs(zeta), math.sqrt(2 * max(max(branch.points, key=lambda p: p.distance).height, 0)))
         return scale.natural(end), zeta
 

@@ -126,6 +126,8 @@ class Branch:
             return None
         f, g = found.at.parts
         value, height = g.after(found.step), f.after(found.step) - float(self.likelihood.best.value)
+        if side * (aim - value) > 0 and g.gradient.any() and not (g.gradient @ found.spread).any():
+            self.bound, self.room = value, side * (value - self.origin)  # held at an edge of the domain
         slope = side * (pull - stiffness * (value - aim))
         return _point(side * (value - self.origin), height, slope, found.spread, stiffness, f, g)
 

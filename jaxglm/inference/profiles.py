@@ -13,12 +13,13 @@ from jaxglm.errors import InputError
 from jaxglm.fitting.maximise import evaluate, maximise
 from jaxglm.fitting.parameters import parameters
 from jaxglm.fitting.record import Record
+from jaxglm.fitting.setup import Setup
 from jaxglm.inference.estimates import estimates, listed, with_aliased
 from jaxglm.inference.profile_curves import Curve, Profile, Searched, chosen
 from jaxglm.inference.profile_scales import Scale, scales
 from jaxglm.inference.profile_search import Likelihood
 from jaxglm.inference.trust_region import Local
-from jaxglm.model.problem import Problem
+from jaxglm.inference.walls import with_walls
 
 
 def profile(self: Record, parm: Any = None, level: float = 0.99) -> Profile:
@@ -77,12 +78,12 @@ def _closed_forms(fit: Record) -> list[Curve]:
 
 def _searches(fit: Record) -> list[Curve]:
     problem, x, named = fit.setup.problem, fit.solution.x, parameters(fit.setup)
-    whole = _likelihood(problem, x, np.asarray(problem.free))
+    whole = _likelihood(fit.setup, x, np.asarray(problem.free))
     of_coefficients = whole
     if fit.is_classical and problem.n_shared:
         # As in R, a Pearson dispersion or the negative binomial's theta is taken as known.
         held = np.append(x[:-1], fit.raw_extras[0])
-        of_coefficients = _likelihood(problem, held, np.append(problem.free[:-1], False))
+        of_coefficients = _likelihood(fit.setup, held, np.append(problem.free[:-1], False))
 
     found: list[Curve] = []
     shapes = scales(fit.setup, named, fit.solution, np.maximum(whole.size, 1))
@@ -107,11 +108,12 @@ def _unless_idle(correlation: Curve, scale: Scale, curve_at: Callable[[int], Cur
     return curve
 
 
-def _likelihood(problem: Problem, x: np.ndarray, free: np.ndarray) -> Likelihood:
-    def surface(x: np.ndarray) -> Local:
-        at = evaluate(problem, x)
+def _likelihood(setup: Setup, x: np.ndarray, free: np.ndarray) -> Likelihood:
+    def objective(x: np.ndarray) -> Local:
+        at = evaluate(setup.problem, x)
         return Local(x, float(at.value), at.gradient, at.curvature)
 
+    surface = with_walls(objective, setup)
     best = surface(x)
     size = np.clip((np.abs(np.diagonal(best.hessian)) + 1e-300) ** -0.5, 1, np.maximum(np.abs(x), 1))
     return Likelihood(surface, best, size * free)

@@ -51,9 +51,14 @@ def principal_axes(hessian: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, n
     return values, axes, np.maximum(np.abs(values), 1e-10 + 1e-15 * values.max(initial=0))
 
 
-def on_edge(surface: Surface, x: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """Which entries of x leave the surface's domain at the slightest change."""
-    return np.array([not (surface(x + nudge).finite and surface(x - nudge).finite) for nudge in np.diag(1e-8 * size)])
+def on_edge(surface: Surface, at: Local, size: np.ndarray) -> np.ndarray:
+    """For each entry of x, the side (-1 or 1) on which a change that hardly matters leaves the domain, or else 0."""
+    sides = np.zeros(len(size))
+    for j, nudge in enumerate(np.diag(1e-8 * size)):
+        below, above = surface(at.x - nudge), surface(at.x + nudge)
+        if below.finite != above.finite and abs((below if below.finite else above).value - at.value) < 1e-2:
+            sides[j] = 1 if below.finite else -1
+    return sides
 
 
 def descend(surface: Surface, at: Local, size: np.ndarray, radius: float = 1.0) -> Minimum | None:
@@ -73,7 +78,7 @@ def descend(surface: Surface, at: Local, size: np.ndarray, radius: float = 1.0) 
             return Minimum(at, axes @ (newton * (np.abs(newton) < 0.05)), axes / np.sqrt(positive))
         if radius < 1e-10:
             # An edge that involves one entry alone can be followed by holding that entry.
-            if held or (blocked := on_edge(surface, at.x, size)).sum() != 1:
+            if held or (blocked := on_edge(surface, at, size) != 0).sum() != 1:
                 return None
             held, size, radius = True, size * ~blocked, 1.0
             continue
