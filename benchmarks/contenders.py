@@ -41,7 +41,9 @@ def jaxglm(job: Job, data: pd.DataFrame) -> float:
 def glmm(job: Job, data: pd.DataFrame, formula: str | None = None, reml: bool | None = None) -> float:
     import glmm
 
-    return glmm.fit(data, formula or job.formula(), job.family, satterthwaite=False, anova_test="Wald", reml=reml).loglik
+    return glmm.fit(
+        data, formula or job.formula(), job.family, satterthwaite=False, anova_test="Wald", reml=reml
+    ).loglik
 
 
 def glum(job: Job, data: pd.DataFrame):

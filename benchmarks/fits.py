@@ -35,7 +35,9 @@ def main() -> None:
         if peers:
             ratios[name] = min(p[1] for p in peers.values()) / again
         times = ", ".join(f"{tool} {p[1]:.3g}" for tool, p in peers.items())
-        print_row([name, first, again, f"{memory:.1f}", times, ratios.get(name, ""), ", ".join(f"{g:.1g}" for g in gaps)])
+        print_row(
+            [name, first, again, f"{memory:.1f}", times, ratios.get(name, ""), ", ".join(f"{g:.1g}" for g in gaps)]
+        )
     if large := [ratio for name, ratio in ratios.items() if name in LARGE]:
         print(f"\nGeometric mean of {len(large)} large jobs: {statistics.geometric_mean(large):.1f}")
 

@@ -58,4 +58,7 @@ def test_case(case):
         assert expected <= raised
         assert expected & ALARMS or not raised & ALARMS
         for check in case.get("checks", ()):
-            verify(eval(check["expr"], scope), **{k: check[k] for k in check.keys() & {"value", "expr", "op", "rtol", "atol"}})
+            verify(
+                eval(check["expr"], scope),
+                **{k: check[k] for k in check.keys() & {"value", "expr", "op", "rtol", "atol"}},
+            )

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning, warn
 from jaxglm.fitting.columns import Columns
+from jaxglm.fitting.identification import undetermined_entries
 from jaxglm.fitting.maximise import SINGULAR_SD
 from jaxglm.fitting.pointwise import natural, pointwise
 from jaxglm.fitting.separation import infinite_coefficients
@@ -30,6 +31,7 @@ class Diagnostics:
         separated_groups: Grouping factors within whose levels the response is separated.
         at_limit: Extra parameters that ran to an end of their range, with that end on the link scale.
         messages: The class name and text of each warning.
+        undetermined: By grouping factor, the flat positions in its covariance matrix that the data do not determine.
     """
 
     converged: bool
@@ -40,11 +42,12 @@ class Diagnostics:
     separated_groups: tuple[str, ...] = ()
     at_limit: dict[str, float] = field(default_factory=dict)
     messages: tuple[tuple[str, str], ...] = ()
+    undetermined: dict[str, list[int]] = field(default_factory=dict)
 
     @property
     def terms(self) -> tuple[str, ...]:
         """Everything at fault."""
-        return (*self.infinite, *self.separated_groups, *self.singular_groups)
+        return (*self.infinite, *self.separated_groups, *dict.fromkeys((*self.singular_groups, *self.undetermined)))
 
     def warn(self) -> None:
         classes = {c.__name__: c for c in (ConvergenceWarning, SeparationWarning, SingularFitWarning)}
@@ -96,8 +99,15 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
             "(x || g) or (1 | g)."
         )
         messages.append((SingularFitWarning.__name__, text))
+    if undetermined := undetermined_entries(setup, solution):
+        text = (
+            f"The data do not determine the covariance of {' and '.join(undetermined)}: other values fit just as well, "
+            "so those entries are NaN. The fixed effects and the log-likelihood are valid. Look for a random slope that "
+            "is constant within levels, or a term that repeats a random term, a fixed term or the residual."
+        )
+        messages.append((SingularFitWarning.__name__, text))
     facts = (int(solution.evaluations), float(solution.decrement), singular, infinite, separated_groups, at_limit)
-    return Diagnostics(converged, *facts, tuple(messages))
+    return Diagnostics(converged, *facts, tuple(messages), undetermined)
 
 
 def _running(columns: Columns, step: np.ndarray) -> dict[str, float]:
@@ -149,7 +159,11 @@ def _fits_perfectly(setup: Setup, solution: Solution) -> bool:
     if family.dispersion is None or setup.random is not None or setup.submodel_names:
         return False
     (mean,) = pointwise(family, ("mean",), *setup.predictors_at(solution.x), trials=trials)
-    return bool(np.abs(y - mean).max() <= 1e-6 * np.abs(y).max())
+    return bool(np.abs(y - mean).max() <= 1e-6 * _size(setup))
+
+
+def _size(setup: Setup) -> float:
+    return np.abs(setup.observed.y).max()
 
 
 def _separation_text(setup: Setup, infinite: dict[str, float]) -> str:
@@ -174,6 +188,12 @@ def _failure_text(setup: Setup, solution: Solution) -> str:
     limit, link = setup.specification.max_iter, setup.problem.family.link
     if limit is not None and solution.evaluations >= limit:
         advice = f"It stopped at max_iter={limit}; raise that."
+    elif setup.problem.is_linear and np.exp(setup.problem.split(solution.x).shared[0]) <= 1e-6 * _size(setup):
+        advice = "The model fits the response exactly, so the residual variance runs to 0."
+    elif setup.problem.family.base.traits.constructor is None:
+        advice = (
+            "Check that the density is twice differentiable in every parameter (abs and max are not), or pass start=."
+        )
     elif not setup.problem.is_linear and (
         not link.unitless or (link.name == "log" and setup.problem.family.uses_trials)
     ):

@@ -47,7 +47,7 @@ def maximise(
         if not solution.converged:
             return False
         clear = all(np.linalg.svd(root, compute_uv=False)[-1] > 0.02 for root in solution.by_products.get("roots", ()))
-        return problem.firth or (clear and (problem.is_linear or not hessian))
+        return problem.firth or (clear and (not hessian or (problem.is_linear and not _may_repeat(problem))))
 
     def run(start: np.ndarray | None) -> Solution:
         return optimum(problem, start, budget, _descend, enough)
@@ -67,6 +67,12 @@ def maximise(
         for other in _other_starts(problem, best.x):
             best = _better(best, run(other))
     return best
+
+
+def _may_repeat(problem: Problem) -> bool:
+    """Whether a grouping factor could repeat another or a fixed term, which only the exact Hessian would show."""
+    sizes = [factor.n_groups for factor in problem.random.factors] if problem.random else []
+    return len(set(sizes)) < len(sizes) or any(size <= 1.5 * problem.predictors[0].width for size in sizes)
 
 
 def _other_starts(problem: Problem, x: np.ndarray) -> list[np.ndarray]:

@@ -18,6 +18,7 @@ from jaxglm.fitting.pointwise import natural, pointwise
 from jaxglm.fitting.setup import Setup, Specification
 from jaxglm.model.model import Model
 from jaxglm.solve.newton import Solution
+from jaxglm.solve.programs import program
 
 
 class Record:
@@ -376,6 +377,10 @@ class Record:
         """The deviance with no terms but the intercept and the offset, at this fit's extra parameters."""
         if self.is_mixed:
             return np.nan
+        if np.isfinite(eta := self._null_predictor()):
+            constant = Record(self.setup, self.solution, self.diagnostics)
+            constant.predictors = (np.full(self.setup.design.n_rows, eta), self.predictors[1])
+            return constant.deviance
         mean = self.setup.columns[0]
         setup = self.setup.with_columns(mean.select(np.arange(int(mean.intercept and not self.family.ordinal))))
         width, problem = mean.predictor.width, setup.problem
@@ -384,6 +389,15 @@ class Record:
             problem = replace(problem, free=problem.free & (np.arange(len(start)) < width))
         null = maximise(problem, None if problem is setup.problem else start, hessian=False)
         return Record(setup, null, self.diagnostics).deviance if np.isfinite(null.value) else np.nan
+
+    def _null_predictor(self) -> float:
+        """The link of the mean response, where that is the null fit and a refit would cost more than compiling it."""
+        (_, y, trials, weights, *_), design = self.setup.observed, self.setup.design
+        closed_form = self.is_classical and self.formula.intercept and design.offset is None
+        if not closed_form or self.specification.firth or design.n_rows < 100_000:
+            return np.nan
+        mean = np.average(y, weights=weights) / (1.0 if trials is None else np.average(trials, weights=weights))
+        return float(mean if self.is_linear else program(self.family.link.forward)(float(mean)))
 
     @cached_property
     def dispersion(self) -> float:
@@ -427,7 +441,20 @@ class Record:
 
     @cached_property
     def varcorr(self) -> dict[str, pd.DataFrame]:
-        """The covariance matrix of each grouping factor's effects. On the boundary it is exactly singular."""
+        """The covariance matrix of each grouping factor's effects.
+
+        On the boundary it is exactly singular. An entry that the data do not determine is NaN.
+        """
+        found = {}
+        for group in self.setup.groups:
+            values = self.covariances[group.name].copy()
+            values.flat[self.diagnostics.undetermined.get(group.name, [])] = np.nan
+            found[group.name] = pd.DataFrame(values, group.columns, group.columns)
+        return found
+
+    @cached_property
+    def covariances(self) -> dict[str, np.ndarray]:
+        """`varcorr` with every entry finite, to compute with."""
         found = {}
         factors = self.setup.random.factors if self.setup.random else ()
         for group, factor, root in zip(self.setup.groups, factors, self.solution.by_products.get("roots", ())):
@@ -436,7 +463,7 @@ class Record:
                 kept = axes[sizes >= SINGULAR_SD]
                 root = root @ kept.T @ kept * (np.linalg.norm(root, axis=1, keepdims=True) >= SINGULAR_SD)
             root = self.effects_scale * factor.scaling @ root
-            found[group.name] = pd.DataFrame(root @ root.T, group.columns, group.columns)
+            found[group.name] = root @ root.T
         return found
 
     @cached_property
@@ -444,7 +471,7 @@ class Record:
         """The conditional modes of each grouping factor in the caller's units, shaped (levels, k)."""
         factors = self.setup.random.factors if self.setup.random else ()
         return {
-            group.name: b[: group.n_levels] @ factor.scaling.T * (np.diagonal(self.varcorr[group.name]) > 0)
+            group.name: b[: group.n_levels] @ factor.scaling.T * (np.diagonal(self.covariances[group.name]) > 0)
             for group, factor, b in zip(self.setup.groups, factors, self.solution.by_products.get("effects", ()))
         }
 
@@ -466,7 +493,7 @@ class Record:
         for group, factor, block in zip(self.setup.groups, random.factors, blocks):
             variances = np.einsum("ia,gab,ib->gi", factor.scaling, block[: group.n_levels], factor.scaling)
             sds[group.name] = (
-                self.effects_scale * np.sqrt(variances.clip(0)) * (np.diagonal(self.varcorr[group.name]) > 0)
+                self.effects_scale * np.sqrt(variances.clip(0)) * (np.diagonal(self.covariances[group.name]) > 0)
             )
         return sds
 

@@ -1,0 +1,68 @@
+"""Data that admit no answer, and densities that cannot be used."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from simulated import table
+
+import jaxglm as jg
+
+DATA = table()
+
+
+def test_a_slope_that_is_constant_within_groups_has_no_variance_to_report():
+    with pytest.warns(jg.SingularFitWarning, match="do not determine the covariance of g"):
+        fit = jg.lmer("gaussian ~ x + (arm | g)", DATA.assign(arm=DATA.g % 2))
+    assert fit.varcorr["g"].isna().to_numpy().tolist() == [[False, True], [True, True]]
+    assert np.isfinite(fit.se).all()
+
+
+def test_two_names_for_one_grouping_cannot_share_out_its_variance():
+    with pytest.warns(jg.SingularFitWarning, match="g and twin"):
+        fit = jg.lmer("gaussian ~ x + (1 | g) + (1 | twin)", DATA.assign(twin=DATA.g + 1))
+    assert np.isnan(fit.varcorr["twin"].iloc[0, 0])
+    np.testing.assert_allclose(fit.se, jg.lmer("gaussian ~ x + (1 | g)", DATA).se, rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_separation_in_a_mixed_model(family):
+    with pytest.warns(jg.SeparationWarning, match=r"f\[T.c\]"):
+        fit = jg.glmer("y ~ x + f + (1 | g)", DATA.assign(y=DATA[family] * (DATA.f != "c")), family)
+    rest = jg.glmer(f"{family} ~ x + f + (1 | g)", DATA[DATA.f != "c"], family)
+    assert fit.coef["f[T.c]"] == -np.inf
+    assert np.isnan(fit.coef_table().p_value["f[T.c]"])
+    np.testing.assert_allclose(fit.se[:3], rest.se, rtol=1e-4)
+
+
+def test_a_dispersion_at_its_limit_gives_the_limiting_model():
+    data = DATA.assign(y=np.round(np.exp(1 + DATA.x / 2 + DATA.g % 2)))
+    wide, plain = (jg.glmer("y ~ x + (1 | g)", data, family) for family in ("nbinom2", "poisson"))
+    assert wide.family_params["theta"] == np.inf
+    np.testing.assert_allclose(wide.se, plain.se, rtol=1e-4)
+
+
+def test_an_exact_fit_says_why_it_has_no_maximum():
+    with pytest.warns(jg.ConvergenceWarning, match="fits the response exactly"):
+        jg.lmer("y ~ x + (1 | g)", DATA.assign(y=DATA.x + np.sin(DATA.g)))
+
+
+@pytest.mark.parametrize(
+    ("logpdf", "message"),
+    [
+        (lambda y, mu: -((y - mu) ** 2) * jnp.ones(1), r"shape \(1,\)"),
+        (lambda y, mu: None, "returned None"),
+        (lambda y, mu: -np.square(y - mu), "jax.numpy"),
+        (lambda y, mu: -((y - mu) ** 2) if y > 0 else 0.0, "jnp.where"),
+        (lambda y, mu: jnp.log(y) - (y - mu) ** 2, r"is nan at row \d+ \(y = -.*mu = "),
+    ],
+)
+def test_an_unusable_density(logpdf, message):
+    with pytest.raises(jg.InputError, match=message):
+        jg.glm("gaussian ~ x", DATA, jg.Family(logpdf))
+
+
+def test_too_many_crossed_levels_are_refused():
+    rng = np.random.default_rng(0)
+    data = {"y": rng.normal(size=60_000), "a": np.arange(60_000) % 20_000, "b": rng.permutation(60_000) % 12_000}
+    with pytest.raises(jg.InputError, match="limit is 10,000"):
+        jg.lmer("y ~ (1 | a) + (1 | b)", data)

@@ -1,0 +1,33 @@
+"""The stages and layouts that only long tables take agree with the plain ones."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from simulated import table
+
+import jaxglm as jg
+from jaxglm.fitting import columns
+from jaxglm.solve import stages
+
+
+def test_a_subsampled_start_and_a_wide_factor_kept_as_codes(monkeypatch):
+    data = table(13_000, 30).sort_values("g")  # so that the subsample misses whole levels
+    formula = "poisson ~ x * f + factor(g)"
+    monkeypatch.setattr(stages, "_SUBSAMPLE_ROWS", 4_000)
+    fit = jg.glm(formula, data, "poisson")
+    assert fit.setup.problem.predictors[0].stored.codes
+    monkeypatch.undo()
+    monkeypatch.setattr(columns, "_WIDE_FACTOR", 1000)
+    pd.testing.assert_frame_equal(fit.coef_table(), jg.glm(formula, data, "poisson").coef_table(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_scoring_then_one_hessian(family, monkeypatch):
+    data, fits = table(1500, 60).assign(h=np.arange(1500) % 25), []
+    for limit in (0, 10**12):
+        monkeypatch.setattr(stages, "_CHEAP_HESSIAN", limit)
+        with pytest.warns(jg.SingularFitWarning, match="of h"):
+            fits.append(jg.glmer(f"{family} ~ x + z + (x | g) + (1 | h)", data, family))
+    assert fits[0].loglik == pytest.approx(fits[1].loglik, abs=1e-6)
+    np.testing.assert_allclose(fits[0].se, fits[1].se, rtol=1e-4)
+    np.testing.assert_allclose(fits[0].varcorr["g"], fits[1].varcorr["g"], rtol=1e-4, atol=1e-6)

@@ -1,0 +1,80 @@
+"""`estimate` under JAX's transformations, against refits."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from simulated import table
+
+import jaxglm as jg
+
+DATA = table(90, 9)
+MODELS = {
+    "glm": ("gamma ~ x", "gamma", "log"),
+    "lmm": ("gaussian ~ x + (1 | g) + (1 | f)", "gaussian", None),
+    "glmm": ("gamma ~ x + (1 | g)", "gamma", "log"),
+}
+
+
+@pytest.fixture(autouse=True)
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+def disturbed(kind):
+    """A coefficient, its SE and the log-likelihood, as y, X, the weights and the offset each move by one of `by`."""
+    formula, family, link = MODELS[kind]
+    model = jg.Model.from_formula(formula, DATA.assign(gaussian=DATA.gaussian + (DATA.f == "a")), family, link)
+    noise = np.random.default_rng(0).uniform(size=(4, len(DATA)))
+
+    def results(by):
+        y, column, weights, offset = by[:, None] * noise
+        moved = model.replace(
+            y=model.y + y, X=jnp.asarray(model.X).at[:, 1].add(column), weights=1 + weights, offset=offset
+        )
+        found = jg.estimate(moved)
+        return jnp.array([found.beta[1], found.se[1], found.loglik])
+
+    return results
+
+
+def differences(function, step):
+    steps = step * jnp.eye(4)
+    values = jax.jit(jax.vmap(function))(jnp.concatenate([steps, -steps]))
+    return ((values[:4] - values[4:]) / (2 * step)).T
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_derivatives_in_every_array(kind):
+    results = disturbed(kind)
+    reverse = jax.jit(jax.jacrev(results))(jnp.zeros(4))
+    np.testing.assert_allclose(reverse, differences(results, 1e-4), rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_second_derivatives(kind):
+    results = disturbed(kind)
+    hessian = jax.jit(jax.hessian(lambda by: results(by)[0]))(jnp.zeros(4))
+    np.testing.assert_allclose(hessian, differences(jax.jacfwd(lambda by: results(by)[0]), 1e-4), rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("optimizer", [optax.lbfgs(), optax.adam(optax.cosine_decay_schedule(0.1, 2000))])
+def test_optax_reaches_the_same_maximum(optimizer):
+    fit = jg.glmer("poisson ~ x + (1 | g)", DATA, "poisson")
+    found = jg.estimate(fit.model, optimizer)
+    assert found.converged
+    np.testing.assert_allclose(found.beta, fit.coef, atol=1e-5)
+    np.testing.assert_allclose(found.se, fit.se, rtol=1e-4)
+    assert fit.model.loglik(found.params) == pytest.approx(fit.loglik)
+
+
+def test_separation_is_not_convergence():
+    assert not jg.estimate(jg.Model.from_formula("I(x > 0) ~ x", DATA, "binomial")).converged
+
+
+def test_32_bits_are_refused():
+    model = jg.lm("gaussian ~ x", DATA).model
+    with jax.enable_x64(False), pytest.raises(jg.InputError, match="jax_enable_x64"):
+        jg.estimate(model)
