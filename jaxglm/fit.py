@@ -23,6 +23,7 @@ class _Method:
 class Fit(Record):
     """A fitted model, as `lm`, `glm`, `lmer` and `glmer` return it."""
 
+    path: Any = None  # of a fit that `step` chose, the table of the changes that led to it
     residuals = residuals.residuals
     coef_table = _Method("inference.coefficients")
     predict = _Method("inference.prediction")

@@ -62,6 +62,8 @@ def anova(*fits: Record, type: int | str = 1, test: str | None = None, ddf: str 
         pairs = _pairs(fit, kind, with_intercept=method.test == "wald" or (fit.is_linear and not fit.is_mixed))
         rows = _wald_rows(fit, pairs, method) if method.is_wald else _refitted_rows(fit, pairs, kind, method)
         notes += _coding_notes(fit) * (kind == 3) + [REFITTED] * (fit.reml and not method.is_wald)
+    if fit.kind == "lm" and fit.deviance <= 1e-20 * sum(row.get("sum_sq", 0) for _, row in rows):
+        notes.append("The fit is perfect up to rounding error, so the tests mean nothing.")
     if method.is_wald and fit.separated:
         notes.append("Separation leaves some terms with no Wald test; use test='lrt'.")
     analysis = "variance" if fit.is_linear else "deviance"

@@ -30,7 +30,7 @@ def by_ml(fit: R) -> R:
     """The fit itself, or its refit by ML."""
     if not fit.reml:
         return fit
-    refit = type(fit).from_setup(fit.setup.by_ml(), fit.solution.x, warn=False)
+    refit = type(fit).from_setup(fit.setup.by_ml(), np.asarray(fit.solution.x), warn=False)
     if not refit.converged:
         refit.diagnostics.warn()
     return refit

@@ -91,7 +91,8 @@ class Wald:
         fit, mean = self.fit, self.fit.setup.columns[0]
         if not fit.separated:
             return np.zeros(len(contrasts), bool)
-        return contrasts[:, mean.kept[~np.isfinite(fit.se.to_numpy()[mean.kept - fit.family.ordinal])]].any(1)
+        unknown = mean.kept[~np.isfinite(fit.se.to_numpy()[mean.kept - fit.family.ordinal])]
+        return np.count_nonzero(contrasts[:, unknown], axis=1) > 0
 
     def each(self, contrasts: np.ndarray, values: Any = 0.0, known: Any = True) -> dict[str, np.ndarray]:
         """The t or z test that each row equals its entry of `values`; NaN where not `known`."""

@@ -64,7 +64,7 @@ class _Reader:
         return kind
 
     def equations(self) -> list[tuple[str, np.ndarray]]:
-        found = []
+        found: list[tuple[str, np.ndarray]] = []
         while not found or self.take(",", ";"):
             sides = [self.side()]
             while self.take("="):

@@ -1,6 +1,7 @@
 """Refits with fewer columns, by the parent's compiled program and from a neighbour's estimate."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -78,7 +79,8 @@ def _least_squares(setup: Setup, largest: Record) -> Record:
     with np.errstate(divide="ignore"):
         log_variance = np.log(squares / n)
     constant = n * (1 + np.log(2 * np.pi)) - (0.0 if weights is None else np.log(weights).sum())
-    solution = largest.solution._replace(x=np.concatenate([part, np.zeros(width - rank), [log_variance / 2]]))
+    exact: dict[str, Any] = {"x": np.concatenate([part, np.zeros(width - rank), [log_variance / 2]]), "converged": True}
+    solution = largest.solution._replace(**exact)
     loglik, dispersion = (-(constant + n * log_variance) / 2, squares / (n - rank)) if n > rank else (np.inf, np.nan)
     return _record(setup, solution, deviance=squares, dispersion=dispersion, loglik=float(loglik))
 

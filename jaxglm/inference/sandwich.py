@@ -10,9 +10,14 @@ from jax import Array
 
 from jaxglm.errors import InputError
 from jaxglm.fitting.columns import Columns
+from jaxglm.fitting.groups import Group
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.uncertainty import invert_information
-from jaxglm.model.density import log_densities, prepare_rows
+from jaxglm.model.blocks import invert, sum_by
+from jaxglm.model.density import expansion, log_densities, prepare_rows
+from jaxglm.model.elimination import factorise
+from jaxglm.model.laplace import Laplace
+from jaxglm.model.modes import effects_of
 from jaxglm.model.problem import Problem
 from jaxglm.solve.programs import program
 
@@ -37,8 +42,12 @@ def robust_covariance(fit: Record, kind: str | None, cluster: Any) -> tuple[np.n
         raise InputError(f"{kind} corrects single rows, not clusters. With cluster=, use cov='HC0' or 'HC1'.")
     n_clusters = int(codes.max()) + 1
     totals = np.zeros(n_clusters * rank)
-    for rows, chunk in _influences(fit, 0.0):
-        np.add.at(totals, (codes[rows, None] * rank + np.arange(rank)).ravel(), chunk.ravel())
+    if fit.is_mixed and not fit.is_linear:
+        parts = _group_influences(fit, codes)
+    else:
+        parts = ((codes[rows], chunk) for rows, chunk in _influences(fit, 0.0))
+    for clusters, chunk in parts:
+        np.add.at(totals, (clusters[:, None] * rank + np.arange(rank)).ravel(), chunk.ravel())
     by_cluster = totals.reshape(n_clusters, rank)
     correction = n_clusters / (n_clusters - 1) * ((n - 1) / (n - rank) if kind == "HC1" else 1.0)
     return correction * by_cluster.T @ by_cluster, n_clusters
@@ -65,21 +74,54 @@ def _cluster_codes(fit: Record, cluster: Any) -> np.ndarray:
 
 
 def _check_independence(fit: Record, codes: np.ndarray | None) -> None:
-    if fit.is_mixed and not fit.is_linear:
-        raise InputError(
-            "A sandwich covariance is available for lm, glm and lmer. The Laplace likelihood of glmer is not a sum "
-            "over rows; use fit.bootstrap(1000, kind='cluster'), or glm with cluster=."
-        )
     for group in fit.setup.groups:
         if codes is None:
             raise InputError(f"Rows are not independent within {group.name}, so pass cluster={group.name!r}.")
-        home = np.zeros(group.n_levels, int)
-        home[group.factor.codes] = codes
-        if (home[group.factor.codes] != codes).any():
+        if (_cluster_of_levels(group, codes)[group.factor.codes] != codes).any():
             raise InputError(
                 f"Levels of {group.name} span several clusters, so the clusters are not independent. Cluster by a "
                 "column in which every grouping factor is nested."
             )
+
+
+def _cluster_of_levels(group: Group, codes: np.ndarray) -> np.ndarray:
+    clusters = np.zeros(group.n_levels, int)
+    clusters[group.factor.codes] = codes
+    return clusters
+
+
+def _group_influences(fit: Record, codes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each grouping factor of a `glmer` fit, its levels' clusters and their effects on the coefficients."""
+    problem = fit.setup.problem
+    assert problem.random is not None
+    if problem.nagq > 1 or problem.random.layout.dense:
+        raise InputError(
+            "A cluster-robust covariance of glmer needs nagq=1 and nested grouping factors, so that the likelihood "
+            "is a sum over groups. Use fit.bootstrap(1000, kind='cluster')."
+        )
+    for group, scores in zip(fit.setup.groups, _group_scores(problem, fit.solution.x)):
+        yield _cluster_of_levels(group, codes), scores[: group.n_levels] @ fit.x_cov_observed[:, : fit.rank]
+
+
+@program
+def _group_scores(problem: Problem, x: Array) -> list[Array]:
+    """The gradient of each group's share of the Laplace likelihood. A row counts with its innermost group."""
+    model = Laplace(problem)
+    random = model.random
+
+    def shares(x: Array) -> list[Array]:
+        _, shared, theta = problem.split(x)
+        alpha, covariances = model.modes(x), random.covariances(theta)
+        effects, (fixed, *others) = effects_of(covariances, alpha), problem.linear_predictors(x)
+        values, _, weights = expansion(problem, model.rows, (fixed + random.times(effects), *others), shared)
+        found = [-(a * b).sum(1) / 2 for a, b in zip(alpha, effects)]
+        for level, step in zip(random.layout.chain, factorise(random, weights, covariances).steps):
+            found[level.factor] += invert(step.inverse)[1] / 2
+        innermost = random.layout.chain[0].factor
+        found[innermost] += sum_by(values, random.factors[innermost].codes, random.factors[innermost].n_groups)
+        return found
+
+    return jax.jacfwd(shares)(x)
 
 
 def _influences(fit: Record, leverage_power: float) -> Iterator[tuple[slice, np.ndarray]]:

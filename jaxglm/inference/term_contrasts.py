@@ -6,7 +6,7 @@ theirs too.
 
 import numpy as np
 
-from jaxglm.design import Matrix, Term
+from jaxglm.design import Matrix
 from jaxglm.design.contrasts import Coding
 from jaxglm.design.matrix import FactorPart, NumericPart, Part
 from jaxglm.fitting.columns import Columns
@@ -16,19 +16,24 @@ from jaxglm.inference.contrasts import aliases, independent_rows
 def term_contrasts(matrix: Matrix, mean: Columns, type: int) -> list[np.ndarray]:
     """For each term, independent rows over all columns of the model matrix."""
     assign, positions = matrix.assign[mean.kept], range(1, len(matrix.terms) + 1)
+    crossing = {label for label, is_factor in matrix.is_factor.items() if is_factor}
+    if type == 2:  # lmerTest takes what R holds as a matrix for a factor here
+        calls = (node for term in matrix.terms for node in term.nodes if node.kind == "call")
+        crossing |= {node.text for node in calls if node.value in ("poly", "scale", "ns", "bs", "cbind")}
+    # Only further factors make a container: `x:f` contains `x`, but not `f`.
     above = {
-        own: [other for other in positions if _contains(matrix, matrix.terms[other - 1], matrix.terms[own - 1])]
-        for own in positions
+        own: [j for j, other in zip(positions, matrix.terms) if term.key < other.key <= term.key | crossing]
+        for own, term in zip(positions, matrix.terms)
     }
-    if type == 3 and len(matrix.terms) > 1 and any(matrix.is_factor.values()):
+    if type == 1 or len(matrix.terms) < 2:
+        return [_adjusted(mean, assign == own, assign > own) for own in positions]
+    if type == 3 and crossing:
         return _type_3(matrix, mean, above)
-    later = {own: list(positions[own:]) for own in positions} if type == 1 else above
-    return [_adjusted(mean, assign == own, np.isin(assign, later[own])) for own in positions]
-
-
-def _contains(matrix: Matrix, outer: Term, inner: Term) -> bool:
-    """Only further factors make a container: `x:f` contains `x`, but not `f`."""
-    return inner.key < outer.key and all(matrix.is_factor[label] for label in outer.key - inner.key)
+    identity = np.eye(len(mean.names))[mean.kept]
+    return [
+        _adjusted(mean, assign == own, np.isin(assign, containers)) if containers else identity[assign == own]
+        for own, containers in above.items()
+    ]
 
 
 def _adjusted(mean: Columns, own: np.ndarray, later: np.ndarray) -> np.ndarray:
@@ -41,7 +46,7 @@ def _adjusted(mean: Columns, own: np.ndarray, later: np.ndarray) -> np.ndarray:
 
 
 def _type_3(matrix: Matrix, mean: Columns, above: dict[int, list[int]]) -> list[np.ndarray]:
-    """Estimable functions of a term and its containers alone, orthogonal to those of the containers alone."""
+    """A term's treatment contrasts, made orthogonal to its containers' in the model with a parameter for each cell."""
     grid, n_points = _grid(matrix)
     own_coding, combinations = Matrix(matrix.terms, matrix.intercept, grid, n_points).dense(), aliases(mean)
 
@@ -55,19 +60,14 @@ def _type_3(matrix: Matrix, mean: Columns, above: dict[int, list[int]]) -> list[
         mapping = combinations @ np.linalg.lstsq(own_coding, other.dense(), rcond=None)[0]
         return mapping * (np.abs(mapping) > 1e-10), other.assign
 
-    (full, full_assign), (treatment, treatment_assign) = functions("full"), functions("treatment")
-    found = []
+    (full, _), (treatment, treatment_assign) = functions("full"), functions("treatment")
+    pivots = independent_rows(treatment.T)
+    coefficients, assign, found = np.linalg.inv(treatment[:, pivots]), treatment_assign[pivots], []
     for own, containers in above.items():
-        rows = _annihilators(full[:, ~np.isin(full_assign, [own, *containers])])
-        if containers:
-            theirs = _annihilators(full[:, ~np.isin(full_assign, containers)])
-            rows = _annihilators(rows @ full @ (theirs @ full).T) @ rows
-        # The rows compare each level with the first, whatever the fit's own coding.
-        leading = rows @ treatment[:, treatment_assign == own]
-        leading *= np.abs(leading) > 1e-10
-        contrasts = np.zeros((len(pivots := independent_rows(leading.T)), len(mean.names)))
-        contrasts[:, mean.kept] = np.linalg.pinv(leading[:, pivots]) @ rows
-        found.append(contrasts * (np.abs(contrasts) > 1e-10))
+        rows, theirs = coefficients[assign == own], coefficients[np.isin(assign, containers)]
+        contrasts = np.zeros((len(rows), len(mean.names)))
+        contrasts[:, mean.kept] = rows - rows @ full @ np.linalg.pinv(theirs @ full) @ theirs
+        found.append(contrasts)
     return found
 
 
@@ -85,9 +85,3 @@ def _grid(matrix: Matrix) -> tuple[dict[str, Part], int]:
         else:
             grid[label] = NumericPart(np.eye(sizes[label])[codes, 1:], None)
     return grid, sum(c.shape[1] for c in cells)
-
-
-def _annihilators(matrix: np.ndarray) -> np.ndarray:
-    """Orthonormal rows r with r @ matrix = 0."""
-    axes, sizes, _ = np.linalg.svd(matrix)
-    return axes[:, (sizes > 1e-9).sum() :].T

@@ -138,7 +138,7 @@ def _score(small: Record, big: Record) -> float:
     part = mapping @ small.solution.x[: len(own.kept)] + shift
     x = np.concatenate([part, np.zeros(1) if big.has_pearson_dispersion else rest])
     at = evaluate(problem, x)
-    information, free = at.curvature, problem.free
+    information, free = np.asarray(at.curvature), problem.free
     if big.is_classical or big.is_linear:  # the expected information, in which the mean is orthogonal to the rest
         plain = big.is_linear or uncertainty.has_observed_equal_expected(problem)
         information = information[:width, :width] if plain else uncertainty.expected_information_at(problem, x)
