@@ -1,0 +1,64 @@
+import numpy as np
+import pandas as pd
+import pytest
+from datasets import load
+from numpy.testing import assert_allclose
+
+import jaxglm as jg
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return jg.lm("mpg ~ I(wt - 3) + factor(cyl) + hp", load("mtcars"))
+
+
+@pytest.mark.parametrize(
+    "constraints",
+    [
+        "factor(cyl)[T.6] = factor(cyl)[T.8] = 0",
+        "factor(cyl)6, factor(cyl)8",
+        ["factor(cyl)6 == 0", "2 * (factor(cyl)8 - factor(cyl)6) / 3 + 1 = 1", "factor(cyl)8"],
+        np.eye(5)[2:4],
+    ],
+    ids=["chain", "R's names", "redundant", "matrix"],
+)
+def test_every_spelling_gives_the_terms_f_test(fit, constraints):
+    test, row = jg.hypothesis(fit, constraints), jg.drop1(fit).loc["factor(cyl)"]
+    assert_allclose([test.df, test.statistic, test.den_df, test.p_value], row[["df", "statistic", "den_df", "p_value"]])
+
+
+def test_one_constraint_is_a_squared_t_test(fit):
+    row = fit.coef_table(cov="HC3").loc["I(wt - 3)"]
+    test = jg.hypothesis(fit, "-I(wt - 3) = 2e0", cov="HC3")
+    assert test.statistic == pytest.approx(((row.estimate + 2) / row.se) ** 2)
+    assert test.table.p_value.iloc[0] == pytest.approx(test.p_value)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("hpp = 0", "not a coefficient"),
+        ("hp * hp = 1", "not linear"),
+        ("hp = 1, hp = 2", "contradict"),
+        ("hp = hp", "says nothing"),
+        ("hp / 0", "not finite"),
+        ("2 hp", "operator"),
+        ("", "Expected a coefficient"),
+        ("(" * 5000, "Expected"),
+        (None, "matrix with 5 columns"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_hypothesis_names_its_fault(fit, text, cause):
+    with pytest.raises(jg.InputError, match=cause):
+        jg.hypothesis(fit, text)
+
+
+def test_p_adjust_keeps_labels_and_skips_missing_values():
+    # p.adjust(c(.01, .04, .03, NA, .2), "hochberg"), and "BY"
+    p = pd.Series([0.01, 0.04, 0.03, np.nan, 0.2], list("abcde"))
+    assert_allclose(jg.p_adjust(p, "hochberg")[list("abcde")], [0.04, 0.08, 0.08, np.nan, 0.2])
+    assert_allclose(jg.p_adjust(p, "BY"), [1 / 12, 1 / 9, 1 / 9, np.nan, 5 / 12])
+    assert p["a"] == 0.01
+    with pytest.raises(jg.InputError, match=r"1\.5"):
+        jg.p_adjust([1.5], "holm")
