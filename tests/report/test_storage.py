@@ -1,0 +1,252 @@
+import hashlib
+import io
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from datasets import load
+
+import jaxglm as jg
+from jaxglm.model.covariance import STRUCTURES
+from jaxglm.report.stored_estimates import _parameters
+
+SAVED = Path(__file__).with_name("saved")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "fit.jaxglm"
+
+
+def cars():
+    data = load("mtcars")
+    data.loc[3, "hp"] = np.nan
+    return data.assign(twice=2 * data.wt, gears=data.gear.astype(str).radd("g"), manual=data.am == 1)
+
+
+def aliased_weighted():
+    data, contrasts = cars(), {"gears": [[1, 0], [-1, 1], [0, -1]], "cyl": "sum"}
+    formula = "mpg ~ scale(wt) + twice + hp + gears + manual + factor(cyl)"
+    return jg.lm(formula, data, weights=np.arange(32.0), contrasts=contrasts), data
+
+
+def of(function, formula, name, *args, **options):
+    return lambda: (function(formula, load(name), *args, **options), load(name))
+
+
+def separated():
+    with pytest.warns(jg.SeparationWarning):
+        return jg.glm("am ~ I(wt < 2.3) + hp", cars(), "binomial"), cars()
+
+
+MODELS = {
+    "lm": aliased_weighted,
+    "lmer": of(jg.lmer, "Reaction ~ Days + (Days | Subject)", "sleepstudy"),
+    "glmer": of(jg.glmer, "cbind(incidence, size - incidence) ~ period + (1 | herd)", "cbpp", "binomial"),
+    "ordinal": of(jg.glm, "rating ~ temp + contact", "wine", "ordinal"),
+    "submodel": of(jg.glm, "mpg ~ wt", "mtcars", submodels={"sigma": "~ wt"}),
+    "separated": separated,
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_fit_is_the_same_fit(name, path):
+    fit, data = MODELS[name]()
+    for with_data in (False, True):
+        fit.save(path, data=with_data)
+        loaded = jg.load(path)
+        assert type(loaded) is jg.Fit
+        assert str(loaded.summary()) == str(fit.summary())
+        assert repr(loaded.coef_table()) == repr(fit.coef_table())
+        assert (loaded.aic, loaded.bic) == (fit.aic, fit.bic)
+        pd.testing.assert_series_equal(loaded.predict(data), fit.predict(data), check_exact=True)
+        options = {"random": False, "interval": "confidence"}
+        rtol = 1e-3 if fit.separated and with_data else 1e-5  # recomputed beside a variance of 1e13
+        pd.testing.assert_frame_equal(loaded.predict(data, **options), fit.predict(data, **options), rtol=rtol)
+    assert loaded.setup.loglik(loaded.solution.value) == pytest.approx(fit.setup.loglik(fit.solution.value), abs=1e-8)
+    pd.testing.assert_series_equal(loaded.residuals(), fit.residuals(), atol=1e-6)
+    assert loaded.dropped.equals(fit.dropped)
+    assert str(pickle.loads(pickle.dumps(jg.load(path))).summary()) == str(fit.summary())
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_a_covariance_factor_gives_back_its_parameters(structure):
+    covariance = STRUCTURES[structure]
+    with jax.enable_x64(True):
+        for theta in np.random.default_rng(0).normal(size=(3, covariance.size(3))) * [[1], [2], [0]]:
+            root = np.asarray(covariance.factor(theta, 3))
+            again = np.asarray(covariance.factor(_parameters(covariance, root), 3))
+            np.testing.assert_allclose(again @ again.T, root @ root.T, atol=1e-12)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("suffix", ["", "_no_data"])
+def test_files_of_version_1_open(suffix):
+    # lmer(Reaction ~ Days + (Days | Subject), sleepstudy), and its predict() for Subject 308 on day 5
+    lmer = jg.load(SAVED / f"v1_lmer{suffix}.jaxglm")
+    assert "REML criterion at convergence: 1743.6" in lmer.summary()
+    assert lmer.predict({"Days": 5, "Subject": "308"}).item() == pytest.approx(351.995, abs=2e-3)
+    assert lmer.ranef_sd()["Subject"].iloc[0].tolist() == pytest.approx([12.071, 2.3048], rel=1e-3)
+    # MASS::glm.nb(breaks ~ wool + tension, warpbreaks)
+    glm = jg.load(SAVED / f"v1_glm{suffix}.jaxglm")
+    assert glm.family_params["theta"] == pytest.approx(9.944385)
+    assert glm.predict({"wool": "A", "tension": "L"}).item() == pytest.approx(np.exp(3.67335), rel=1e-5)
+    lm, data = jg.load(SAVED / f"v1_lm{suffix}.jaxglm"), load("mtcars")
+    direct = jg.lm("mpg ~ wt + I(wt^2) + factor(cyl)", data, weights="gear")
+    pd.testing.assert_frame_equal(lm.predict(data, interval="prediction"), direct.predict(data, interval="prediction"))
+    if not suffix:
+        np.testing.assert_allclose(lm.fitted, direct.fitted)
+        assert lmer.fitted[5] == pytest.approx(351.995, abs=2e-3)
+
+
+def test_without_data_no_row_is_in_the_file(path):
+    data = load("mtcars").set_axis([f"patient {i}" for i in range(32)]).assign(mpg=lambda d: d.mpg + np.pi)
+    fit = jg.lm("mpg ~ wt", data, weights=data.qsec)
+    fit.save(path, data=False)
+    content = path.read_bytes()
+    assert b"patient" not in content
+    for value in [*data.mpg, *data.wt, *data.qsec, *fit.fitted]:
+        assert np.float64(value).tobytes() not in content
+    loaded = jg.load(path)
+    needs_rows = [loaded.residuals, loaded.plot, loaded.predict, loaded.update, lambda: loaded.coef_table(cov="HC1")]
+    for call in [*needs_rows, lambda: loaded.fitted, lambda: loaded.save(path)]:
+        with pytest.raises(jg.InputError, match="without its data"):
+            call()
+    with pytest.raises(jg.InputError, match="weights"):
+        loaded.update(data=data)
+    loaded.save(path, data=False)
+    assert path.read_bytes() == content
+
+
+def test_only_the_columns_in_use_are_saved(path):
+    fit = jg.lm("mpg ~ wt", load("mtcars"))
+    fit.save(path, columns=["hp"])
+    assert b"qsec" not in path.read_bytes()
+    pd.testing.assert_series_equal(jg.load(path).update(". ~ . + hp").coef, fit.update(". ~ . + hp").coef)
+
+
+DAYS = pd.date_range("2020-03-20", periods=32)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        DAYS,
+        DAYS.tz_localize("Europe/Paris"),
+        [day.date() for day in DAYS],
+        pd.array(2**60 + np.arange(32), "Int64"),
+        np.arange(32, dtype="float32") / 10,
+        pd.array(np.arange(32) / 10, "Float32"),
+        [f"行{i}" for i in range(32)],
+        pd.Categorical(np.arange(32), np.arange(32)[::-1], ordered=True),
+        pd.array([True, False, None, True] * 8, "boolean"),
+    ],
+    ids=lambda values: str(getattr(values, "dtype", type(values[0]).__name__)),
+)
+def test_labels_of_any_dtype_survive(values, path):
+    data = load("mtcars").assign(g=pd.Series(values).iloc[np.arange(32) % 4].array).set_axis(pd.Index(values))
+    fit = jg.lm("mpg ~ wt + factor(g)", data)
+    fit.save(path)
+    loaded = jg.load(path)
+    np.testing.assert_allclose(loaded.fitted, fit.fitted)
+    np.testing.assert_array_equal(loaded.predict(data), fit.predict(data))
+    assert len(loaded.fitted.index.unique()) == len(data.index.unique())
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(70, 6, -2), pd.MultiIndex.from_product([["b", "a"], range(16)])])
+def test_the_index_survives(index, path):
+    jg.lm("mpg ~ wt", load("mtcars").set_axis(index), offset=np.arange(32)).save(path)
+    assert jg.load(path).fitted.index.equals(index)
+
+
+def test_own_code_is_passed_again_and_checked(path):
+    def own(power):
+        return jg.Family(lambda y, mu, s: -(((y - mu) / s) ** power) / 2 - jnp.log(s), params={"s": "log"})
+
+    family, functions = own(2), {"f": np.sqrt}
+    fit = jg.glm("mpg ~ f(wt)", load("mtcars"), family, functions=functions)
+    assert "predictions are mu" in fit.summary()
+    fit.save(path)
+    assert str(jg.load(path, family, functions=functions).summary()) == str(fit.summary())
+    for arguments, message in [
+        ({"functions": functions}, "family="),
+        ({"family": family}, "functions="),
+        ({"family": own(4), "functions": functions}, "not the one of this fit"),
+        ({"family": family, "functions": {"f": np.log}}, "log-likelihood is"),
+    ]:
+        with pytest.raises(jg.InputError, match=message):
+            jg.load(path, **arguments)
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    def full(descriptor):
+        raise OSError("No space left on device")
+
+    path.write_text("old")
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        jg.load(SAVED / "v1_lm_no_data.jaxglm").save(path, data=False)
+    assert path.read_text() == "old" and list(path.parent.iterdir()) == [path]
+
+
+def rewrite(path, change, sign=True, compression=zipfile.ZIP_STORED):
+    """A copy of a fixture, after `change(document, members)`."""
+    with zipfile.ZipFile(SAVED / "v1_lm.jaxglm") as source:
+        members = {name: source.read(name) for name in source.namelist()}
+    change(document := json.loads(members["fit.json"]), members)
+    members["fit.json"] = json.dumps(document).encode()
+    if sign:
+        members["sha256.txt"] = hashlib.sha256(b"".join(list(members.values())[:-1])).hexdigest()
+    with zipfile.ZipFile(path, "w", compression) as target:
+        for name, content in members.items():
+            target.writestr(name, content)
+
+
+def with_beta(descr, shape):
+    def change(document, members):
+        header = io.BytesIO()
+        np.lib.format.write_array_header_1_0(header, {"descr": descr, "fortran_order": False, "shape": shape})
+        members[document["statistics"]["beta"]] = header.getvalue() + bytes(40)
+
+    return change
+
+
+@pytest.mark.parametrize(
+    "change, options, message",
+    [
+        (lambda d, m: d.update(version=2), {}, "Upgrade jaxglm"),
+        (lambda d, m: d.update(format="other"), {}, "not a saved jaxglm fit"),
+        (lambda d, m: d["statistics"].update(nobs=5), {"sign": False}, "changed after saving"),
+        (lambda d, m: None, {"compression": zipfile.ZIP_DEFLATED}, "compressed"),
+        (lambda d, m: d.pop("statistics"), {}, "no entry 'statistics'"),
+        (lambda d, m: d["family"].update(levels=10**12), {}, "too many levels"),
+        (lambda d, m: d["data"].update(n_rows=10**12), {}, "wrong type or shape"),
+        (with_beta("<f8", (10**12,)), {}, "wrong type or shape"),
+        (with_beta("|O", (5,)), {}, "wrong type or shape"),
+    ],
+)
+def test_a_changed_file_is_refused(change, options, message, path):
+    rewrite(path, change, **options)
+    with pytest.raises(jg.InputError, match=message):
+        jg.load(path)
+
+
+def test_a_cut_or_corrupted_file_is_refused_or_unharmed(path):
+    content, expected = (SAVED / "v1_lm.jaxglm").read_bytes(), str(jg.load(SAVED / "v1_lm.jaxglm").summary())
+    for foreign in (b"", b"mpg,wt\n21,2.6\n", pickle.dumps([1]), content[:100], content[:-1]):
+        path.write_bytes(foreign)
+        with pytest.raises(jg.InputError, match="truncated|not a saved"):
+            jg.load(path)
+    for position in range(0, len(content), 61):
+        path.write_bytes(content[:position] + bytes([content[position] ^ 0xFF]) + content[position + 1 :])
+        try:
+            text = str(jg.load(path).summary())
+        except jg.InputError:
+            continue
+        assert text == expected
