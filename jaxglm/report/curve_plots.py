@@ -86,10 +86,10 @@ def plot_fitted(
 
     Args:
         x: A column among the predictors. The default is the first numeric one, or else the first.
-        by: A predictor, for a curve at each of its levels (or at the 10th, 50th and 90th percentiles); or a grouping factor,
-            for a thin curve through each group, with that group's own effects and typical predictors. Past 40 groups,
-            they are chosen evenly from the lowest to the highest. The default is the first other factor, or else the
-            first grouping factor; False gives a single curve.
+        by: A predictor, for a curve at each of its levels or at its 10th, 50th and 90th percentiles; or a grouping
+            factor, for a thin curve through each group, with that group's own effects and typical predictors. Past 40
+            groups, they are chosen evenly from the lowest to the highest. The default is the first other factor, or
+            else the first grouping factor; False gives a single curve.
         at: Values at which to hold other predictors.
         level: The coverage of the bands.
         ax: Axes to draw on, in place of a new figure.
@@ -183,8 +183,8 @@ def _groups(ax: Axes, data: _Data, x: str, by: str, at: dict[str, Any]) -> None:
     grids = [data.grid(x, along[subset]) for subset in subsets]
     for grid, curve in zip(grids, data.predictions(x, grids, held, new_levels=True)):
         (line,) = ax.plot(grid, curve, "-" if np.ptp(grid) else "_", color=INK, linewidth=0.7, alpha=0.55, zorder=2)
-    share = "Each" if len(ranks) == group.n_levels else f"{len(ranks)} of {group.n_levels:,}:"
-    legend(ax, [ax.lines[-len(grids) - 1], line], ["Random effects of 0", f"{share} {by}"])
+    share = "each" if len(ranks) == group.n_levels else f"{len(ranks)} of {group.n_levels:,}"
+    legend(ax, [ax.lines[-len(grids) - 1], line], ["Random effects of 0", f"{by} ({share})"])
 
 
 def _probabilities(ax: Axes, data: _Data, x: str, held: dict[str, Any], level: float) -> None:

@@ -17,9 +17,9 @@ _N_NAMED = 3
 def plot(self: Record) -> Figure:
     """Residuals against fitted values, a normal Q-Q plot, scale against location, and residuals against leverage.
 
-    The three most extreme rows of each panel carry their labels. Outside the linear model the horizontal axis is the
-    linear predictor, and the Q-Q plot is of quantile residuals where the family has a CDF, since those are normal
-    under the model even for counts.
+    The three most extreme rows of each panel carry their labels, where there is room. Outside the linear model the
+    horizontal axis is the linear predictor, and the Q-Q plot is of quantile residuals where the family has a CDF, since
+    those are normal under the model even for counts.
     """
     design = self.setup.design
     used = slice(None) if design.rows is None else design.rows
@@ -54,7 +54,7 @@ def plot(self: Record) -> Figure:
     scatter(leverage, hat, standardised, cooks)
     reference_line(leverage)
     leverage.set(title="Residuals vs leverage", xlabel="Leverage", ylabel=standard, xlim=(0, None))
-    if self.is_linear:
+    if self.is_linear and not self.is_mixed:
         _cook_contours(leverage, self.rank)
     return figure
 
@@ -62,13 +62,18 @@ def plot(self: Record) -> Figure:
 def _largest(values: np.ndarray) -> np.ndarray:
     values = np.nan_to_num(values, nan=-1.0)
     rows = np.argpartition(values, -min(_N_NAMED, len(values)))[-_N_NAMED:]
+    rows = rows[np.argsort(-values[rows])]
     return rows[values[rows] > 0]
 
 
 def _name_points(ax: Axes, x: np.ndarray, y: np.ndarray, labels: Any) -> None:
-    """Each label goes on the side of its point that faces the middle of the panel."""
-    middle = np.mean(ax.get_xlim())
+    """Each label goes on the side of its point that faces the middle, unless an earlier label is in its way."""
+    middle, room = np.mean(ax.get_xlim()), np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * [0.12, 0.04]
+    taken: list[list[float]] = []
     for *point, label in zip(x, y, labels):
+        if any((np.abs(np.subtract(point, other)) < room).all() for other in taken):
+            continue
+        taken.append(point)
         shift, side = (-4, "right") if point[0] > middle else (4, "left")
         text = ax.annotate(literal(label), tuple(point), (shift, 0), textcoords="offset points", fontsize="x-small")
         text.set(ha=side, va="center", in_layout=False)

@@ -99,7 +99,7 @@ def plot_coef(
     ax.hlines(rows, low, high, INK, linewidth=1.5)
     ax.plot(centre, rows, "o", color=INK, markersize=5)
     reference_line(ax, x=float(exponentiate))
-    for row in np.flatnonzero(np.isnan(centre)):
+    for row in np.flatnonzero(np.isnan(centre)).tolist():
         lost = table.index[row] in self.diagnostics.infinite or self.diagnostics.separated_groups
         aliased = np.isnan(table["estimate"].iloc[row])
         reason = "separated: no estimate" if lost else "aliased" if aliased else "no standard error"

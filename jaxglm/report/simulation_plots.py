@@ -57,7 +57,8 @@ def plot_null(result: Any) -> Figure:
     top = 1.05 * max(top, observed) if within else top
     edges, grid = np.linspace(0, top, 41), np.linspace(0, top, 200)
     heights = np.histogram(samples, edges)[0] / max(len(samples), 1) / edges[1]
-    handles, names = [density.stairs(heights, edges, fill=True, alpha=0.45)], [f"{len(samples):,} simulated"]
+    handles: list[Any] = [density.stairs(heights, edges, fill=True, alpha=0.45)]
+    names = [f"{len(samples):,} simulated"]
     ranks = spread_ranks(len(samples), MAX_POINTS)
     tail.step(samples[ranks], 1 - ranks / max(len(samples), 1), where="pre", color=INK)
     if df > 0:

@@ -109,7 +109,8 @@ def _opening(fit: Record, method: str) -> Iterator[Section]:
     elif not fit.is_classical and not fit.family.quasi:
         yield Section(grid=tables.criteria_grid(fit))
     if digest(fit).residual_kind:
-        yield Section(digest(fit).residual_kind, tables.quantile_grid(digest(fit).quantiles))
+        quantiles = [round(value, 5) if fit.separated else value for value in digest(fit).quantiles]
+        yield Section(digest(fit).residual_kind, tables.quantile_grid(quantiles))
 
 
 def _submodel_formulas(fit: Record) -> dict[str, str]:
@@ -181,12 +182,18 @@ def _correlations(fit: Record, wanted: bool | None) -> Iterator[Section]:
         yield Section(title, tables.correlation_grid(fit.vcov.loc[known, known]))
 
 
+def _is_perfect(fit: Record) -> bool:
+    """Whether the residuals are rounding error beside the response's spread or its level."""
+    level = abs(fit.beta[0]) if fit.formula.intercept else 0.0
+    return fit.deviance <= 1e-26 * fit.null_deviance or fit.sigma <= 1e-15 * level
+
+
 def _closing(fit: Record) -> Iterator[Section]:
     counts = {"deleted due to missingness": digest(fit).n_missing, "with no weight left out": digest(fit).n_weightless}
     notes = [f"({n} observation{'s' * (n > 1)} {fate})" for fate, n in counts.items() if n]
     if fit.has_pearson_dispersion and fit.df_resid == 0:
         notes.append("All residuals are 0: with no residual degrees of freedom there are no standard errors or tests.")
-    elif fit.kind == "lm" and fit.deviance <= 1e-26 * fit.null_deviance:
+    elif fit.kind == "lm" and _is_perfect(fit):
         notes.append("The fit is essentially perfect, so its standard errors and tests reflect rounding error only.")
     notes += [
         f"{name} ran to the end of its range, so this is the limiting model and {name} has no standard error."

@@ -1,0 +1,151 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from datasets import load
+from matplotlib import pyplot
+from matplotlib.text import Text
+from scipy import stats
+
+import jaxglm as jg
+from jaxglm.report import estimate_plots, figures, simulation_plots
+
+
+def texts(figure):
+    """Everything written on the figure, after it has been drawn."""
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    return {text.get_text() for text in figure.findobj(Text)}
+
+
+@pytest.fixture(scope="module")
+def cars():
+    return jg.lm("mpg ~ wt + hp", load("mtcars"))
+
+
+@pytest.fixture(scope="module")
+def sleep():
+    return jg.lmer("Reaction ~ Days + (Days | Subject)", load("sleepstudy"))
+
+
+@pytest.mark.quick
+def test_diagnostics_show_the_residuals_and_leak_no_figure(cars):
+    figure = cars.plot()
+    assert {"Residuals vs fitted", "Normal Q-Q", "Scale-location", "Residuals vs leverage"} <= texts(figure)
+    np.testing.assert_allclose(figure.axes[0].collections[0].get_offsets(), np.c_[cars.fitted, cars.residuals()])
+    assert pyplot.get_fignums() == []
+
+
+def test_show_hands_the_figure_to_pyplot(cars, monkeypatch):
+    shown, figure = [], cars.plot_coef()
+    pyplot.switch_backend("agg")
+    monkeypatch.setattr(pyplot, "show", lambda: shown.append(pyplot.gcf()))
+    figure.show()
+    pyplot.close(figure)
+    assert shown == [figure]
+
+
+def test_a_curve_holds_the_other_predictors(cars):
+    for at, hp in ((None, load("mtcars").hp.mean()), ({"hp": 100}, 100)):
+        wt, mpg = cars.plot_fitted("wt", at=at).axes[0].lines[0].get_data()
+        np.testing.assert_allclose(mpg, cars.coef @ np.array([np.ones(len(wt)), wt, np.full(len(wt), hp)]))
+
+
+def test_each_group_gets_its_own_line(sleep):
+    _, *lines = sleep.plot_fitted().axes[0].lines
+    intercepts = [line.get_ydata()[0] for line in lines]
+    np.testing.assert_allclose(intercepts, np.sort(sleep.group_coef()["Subject"]["Intercept"]))
+
+
+def test_ordinal_probabilities_sum_to_one():
+    fit = jg.glm("rating ~ temp + contact", load("wine"), "ordinal")
+    np.testing.assert_allclose(sum(line.get_ydata() for line in fit.plot_fitted().axes[0].lines), 1)
+
+
+def test_caterpillar(sleep):
+    ax = sleep.plot_ranef().axes[0]
+    modes = sleep.ranef()["Subject"]["Intercept"].sort_values()
+    assert [label.get_text() for label in ax.get_yticklabels()] == list(modes.index)
+    ends = np.array(ax.collections[0].get_segments())[..., 0]
+    np.testing.assert_allclose(ends[:, 1] - modes, 1.959964 * sleep.ranef_sd()["Subject"]["Intercept"][modes.index])
+
+
+def test_coefficient_intervals(cars):
+    # confint(lm(mpg ~ wt + hp, mtcars))
+    ends = np.array(cars.plot_coef().axes[0].collections[0].get_segments())[..., 0]
+    np.testing.assert_allclose(ends, [[-5.17191604, -2.58374544], [-0.05024078, -0.01330512]], rtol=1e-6)
+
+
+def test_a_separated_coefficient_gets_no_point():
+    with pytest.warns(jg.SeparationWarning):
+        fit = jg.glm("am ~ I(wt < 2.3) + hp", load("mtcars"), "binomial")
+    figure = fit.plot_coef(exponentiate=True)
+    assert "separated: no estimate" in texts(figure) and np.isnan(figure.axes[0].lines[0].get_xdata()[0])
+
+
+def test_names_show_as_typed():
+    data = load("mtcars").rename(columns={"wt": "$x^$"}).assign(f=lambda d: np.where(d.am, "_a", "<b"))
+    assert {r"\$x^\$", "_a", "<b"} <= texts(jg.lm("mpg ~ `$x^$` + f", data).plot_fitted())
+
+
+def test_a_large_cloud_is_thinned_but_keeps_its_extremes():
+    x, y = np.random.default_rng(0).normal(size=(2, 300_000))
+    _, ax = figures.one_panel(None)
+    figures.cloud(ax, x, y)
+    points = ax.collections[0].get_offsets()
+    assert len(points) < 12_000
+    assert [*points.min(0), *points.max(0)] == [x.min(), y.min(), x.max(), y.max()]
+    ranks = figures.spread_ranks(50_000, 300)
+    assert len(ranks) <= 300 and {0, 1, 49_998, 49_999} <= set(ranks)
+
+
+@pytest.mark.parametrize(
+    "method, options, message",
+    [
+        ("plot_fitted", {"x": "weight"}, "no predictor 'weight'"),
+        ("plot_fitted", {"by": "wt"}, "no other predictor"),
+        ("plot_fitted", {"at": {"cyl": 4}}, "'cyl'"),
+        ("plot_coef", {"level": 95}, "level"),
+        ("plot_ranef", {}, "no random effects"),
+    ],
+)
+def test_bad_arguments(cars, method, options, message):
+    with pytest.raises(jg.InputError, match=message):
+        getattr(cars, method)(**options)
+
+
+def test_profile():
+    table = pd.DataFrame({"parameter": ["a", "a", "b", "b"], "value": [2, 1, 3, 4], "zeta": [1, -1, -2, 2]})
+    first, second = estimate_plots.plot_profile(SimpleNamespace(table=table)).axes
+    assert first.lines[0].get_xydata().tolist() == [[1, -1], [2, 1]] and second.get_xlabel() == "b"
+
+
+def test_null_distribution_with_a_far_statistic():
+    samples = np.append(np.random.default_rng(0).chisquare(2, 99), np.nan)
+    result = SimpleNamespace(statistic=500.0, df=2, samples=samples, p_value=0.01, mc_se=0.01, n_failed=1)
+    figure = simulation_plots.plot_null(result)
+    assert {"99 simulated", "Observed, 500 (off the scale)"} <= texts(figure)
+    x, tail = figure.axes[1].lines[1].get_data()
+    np.testing.assert_allclose(tail, stats.chi2.sf(x, 2))
+
+
+def test_distributions_cope_with_constant_missing_and_wild_draws():
+    samples = pd.DataFrame({"wild": [*np.linspace(0, 1, 199), 1e9], "constant": 0.0, "missing": np.nan})
+    table = pd.DataFrame({"median": samples.median(), "hpd_lower": 0.0, "hpd_upper": 0.9})
+    result = SimpleNamespace(samples=samples, estimate=samples.median(), table=table)
+    for plot in (simulation_plots.plot_bootstrap, simulation_plots.plot_posterior):
+        figure = plot(result)
+        assert "no finite draws" in texts(figure) and figure.axes[0].get_xlim()[1] < 2
+
+
+def test_power_curve():
+    table = pd.DataFrame({"power": [0.9, 0.5], "lower": [0.8, 0.4], "upper": [1, 0.6]}, pd.Index([40, 10], name="n"))
+    (ax,) = simulation_plots.plot_power(SimpleNamespace(term="x", table=table)).axes
+    assert ax.lines[0].get_xydata().tolist() == [[10, 0.5], [40, 0.9]] and ax.get_xlabel() == "n"
+
+
+def test_residual_check():
+    values, table = pd.Series([0.9, np.nan, 0.2]), pd.DataFrame({"p_value": [0.5]}, ["uniformity"])
+    figure = simulation_plots.plot_residual_check(SimpleNamespace(residuals=values, fitted=-values, table=table))
+    assert figure.axes[0].collections[0].get_offsets().tolist() == [[0.25, 0.2], [0.75, 0.9]]
+    assert "uniformity: p = 0.5" in texts(figure)
