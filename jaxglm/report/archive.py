@@ -24,6 +24,10 @@ _ZIP_FAULTS = (zipfile.BadZipFile, EOFError, RuntimeError, OSError, *_FAULTS)
 
 def write(path: Path, document: Mapping[str, Any]) -> None:
     """Replace `path` in one step. Each array in `document` becomes a member, and its name takes its place."""
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot save to {path}: there is no folder {path.parent}.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"Cannot save to {path}, which is a folder or a device. Give the name of a file.")
     arrays: dict[str, np.ndarray] = {}
 
     def plain(value: Any) -> Any:

@@ -45,6 +45,7 @@ def write_statistics(fit: Record, with_rows: bool) -> dict[str, Any]:
             name: {
                 "names": list(covariance.columns),
                 "varcorr": covariance.to_numpy(),
+                "covariances": fit.covariances[name],
                 "modes": fit.modes[name],
                 "mode_sds": None if with_rows else fit.mode_sds[name],
             }
@@ -99,10 +100,11 @@ def _index(names: list[str]) -> pd.Index:
 
 
 def _groups(archive: Archive, stored: dict[str, Any], recipe: Recipe) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {"varcorr": {}, "modes": {}}
+    found: dict[str, dict[str, Any]] = {"varcorr": {}, "covariances": {}, "modes": {}}
     for group, levels in recipe.groups.items():
         entry, names = stored[group], list(_index(stored[group]["names"]))
         found["varcorr"][group] = pd.DataFrame(archive.array(entry["varcorr"], len(names), len(names)), names, names)
+        found["covariances"][group] = archive.array(entry["covariances"], len(names), len(names))
         for key in ("modes", "mode_sds") if entry["mode_sds"] else ("modes",):
             found.setdefault(key, {})[group] = archive.array(entry[key], len(levels), len(names))
     return found
@@ -129,4 +131,5 @@ def _diagnostics(stored: dict[str, Any]) -> Diagnostics:
         separated_groups=tuple(map(str, stored["separated_groups"])),
         at_limit={name: float(limit) for name, limit in stored["at_limit"].items()},
         messages=tuple((str(category), str(text)) for category, text in stored["messages"]),
+        undetermined={group: list(map(int, places)) for group, places in stored["undetermined"].items()},
     )

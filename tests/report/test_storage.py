@@ -45,6 +45,12 @@ def separated():
         return jg.glm("am ~ I(wt < 2.3) + hp", cars(), "binomial"), cars()
 
 
+def undetermined():
+    data = load("sleepstudy").assign(twin=lambda d: d.Subject)
+    with pytest.warns(UserWarning):
+        return jg.lmer("Reaction ~ Days + (1 | Subject) + (1 | twin)", data), data
+
+
 MODELS = {
     "lm": aliased_weighted,
     "lmer": of(jg.lmer, "Reaction ~ Days + (Days | Subject)", "sleepstudy"),
@@ -52,6 +58,7 @@ MODELS = {
     "ordinal": of(jg.glm, "rating ~ temp + contact", "wine", "ordinal"),
     "submodel": of(jg.glm, "mpg ~ wt", "mtcars", submodels={"sigma": "~ wt"}),
     "separated": separated,
+    "undetermined": undetermined,
 }
 
 
@@ -64,8 +71,10 @@ def test_a_loaded_fit_is_the_same_fit(name, path):
         assert type(loaded) is jg.Fit
         assert str(loaded.summary()) == str(fit.summary())
         assert repr(loaded.coef_table()) == repr(fit.coef_table())
+        assert repr(loaded.diagnostics) == repr(fit.diagnostics)
         assert (loaded.aic, loaded.bic) == (fit.aic, fit.bic)
         pd.testing.assert_series_equal(loaded.predict(data), fit.predict(data), check_exact=True)
+        assert loaded.predict(data, random="marginal").equals(fit.predict(data, random="marginal"))
         options = {"random": False, "interval": "confidence"}
         rtol = 1e-3 if fit.separated and with_data else 1e-5  # recomputed beside a variance of 1e13
         pd.testing.assert_frame_equal(loaded.predict(data, **options), fit.predict(data, **options), rtol=rtol)
@@ -182,6 +191,23 @@ def test_own_code_is_passed_again_and_checked(path):
     ]:
         with pytest.raises(jg.InputError, match=message):
             jg.load(path, **arguments)
+
+
+def test_an_own_covariance_structure_is_passed_again(path):
+    def same(scale):
+        return {"same": jg.Covariance(lambda theta, k: scale * theta[0] * jnp.eye(k), lambda k: [0.5])}
+
+    fit = jg.lmer("Reaction ~ Days + same(Days | Subject)", load("sleepstudy"), functions=same(1.0))
+    fit.save(path)
+    np.testing.assert_allclose(jg.load(path, functions=fit.specification.functions).fitted, fit.fitted)
+    with pytest.raises(jg.InputError, match="log-likelihood is"):
+        jg.load(path, functions=same(2.0))
+
+
+def test_the_path_must_name_a_file(tmp_path):
+    for path, message in ((tmp_path, "a folder or a device"), (tmp_path / "absent" / "fit", "no folder")):
+        with pytest.raises(jg.InputError, match=message):
+            jg.load(SAVED / "v1_lm_no_data.jaxglm").save(path, data=False)
 
 
 def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
