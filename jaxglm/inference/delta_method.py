@@ -58,18 +58,20 @@ def propagate(f: Callable[[Any], Any], values: np.ndarray, joint: np.ndarray, le
         except (TypeError, ValueError) as error:
             raise InputError(f"f must return a number, an array or a dict of them: {error}") from error
         labels[:] = [label for name, array in arrays.items() for label in element_names(name, array.shape)]
-        return (jnp.concatenate([array.ravel() for array in arrays.values()]),) * 2
+        return jnp.concatenate([array.ravel() for array in arrays.values()])
 
-    # Not compiled: f is called once, and may branch on its values.
-    with jax.enable_x64(True):
+    # A tangent of NaN marks whatever uses a parameter with no standard error, even where the slope is 0.
+    known = np.isfinite(np.diagonal(joint))
+    tangents = np.diag(np.where(known, 1, np.nan))
+    with jax.enable_x64(True):  # not compiled: f is called once, and may branch on its values
         try:
-            jacobian, estimate = map(np.asarray, jax.jacfwd(flat, has_aux=True)(values.copy()))
+            along = jax.vmap(lambda tangent: jax.jvp(flat, (values.copy(),), (tangent,)), out_axes=(None, 1))
+            estimate, jacobian = map(np.asarray, along(tangents))
         except NOT_TRACEABLE as error:
             raise InputError(
                 "f must be differentiable by JAX: write jax.numpy.exp, not numpy.exp or math.exp."
             ) from error
-    known = np.isfinite(np.diagonal(joint))
-    usable = np.isfinite(estimate) & np.isfinite(jacobian).all(1) & (jacobian[:, ~known] == 0).all(1)
+    usable = np.isfinite(estimate) & np.isfinite(jacobian).all(1)
     jacobian = np.where(usable[:, None], jacobian, 0)[:, known]
     se = np.where(usable, np.sqrt((jacobian @ joint[known][:, known] * jacobian).sum(1).clip(0)), np.nan)
     columns = {"estimate": estimate, "se": se, "lower": estimate - z * se, "upper": estimate + z * se}

@@ -139,9 +139,9 @@ class MLE:
     def _doubts(self, flat: pd.Index) -> list[str]:
         if not self.converged:
             return [
-                "The search did not converge, so these are not maximum-likelihood estimates. The likelihood may have no "
-                "maximum or no derivative there. If a parameter has left its range, pass bounds=; otherwise try "
-                "another start, or parameters that need no bounds, such as logarithms."
+                "The search did not converge, so these are not maximum-likelihood estimates. The likelihood may "
+                "have no maximum or no derivative there. If a parameter has left its range, pass bounds=; otherwise "
+                "try another start, or parameters that need no bounds, such as logarithms."
             ]
         edge = (
             f"The maximum lies on the boundary of the parameter space for {', '.join(self.boundary)}, so there is no "

@@ -75,6 +75,9 @@ def descend(surface: Surface, at: Local, size: np.ndarray, radius: float = 1.0) 
         # The error of the last step, which is taken on trust, is about its gain times its length.
         close = not saddle and decrement < 1e-2 and decrement * min(length, 1) < 1e-7
         if close or (radius < 1e-6 and decrement < 1e-3):
+            if lower := _off_plateau(surface, at, size):
+                at, radius = lower, 1.0
+                continue
             return Minimum(at, axes @ (newton * (np.abs(newton) < 0.05)), axes / np.sqrt(positive))
         if radius < 1e-10:
             # An edge that involves one entry alone can be followed by holding that entry.
@@ -90,6 +93,14 @@ def descend(surface: Surface, at: Local, size: np.ndarray, radius: float = 1.0) 
             at = trial
         radius = max(radius, 2.5 * length) if gain > 0.7 * promised else length / (1 if gain > 0.2 * promised else 4)
     return None
+
+
+def _off_plateau(surface: Surface, at: Local, size: np.ndarray) -> Local | None:
+    """A parameter that once ran towards infinity sits where all its derivatives vanish, even if it should come back."""
+    flat = (size > 0) & (np.abs(at.x) > 5) & (np.abs(np.diagonal(at.hessian)) < 1e-4) & (at.gradient * at.x > 0)
+    shares = (0.7, 0.5, 0.3, 0.15)
+    trials = [surface(at.x * np.where(np.arange(len(size)) == j, s, 1)) for j in np.flatnonzero(flat) for s in shares]
+    return min((t for t in trials if t.finite and t.value < at.value - 1e-7), key=lambda t: t.value, default=None)
 
 
 def _bounded_step(values: np.ndarray, slopes: np.ndarray, radius: float, saddle: bool) -> np.ndarray:

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -65,11 +67,11 @@ def test_a_maximum_on_a_bound(heads):
     assert_allclose(fit.test({"phi": 0.5}).statistic, [np.nan, 10, 20 * np.log(2)], rtol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:The maximum lies on the boundary")
 @pytest.mark.parametrize("spread", [1, 1.7])
 def test_profiles_along_an_undeclared_edge(spread):
     effect, se = spread * np.array([28, 8, -3, 7, -1, 1, 18, 12.0]), np.array([15, 10, 16, 11, 9, 11, 10, 18.0])
-    fit = jg.mle(lambda p: norm.logpdf(effect, p["mu"], jnp.hypot(se, jnp.sqrt(p["v"]))), {"mu": 0, "v": 10})
+    with pytest.warns(jg.ConvergenceWarning, match="boundary") if spread == 1 else nullcontext():
+        fit = jg.mle(lambda p: norm.logpdf(effect, p["mu"], jnp.hypot(se, jnp.sqrt(p["v"]))), {"mu": 0, "v": 10})
     table = fit.confint()
     assert table.lower["v"] == 0 and fit.boundary == ("v",) * (spread == 1)
     for mu in table.loc["mu"]:
