@@ -7,7 +7,7 @@ import numpy as np
 from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning, warn
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.identification import undetermined_entries
-from jaxglm.fitting.maximise import SINGULAR_SD
+from jaxglm.fitting.maximise import EXTREME_SD, SINGULAR_SD
 from jaxglm.fitting.pointwise import natural, pointwise
 from jaxglm.fitting.separation import infinite_coefficients
 from jaxglm.fitting.setup import Setup
@@ -143,14 +143,14 @@ def _separated_groups(setup: Setup, solution: Solution) -> tuple[str, ...]:
     if setup.random is None or not (family.uses_trials or family.ordinal) or not family.link.unitless:
         return ()
     spreads = [np.linalg.norm(root, axis=1).max() for root in solution.by_products["roots"]]
-    if max(spreads) < 5:
+    if max(spreads) < EXTREME_SD:
         return ()
     eta, raw = setup.predictors_at(solution.x, solution.by_products["effects"])
     (log_density,) = pointwise(family, ("log_density",), eta, raw, y, trials)
     perfect = log_density.min() > np.log(0.5) and (trials is None or ((y == 0) | (y == trials)).all())
     if not perfect and (max(spreads) < 12 or setup.problem.nagq > 1):
         return ()
-    return tuple(group.name for group, spread in zip(setup.groups, spreads) if spread >= 5)
+    return tuple(group.name for group, spread in zip(setup.groups, spreads) if spread >= EXTREME_SD)
 
 
 def _fits_perfectly(setup: Setup, solution: Solution) -> bool:

@@ -15,6 +15,7 @@ from jaxglm.solve.programs import program
 from jaxglm.solve.stages import MAX_EVALUATIONS, descend, optimum, stages
 
 SINGULAR_SD = 1e-4  # of a standardised effect, as in lme4
+EXTREME_SD = 5  # on the logit scale; from here Laplace's approximation can have several maxima
 
 _descend = program(descend)
 
@@ -63,10 +64,15 @@ def maximise(
     if not problem.family.classical and best.converged:
         # Where the density is not log-concave, warm starts can follow other modes than a cold start finds.
         best = _prefer_converged(run(best.x), best)
-    if (not best.converged or is_singular(best)) and len(stages(problem)) == 1:
+    if (not best.converged or is_singular(best) or _is_extreme(problem, best)) and len(stages(problem)) == 1:
         for other in _other_starts(problem, best.x):
             best = _better(best, run(other))
     return best
+
+
+def _is_extreme(problem: Problem, solution: Solution) -> bool:
+    roots = solution.by_products["roots"] if problem.family.uses_trials or problem.family.ordinal else ()
+    return any(np.abs(root).max() > EXTREME_SD for root in roots)
 
 
 def _may_repeat(problem: Problem) -> bool:
