@@ -17,5 +17,10 @@ def draw_response(problem: Problem, x: Array, key: Array, effects: list[Array] |
             scale = jnp.exp(shared[0]) if problem.is_linear else 1.0
             effects = [scale * b for b in problem.random.draw(effects_key, theta)]
         eta += problem.random.times(effects)
-    _, trials, weights, _ = problem.observations
-    return problem.family.draw(key, eta, problem.raw((eta, *others), shared), trials, weights)
+    _, trials, weights, counts = problem.observations
+    family, raw = problem.family, problem.raw((eta, *others), shared)
+    if weights is not None and family.dispersion and not family.uses_weights:
+        # As in R, the weights are precisions here. The estimated dispersion is that of a row of average weight.
+        average = (counts * weights).sum() / (counts * (weights > 0)).sum()
+        raw = (raw[0] - family.traits.dispersion_power * jnp.log(jnp.where(weights > 0, weights / average, 1)),)
+    return family.draw(key, eta, raw, trials, weights)
