@@ -87,7 +87,12 @@ def for_drawing(setup: Setup) -> Setup:
     family, weights = setup.observed.family, setup.observed.weights
     if weights_are_copies(setup):
         return with_trials(setup)
-    if weights is not None and family.has_sample and not family.uses_weights and (weights != 1).any():
+    if (
+        weights is not None
+        and family.has_sample
+        and not (family.uses_weights or family.dispersion)
+        and (weights != 1).any()
+    ):
         warnings.warn(
             f"Weights only multiply the {family.name} log-density, so each row is drawn once, whatever its weight. "
             "If they count identical rows, repeat those rows and refit.",

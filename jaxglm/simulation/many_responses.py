@@ -84,10 +84,8 @@ def refit_many(self: Record, Y: Any, *, progress: bool | None = None, executor: 
     tables[..., mean.kept] = kept
     loglik = loglik if setup.problem.firth else setup.loglik(-loglik)
     if len(pending := np.flatnonzero(codes > statuses.BOUNDARY)):
-        singly = partial(_one_by_one, replicates.on_host(setup))
-        blocks = run_blocks(
-            singly, len(pending), 2, executor, progress, inputs=values[pending].__getitem__, threads=False
-        )
+        singly, inputs = partial(_one_by_one, setup), values[pending].__getitem__
+        blocks = run_blocks(singly, len(pending), replicates.SINGLES, None, progress, inputs=inputs, threads=False)
         tables[pending], loglik[pending], codes[pending] = concatenate(blocks)
 
     coef, se, df = tables[..., self.family.ordinal :].transpose(1, 0, 2)

@@ -16,24 +16,24 @@ from jaxglm.model.blocks import invert
 from jaxglm.model.likelihood import objective_of
 from jaxglm.model.problem import Problem
 from jaxglm.simulation.shapes import Changes, changed, footprint, tighten, widen
-from jaxglm.solve.batches import chunk_size, in_chunks, stop_if_abandoned, take
+from jaxglm.solve.batches import chunk_size, in_chunks, stop_if_abandoned, take, to_host, vectorise
 from jaxglm.solve.newton import Method, minimise
 from jaxglm.solve.programs import program, to_device
 from jaxglm.solve.start import start_values
 
-FOR_LIKELIHOODS, FOR_ESTIMATES = 1e-7, 1e-11  # tolerances on the Newton decrement
+FOR_LIKELIHOODS, FOR_ESTIMATES = 1e-8, 1e-11  # tolerances on the Newton decrement
 _NEAR_BOUNDARY = 0.03  # of a standardised effect's SD
 _NEWTON_EVALUATIONS = 40
 _DRIFT = 4.0
 _FLAT = 1e3  # a variance this large, in standardised units, belongs to an estimate on its way to infinity
 
 Found = dict[str, np.ndarray]
-"""By replicate: `x`, `value`, `converged`, `inverse` (Hessian) and `least_sd`; see `_refit` for the rest."""
+"""Fields of a `Solution` by replicate, a Gaussian model's by-products, and the smallest standardised SD, `least_sd`."""
 
 
-@program
 def _refit(problem: Problem, budget: Any, tolerance: Any, chunk: Any, *, method: Method) -> dict[str, Array]:
-    def one(changes: Changes, start: Array | None, inverse: Array | None) -> dict[str, Array]:
+    def one(replicate: tuple[Changes, Array | None, Array | None]) -> dict[str, Array]:
+        changes, start, inverse = replicate
         own = changed(problem, changes)
         start, fallback = start_values(own) if start is None else (start, start)
         end = minimise(objective_of(own), start, fallback, own.free, method, budget, tolerance, inverse)
@@ -41,11 +41,14 @@ def _refit(problem: Problem, budget: Any, tolerance: Any, chunk: Any, *, method:
         sds = jnp.array([jnp.inf, *(1 / jnp.linalg.norm(invert(root)[0]) for root in roots)])
         found = {"x": end.x, "value": end.value, "converged": end.converged, "inverse": end.inverse}
         found["least_sd"] = jnp.where(jnp.isnan(sds), 0, sds).min()
-        if method == "newton":
-            found |= {"curvature": end.curvature} | {k: v for k, v in end.by_products.items() if k != "effects"}
-        return found
+        found |= {name: value for name, value in end.by_products.items() if name.startswith("precision")}
+        return found | {"curvature": end.curvature}
 
-    return jax.vmap(one)(*chunk)
+    return vectorise(one, chunk)
+
+
+# XLA's own options take longer to compile, which only the sums by group in a GLMM's inner loop repay.
+_refit_quickly, _refit_optimised = program(_refit), program(_refit, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +78,11 @@ class Refitter:
         parent = setup.problem
         x, hessian = _start([widen(parent, pilot) for pilot in pilots], np.where(parent.free, x, 0.0))
         inverse = _first_inverse(problem, x[positions], hessian[np.ix_(positions, positions)])
-        host = jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, Array) else leaf, parent)
-        return Refitter(host, problem, positions, x[positions], inverse, chunk_size(footprint(problem)))
+        return Refitter(to_host(parent), problem, positions, x[positions], inverse, chunk_size(footprint(problem)))
 
     def _run(self, method: Method, budget: int, tolerance: float, *replicates: Any) -> Found:
-        call = partial(_refit, to_device(self.problem), np.int32(budget), tolerance, method=method)
+        refit = _refit_optimised if self.problem.random and not self.problem.is_linear else _refit_quickly
+        call = partial(refit, to_device(self.problem), np.int32(budget), tolerance, method=method)
         return in_chunks(call, replicates, self.chunk)
 
     def fit(self, changes: Changes, tolerance: float, start: np.ndarray | None = None) -> Found:
@@ -112,6 +115,8 @@ class Refitter:
 
     def fit_by_newton(self, changes: Changes, start: np.ndarray | None = None) -> Found:
         """Maximise as a single fit does, from automatic start values unless given. This adds the exact `curvature`."""
+        if self.problem.is_linear and self.problem.random is None:
+            return self.fit(changes, FOR_ESTIMATES)  # least squares takes no step
         return self._run("newton", _NEWTON_EVALUATIONS, FOR_ESTIMATES, changes, start, None)
 
     def retry(self, changes: Changes, found: Found, doubtful: np.ndarray) -> None:

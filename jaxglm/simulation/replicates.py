@@ -3,9 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -15,7 +13,9 @@ from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup, Specification
 from jaxglm.inference.contrasts import aliases, estimable
 from jaxglm.simulation import statuses
-from jaxglm.solve.batches import stop_if_abandoned
+from jaxglm.solve.batches import stop_if_abandoned, to_host
+
+SINGLES = 2  # the runner's chunk for fits that go one at a time, which keeps its blocks short
 
 Replicate = tuple[Specification, Design]
 
@@ -38,13 +38,9 @@ class _Outdated(Table):
 
 
 def on_host(setup: Setup) -> Setup:
-    """Without JAX arrays, which another process would unpickle in 32 bits."""
-
-    def moved(tree: Any) -> Any:
-        return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
-
-    columns = tuple(replace(c, predictor=moved(c.predictor)) for c in setup.columns)
-    return replace(setup, columns=columns, problem=moved(setup.problem))
+    """Fit to go to another process."""
+    columns = tuple(replace(c, predictor=to_host(c.predictor)) for c in setup.columns)
+    return replace(setup, columns=columns, problem=to_host(setup.problem))
 
 
 def as_response(setup: Setup, y: np.ndarray, trials: np.ndarray | None) -> Response:

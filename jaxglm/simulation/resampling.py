@@ -20,12 +20,11 @@ from jaxglm.simulation.arguments import check_choice, check_count, check_estimat
 from jaxglm.simulation.bootstrap_result import Bootstrap
 from jaxglm.simulation.draws import Draws, for_drawing, reported_x, sigma_correction
 from jaxglm.simulation.refits import FOR_ESTIMATES, Refitter
+from jaxglm.simulation.replicates import SINGLES
 from jaxglm.simulation.row_samples import RowSamples, cluster_codes
 from jaxglm.simulation.shapes import changed
 from jaxglm.solve.batches import concatenate, in_chunks, run_blocks
 from jaxglm.solve.programs import program
-
-_SINGLES_PER_TASK = 2
 
 Source = Draws | RowSamples
 Statistic = Callable[[Any], Any]
@@ -85,9 +84,8 @@ def bootstrap(
         values, codes, pending = np.empty((n, len(estimate))), np.empty(n, int), np.arange(n)
     if len(pending):
         # The user's statistic need not be safe in threads, and single fits would gain little from them.
-        blocks = run_blocks(
-            singly, len(pending), _SINGLES_PER_TASK, executor, progress, inputs=pending.take, threads=False
-        )
+        remote = None if statistic is None else executor
+        blocks = run_blocks(singly, len(pending), SINGLES, remote, progress, inputs=pending.take, threads=False)
         values[pending], codes[pending] = concatenate(blocks)
     status = statuses.as_series(codes)
     statuses.warn_of_failures(status)

@@ -84,7 +84,7 @@ def check_residuals(
     spread = shift**2 @ precision * self.nobs / max(self.nobs - self.rank, 1)
     uniformity = kstest(residuals[used], "uniform")
     tests = {"uniformity": (uniformity.statistic, uniformity.pvalue), "dispersion": _compare(spread, spreads)}
-    if (self.family.discrete and not self.family.ordinal) or zeros.any():
+    if not self.family.ordinal and (self.family.discrete or zeros.any()):
         tests["zeros"] = _compare((y == 0).sum(), zeros)
     table = pd.DataFrame(tests, ["statistic", "p_value"], dtype=float).T
     return ResidualCheck(

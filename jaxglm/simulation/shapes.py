@@ -74,4 +74,6 @@ def footprint(problem: Problem) -> int:
     width, random = len(problem.free), problem.random
     if random is None:
         return problem.n_rows + width**2
-    return problem.n_rows + width**2 + random.work + (random.n_effects * width if problem.is_linear else 0)
+    if problem.is_linear:  # its iterations touch no row
+        return problem.n_rows // 4 + width**2 + random.work + random.n_effects * width
+    return problem.n_rows + width**2 + random.work

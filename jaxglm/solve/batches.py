@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxglm.errors import InputError
 
-_CPU_NUMBERS, _CPU_CHUNK = 40_000, 128  # a chunk waits for its slowest member, and should stay in the cache
+_CPU_NUMBERS, _CPU_CHUNK = 16_000, 64  # a chunk waits for its slowest member, and should stay in the cache
 _DEVICE_NUMBERS, _DEVICE_CHUNK = 16_000_000, 4096
 _CHUNKS_PER_BLOCK = 32
 _MAX_THREADS = 8  # more only queue for the interpreter's lock
@@ -47,10 +47,22 @@ def concatenate(trees: Iterable[Any]) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
 
 
+def to_host(tree: Any) -> Any:
+    """Without JAX arrays, which another process would unpickle in 32 bits."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
+
+
 def stop_if_abandoned() -> None:
     """End a task whose caller was interrupted."""
     if getattr(_worker, "abandoned", None) and _worker.abandoned.is_set():
         raise CancelledError
+
+
+def vectorise(function: Callable[[Any], Any], chunk: Any) -> Any:
+    """`vmap`, but not over a chunk of one: that is a large model, which saves much by taking one branch of a `cond`."""
+    if len(jax.tree.leaves(chunk)[0]) > 1:
+        return jax.vmap(function)(chunk)
+    return take(function(take(chunk, 0)), None)
 
 
 def in_chunks(function: Callable[[Any], Any], replicates: Any, size: int) -> Any:
@@ -97,7 +109,9 @@ def run_blocks(
         results = _on_threads(task, arguments, seats)
     else:
         results = (task(argument) for argument in arguments)
-    hidden, delay = progress is not None and not progress, 0 if progress else _QUIET_SECONDS
+    # Work of a single round is over by the time that it has any progress to show.
+    hidden = len(blocks) <= len(seats) if progress is None else not progress
+    delay = 0 if progress else _QUIET_SECONDS
     with closing(results), tqdm(total=n, unit="replicate", disable=hidden, delay=delay, leave=bool(progress)) as bar:
         for block, result in zip(blocks, results):
             bar.update(len(block))

@@ -1,0 +1,158 @@
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pytest
+from datasets import load
+
+import jaxglm as jg
+from jaxglm.solve import batches
+
+
+def lambda_fits():
+    family = jg.Family(
+        logpdf=lambda y, mu: -((y - mu) ** 2) / 200,
+        sample=lambda key, mu: mu + 10 * jax.random.normal(key, mu.shape),
+    )
+    return [jg.glm(formula, load("warpbreaks"), family) for formula in ("breaks ~ tension", "breaks ~ tension + wool")]
+
+
+def test_chunks_have_one_size_and_lose_no_replicate():
+    sizes = []
+
+    def double(chunk):
+        sizes.append(len(chunk["a"]))
+        return 2 * chunk["a"]
+
+    assert batches.in_chunks(double, {"a": np.arange(10)}, 4).tolist() == list(range(0, 20, 2))
+    assert sizes == [4, 4, 4]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("n", [1, 7, 1000])
+def test_blocks_come_back_in_order(n):
+    with ThreadPoolExecutor(3) as pool:
+        for executor in (None, pool):
+            assert batches.concatenate(batches.run_blocks(np.negative, n, 2, executor)).tolist() == [
+                -j for j in range(n)
+            ]
+
+
+def test_blocks_do_not_grow_or_pile_up_with_the_number_of_replicates():
+    started = []
+    blocks = batches.run_blocks(len, 10**7, 64, inputs=lambda indices: started.append(1) or indices)
+    assert next(blocks) <= 64 * 32
+    assert len(started) <= 16
+    blocks.close()
+
+
+def test_larger_models_get_smaller_chunks():
+    assert batches.chunk_size(100) > batches.chunk_size(5000) > batches.chunk_size(10**8) == 1
+
+
+def test_a_bar_is_shown_on_request_and_not_for_short_work(capsys):
+    list(batches.run_blocks(len, 1000, 2))
+    assert capsys.readouterr().err == ""
+    list(batches.run_blocks(len, 1000, 2, progress=True))
+    assert "1000/1000" in capsys.readouterr().err
+
+
+def test_an_interrupt_stops_the_tasks_that_are_running():
+    program = """
+import signal, threading, time
+from jaxglm.solve import batches
+
+def endless(indices):
+    if indices[0] == 0:
+        time.sleep(0.2)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    while True:
+        batches.in_chunks(lambda chunk: chunk, indices, 1)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    list(batches.run_blocks(endless, 1000, 2))
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=200).stdout
+        == "stopped\n"
+    )
+
+
+def test_every_local_device_takes_part_and_gives_the_same_numbers():
+    program = """
+import threading
+import jax, numpy as np, jaxglm as jg
+from jaxglm.solve import batches
+
+together = threading.Barrier(3)
+def device(indices):
+    together.wait(60)
+    return jax.jit(lambda a: a + 1)(indices).device.id
+print(sorted(batches.run_blocks(device, 6, 2)))
+print(float(jg.lm("y ~ 1", {"y": [1.0, 2.0, 4.0]}).simulate(1000).to_numpy().sum()))
+"""
+    env = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=3", "JAX_PLATFORMS": "cpu"}
+    lines = subprocess.check_output([sys.executable, "-c", program], env=env, text=True, timeout=300).splitlines()
+    assert lines[0] == "[0, 1, 2]"
+    assert float(lines[1]) == pytest.approx(jg.lm("y ~ 1", {"y": [1.0, 2.0, 4.0]}).simulate(1000).to_numpy().sum())
+
+
+def test_a_process_pool_runs_built_in_families_and_explains_lambdas():
+    fit = jg.lm("y ~ 1", {"y": [1.0, 2.0, 4.0]})
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert fit.simulate(200, executor=pool).equals(fit.simulate(200))
+        with pytest.raises(jg.InputError, match="cannot pickle.*Dask"):
+            lambda_fits()[0].simulate(5, executor=pool)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_workers_are_refused_before_they_hang():
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool,
+        pytest.raises(jg.InputError, match="spawn"),
+    ):
+        list(batches.run_blocks(len, 4, 4, pool))
+
+
+def test_an_executor_must_have_submit():
+    with pytest.raises(jg.InputError, match="executor"):
+        list(batches.run_blocks(len, 4, 4, executor=2))
+
+
+def test_a_dask_cluster_that_loses_a_worker_gives_the_local_numbers():
+    from distributed import Client, LocalCluster
+
+    null, full = lambda_fits()
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **loopback) as cluster,
+        Client(cluster) as client,
+    ):
+        victim, pid = next(iter(client.run(os.getpid).items()))
+        killed = threading.Event()
+
+        def kill_once_it_is_at_work():
+            for _ in range(6000):
+                if cluster.scheduler.workers[victim].processing:
+                    os.kill(pid, signal.SIGKILL)
+                    killed.set()
+                    return
+                time.sleep(0.01)
+
+        killer = threading.Thread(target=kill_once_it_is_at_work)
+        killer.start()
+        remote = jg.bootstrap_lrt(null, full, 1000, seed=4, executor=client)
+        assert killed.is_set()
+        killer.join()
+    np.testing.assert_allclose(remote.samples, jg.bootstrap_lrt(null, full, 1000, seed=4).samples, atol=1e-7)
+    assert remote.n_failed == 0
