@@ -33,7 +33,7 @@ class Solution(NamedTuple):
         evaluations: Of the objective, those of refused steps included.
     """
 
-    x: Array
+    x: Any  # a NumPy array once it has left a program
     value: Array
     gradient: Array
     curvature: Array
