@@ -240,12 +240,6 @@ class Family:
     def log_density(self, y: Real, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:
         """The weighted log-density of one observation, with every constant; NaN or -inf at an impossible eta."""
         value = self._apply("logpdf", eta, raw, trials, weight, y=y)
-        if not jnp.ndim(y) + jnp.ndim(eta) and (value is None or np.shape(value)):
-            shown = ", ".join(["y", "mu", *self._params])
-            raise InputError(
-                f"The {self.name} family's logpdf must return one number for one row, but for scalar {shown} it "
-                f"returned {'None' if value is None else f'shape {np.shape(value)}'}."
-            )
         return value if weight is None or self.uses_weights else weight * value
 
     def draw(self, key: Real, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 
+from jaxglm.errors import InputError
 from jaxglm.families import Family
 from jaxglm.model.problem import Observations, Problem
 
@@ -41,6 +42,11 @@ def _staged(family: Family, has_trials: bool, has_weights: bool) -> tuple[Callab
 
     scalar = jax.ShapeDtypeStruct((), jnp.float64)
     closed = jax.make_jaxpr(whole)(*[scalar] * (n_data + 1 + len(family.extra_names)))
+    if (shapes := [value.shape for value in closed.out_avals]) != [()]:
+        raise InputError(
+            f"The {family.name} family's logpdf must return one number for one row, but for scalar "
+            f"{', '.join(['y', 'mu', *family.params])} it returned {' and '.join(f'shape {s}' for s in shapes) or None}."
+        )
     jaxpr = closed.jaxpr
     moving, costly, early, late = set(jaxpr.invars[n_data:]), set(), [], []
     for equation in jaxpr.eqns:
