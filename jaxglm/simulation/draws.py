@@ -148,5 +148,5 @@ def simulate(
     for block in run_blocks(draws.responses, n, draws.chunk, executor, progress):
         table[start : (start := start + len(block))] = block
     if setup.observed.weights_are_trials:
-        table /= setup.observed.trials
+        table /= np.asarray(setup.observed.trials)
     return pd.DataFrame(table.T, row_labels(setup), copy=False)

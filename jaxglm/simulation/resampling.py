@@ -147,7 +147,8 @@ def _estimates(fit: Record) -> pd.Series:
     """A fit's named parameters, with the limits of those that have no finite estimate."""
     setup, x = fit.setup, fit.solution.x.copy()
     shared = [name for name in fit.family.extra_names if name not in setup.submodel_names]
-    for name, limit in fit.diagnostics.at_limit.items():
+    # A Gaussian model's SDs are multiples of sigma, which therefore keeps its tiny value.
+    for name, limit in () if fit.is_linear else fit.diagnostics.at_limit.items():
         setup.problem.split(x).shared[shared.index(name)] = limit
     names, values = parameters(setup).names, _natural(setup, x[None], fit.nobs)[0]
     return pd.Series([fit.diagnostics.infinite.get(n, v) for n, v in zip(names, values)], names, float, name="estimate")

@@ -81,7 +81,7 @@ def check_residuals(
     variance = squares / (n + 1) - shift**2
     precision = np.divide(1, variance, np.zeros(len(y)), where=variance > 0)
     spreads, zeros = concatenate(run(partial(_summarise, draws, y + shift, precision)))
-    spread = shift**2 @ precision * self.nobs / max(self.nobs - self.rank, 1)
+    spread = float(shift**2 @ precision) * self.nobs / max(self.nobs - self.rank, 1)
     uniformity = kstest(residuals[used], "uniform")
     tests = {"uniformity": (uniformity.statistic, uniformity.pvalue), "dispersion": _compare(spread, spreads)}
     if not self.family.ordinal and (self.family.discrete or zeros.any()):

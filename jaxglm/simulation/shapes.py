@@ -20,7 +20,7 @@ def changed(problem: Problem, changes: Changes) -> Problem:
     """What is not changed stays unbatched under `vmap`, and so is worked on once for a whole chunk."""
     observed = {name: value for name, value in changes.items() if name in Observations._fields}
     others = {name: value for name, value in changes.items() if name not in observed}
-    return replace(problem, **{"observations": problem.observations._replace(**observed)} | others)
+    return replace(replace(problem, observations=problem.observations._replace(**observed)), **others)
 
 
 def tight_rows(n_rows: int) -> int:

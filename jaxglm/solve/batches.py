@@ -163,7 +163,7 @@ def _on_threads(task: Task, arguments: Iterable[Any], seats: list[Any]) -> Any:
 
     pool = ThreadPoolExecutor(len(seats), "jaxglm", sit)
     try:
-        yield from _in_order(partial(pool.submit, run), arguments, 2 * len(seats))
+        yield from _in_order(lambda argument: pool.submit(run, argument), arguments, 2 * len(seats))
     finally:
         abandoned.set()
         pool.shutdown(wait=False)
