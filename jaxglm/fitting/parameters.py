@@ -22,6 +22,11 @@ class Parameters(NamedTuple):
     index: np.ndarray
     maps: tuple[np.ndarray, ...]
 
+    @property
+    def plain_names(self) -> list[str]:
+        """The names, with each extra parameter's as its family has it."""
+        return [n.removeprefix("family:") if kind == "extra" else n for n, kind in zip(self.names, self.kinds)]
+
 
 def natural_values(problem: Problem, maps: tuple[Any, ...], x: Array) -> Array:
     """Padded coefficients of each predictor; each factor's SDs and correlation matrix; the shared extra parameters.
@@ -44,7 +49,8 @@ def natural_values(problem: Problem, maps: tuple[Any, ...], x: Array) -> Array:
 def parameters(setup: Setup) -> Parameters:
     """Coefficients, `zi:x` for a submodel's, `sd(x|g)`, `cor(Intercept,x|g)`, then the extra parameters.
 
-    A structure's shared SD or correlation appears once, under its first effects' names.
+    A structure's shared SD or correlation appears once, under its first effects' names. An extra parameter that
+    shares its name with a column is `family:theta`.
     """
     rows: list[tuple[str, Kind, int]] = []
     start, maps = 0, []
@@ -68,7 +74,7 @@ def parameters(setup: Setup) -> Parameters:
     extras = [name for name in family.extra_names if name not in setup.submodel_names and not family.quasi]
     if family.ordinal:
         extras = [f"threshold({low}|{high})" for low, high in zip(levels, levels[1:])]
-    rows += [(name, "extra", start + i) for i, name in enumerate(extras)]
+    rows += [("family:" * (name in setup.columns[0].names) + name, "extra", start + i) for i, name in enumerate(extras)]
     return Parameters(
         [row[0] for row in rows], [row[1] for row in rows], np.array([row[2] for row in rows], int), tuple(maps)
     )

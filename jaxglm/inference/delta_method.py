@@ -48,7 +48,8 @@ def delta(self: Record, f: Callable[[dict[str, Any]], Any], level: float = 0.95)
 
 def propagate(f: Callable[[Any], Any], values: np.ndarray, joint: np.ndarray, level: float) -> pd.DataFrame:
     """The table of `delta` for a function of one vector, whose covariance is `joint`."""
-    z, labels = quantile(level), []
+    z = quantile(level)
+    labels: list[str] = []
 
     def flat(values: Any) -> Any:
         result = f(values)

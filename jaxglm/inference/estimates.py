@@ -51,7 +51,7 @@ def covariance(fit: Record) -> np.ndarray:
     """The covariance of `estimates`, which agrees with `fit.vcov`. It is NaN for a parameter on its boundary."""
     setup, named, values = fit.setup, parameters(fit.setup), estimates(fit)
     problem, kinds, width = setup.problem, np.array(named.kinds, str), setup.problem.predictors[0].width
-    x, inner = fit.solution.x, np.zeros((len(problem.free),) * 2)
+    x, inner = np.asarray(fit.solution.x), np.zeros((len(problem.free),) * 2)
     if fit.is_linear and not fit.is_mixed:
         x = np.append(x[:width], np.log(fit.sigma or 1.0))
         inner[width, width] = 1 / (2 * fit.df_resid) if fit.df_resid else np.nan
@@ -64,7 +64,7 @@ def covariance(fit: Record) -> np.ndarray:
 
     known = np.isfinite(values) & np.isfinite(jacobian).all(1) & (not fit.diagnostics.separated_groups)
     known &= ~((kinds == "sd") & (values == 0)) & ~(
-        (kinds == "extra") & np.isin(named.names, [*fit.diagnostics.at_limit])
+        (kinds == "extra") & np.isin(named.plain_names, [*fit.diagnostics.at_limit])
     )
     if fit.singular:
         known &= ~((kinds == "cor") & (np.abs(values) > 1 - _EDGE))

@@ -64,7 +64,7 @@ def _wald(fit: Record, z: float) -> np.ndarray:
         elif kind == "cor":
             ends[j] = np.tanh(np.arctanh(value) + margin / (1 - value**2))
         elif kind == "extra" and not fit.family.ordinal:
-            ends[j] = np.sort(_through_link(value, margin, link=fit.family.params[named.names[j]]))
+            ends[j] = np.sort(_through_link(value, margin, link=fit.family.params[named.plain_names[j]]))
     return ends
 
 

@@ -54,7 +54,7 @@ def scales(setup: Setup, named: Parameters, solution: Solution, size: np.ndarray
     if family.ordinal:
         chosen = np.eye(len(shared))
         return found + [Scale(_on(shared, _threshold, row, family=family), float) for row in chosen]
-    for j, name in enumerate(named.names[len(found) :]):
+    for j, name in enumerate(named.plain_names[len(found) :]):
         found.append(linear(shared[j : j + 1], np.ones(1), inverse_link(family, name)))
     return found
 

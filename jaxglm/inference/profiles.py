@@ -46,7 +46,7 @@ def by_ml(fit: Record) -> Record:
     if not fit.reml:
         return fit
     setup = fit.setup.by_ml()
-    return Record(setup, maximise(setup.problem, fit.solution.x))
+    return Record(setup, maximise(setup.problem, np.asarray(fit.solution.x)))
 
 
 def curves(fit: Record) -> list[Curve]:
@@ -77,7 +77,7 @@ def _closed_forms(fit: Record) -> list[Curve]:
 
 
 def _searches(fit: Record) -> list[Curve]:
-    problem, x, named = fit.setup.problem, fit.solution.x, parameters(fit.setup)
+    problem, x, named = fit.setup.problem, np.asarray(fit.solution.x), parameters(fit.setup)
     whole = _likelihood(fit.setup, x, np.asarray(problem.free))
     of_coefficients = whole
     if fit.is_classical and problem.n_shared:
@@ -87,7 +87,7 @@ def _searches(fit: Record) -> list[Curve]:
 
     found: list[Curve] = []
     shapes = scales(fit.setup, named, fit.solution, np.maximum(whole.size, 1))
-    for name, kind, scale in zip(named.names, named.kinds, shapes):
+    for name, kind, scale in zip(named.plain_names, named.kinds, shapes):
         limit = (fit.diagnostics.at_limit if kind == "extra" else fit.diagnostics.infinite).get(name)
         flat = () if limit is None else (-1, 1) if math.isnan(limit) else (np.sign(limit),)
         curve: Curve = cache(Searched(name, of_coefficients if kind == "coef" else whole, scale, flat))
@@ -110,7 +110,7 @@ def _unless_idle(correlation: Curve, scale: Scale, curve_at: Callable[[int], Cur
 
 def _likelihood(setup: Setup, x: np.ndarray, free: np.ndarray) -> Likelihood:
     def objective(x: np.ndarray) -> Local:
-        at = evaluate(setup.problem, x)
+        at: Any = evaluate(setup.problem, x)
         return Local(x, float(at.value), at.gradient, at.curvature)
 
     surface = with_walls(objective, setup)

@@ -97,7 +97,7 @@ def descend(surface: Surface, at: Local, size: np.ndarray, radius: float = 1.0) 
 
 def _off_plateau(surface: Surface, at: Local, size: np.ndarray) -> Local | None:
     """A parameter that once ran towards infinity sits where all its derivatives vanish, even if it should come back."""
-    flat = (size > 0) & (np.abs(at.x) > 5) & (np.abs(np.diagonal(at.hessian)) < 1e-4) & (at.gradient * at.x > 0)
+    flat = (size > 0) & (np.abs(at.x) > 5) & (np.abs(np.diagonal(at.hessian)) < 1e-4) & (at.gradient * at.x > -1e-12)
     shares = (0.7, 0.5, 0.3, 0.15)
     trials = [surface(at.x * np.where(np.arange(len(size)) == j, s, 1)) for j in np.flatnonzero(flat) for s in shares]
     return min((t for t in trials if t.finite and t.value < at.value - 1e-7), key=lambda t: t.value, default=None)

@@ -132,6 +132,6 @@ def run_chain(
     for count in windows:
         # Shrunk towards the variance of 1 that the Hessian at the mode predicts.
         variances = (count * run(count, True).positions.var(0) + 10 * variances) / (count + 10)
-        tuning = _restart(tuning[1])
+        tuning = _restart(float(tuning[1]))
     run(last, True)
     return run(draws, False)

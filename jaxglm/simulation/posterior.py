@@ -14,10 +14,10 @@ from jaxglm.fitting.maximise import evaluate
 from jaxglm.fitting.parameters import natural_values, parameters
 from jaxglm.fitting.record import Record
 from jaxglm.inference.estimates import listed, with_aliased
-from jaxglm.inference.profile_curves import quantile
 from jaxglm.inference.trust_region import Local, Surface, descend, principal_axes
 from jaxglm.model.problem import Problem
 from jaxglm.model.tiles import pad_rows
+from jaxglm.simulation.arguments import check_share, seed_words
 from jaxglm.simulation.chains import Chain, Target, run_chain, without_padding
 from jaxglm.simulation.posterior_draws import Posterior
 from jaxglm.simulation.priors import Prior, expand, prior_of, start_near
@@ -55,17 +55,17 @@ def sample_posterior(
     Returns:
         A result with `.table`, `.samples`, `.draws`, `.priors`, `.divergences` and `.plot()`.
     """
-    quantile(level)
-    for name, value, least in (("draws", draws, 10), ("chains", chains, 1), ("warmup", warmup, 50), ("seed", seed, 0)):
+    check_share("level", level)
+    for name, value, least in (("draws", draws, 10), ("chains", chains, 1), ("warmup", warmup, 50)):
         if not (isinstance(value, int | np.integer) and value >= least):
             raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    if target_accept is not None and not (isinstance(target_accept, float) and 0 < target_accept < 1):
-        raise InputError(f"target_accept must lie between 0 and 1, such as 0.95, not {target_accept!r}.")
+    if target_accept is not None:
+        check_share("target_accept", target_accept)
     if self.family.quasi:
         raise InputError(
             f"The {self.family.name} family has no likelihood, so no posterior. Try nbinom2 or betabinomial."
         )
-    named = parameters(self.setup)
+    named, randoms = parameters(self.setup), np.random.default_rng(seed_words(seed)).spawn(chains)
     if not named.names:
         raise InputError("This model has no parameter to sample.")
 
@@ -74,7 +74,6 @@ def sample_posterior(
     surface = _surface(problem, prior)
     mode, spread = _laplace_approximation(surface, start_near(self, prior))
     target = Target(*without_padding(problem, prior), mode.x, spread, _predictor(self, *mode.parts))
-    randoms = np.random.default_rng(seed).spawn(chains)
     starts = [(_scattered(surface, target, random), random.integers(2**63)) for random in randoms]
     for accept in _ACCEPTANCE_RATES if target_accept is None else (float(target_accept),):
         run = partial(run_chain, target, int(warmup), int(draws), accept)

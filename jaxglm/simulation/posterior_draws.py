@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxglm.inference.profile_curves import quantile
+from jaxglm.simulation.arguments import check_share
 from jaxglm.solve.programs import program
 
 _MAX_RHAT = 1.05
@@ -43,13 +43,14 @@ class Posterior:
         self.draws = {name: draws for name, draws, sampled in zip(names, values, known) if sampled}
 
         rarer, intervals = np.minimum((pooled > 0).sum(1), (pooled < 0).sum(1)), self.hpd(level)
-        ess, rhat = np.where(known, _mixing(values), np.nan)
+        varies = np.ptp(pooled, axis=1) > 0  # a structure may fix a correlation
+        ess, rhat = np.where(varies, _mixing(values), np.nan)
         columns = {
             "mean": pooled.mean(1),
             "median": np.median(pooled, axis=1),
             "hpd_lower": intervals.lower.to_numpy(),
             "hpd_upper": intervals.upper.to_numpy(),
-            "p_mcmc": np.where(signed, np.minimum(2 * (rarer + 1) / (pooled.shape[1] + 1), 1), np.nan),
+            "p_mcmc": np.where(signed & varies, np.minimum(2 * (rarer + 1) / (pooled.shape[1] + 1), 1), np.nan),
             "ess": ess,
             "rhat": rhat,
         }
@@ -57,7 +58,7 @@ class Posterior:
 
     def hpd(self, level: float = 0.95) -> pd.DataFrame:
         """`lower` and `upper`: the shortest interval that holds this share of each parameter's draws."""
-        quantile(level)
+        check_share("level", level)
         ordered = np.sort(self.samples.to_numpy(), axis=0)
         span, columns = int(np.ceil(level * len(ordered))) - 1, np.arange(ordered.shape[1])
         first = np.argmin(ordered[span:] - ordered[: len(ordered) - span], axis=0)

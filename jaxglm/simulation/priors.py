@@ -175,7 +175,7 @@ def _described(fit: Record, words: dict[str, str]) -> pd.Series:
     factors = zip(fit.setup.groups, problem.random.factors if problem.random else ())
     own = tuple(f"|{group.name})" for group, f in factors if any(s not in _TERMS for s, _ in f.terms))
     submodels = iter(name for name, c in zip(fit.setup.submodel_names, fit.setup.columns[1:]) for _ in c.kept)
-    for name, kind in zip(named.names, named.kinds):
+    for name, kind in zip(named.plain_names, named.kinds):
         if kind in ("sd", "cor") and name.endswith(own):
             texts.append(f"t({_NU}) with scale {_SCALE} on each parameter of your covariance structure")
         elif kind == "sd":

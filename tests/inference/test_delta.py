@@ -55,3 +55,11 @@ def test_a_separated_coefficient_has_no_standard_error():
 def test_bad_functions(fit, f, word):
     with pytest.raises(jg.InputError, match=word):
         fit.delta(f)
+
+
+def test_a_column_named_like_an_extra_parameter():
+    fit = jg.glm("breaks ~ theta", load("warpbreaks").assign(theta=np.arange(54.0)), "nbinom2")
+    table = fit.delta(lambda p: [p["theta"], p["family:theta"]])
+    assert_allclose(table.estimate, [fit.coef["theta"], fit.family_params["theta"]])
+    for method in ("profile", "wald"):
+        assert fit.confint(method=method).lower["family:theta"] > 4

@@ -188,6 +188,17 @@ def test_theta_at_infinity_has_a_finite_lower_end():
     assert 2 * (fit.loglik + optimize.minimize(minus_loglik, fit.coef).fun) == pytest.approx(CUTOFF, abs=1e-4)
 
 
+def test_a_nuisance_parameter_comes_back_from_infinity():
+    y = np.array([0, 2, 2, 3, 3, 4, 4, 5.0])
+    fit = jg.glm("y ~ 1", {"y": y}, "nbinom1")
+    assert fit.family_params["alpha"] < 1e-9 and fit.confint().lower["alpha"] == 0
+    for mu in np.exp(fit.confint().loc["Intercept"]):
+        best = optimize.minimize_scalar(
+            lambda alpha, mu=mu: -stats.nbinom.logpmf(y, mu / alpha, 1 / (1 + alpha)).sum(), bounds=(1e-6, 9)
+        )
+        assert 2 * (fit.loglik + best.fun) == pytest.approx(CUTOFF, abs=1e-3)
+
+
 def test_a_profile_follows_the_edge_where_a_risk_reaches_one():
     data = load("hard_glm_log_binomial_start")
     fit = jg.glm("y ~ x + z", data, "binomial", "log")

@@ -129,7 +129,9 @@ def test_an_ordinal_prior_ignores_a_predictors_origin():
     assert (np.abs(fit.sample_posterior(500, 2).table["median"].iloc[:2] - fit.coef) < 0.25 * fit.se).all()
 
 
-@pytest.mark.parametrize("options", [{"draws": 0}, {"chains": 1.5}, {"target_accept": 1.0}, {"level": 2}, {"seed": -1}])
+@pytest.mark.parametrize(
+    "options", [{"draws": 0}, {"chains": 1.5}, {"target_accept": 1.0}, {"level": 2}, {"seed": "a"}]
+)
 def test_bad_arguments(singular, options):
     with pytest.raises(jg.InputError, match=next(iter(options))):
         singular.sample_posterior(**options)
