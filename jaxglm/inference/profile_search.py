@@ -101,7 +101,7 @@ class Branch:
         left = self.room - last.distance
         if left < 1e-9 or (left < 1e-3 * self.room and last.height + 3 * abs(last.slope) * left < level):
             return True
-        far = last.height > 1e-3 or self.side * self.value_at(last.distance) > abs(self.origin) + 20
+        far = last.height > 1e-3 or self.side * self.value_at(last.distance) > 2 * abs(self.origin) + 3
         return far and not last.pinned and abs(last.slope) * last.distance < 1e-5
 
     def _probe(self, near: Point, move: float, level: float, firmness: float) -> Point | None:
