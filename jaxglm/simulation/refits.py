@@ -90,12 +90,13 @@ class Refitter:
         n, random = len(jax.tree.leaves(changes)[0]), self.problem.random
         start = np.broadcast_to(self.start, (n, len(self.start))) if start is None else start
         inverse = np.broadcast_to(self.inverse, (n, *self.inverse.shape))
-        found = self._descend(changes, tolerance, start, inverse)
+        budget = max(8, 7 + random.n_params if random else 0)  # evaluations, enough for about nine replicates in ten
+        found = self._descend(budget, tolerance, changes, start, inverse)
         if random is not None and len(rows := np.flatnonzero(found["least_sd"] < _NEAR_BOUNDARY)):
             # The boundary may be a saddle, or a maximum that hides a higher one: come at it from the far side.
             start = found["x"][rows]
             start[:, len(self.start) - random.n_params :] = 2 * random.start()
-            other = self._descend(take(changes, rows), tolerance, start, inverse[rows])
+            other = self._descend(budget + 7, tolerance, take(changes, rows), start, inverse[rows])
             better = (other["value"] < found["value"][rows] - 1e-7) | ~found["converged"][rows] & other["converged"]
             _update(found, rows[better], take(other, better))
         if not self.problem.is_linear:
@@ -103,11 +104,12 @@ class Refitter:
             found["converged"] &= (np.abs(found["x"] - self.start)[:, _extras(self.problem)] < _DRIFT).all(1)
         return found
 
-    def _descend(self, changes: Changes, tolerance: float, start: np.ndarray, inverse: np.ndarray) -> Found:
+    def _descend(
+        self, budget: int, tolerance: float, changes: Changes, start: np.ndarray, inverse: np.ndarray
+    ) -> Found:
         """A chunk waits for its slowest member, so each round stops early and the next gathers the stragglers."""
-        budget = 8 + (2 * self.problem.random.n_params if self.problem.random else 0)
         found = self._run("secant", budget, tolerance, changes, start, inverse)
-        for factor in (1, 2, 4):
+        for factor in (1, 2, 6):
             if len(rows := np.flatnonzero(~found["converged"] & np.isfinite(found["value"]))):
                 state = take((changes, found["x"], found["inverse"]), rows)
                 _update(found, rows, self._run("secant", factor * budget, tolerance, *state))
