@@ -1,4 +1,4 @@
-"""Sizes past which a formula is refused, before anything large is allocated. docs/formulas.md lists them."""
+"""Sizes past which a formula is refused, before anything large is allocated. docs/limits.md lists them."""
 
 from jaxglm.errors import InputError
 

@@ -59,7 +59,7 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
     if not np.isfinite(solution.value):
         raise _no_start(setup, solution)
     problem, messages = setup.problem, []
-    (step, *other_steps), shared_step, _ = problem.split(solution.step)
+    step, *other_steps = problem.split(solution.step).coefs
     converged = bool(solution.converged)
     runaway = not problem.is_linear and np.abs(step).max() > _LONG_STEP
     infinite = _separation(setup, solution) if runaway or not converged else {}
@@ -68,12 +68,7 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
             if np.abs(other).max() > _LONG_STEP:
                 infinite |= {f"{name}:{column}": limit for column, limit in _running(columns, other).items()}
     separated_groups = _separated_groups(setup, solution) if not infinite else ()
-    shared_names = [name for name in problem.family.extra_names if name not in setup.submodel_names]
-    at_limit = {
-        name: float(np.sign(move) * np.inf)
-        for name, move, value in zip(shared_names, shared_step, problem.split(solution.x).shared)
-        if converged and abs(move) > _LONG_STEP and move * value > 0 and not problem.family.ordinal
-    }
+    at_limit = _at_limit(setup, solution)
     if infinite:
         converged = converged or (problem.random is None and solution.decrement < 1e-3)
         messages.append((SeparationWarning.__name__, _separation_text(setup, infinite)))
@@ -108,6 +103,20 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
         messages.append((SingularFitWarning.__name__, text))
     facts = (int(solution.evaluations), float(solution.decrement), singular, infinite, separated_groups, at_limit)
     return Diagnostics(converged, *facts, tuple(messages), undetermined)
+
+
+def _at_limit(setup: Setup, solution: Solution) -> dict[str, float]:
+    """Extra parameters that are still on their way out, or so far out that the likelihood no longer feels them."""
+    problem = setup.problem
+    if not solution.converged or problem.family.ordinal:
+        return {}
+    names = [name for name in problem.family.extra_names if name not in setup.submodel_names]
+    ends = (problem.split(vector).shared for vector in (solution.x, solution.step, np.diagonal(solution.curvature)))
+    return {
+        name: float(np.sign(value) * np.inf)
+        for name, value, move, curvature in zip(names, *ends)
+        if move * np.sign(value) > _LONG_STEP or (abs(value) > 15 and abs(curvature) * value**2 < 1e-6)
+    }
 
 
 def _running(columns: Columns, step: np.ndarray) -> dict[str, float]:
@@ -180,7 +189,7 @@ def _separated_groups_text(groups: tuple[str, ...]) -> str:
     return (
         f"Separation within the levels of {', '.join(groups)}: with the random effects the response is predicted almost "
         "perfectly. The large SD and coefficients are then an artefact of the approximation, and get no Wald tests. "
-        "Refit with more quadrature nodes (nagq=25), and use a likelihood-ratio test (jg.drop1) or a profile interval."
+        "Refit with more quadrature nodes (nagq=25), and use a likelihood-ratio test (jg.drop1)."
     )
 
 

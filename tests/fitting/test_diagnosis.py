@@ -39,6 +39,7 @@ def test_a_dispersion_at_its_limit_gives_the_limiting_model():
     wide, plain = (jg.glmer("y ~ x + (1 | g)", data, family) for family in ("nbinom2", "poisson"))
     assert wide.family_params["theta"] == np.inf
     np.testing.assert_allclose(wide.se, plain.se, rtol=1e-4)
+    assert jg.glm("y ~ 1", {"y": [0, 2, 2, 3, 3, 4, 4, 5]}, "nbinom1").family_params["alpha"] == 0
 
 
 def test_an_exact_fit_says_why_it_has_no_maximum():
