@@ -5,32 +5,56 @@ from jaxglm.api import Options, glm, glmer, lm, lmer
 from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning
 from jaxglm.families import Family, Link
 from jaxglm.fit import Fit
+from jaxglm.inference.anova_tables import anova
+from jaxglm.inference.hypotheses import hypothesis
+from jaxglm.inference.marginal_effects import slopes
+from jaxglm.inference.marginal_means import emmeans
+from jaxglm.inference.multiplicity import p_adjust
+from jaxglm.inference.own_likelihood import mle
+from jaxglm.inference.single_terms import add1, drop1
+from jaxglm.inference.stepwise import step
+from jaxglm.inference.weights import average, compare
 from jaxglm.model.covariance import Covariance
 from jaxglm.model.model import Model, Params
+from jaxglm.report.storage import load
+from jaxglm.simulation.null_distribution import bootstrap_lrt
+from jaxglm.simulation.power_analysis import power, power_curve
 from jaxglm.solve.estimate import Estimate, estimate
 
-_LATER = {
-    "anova": "inference.anova_tables",
-    "drop1": "inference.single_terms",
-    "add1": "inference.single_terms",
-    "step": "inference.stepwise",
-    "compare": "inference.weights",
-    "average": "inference.weights",
-    "hypothesis": "inference.hypotheses",
-    "p_adjust": "inference.multiplicity",
-    "emmeans": "inference.marginal_means",
-    "slopes": "inference.marginal_effects",
-    "mle": "inference.own_likelihood",
-    "bootstrap_lrt": "simulation.null_distribution",
-    "power": "simulation.power_analysis",
-    "power_curve": "simulation.power_analysis",
-    "load": "report.storage",
-}
+__version__ = "0.1.0"
 
-
-def __getattr__(name: str) -> object:
-    from importlib import import_module
-
-    if name not in _LATER:
-        raise AttributeError(name)
-    return getattr(import_module(f"jaxglm.{_LATER[name]}"), name)
+__all__ = [
+    "ConvergenceWarning",
+    "Covariance",
+    "Estimate",
+    "Family",
+    "Fit",
+    "InputError",
+    "Link",
+    "Model",
+    "Options",
+    "Params",
+    "SeparationWarning",
+    "SingularFitWarning",
+    "add1",
+    "anova",
+    "average",
+    "bootstrap_lrt",
+    "compare",
+    "drop1",
+    "emmeans",
+    "estimate",
+    "families",
+    "glm",
+    "glmer",
+    "hypothesis",
+    "lm",
+    "lmer",
+    "load",
+    "mle",
+    "p_adjust",
+    "power",
+    "power_curve",
+    "slopes",
+    "step",
+]

@@ -5,10 +5,13 @@ from typing import Any
 
 from jaxglm.fitting import residuals
 from jaxglm.fitting.record import Record
+from jaxglm.inference import checks, coefficients, delta_method, explained, intervals, leverage, prediction, profiles
+from jaxglm.report import storage, summaries
+from jaxglm.simulation import draws, many_responses, posterior, resampling, residual_checks
 
 
-class _Method:
-    """The function of the same name in `module`, imported when first used."""
+class _Plot:
+    """The function of the same name in a module of `report`, imported when first used since matplotlib is slow to."""
 
     def __init__(self, module: str) -> None:
         self.module = module
@@ -17,35 +20,38 @@ class _Method:
         self.name = name
 
     def __get__(self, fit: Any, owner: type) -> Any:
-        return getattr(import_module(f"jaxglm.{self.module}"), self.name).__get__(fit, owner)
+        return getattr(import_module(f"jaxglm.report.{self.module}"), self.name).__get__(fit, owner)
 
 
 class Fit(Record):
     """A fitted model, as `lm`, `glm`, `lmer` and `glmer` return it."""
 
-    path: Any = None  # of a fit that `step` chose, the table of the changes that led to it
+    path: Any = None
+    """Of a fit that `step` chose, the table of the changes that led to it."""
+
     residuals = residuals.residuals
-    coef_table = _Method("inference.coefficients")
-    predict = _Method("inference.prediction")
-    confint = _Method("inference.intervals")
-    profile = _Method("inference.profiles")
-    delta = _Method("inference.delta_method")
-    influence = _Method("inference.leverage")
-    vif = _Method("inference.checks")
-    check_overdispersion = _Method("inference.checks")
-    icc = _Method("inference.explained")
-    r2_nakagawa = _Method("inference.explained")
-    simulate = _Method("simulation.draws")
-    bootstrap = _Method("simulation.resampling")
-    refit_many = _Method("simulation.many_responses")
-    check_residuals = _Method("simulation.residual_checks")
-    sample_posterior = _Method("simulation.posterior")
-    summary = _Method("report.summaries")
-    plot = _Method("report.diagnostic_plots")
-    plot_fitted = _Method("report.curve_plots")
-    plot_ranef = _Method("report.estimate_plots")
-    plot_coef = _Method("report.estimate_plots")
-    save = _Method("report.storage")
+    coef_table = coefficients.coef_table
+    predict = prediction.predict
+    confint = intervals.confint
+    profile = profiles.profile
+    delta = delta_method.delta
+    influence = leverage.influence
+    vif = checks.vif
+    check_overdispersion = checks.check_overdispersion
+    icc = explained.icc
+    r2_nakagawa = explained.r2_nakagawa
+    simulate = draws.simulate
+    bootstrap = resampling.bootstrap
+    refit_many = many_responses.refit_many
+    check_residuals = residual_checks.check_residuals
+    sample_posterior = posterior.sample_posterior
+    summary = summaries.summary
+    save = storage.save
+    plot = _Plot("diagnostic_plots")
+    plot_fitted = _Plot("curve_plots")
+    plot_ranef = _Plot("estimate_plots")
+    plot_coef = _Plot("estimate_plots")
 
     def __repr__(self) -> str:
-        return f"<Fit {self.kind}({self.formula})>"
+        family = "" if self.is_linear else f", {self.family.name}"
+        return f"<Fit {self.kind}({self.formula}{family}), {self.nobs:,} rows>"

@@ -19,10 +19,6 @@ from jaxglm.inference.row_predictors import RowPredictors
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
 
-# scikit-learn asks that weights and repeated rows agree to 1e-7. Under Firth's penalty a scoring step can be twice
-# too long, so the last digits come from half steps.
-_POLISHING_STEPS = 8
-
 
 class _GLM(BaseEstimator):
     formula: str | None
@@ -170,10 +166,6 @@ class GLMClassifier(ClassifierMixin, _GLM):
         if self.firth == "auto" and fit.separated and not fit.is_mixed:
             setup = Setup.from_design(replace(setup.specification, firth=True), setup.design)
             fit = Fit.from_setup(setup, warn=False)
-        start = np.asarray(fit.solution.x)
-        for _ in range(_POLISHING_STEPS * fit.specification.firth):
-            fit = Fit.from_setup(setup, start, warn=False)
-            start = (start + np.asarray(fit.solution.x)) / 2
         fit.diagnostics.warn()
         return fit
 

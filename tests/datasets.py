@@ -1,4 +1,4 @@
-"""The data sets in tests/data and examples/data. NAME.json gives each one's source and licence, and the levels of its factors."""
+"""The data sets in tests/data and examples/data. NAME.json gives each one's source, licence and factor levels."""
 
 import json
 from pathlib import Path

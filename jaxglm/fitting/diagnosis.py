@@ -1,18 +1,18 @@
-"""Judging where the solver stopped, and saying what a doubtful fit needs."""
+"""Judging where the solver stopped."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning, warn
+from jaxglm.errors import ConvergenceWarning, SeparationWarning, SingularFitWarning, warn
+from jaxglm.fitting import advice
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.identification import undetermined_entries
 from jaxglm.fitting.maximise import EXTREME_SD, SINGULAR_SD
-from jaxglm.fitting.pointwise import natural, pointwise
+from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.separation import infinite_coefficients
 from jaxglm.fitting.setup import Setup
 from jaxglm.solve.newton import Solution
-from jaxglm.solve.programs import program
 
 _LONG_STEP = 1e-2  # a step this long that gains nothing belongs to an estimate on its way to infinity
 _FLAT_ROW = 1e-4
@@ -57,7 +57,7 @@ class Diagnostics:
 
 def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
     if not np.isfinite(solution.value):
-        raise _no_start(setup, solution)
+        raise advice.no_start(setup, solution)
     problem, messages = setup.problem, []
     step, *other_steps = problem.split(solution.step).coefs
     converged = bool(solution.converged)
@@ -71,36 +71,25 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
     at_limit = _at_limit(setup, solution)
     if infinite:
         converged = converged or (problem.random is None and solution.decrement < 1e-3)
-        messages.append((SeparationWarning.__name__, _separation_text(setup, infinite)))
+        messages.append((SeparationWarning.__name__, advice.separation(setup, infinite)))
     elif separated_groups:
-        messages.append((SeparationWarning.__name__, _separated_groups_text(separated_groups)))
+        messages.append((SeparationWarning.__name__, advice.separated_groups(separated_groups)))
     elif not converged and _fits_perfectly(setup, solution):
         converged = True
     elif runaway and converged:
-        converged, names = False, ", ".join(_running(setup.columns[0], step))
-        text = f"The estimates of {names} run away: the likelihood keeps rising as they grow, so it has no maximum."
-        messages.append((ConvergenceWarning.__name__, f"{text} Drop or merge those terms, or test them by jg.drop1."))
+        converged = False
+        messages.append((ConvergenceWarning.__name__, advice.runaway(_running(setup.columns[0], step))))
     elif not converged:
-        messages.append((ConvergenceWarning.__name__, _failure_text(setup, solution)))
+        messages.append((ConvergenceWarning.__name__, advice.failure(setup, solution)))
     singular = tuple(
         group.name
         for group, root in zip(setup.groups, solution.by_products.get("roots", ()))
         if np.linalg.svd(root, compute_uv=False)[-1] < SINGULAR_SD
     )
     if singular:
-        text = (
-            f"Singular fit: the covariance of {' and '.join(singular)} has a variance of 0 or a correlation of 1 or -1. "
-            "The estimates are valid, but the data do not support every random term; consider a simpler one, such as "
-            "(x || g) or (1 | g)."
-        )
-        messages.append((SingularFitWarning.__name__, text))
+        messages.append((SingularFitWarning.__name__, advice.singular(singular)))
     if undetermined := undetermined_entries(setup, solution):
-        text = (
-            f"The data do not determine the covariance of {' and '.join(undetermined)}: other values fit just as well, "
-            "so those entries are NaN. The fixed effects and the log-likelihood are valid. Look for a random slope that "
-            "is constant within levels, or a term that repeats a random term, a fixed term or the residual."
-        )
-        messages.append((SingularFitWarning.__name__, text))
+        messages.append((SingularFitWarning.__name__, advice.undetermined(undetermined)))
     facts = (int(solution.evaluations), float(solution.decrement), singular, infinite, separated_groups, at_limit)
     return Diagnostics(converged, *facts, tuple(messages), undetermined)
 
@@ -168,79 +157,4 @@ def _fits_perfectly(setup: Setup, solution: Solution) -> bool:
     if family.dispersion is None or setup.random is not None or setup.submodel_names:
         return False
     (mean,) = pointwise(family, ("mean",), *setup.predictors_at(solution.x), trials=trials)
-    return bool(np.abs(y - mean).max() <= 1e-6 * _size(setup))
-
-
-def _size(setup: Setup) -> float:
-    return np.abs(setup.observed.y).max()
-
-
-def _separation_text(setup: Setup, infinite: dict[str, float]) -> str:
-    family = setup.problem.family
-    firth = setup.random is None and family.classical and not family.extra_names
-    return (
-        f"Separation: {', '.join(infinite)} can predict some rows perfectly, so there is no finite estimate and no Wald "
-        "test. The other coefficients and the log-likelihood are valid. Use a likelihood-ratio test (jg.drop1) or a "
-        "profile interval (fit.confint())" + (", or refit with firth=True." if firth else ".")
-    )
-
-
-def _separated_groups_text(groups: tuple[str, ...]) -> str:
-    return (
-        f"Separation within the levels of {', '.join(groups)}: with the random effects the response is predicted almost "
-        "perfectly. The large SD and coefficients are then an artefact of the approximation, and get no Wald tests. "
-        "Refit with more quadrature nodes (nagq=25), and use a likelihood-ratio test (jg.drop1)."
-    )
-
-
-def _failure_text(setup: Setup, solution: Solution) -> str:
-    limit, link = setup.specification.max_iter, setup.problem.family.link
-    if limit is not None and solution.evaluations >= limit:
-        advice = f"It stopped at max_iter={limit}; raise that."
-    elif setup.problem.is_linear and np.exp(setup.problem.split(solution.x).shared[0]) <= 1e-6 * _size(setup):
-        advice = "The model fits the response exactly, so the residual variance runs to 0."
-    elif setup.problem.family.base.traits.constructor is None:
-        advice = (
-            "Check that the density is twice differentiable in every parameter (abs and max are not), or pass start=."
-        )
-    elif not setup.problem.is_linear and (
-        not link.unitless or (link.name == "log" and setup.problem.family.uses_trials)
-    ):
-        advice = (
-            f"The maximum may lie where the {link.name} link takes a mean to the end of its range; try another link."
-        )
-    else:
-        advice = "The likelihood may have no maximum: simplify the model, or pass start=."
-    return (
-        f"The fit did not converge in {solution.evaluations} evaluations (Newton decrement {solution.decrement:.2g}), "
-        f"so its estimates and standard errors are not reliable. {advice}"
-    )
-
-
-def _no_start(setup: Setup, solution: Solution) -> InputError:
-    """The error for a likelihood that was never finite, with the first row at fault."""
-    family, y, trials, weights, *_ = setup.observed
-    eta, raw = setup.predictors_at(np.nan_to_num(solution.x))
-    wanted = ("log_density", "score", "curvature")
-    values = np.array(pointwise(family, wanted, eta, raw, y, trials, weights))
-    if np.isfinite(values).all():
-        return InputError(
-            f"The likelihood of the {family.name} family has no finite value or derivatives at the start values. Check "
-            "the density's derivatives in its extra parameters and any covariance function, or pass start=."
-        )
-    row = int(np.argmin(np.isfinite(values).all(0)))
-    kind = int(np.argmin(np.isfinite(values[:, row])))
-    extras = natural(tuple(float(r[row] if np.ndim(r) else r) for r in raw), family=family)
-    mu = program(family.link.inverse)(float(eta[row]))
-    shown = [
-        f"y = {y[row]:g}",
-        f"mu = {mu:g}",
-        f"eta = {eta[row]:g}",
-        *(f"{k} = {v.round(6)}" for k, v in extras.items()),
-    ]
-    label = setup.design.table.index[row if setup.design.rows is None else setup.design.rows[row]]
-    what = ("log-density", "derivative of the log-density", "second derivative of the log-density")[kind]
-    return InputError(
-        f"The {what} of the {family.name} family is {values[kind, row]} at row {label} ({', '.join(shown)}), and at every "
-        "other start that was tried. Check the response against the density's support and the link, or pass start=."
-    )
+    return bool(np.abs(y - mean).max() <= 1e-6 * np.abs(y).max())

@@ -62,7 +62,7 @@ def grouping(group: Group, functions: Mapping[str, Any], gaussian: bool) -> Grou
                 f"{term.label} has {len(columns) * group.n_levels} random effects for {n_rows} rows, so in a Gaussian "
                 "model they cannot be told from the residuals. Remove a slope, or use || for uncorrelated effects."
             )
-        if unused := [name for name, used in zip(term.matrix.names, columns.any(1)) if not used]:
+        if unused := [name for name, column in zip(term.matrix.names, columns) if not column.any()]:
             raise InputError(f"In {term.label}, {unused[0]} is 0 in every row, so it has no variance to estimate.")
     return Grouping(group.factor.codes, group.n_levels, terms)
 

@@ -15,11 +15,11 @@ Kind = Literal["coef", "submodel", "sd", "cor", "extra"]
 
 
 class Parameters(NamedTuple):
-    """`natural_values(problem, maps, x)[index]` are the parameters called `names`. Aliased columns have none."""
+    """`natural_values(problem, maps, x)[positions]` are the parameters called `names`. Aliased columns have none."""
 
     names: list[str]
     kinds: list[Kind]
-    index: np.ndarray
+    positions: np.ndarray
     maps: tuple[np.ndarray, ...]
 
     @property

@@ -41,7 +41,7 @@ class Specification:
     max_iter: int | None = None
 
     @staticmethod
-    def of(kind: str, formula: str | Formula, family: Any, link: Any = None, **options: Any) -> "Specification":
+    def of(kind: str, formula: str | Formula, family: Any, link: Any = None, /, **options: Any) -> "Specification":
         if unknown := options.keys() - _OPTIONS:
             raise InputError(f"There is no option {min(unknown)}. The options are {', '.join(sorted(_OPTIONS))}.")
         formula = formula if isinstance(formula, Formula) else parse(formula)

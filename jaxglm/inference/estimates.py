@@ -43,7 +43,7 @@ def estimates(fit: Record) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             cors = (covariance / sds / sds[:, None]).ravel()
         spreads += [sds, np.where(np.abs(cors) > 1 - 1e-14, np.sign(cors), cors)]
-    values.append(np.concatenate(spreads)[named.index[np.isin(named.kinds, ["sd", "cor"])]])
+    values.append(np.concatenate(spreads)[named.positions[np.isin(named.kinds, ["sd", "cor"])]])
     return np.concatenate(values + [np.ravel(value) for value in fit.family_params.values() if not fit.family.quasi])
 
 
@@ -60,7 +60,7 @@ def covariance(fit: Record) -> np.ndarray:
     if fit.is_linear or fit.is_classical:  # R's errors take the coefficients as independent of the rest
         inner[:width], inner[:, :width] = 0, 0
         inner[:width, :width] = fit.x_cov[:width, :width]
-    jacobian = _jacobian(problem, named.maps, x)[named.index]
+    jacobian = _jacobian(problem, named.maps, x)[named.positions]
 
     known = np.isfinite(values) & np.isfinite(jacobian).all(1) & (not fit.diagnostics.separated_groups)
     known &= ~((kinds == "sd") & (values == 0)) & ~(

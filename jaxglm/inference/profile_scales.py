@@ -102,12 +102,14 @@ def _covariance_scales(setup: Setup, named: Parameters, solution: Solution) -> l
         return Scale(quantity(pair, shrink), natural, bounds, tuple(sds), spare)
 
     found, start, first = [], sum(columns.predictor.width for columns in setup.columns), 0
-    position = {int(index): j for j, index in enumerate(named.index)}
+    position = {int(index): j for j, index in enumerate(named.positions)}
     for factor, root in zip(random.factors, solution.by_products["roots"]):
         width = factor.width
         rows = np.pad(factor.scaling, [(0, 0), (first, n_effects - first - width)])
         ends = np.cumsum([k for _, k in factor.terms])
-        for index in named.index[(named.index >= start) & (named.index < start + width * (1 + width))] - start:
+        for index in (
+            named.positions[(named.positions >= start) & (named.positions < start + width * (1 + width))] - start
+        ):
             if index < width:
                 found.append(sd(rows[index]))
                 continue

@@ -43,14 +43,24 @@ def stars(p_value: float) -> str:
     )
 
 
-def _formatter(name: Any) -> Callable[[float], str]:
+def _formatter(name: Any, values: np.ndarray) -> Callable[[float], str]:
     if name == "p_value":
         return format_p
     if name in ("df", "n_params") or str(name).endswith("_df"):
         return format_df
-    if name in _CRITERIA:
-        return lambda value: "" if np.isnan(value) else f"{value:.2f}"
-    return lambda value: format_number(value, 5)
+    decimals = 2 if name in _CRITERIA else 3 if name == "weight" else _shared_decimals(values)
+    if decimals is None:
+        return lambda value: format_number(value, 5)
+    return lambda value: "" if np.isnan(value) else f"{value:z.{decimals}f}"
+
+
+def _shared_decimals(values: np.ndarray) -> int | None:
+    """Enough for 5 digits of the largest value and 4 of the least; None if their sizes differ too much to line up."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    if not len(sizes) or sizes.min() < max(1e-4, 1e-4 * sizes.max()) or sizes.max() >= 1e9:
+        return None
+    least, largest = np.floor(np.log10([sizes.min(), sizes.max()]) + 1e-9)  # 0.99999999999 prints as 1
+    return int(max(3 - least, 4 - largest, 0))
 
 
 class Table(pd.DataFrame):
@@ -81,7 +91,10 @@ class Table(pd.DataFrame):
         return cls.of(values, heading, notes, pd.Index([label for label, _ in rows], object))
 
     def _cells(self) -> pd.DataFrame:
-        cells = [column.map(_formatter(name)) if column.dtype.kind == "f" else column for name, column in self.items()]
+        cells = [
+            column.map(_formatter(name, column.to_numpy())) if column.dtype.kind == "f" else column
+            for name, column in self.items()
+        ]
         if "p_value" in self.columns and (self["p_value"] < 0.1).any():
             cells.append(self["p_value"].map(lambda p: f"{stars(p):<3}").rename(""))
         return pd.DataFrame(dict(enumerate(c.to_numpy() for c in cells)), self.index).set_axis(

@@ -42,13 +42,14 @@ def _staged(family: Family, has_trials: bool, has_weights: bool) -> tuple[Callab
 
     scalar = jax.ShapeDtypeStruct((), jnp.float64)
     closed = jax.make_jaxpr(whole)(*[scalar] * (n_data + 1 + len(family.extra_names)))
-    if (shapes := [value.shape for value in closed.out_avals]) != [()]:
+    if (shapes := [f"shape {value.shape}" for value in closed.out_avals]) != ["shape ()"]:
         raise InputError(
             f"The {family.name} family's logpdf must return one number for one row, but for scalar "
-            f"{', '.join(['y', 'mu', *family.params])} it returned {' and '.join(f'shape {s}' for s in shapes) or None}."
+            f"{', '.join(['y', 'mu', *family.params])} it returned {' and '.join(shapes) or None}."
         )
     jaxpr = closed.jaxpr
-    moving, costly, early, late = set(jaxpr.invars[n_data:]), set(), [], []
+    moving, early, late = set(jaxpr.invars[n_data:]), [], []
+    costly: set[Any] = set()
     for equation in jaxpr.eqns:
         inputs = {v for v in equation.invars if not isinstance(v, Literal)}
         if inputs & moving or equation.effects:

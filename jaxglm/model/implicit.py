@@ -1,6 +1,7 @@
 """Derivatives of a root by the implicit function theorem, to every order."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ def implicit_root(
     the root that cancels that change in the residual.
     """
     leaves, tree = jax.tree.flatten(inputs)
+    unflatten = partial(jax.tree.unflatten, tree)
 
     @jax.custom_jvp
     def attach(root: Any, leaves: list[Any]) -> Any:
@@ -27,10 +29,10 @@ def implicit_root(
         changes = {index: change for index, change in enumerate(tangents[1]) if not isinstance(change, SymbolicZero)}
 
         def disturbed(varying: dict[int, Any]) -> Any:
-            return residual(root, tree.unflatten([varying.get(index, leaf) for index, leaf in enumerate(leaves)]))
+            return residual(root, unflatten([varying.get(index, leaf) for index, leaf in enumerate(leaves)]))
 
         _, change = jax.jvp(disturbed, ({index: leaves[index] for index in changes},), (changes,))
-        return root, cancel(root, tree.unflatten(leaves), change)
+        return root, cancel(root, unflatten(leaves), change)
 
     attach.defjvp(rule, symbolic_zeros=True)
     return attach(jax.lax.stop_gradient(root), leaves)

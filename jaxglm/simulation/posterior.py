@@ -83,7 +83,7 @@ def sample_posterior(
 
     u = mode.x + np.concatenate([chain.positions for chain in found]) @ spread.T
     names, positions = listed(self.setup)
-    values = with_aliased(_natural(problem, prior, named.maps, u).T[named.index], positions)
+    values = with_aliased(_natural(problem, prior, named.maps, u).T[named.positions], positions)
     signed = with_aliased(np.isin(named.kinds, ["coef", "submodel", "cor"]), positions) == 1
     divergent = np.array([chain.divergent for chain in found])
     result = Posterior(names, values.reshape(len(names), chains, draws), signed, divergent, priors, level)

@@ -160,7 +160,7 @@ def _natural(setup: Setup, x: np.ndarray, n_obs: Any) -> np.ndarray:
     _, shared, theta = setup.problem.split(x.T)
     shared += sigma_correction(setup, n_obs)
     theta[np.abs(theta) < SINGULAR_SD] = 0
-    return in_chunks(partial(_natural_values, setup.problem, named.maps), x, 256)[:, named.index]
+    return in_chunks(partial(_natural_values, setup.problem, named.maps), x, 256)[:, named.positions]
 
 
 @program

@@ -22,7 +22,7 @@ _EIGEN_LIMIT = 48  # for more parameters than this, try Cholesky first
 
 
 class Solution(NamedTuple):
-    """Where the optimiser stopped. Failure is data, so that it survives `vmap`.
+    """Where the optimiser stopped. Failure is data, so that it survives `vmap`. The arrays are JAX's or NumPy's.
 
     Attributes:
         value: Minus the log-likelihood.
@@ -34,14 +34,14 @@ class Solution(NamedTuple):
     """
 
     x: Any  # a NumPy array once it has left a program
-    value: Array
-    gradient: Array
-    curvature: Array
-    inverse: Array
-    step: Array
-    decrement: Array
-    evaluations: Array
-    converged: Array
+    value: Any
+    gradient: Any
+    curvature: Any
+    inverse: Any
+    step: Any
+    decrement: Any
+    evaluations: Any
+    converged: Any
     by_products: dict[str, Any]
 
 

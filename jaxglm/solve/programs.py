@@ -50,4 +50,4 @@ def to_device(tree: Any) -> Any:
     with jax.enable_x64(True):
         for index in long:
             leaves[index] = jax.device_put(leaves[index], may_alias=True)
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)

@@ -45,7 +45,7 @@ def stages(problem: Problem) -> list[Stage]:
     if random is None:
         # Standard errors come from the point before the last step, so the tolerance bounds their error too.
         final = Stage("newton", float(np.clip(1e-14 * n_rows, 1e-13, 1e-7)))
-        if problem.firth:
+        if problem.firth and n_rows * len(problem.free) ** 2 > 10 * _CHEAP_HESSIAN:
             return [Stage("scoring", final.tolerance), final]
         if n_rows >= 3 * _SUBSAMPLE_ROWS and not problem.is_linear:
             return [Stage("newton", 1.0, n_rows // _SUBSAMPLE_ROWS), final]

@@ -1,0 +1,101 @@
+"""What a doubtful fit says: what happened, and what to change."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.pointwise import natural, pointwise
+from jaxglm.fitting.setup import Setup
+from jaxglm.solve.newton import Solution
+from jaxglm.solve.programs import program
+
+
+def singular(groups: Iterable[str]) -> str:
+    return (
+        f"Singular fit: the covariance of {' and '.join(groups)} has a variance of 0 or a correlation of 1 or -1. "
+        "The estimates are valid, but the data do not support every random term; consider a simpler one, such as "
+        "(x || g) or (1 | g)."
+    )
+
+
+def undetermined(groups: Iterable[str]) -> str:
+    return (
+        f"The data do not determine the covariance of {' and '.join(groups)}: other values fit just as well, so those "
+        "entries are NaN. The fixed effects and the log-likelihood are valid. Look for a random slope that is constant "
+        "within levels, or a term that repeats a random term, a fixed term or the residual."
+    )
+
+
+def runaway(names: Iterable[str]) -> str:
+    return (
+        f"The estimates of {', '.join(names)} run away: the likelihood keeps rising as they grow, so it has no "
+        "maximum. Drop or merge those terms, or test them by jg.drop1."
+    )
+
+
+def separation(setup: Setup, infinite: dict[str, float]) -> str:
+    family = setup.problem.family
+    firth = setup.random is None and family.classical and not family.extra_names
+    return (
+        f"Separation: {', '.join(infinite)} can predict some rows perfectly, so there is no finite estimate and no "
+        "Wald test. The other coefficients and the log-likelihood are valid. Use a likelihood-ratio test (jg.drop1) "
+        "or a profile interval (fit.confint())" + (", or refit with firth=True." if firth else ".")
+    )
+
+
+def separated_groups(groups: tuple[str, ...]) -> str:
+    return (
+        f"Separation within the levels of {', '.join(groups)}: with the random effects the response is predicted "
+        "almost perfectly. The large SD and coefficients are then an artefact of the approximation, and get no Wald "
+        "tests. Refit with more quadrature nodes (nagq=25), and use a likelihood-ratio test (jg.drop1)."
+    )
+
+
+def failure(setup: Setup, solution: Solution) -> str:
+    problem, limit, link = setup.problem, setup.specification.max_iter, setup.problem.family.link
+    if limit is not None and solution.evaluations >= limit:
+        cure = f"It stopped at max_iter={limit}; raise that."
+    elif problem.is_linear and np.exp(problem.split(solution.x).shared[0]) <= 1e-6 * np.abs(setup.observed.y).max():
+        cure = "The model fits the response exactly, so the residual variance runs to 0."
+    elif problem.family.base.traits.constructor is None:
+        cure = (
+            "Check that the density is twice differentiable in every parameter (abs and max are not), or pass start=."
+        )
+    elif not problem.is_linear and (not link.unitless or (link.name == "log" and problem.family.uses_trials)):
+        cure = f"The maximum may lie where the {link.name} link takes a mean to the end of its range; try another link."
+    else:
+        cure = "The likelihood may have no maximum: simplify the model, or pass start=."
+    return (
+        f"The fit did not converge in {solution.evaluations} evaluations (Newton decrement {solution.decrement:.2g}), "
+        f"so its estimates and standard errors are not reliable. {cure}"
+    )
+
+
+def no_start(setup: Setup, solution: Solution) -> InputError:
+    """The error for a likelihood that was never finite, with the first row at fault."""
+    family, y, trials, weights, *_ = setup.observed
+    eta, raw = setup.predictors_at(np.nan_to_num(solution.x))
+    wanted = ("log_density", "score", "curvature")
+    values = np.array(pointwise(family, wanted, eta, raw, y, trials, weights))
+    if np.isfinite(values).all():
+        return InputError(
+            f"The likelihood of the {family.name} family has no finite value or derivatives at the start values. Check "
+            "the density's derivatives in its extra parameters and any covariance function, or pass start=."
+        )
+    row = int(np.argmin(np.isfinite(values).all(0)))
+    kind = int(np.argmin(np.isfinite(values[:, row])))
+    extras = natural(tuple(float(r[row] if np.ndim(r) else r) for r in raw), family=family)
+    mu = program(family.link.inverse)(float(eta[row]))
+    shown = [
+        f"y = {y[row]:g}",
+        f"mu = {mu:g}",
+        f"eta = {eta[row]:g}",
+        *(f"{k} = {v.round(6)}" for k, v in extras.items()),
+    ]
+    label = setup.design.table.index[row if setup.design.rows is None else setup.design.rows[row]]
+    what = ("log-density", "derivative of the log-density", "second derivative of the log-density")[kind]
+    return InputError(
+        f"The {what} of the {family.name} family is {values[kind, row]} at row {label} ({', '.join(shown)}), and at "
+        "every other start that was tried. Check the response against the support and the link, or pass start=."
+    )
