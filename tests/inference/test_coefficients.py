@@ -143,3 +143,8 @@ def test_a_table_prints_its_heading_and_is_otherwise_a_dataframe():
     assert "robust (HC1)" in str(table)
     assert "`&lt;b&gt;`" in table._repr_html_()
     assert type(table.round(2)).__name__ == "DataFrame"
+
+
+def test_a_printed_column_has_its_points_in_line():
+    lines = repr(jg.lm("mpg ~ wt + hp", load("mtcars")).coef_table()).splitlines()[3:]
+    assert [line.split()[1] for line in lines] == ["37.22727", "-3.87783", "-0.03177"]
