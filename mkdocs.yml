@@ -1,0 +1,54 @@
+site_name: jaxglm
+site_description: R's lm, glm, lmer and glmer, and the analysis around them, on JAX
+exclude_docs: "*.py*"
+
+theme:
+  name: mkdocs
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+nav:
+  - Getting started: index.md
+  - Coming from R: from-r.md
+  - Models:
+      - Fitting: fitting.md
+      - Formulas and tables: formulas.md
+      - Families and links: families.md
+      - Warnings: warnings.md
+  - Analysis:
+      - Tests and selection: tests.md
+      - Intervals: intervals.md
+      - Predictions, effects and checks: effects.md
+      - Simulation and bootstraps: simulation.md
+      - Posterior samples: posterior.md
+      - Summaries and plots: plots.md
+      - Saving a fit: saving.md
+  - With other libraries:
+      - The JAX layer: jax.md
+      - scikit-learn: sklearn.md
+  - Reference:
+      - API: api.md
+      - Methods: methods.md
+      - Limits: limits.md
+      - Performance: performance.md
+      - Data sets: data.md
+      - Contributing: contributing.md
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [docs/fit_methods.py]
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
