@@ -47,15 +47,22 @@ class FixedPart(Goodness):
         else:
             at_unit_dispersion = np.append(solution.x[:width], 0.0) if self.has_pearson_dispersion else solution.x
             information = uncertainty.expected_information_at(problem, at_unit_dispersion)
-        return scale * uncertainty.invert_information(information, problem.free[:width], width)
+        return scale * self._inverse(information)
 
     @cached_property
     def x_cov_observed(self) -> np.ndarray:
         """The inverse observed information in all of the solver's parameters."""
-        problem = self.setup.problem
         if self.exact.converged and not self.diagnostics.terms and not self.diagnostics.at_limit:
             return self.exact.inverse
-        return uncertainty.invert_information(self.exact.curvature, problem.free, problem.predictors[0].width)
+        return self._inverse(self.exact.curvature)
+
+    def _inverse(self, information: np.ndarray) -> np.ndarray:
+        problem = self.setup.problem
+        width = problem.predictors[0].width
+        if self.diagnostics.infinite:  # the ridge keeps the infinite variances from swamping the finite ones' digits
+            ridge = 1e-9 * max(np.diagonal(information)[:width].max(), 1)
+            information = information + np.diag(ridge * (np.arange(len(information)) < width))
+        return uncertainty.invert_information(information, problem.free[: len(information)], width)
 
     @cached_property
     def _has_se(self) -> np.ndarray:

@@ -76,8 +76,7 @@ def test_a_loaded_fit_is_the_same_fit(name, path):
         pd.testing.assert_series_equal(loaded.predict(data), fit.predict(data), check_exact=True)
         assert loaded.predict(data, random="marginal").equals(fit.predict(data, random="marginal"))
         options = {"random": False, "interval": "confidence"}
-        rtol = 1e-3 if fit.separated and with_data else 1e-5  # recomputed beside a variance of 1e13
-        pd.testing.assert_frame_equal(loaded.predict(data, **options), fit.predict(data, **options), rtol=rtol)
+        pd.testing.assert_frame_equal(loaded.predict(data, **options), fit.predict(data, **options))
     assert loaded.setup.loglik(loaded.solution.value) == pytest.approx(fit.setup.loglik(fit.solution.value), abs=1e-8)
     pd.testing.assert_series_equal(loaded.residuals(), fit.residuals(), atol=1e-6)
     assert loaded.dropped.equals(fit.dropped)
