@@ -40,10 +40,21 @@ def _logistic_pair_jvp(primals: tuple, tangents: tuple) -> tuple:
     return (p, q), (change, -change)
 
 
+@jax.jit
+def _log1p_of_fraction(x: Real) -> Real:
+    """log(1 + x) for x from 0 to 1, as a series for 2 atanh. It vectorises; XLA's own calls the C library each time."""
+    upper = x > math.sqrt(2) - 1
+    s = jnp.where(upper, x - 1.0, x) / (x + jnp.where(upper, 3.0, 2.0))
+    square, series = s * s, 2 / 21
+    for power in range(19, 0, -2):
+        series = series * square + 2 / power
+    return s * series + jnp.where(upper, math.log(2), 0.0)
+
+
 @jax.custom_jvp
 def softplus(x: Real) -> Real:
     """log(1 + exp(x)); the value and all its derivatives share one exponential."""
-    return jnp.maximum(x, 0.0) + lax.log1p(lax.exp(-lax.abs(x)))
+    return jnp.maximum(x, 0.0) + _log1p_of_fraction(lax.exp(-lax.abs(x)))
 
 
 @softplus.defjvp

@@ -59,12 +59,12 @@ def maximise(
     held = None if start is None or problem.free.all() else np.where(problem.free, np.nan, start)
     if not best.converged and start is not None:
         best = _better(best, run(held))
-    if problem.random is None:
+    if problem.random is None or len(stages(problem)) > 1:
         return best
     if not problem.family.classical and best.converged:
         # Where the density is not log-concave, warm starts can follow other modes than a cold start finds.
         best = _prefer_converged(run(best.x), best)
-    if (not best.converged or is_singular(best) or _is_extreme(problem, best)) and len(stages(problem)) == 1:
+    if not best.converged or is_singular(best) or _is_extreme(problem, best):
         for other in _other_starts(problem, best.x):
             best = _better(best, run(other))
     return best

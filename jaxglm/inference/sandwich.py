@@ -13,9 +13,10 @@ from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.groups import Group
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.uncertainty import invert_information
-from jaxglm.model.blocks import invert, sum_by
+from jaxglm.model.blocks import sum_by
 from jaxglm.model.density import expansion, log_densities, prepare_rows
 from jaxglm.model.elimination import factorise
+from jaxglm.model.inverses import invert
 from jaxglm.model.laplace import Laplace
 from jaxglm.model.modes import effects_of
 from jaxglm.model.problem import Problem

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxglm.model.blocks import add_at, contract, invert_positive, matmul, sum_by, take
+from jaxglm.model.blocks import add_at, contract, matmul, sum_by, take
+from jaxglm.model.inverses import eigen, invert_positive
 from jaxglm.model.layout import Level
 
 _LEAST_VARIANCE = 1e-100  # stands in for 0, so that a factor can be divided out again
@@ -78,12 +79,9 @@ def _by_product_rule(size: int, primals: tuple[Array, ...], tangents: tuple[Any,
 
 
 def _axes(covariances: Array) -> tuple[Array, Array]:
-    """L and the transpose of its inverse, for each group's S = L L'."""
-    if covariances.shape[-1] == 1:
-        values, vectors = covariances[:, 0], jnp.ones_like(covariances)
-    else:
-        values, vectors = jnp.linalg.eigh(covariances)
-    sds = jnp.sqrt(jnp.maximum(values, _LEAST_VARIANCE))[:, None]
+    """By group, L and the transpose of its inverse, for the S = L L' that all groups have."""
+    values, vectors = (covariances[0, 0], jnp.ones((1, 1))) if covariances.shape[-1] == 1 else eigen(covariances[0])
+    sds, vectors = jnp.sqrt(jnp.maximum(values, _LEAST_VARIANCE)), jnp.broadcast_to(vectors, covariances.shape)
     return vectors * sds, vectors / sds
 
 

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.model.blocks import add_at, block_diagonal, invert, matmul, sum_by, take
+from jaxglm.model.blocks import add_at, block_diagonal, matmul, sum_by, take
 from jaxglm.model.dense_block import invert_block, join_rows, split_rows, subtract_groups
+from jaxglm.model.inverses import invert
 from jaxglm.model.random_effects import RandomEffects
 
 

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.model.blocks import block_diagonal, invert_positive
+from jaxglm.model.blocks import block_diagonal
 from jaxglm.model.density import Rows, expansion, log_densities, prepare_rows
+from jaxglm.model.inverses import invert_positive
 from jaxglm.model.objective import Evaluation
 from jaxglm.model.predictor import Stored
 from jaxglm.model.problem import Problem

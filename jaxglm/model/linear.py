@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm.model import elimination
-from jaxglm.model.blocks import block_diagonal, invert_positive, matmul
+from jaxglm.model.blocks import block_diagonal, matmul
+from jaxglm.model.inverses import invert_positive
 from jaxglm.model.objective import Evaluation
 from jaxglm.model.problem import Problem
 from jaxglm.model.tiles import map_tangents

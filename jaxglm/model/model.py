@@ -14,6 +14,7 @@ from jax.tree_util import register_dataclass
 from jaxglm.errors import InputError
 from jaxglm.families import Family, Link, resolve
 from jaxglm.model.covariance import STRUCTURES
+from jaxglm.model.inverses import one_at_a_time
 from jaxglm.model.likelihood import objective_of
 from jaxglm.model.predictor import Predictor, Stored
 from jaxglm.model.problem import Observations, Problem
@@ -200,10 +201,11 @@ def check_options(
 
 
 class Prepared(NamedTuple):
-    """A model as a problem. `roots[j]` maps the coefficients of predictor j to their part of x."""
+    """A model as a problem. `roots[j]` maps the coefficients of predictor j to their part of x, `undo[j]` back."""
 
     problem: Problem
     roots: list[Array]
+    undo: list[Array]
 
     def to_x(self, params: Params) -> Array:
         names, modelled = self.problem.family.extra_names, self.problem.modelled
@@ -213,7 +215,7 @@ class Prepared(NamedTuple):
 
     def to_params(self, x: Array) -> Params:
         names, (coefs, shared, theta) = self.problem.family.extra_names, self.problem.split(x)
-        beta, *others = (jax.scipy.linalg.solve_triangular(root, coef) for root, coef in zip(self.roots, coefs))
+        beta, *others = (undo @ coef for undo, coef in zip(self.undo, coefs))
         extra = {names[j]: coef for j, coef in zip(self.problem.modelled, others)}
         owners = np.array([name for name in names if name not in extra])
         return Params(beta, extra | {str(name): shared[owners == name] for name in dict.fromkeys(owners)}, theta)
@@ -224,6 +226,12 @@ class Prepared(NamedTuple):
         return (self.problem.firth - self.problem.reml) * logdet - value
 
 
+@one_at_a_time
+def _triangles(matrix: Array) -> tuple[Array, Array]:
+    root = jnp.linalg.qr(matrix, mode="r")
+    return root, jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root)))
+
+
 def prepare(model: Model, standardise: bool = True) -> Prepared:
     """Pad and standardise while tracing. The standardisation is a constant, to which the results are invariant."""
     n_rows = len(model.y)
@@ -231,18 +239,19 @@ def prepare(model: Model, standardise: bool = True) -> Prepared:
     def pad(rows: Any) -> Any:
         return pad_rows(jnp.asarray(rows), tiled(n_rows))
 
-    def predictor(matrix: Array, unit: Any) -> tuple[Predictor, Array]:
-        root = identity = jnp.eye(matrix.shape[1])
+    def predictor(matrix: Array, unit: Any) -> tuple[Predictor, Array, Array]:
+        root = undo = identity = jnp.eye(matrix.shape[1])
         columns = matrix.T
         if standardise:
-            root = jnp.linalg.qr(jax.lax.stop_gradient(matrix), mode="r") / (unit * n_rows**0.5)
-            columns = jax.scipy.linalg.solve_triangular(root, identity).T @ columns
-        return Predictor(Stored(pad(columns)), identity, unit), root
+            root, undo = _triangles(jax.lax.stop_gradient(matrix))
+            root, undo = root / (unit * n_rows**0.5), undo * (unit * n_rows**0.5)
+            columns = undo.T @ columns
+        return Predictor(Stored(pad(columns)), identity, unit), root, undo
 
     names = model.family.extra_names
     modelled = tuple(j for j, name in enumerate(names) if name in model.submodels)
     mean = predictor(model.X, predictor_unit(model.family, jax.lax.stop_gradient(model.y)))
-    predictors, roots = zip(mean, *(predictor(model.submodels[names[j]], 1.0) for j in modelled))
+    predictors, roots, undo = zip(mean, *(predictor(model.submodels[names[j]], 1.0) for j in modelled))
     random = model.random and model.random.map_rows(pad)
     size = sum(p.width for p in predictors) + len(names) - len(modelled) + (random.n_params if random else 0)
     counts = (jnp.arange(tiled(n_rows)) < n_rows).astype(jnp.float64)
@@ -252,7 +261,7 @@ def prepare(model: Model, standardise: bool = True) -> Prepared:
     problem = Problem(
         observations, offset, predictors, random, free, reml, model.family, modelled, model.nagq, model.firth
     )
-    return Prepared(problem, list(roots))
+    return Prepared(problem, list(roots), list(undo))
 
 
 def _evaluate(model: Model, params: Params) -> tuple[Prepared, Any]:

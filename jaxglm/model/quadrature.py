@@ -40,6 +40,15 @@ def _grid(n_nodes: int, k: int) -> tuple[np.ndarray, np.ndarray]:
     return nodes[index], np.log(weights / weights.sum())[index].sum(1)
 
 
+def _inverse_root(precision: Array) -> Array:
+    """The upper triangular U with U'PU = I in each group, by Gram-Schmidt."""
+    columns: list[Array] = []
+    for j, unit in enumerate(np.eye(precision.shape[-1])):
+        column = unit - sum(u * (u * precision[:, j]).sum(1, keepdims=True) for u in columns)
+        columns.append(column * jax.lax.rsqrt((column * precision[:, j]).sum(1, keepdims=True)))
+    return jnp.stack(columns, axis=2)
+
+
 def correction(
     random: RandomEffects, root: Array, information: Array, remainder: Callable[[Array], Array], n_nodes: int
 ) -> Array:
@@ -50,11 +59,7 @@ def correction(
     """
     (factor,) = random.factors
     precision = jnp.eye(factor.width) + matmul(root.T, matmul(information, root))
-    if factor.width == 1:
-        spread = root * jax.lax.rsqrt(precision)
-    else:
-        roots = jnp.broadcast_to(root, precision.shape)
-        spread = jax.lax.linalg.triangular_solve(jnp.linalg.cholesky(precision), roots, lower=True, transpose_a=True)
+    spread = matmul(root, _inverse_root(precision))
 
     @jax.checkpoint  # so that memory does not grow with rows times nodes
     def at_node(node: Array) -> Array:

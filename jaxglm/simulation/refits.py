@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxglm.fitting.maximise import evaluate, maximise
 from jaxglm.fitting.setup import Setup
-from jaxglm.model.blocks import invert
+from jaxglm.model.inverses import invert
 from jaxglm.model.likelihood import objective_of
 from jaxglm.model.problem import Problem
 from jaxglm.simulation.shapes import Changes, changed, footprint, tighten, widen

@@ -9,8 +9,8 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxglm.errors import InputError
-from jaxglm.model.blocks import invert
 from jaxglm.model.implicit import implicit_root
+from jaxglm.model.inverses import invert
 from jaxglm.model.likelihood import objective_of
 from jaxglm.model.model import Model, Params, prepare, require_x64
 from jaxglm.model.problem import Problem

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxglm.model.blocks import invert_positive
+from jaxglm.model.inverses import eigen, invert_positive
 from jaxglm.model.objective import Objective
 
 Method = Literal["newton", "scoring", "secant"]
@@ -54,7 +54,7 @@ class _Search(NamedTuple):
 
 
 def _by_eigenvalues(scaled: Array) -> tuple[Array, Array]:
-    values, vectors = lax.linalg.eigh(scaled, symmetrize_input=False)[::-1]
+    values, vectors = eigen(scaled)
     inverse = (vectors / jnp.maximum(jnp.abs(values), 1e-13)) @ vectors.T
     return inverse, vectors[:, 0] * (values[0] < -1e-3)
 

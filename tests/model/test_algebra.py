@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from jaxglm.fitting.maximise import evaluate
 from jaxglm.fitting.setup import Setup, Specification
 from jaxglm.model import layout
-from jaxglm.model.blocks import invert_positive
+from jaxglm.model.inverses import invert, invert_positive
 
 N = 420
 
@@ -77,3 +77,13 @@ def test_positive_inverse(size):
     np.testing.assert_allclose(inverse, np.linalg.inv(matrix), atol=1e-11)
     assert logdet == pytest.approx(np.linalg.slogdet(matrix)[1])
     assert np.isnan(jax.jit(invert_positive)(matrix - 3 * np.eye(size))[1])
+
+
+@pytest.mark.parametrize("size", [2, 3, 7, 15])
+def test_general_inverse(size):
+    blocks = np.random.default_rng(size).normal(size=(40, size, size))
+    blocks[:, 0, 0] = 0
+    inverse, logdet = jax.jit(invert)(blocks)
+    signs, expected = np.linalg.slogdet(blocks)
+    np.testing.assert_allclose(inverse, np.linalg.inv(blocks), rtol=1e-8, atol=1e-10)
+    np.testing.assert_allclose(logdet, np.where(signs > 0, expected, np.nan))

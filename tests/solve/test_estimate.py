@@ -1,5 +1,7 @@
 """`estimate` under JAX's transformations, against refits."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -78,3 +80,15 @@ def test_32_bits_are_refused():
     model = jg.lm("gaussian ~ x", DATA).model
     with jax.enable_x64(False), pytest.raises(jg.InputError, match="jax_enable_x64"):
         jg.estimate(model)
+
+
+@pytest.mark.parametrize("terms", ["(x + z | g) + (x | h)", "(x + z | g)"])
+def test_lapack_never_gets_a_batch(terms):
+    """Two batched calls at once can deadlock XLA's threads."""
+    data = DATA.assign(h=np.arange(90) % 6)
+    model = jg.Model.from_formula(f"poisson ~ x + {terms}", data, "poisson", nagq=1 if "h" in terms else 3)
+    batch = jax.vmap(lambda X: jg.estimate(model.replace(X=X)))
+    text = jax.jit(batch).lower(jnp.broadcast_to(model.X, (3, *model.X.shape))).as_text()
+    operands = re.findall(r"custom_call @lapack.* : \(tensor<([\dx]+)xf64>", text)
+    assert operands
+    assert jax.default_backend() != "cpu" or all(shape.count("x") == 1 for shape in operands)

@@ -1,0 +1,123 @@
+"""Inverses and log-determinants, whose derivatives of every order reuse the inverse."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_batching import sequential_vmap
+
+from jaxglm.model.blocks import block_diagonal, matmul
+
+_SWEPT = 6  # up to here, unrolled sweeps beat a LAPACK call for each matrix of a batch
+_LEAF = 31  # above about this, LAPACK starts threads that fight XLA's
+_PIVOTED = 12
+
+
+def one_at_a_time(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+    """For every LAPACK call on a CPU: loop under `vmap`. The result must not be differentiated.
+
+    jaxlib spreads a batch over XLA's threads and waits for it on one of them, so that a few at once can deadlock.
+    """
+    looped = sequential_vmap(function)
+    return lambda matrix: (looped if jax.default_backend() == "cpu" else function)(matrix)
+
+
+@one_at_a_time
+def eigen(matrix: Array) -> tuple[Array, Array]:
+    """The rising eigenvalues of a symmetric matrix, and its eigenvectors."""
+    return lax.linalg.eigh(matrix, symmetrize_input=False)[::-1]
+
+
+def _inverse_rule(invert: Any, primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    (inverse, logdet), (change,) = invert(*primals), tangents
+    return (inverse, logdet), (-matmul(inverse, matmul(change, inverse)), (inverse.mT * change).sum((-2, -1)))
+
+
+@jax.custom_jvp
+def invert(blocks: Array) -> tuple[Array, Array]:
+    """Inverses and log-determinants of general blocks; the latter are NaN where a determinant is negative."""
+    k = blocks.shape[-1]
+    if k == 1:
+        return 1 / blocks, jnp.log(blocks[..., 0, 0])
+    if k == 2:
+        trace = blocks[..., 0, 0] + blocks[..., 1, 1]
+        det = blocks[..., 0, 0] * blocks[..., 1, 1] - blocks[..., 0, 1] * blocks[..., 1, 0]
+        return (trace[..., None, None] * jnp.eye(2) - blocks) / det[..., None, None], jnp.log(det)
+    flat = blocks.reshape(-1, k, k)
+    inverse, logdet = _by_pivoting(flat) if k <= _PIVOTED else jax.vmap(_by_lu)(flat)
+    return inverse.reshape(blocks.shape), logdet.reshape(blocks.shape[:-2])
+
+
+def _by_pivoting(blocks: Array) -> tuple[Array, Array]:
+    """Gauss-Jordan elimination with row exchanges, vectorised along the blocks."""
+    k, position = blocks.shape[-1], jnp.arange(blocks.shape[-1])[:, None]
+
+    def clear(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rows, logdet, negative = state
+        best = jnp.argmax(jnp.where(position < j, -1, jnp.abs(rows[:, j])), axis=0)
+        chosen = (position == best)[:, None]
+        row = jnp.where(chosen, rows, 0).sum(0)
+        rows, pivot = jnp.where(chosen, rows[j], rows), row[j]
+        rows = jnp.where((position == j)[:, None], row / pivot, rows - rows[:, j, None] * (row / pivot))
+        return rows, logdet + jnp.log(jnp.abs(pivot)), negative ^ (pivot < 0) ^ (best != j)
+
+    rows = jnp.concatenate([blocks, jnp.broadcast_to(jnp.eye(k), blocks.shape)], axis=2).transpose(1, 2, 0)
+    rows, logdet, negative = lax.fori_loop(0, k, clear, (rows, jnp.zeros(len(blocks)), jnp.zeros(len(blocks), bool)))
+    return rows[:, k:].transpose(2, 0, 1), jnp.where(negative, jnp.nan, logdet)
+
+
+@one_at_a_time
+def _by_lu(matrix: Array) -> tuple[Array, Array]:
+    sign, logdet = jnp.linalg.slogdet(matrix)
+    return jnp.linalg.inv(matrix), jnp.where(sign > 0, logdet, jnp.nan)
+
+
+@one_at_a_time
+def _by_cholesky(matrix: Array) -> tuple[Array, Array]:
+    root = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    half = lax.linalg.triangular_solve(root, jnp.eye(len(matrix)), left_side=True, lower=True)
+    return half.T @ half, 2 * jnp.log(jnp.diagonal(root)).sum()
+
+
+def _by_sweeping(matrix: Array) -> tuple[Array, Array]:
+    logdet = jnp.zeros(())
+    for j, is_pivot in enumerate(np.eye(len(matrix), dtype=bool)):
+        pivot, column = matrix[j, j], jnp.where(is_pivot, -1, matrix[j])
+        matrix = jnp.where(is_pivot | is_pivot[:, None], 0, matrix) - column * column[:, None] / pivot
+        logdet += jnp.log(pivot)
+    return jnp.where(jnp.isfinite(logdet), -matrix, jnp.nan), logdet
+
+
+@jax.custom_jvp
+def invert_positive(matrix: Array) -> tuple[Array, Array]:
+    """Inverse and log-determinant of a positive definite matrix; NaN if it is not."""
+    size, cut = len(matrix), len(matrix) // 2
+    if size <= _SWEPT:
+        return _by_sweeping(matrix)
+    if size <= _LEAF:
+        return _by_cholesky(matrix)
+    if size % 2:
+        inverse, logdet = invert_positive(block_diagonal([matrix, jnp.ones((1, 1))]))
+        return inverse[:-1, :-1], logdet
+
+    # By halves, which puts the work in matrix products and takes a third of LAPACK's time. The loop visits the first
+    # half and then its Schur complement, so that the code grows with the depth and not with the number of leaves.
+    def visit(blocks: tuple[Array, Array], is_first: Array) -> Any:
+        inverse, logdet = invert_positive(blocks[0])
+
+        def complement() -> tuple[Array, Array]:
+            solved = inverse @ blocks[1]
+            return matrix[cut:, cut:] - matrix[cut:, :cut] @ solved, solved
+
+        return lax.cond(is_first, complement, lambda: blocks), (inverse, logdet)
+
+    (_, solved), ((first, last), logdets) = lax.scan(visit, (matrix[:cut, :cut], matrix[:cut, cut:]), jnp.arange(2) < 1)
+    corner = solved @ last
+    return jnp.block([[first + corner @ solved.T, -corner], [-corner.T, last]]), logdets.sum()
+
+
+invert.defjvp(lambda *args: _inverse_rule(invert, *args))
+invert_positive.defjvp(lambda *args: _inverse_rule(invert_positive, *args))
