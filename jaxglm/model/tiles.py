@@ -60,8 +60,11 @@ def map_tangents(along: Callable[[jax.Array], Any], n_tangents: int, size: int, 
     units = jnp.eye(n_tangents)
     if n_tangents * size <= _TANGENT_BUDGET:
         return jax.vmap(along)(units)
-    if wanted is None:
-        return jax.lax.map(along, units)
-    along = jax.jit(along)  # so that it is traced once
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(along, units[0]))
-    return jax.lax.map(lambda pair: jax.lax.cond(pair[0], along, lambda _: zeros, pair[1]), (wanted, units))
+    return jax.lax.map(along, units) if wanted is None else map_wanted(along, units, wanted)
+
+
+def map_wanted(function: Callable[[Any], Any], inputs: Any, wanted: Any) -> Any:
+    """`lax.map`, with zeros and no work where not `wanted`."""
+    function = jax.jit(function)  # so that it is traced once
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, jax.tree.map(lambda a: a[0], inputs)))
+    return jax.lax.map(lambda pair: jax.lax.cond(pair[0], function, lambda _: zeros, pair[1]), (wanted, inputs))

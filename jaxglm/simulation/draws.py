@@ -18,12 +18,12 @@ from jaxglm.model.sampling import draw_response
 from jaxglm.simulation.arguments import check_choice, check_count, seed_words
 from jaxglm.simulation.shapes import Changes, tighten
 from jaxglm.solve.batches import chunk_size, in_chunks, run_blocks
-from jaxglm.solve.programs import program, to_device
+from jaxglm.solve.programs import COMPILER_OPTIONS, ONE_CORE, program, to_device
 
 _PILOTS = 4
 
 
-@program
+@partial(program, options=COMPILER_OPTIONS | ONE_CORE)
 def _draw(problem: Problem, x: Array, effects: list[Array] | None, words: Array, indices: Array) -> Array:
     key = jax.random.wrap_key_data(words, impl="threefry2x32")
     return jax.vmap(lambda index: draw_response(problem, x, jax.random.fold_in(key, index), effects))(indices)

@@ -16,12 +16,12 @@ from jaxglm.model.inverses import invert
 from jaxglm.model.likelihood import objective_of
 from jaxglm.model.problem import Problem
 from jaxglm.simulation.shapes import Changes, changed, footprint, tighten, widen
-from jaxglm.solve.batches import chunk_size, in_chunks, stop_if_abandoned, take, to_host, vectorise
+from jaxglm.solve.batches import call_size, chunk_size, in_chunks, stop_if_abandoned, take, to_host, vectorise
 from jaxglm.solve.newton import Method, minimise
-from jaxglm.solve.programs import program, to_device
+from jaxglm.solve.programs import COMPILER_OPTIONS, ONE_CORE, WIDE_VECTORS, program, to_device
 from jaxglm.solve.start import start_values
 
-FOR_LIKELIHOODS, FOR_ESTIMATES = 1e-8, 1e-11  # tolerances on the Newton decrement
+FOR_LIKELIHOODS, FOR_ESTIMATES, _PROBE = 1e-8, 1e-11, 1e-3  # tolerances on the Newton decrement
 _NEAR_BOUNDARY = 0.03  # of a standardised effect's SD
 _NEWTON_EVALUATIONS = 40
 _DRIFT = 4.0
@@ -31,7 +31,9 @@ Found = dict[str, np.ndarray]
 """Fields of a `Solution` by replicate, a Gaussian model's by-products, and the smallest standardised SD, `least_sd`."""
 
 
-def _refit(problem: Problem, budget: Any, tolerance: Any, chunk: Any, *, method: Method) -> dict[str, Array]:
+def _refit(
+    problem: Problem, budget: Any, tolerance: Any, batch: Any, *, method: Method, chunk: int
+) -> dict[str, Array]:
     def one(replicate: tuple[Changes, Array | None, Array | None]) -> dict[str, Array]:
         changes, start, inverse = replicate
         own = changed(problem, changes)
@@ -44,11 +46,14 @@ def _refit(problem: Problem, budget: Any, tolerance: Any, chunk: Any, *, method:
         found |= {name: value for name, value in end.by_products.items() if name.startswith("precision")}
         return found | {"curvature": end.curvature}
 
-    return vectorise(one, chunk)
+    return vectorise(one, *batch, chunk)
 
 
 # XLA's own options take longer to compile, which only the sums by group in a GLMM's inner loop repay.
-_refit_quickly, _refit_optimised = program(_refit), program(_refit, {})
+_refit_quickly, _refit_optimised = (
+    program(_refit, COMPILER_OPTIONS | ONE_CORE),
+    program(_refit, WIDE_VECTORS | ONE_CORE),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +87,9 @@ class Refitter:
 
     def _run(self, method: Method, budget: int, tolerance: float, *replicates: Any) -> Found:
         refit = _refit_optimised if self.problem.random and not self.problem.is_linear else _refit_quickly
-        call = partial(refit, to_device(self.problem), np.int32(budget), tolerance, method=method)
-        return in_chunks(call, replicates, self.chunk)
+        call = partial(refit, to_device(self.problem), np.int32(budget), tolerance, method=method, chunk=self.chunk)
+        positions = np.arange(len(jax.tree.leaves(replicates)[0]))
+        return in_chunks(call, (replicates, positions), call_size(self.chunk))
 
     def fit(self, changes: Changes, tolerance: float, start: np.ndarray | None = None) -> Found:
         """Maximise by BFGS, from the common start or one for each replicate."""
@@ -96,9 +102,14 @@ class Refitter:
             # The boundary may be a saddle, or a maximum that hides a higher one: come at it from the far side.
             start = found["x"][rows]
             start[:, len(self.start) - random.n_params :] = 2 * random.start()
-            other = self._descend(budget + 7, tolerance, take(changes, rows), start, inverse[rows])
-            better = (other["value"] < found["value"][rows] - 1e-7) | ~found["converged"][rows] & other["converged"]
-            _update(found, rows[better], take(other, better))
+            other = self._descend(budget, _PROBE, take(changes, rows), start, inverse[rows])
+            # Most probes are plainly on their way back to the same point.
+            returning = (other["value"] > found["value"][rows]) & (other["least_sd"] < _NEAR_BOUNDARY)
+            if len(apart := np.flatnonzero(~(returning & found["converged"][rows]))):
+                rows, other = rows[apart], take(other, apart)
+                other = self._descend(budget, tolerance, take(changes, rows), other["x"], other["inverse"])
+                better = (other["value"] < found["value"][rows] - 1e-7) | ~found["converged"][rows] & other["converged"]
+                _update(found, rows[better], take(other, better))
         if not self.problem.is_linear:
             # BFGS cannot tell a maximum from the plateau at an end of an extra parameter's range.
             found["converged"] &= (np.abs(found["x"] - self.start)[:, _extras(self.problem)] < _DRIFT).all(1)

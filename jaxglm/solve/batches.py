@@ -17,10 +17,11 @@ import jax
 import numpy as np
 
 from jaxglm.errors import InputError
+from jaxglm.model.tiles import map_wanted
 
 _CPU_NUMBERS, _CPU_CHUNK = 16_000, 64  # a chunk waits for its slowest member, and should stay in the cache
 _DEVICE_NUMBERS, _DEVICE_CHUNK = 16_000_000, 4096
-_CHUNKS_PER_BLOCK = 32
+_CHUNKS_PER_CALL, _CHUNKS_PER_BLOCK = 8, 64
 _MAX_THREADS = 8  # more only queue for the interpreter's lock
 _REMOTE_BLOCKS = 16
 _REMOTE_WINDOW = 256
@@ -58,11 +59,19 @@ def stop_if_abandoned() -> None:
         raise CancelledError
 
 
-def vectorise(function: Callable[[Any], Any], chunk: Any) -> Any:
-    """`vmap`, but not over a chunk of one: that is a large model, which saves much by taking one branch of a `cond`."""
-    if len(jax.tree.leaves(chunk)[0]) > 1:
-        return jax.vmap(function)(chunk)
-    return take(function(take(chunk, 0)), None)
+def call_size(chunk: int) -> int:
+    """How many replicates to hand over at once. On a CPU a call costs as much as several steps of a small chunk."""
+    return chunk * (min(chunk, _CHUNKS_PER_CALL) if jax.default_backend() == "cpu" else 1)
+
+
+def vectorise(function: Callable[[Any], Any], replicates: Any, positions: Any, chunk: int) -> Any:
+    """`vmap` over each chunk of the replicates. Their `positions` stop rising where padding starts."""
+    if len(positions) == 1:  # a large model, which saves much by taking only one branch of a `cond`
+        return take(function(take(replicates, 0)), None)
+    chunks = jax.tree.map(lambda a: a.reshape(len(a) // chunk, chunk, *a.shape[1:]), replicates)
+    real = positions[::chunk] == positions[0] + np.arange(0, len(positions), chunk)
+    results = map_wanted(jax.vmap(function), chunks, real)
+    return jax.tree.map(lambda a: a.reshape(len(positions), *a.shape[2:]), results)
 
 
 def in_chunks(function: Callable[[Any], Any], replicates: Any, size: int) -> Any:

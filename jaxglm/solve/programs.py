@@ -10,8 +10,15 @@ import jax
 import numpy as np
 
 MAX_PROGRAMS = 96
+WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has them
+# For programs that run side by side, whose kernels would otherwise queue for each other's threads.
+ONE_CORE: dict[str, Any] = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 # Compilation is most of a small fit's time. These halve it, and the programs run as fast.
-COMPILER_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
+COMPILER_OPTIONS = WIDE_VECTORS | {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):
     COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
