@@ -14,6 +14,7 @@ _ALIASED = 1e-7  # R's tolerance, but relative to the centred column, so that a 
 _WIDE_FACTOR = 16
 _LONG_TABLE = 8192
 _CHUNK = 16_384
+_UNTHREADED = 200_000
 
 _weighted_gram = program(Predictor.gram)
 
@@ -141,8 +142,10 @@ def _padded_width(width: int, n_rows: int) -> int:
 
 def _gram(dense: np.ndarray, wide: list[Coded]) -> np.ndarray:
     """Mean products of the stored columns."""
+    # Small products stay on one thread. BLAS's threads would go on spinning, and take a core from the fit.
+    step = _UNTHREADED // max(len(dense), 1) ** 2 if len(dense) <= 16 else dense.shape[1]
     with np.errstate(over="ignore", invalid="ignore"):
-        gram = dense @ dense.T
+        gram = sum((part := dense[:, start : start + step]) @ part.T for start in range(0, dense.shape[1], step))
     cells = [(block.codes.astype(np.intp), len(block.coding)) for block in wide]
     for index, (codes, size) in enumerate(cells):
         links = [np.bincount(codes, row, size)[None] for row in dense]

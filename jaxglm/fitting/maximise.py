@@ -11,7 +11,7 @@ from jaxglm.fitting.setup import Setup
 from jaxglm.model.model import Params
 from jaxglm.model.problem import Problem
 from jaxglm.solve.newton import Solution
-from jaxglm.solve.programs import program
+from jaxglm.solve.programs import compiling, program
 from jaxglm.solve.stages import MAX_EVALUATIONS, descend, optimum, stages
 
 SINGULAR_SD = 1e-4  # of a standardised effect, as in lme4
@@ -50,8 +50,14 @@ def maximise(
         clear = all(np.linalg.svd(root, compute_uv=False)[-1] > 0.02 for root in solution.by_products.get("roots", ()))
         return problem.firth or (clear and (not hessian or (problem.is_linear and not _may_repeat(problem))))
 
+    def stage(*args: Any, method: str) -> Solution:
+        if method == "newton" or problem.is_linear or problem.firth or not hessian:
+            return _descend(*args, method=method)
+        with compiling(descend, *args, method="newton"):  # the next stage
+            return _descend(*args, method=method)
+
     def run(start: np.ndarray | None) -> Solution:
-        return optimum(problem, start, budget, _descend, enough)
+        return optimum(problem, start, budget, stage, enough)
 
     best = run(start)
     if max_iter is not None:

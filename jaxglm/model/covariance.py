@@ -98,7 +98,7 @@ def standardiser(structure: Covariance, columns: np.ndarray) -> np.ndarray:
         return np.eye(k) / sizes.max()
     if structure.invariant_to == "scales" or k == 1:
         return np.diag(1 / sizes)
-    sample = columns[:, :: n_rows // 4096 + 1] / sizes[:, None]
+    sample = columns[:, :: n_rows // 2048 + 1] / sizes[:, None]
     # The ridge keeps W invertible when a column is a combination of the others.
     root = np.linalg.qr(np.vstack([sample.T / np.sqrt(sample.shape[1]), 1e-10 * np.eye(k)]), mode="r")
     if np.abs(np.diag(root)).min() < 1e-9:

@@ -11,7 +11,7 @@ from jaxglm.model.blocks import block_diagonal
 from jaxglm.model.density import Rows, expansion, log_densities, prepare_rows
 from jaxglm.model.inverses import invert_positive
 from jaxglm.model.objective import Evaluation
-from jaxglm.model.predictor import Stored
+from jaxglm.model.predictor import Gram, Stored
 from jaxglm.model.problem import Problem
 from jaxglm.model.tiles import fold_rows
 
@@ -21,7 +21,7 @@ def row_sums(problem: Problem, rows: Rows, x: Array, order: int, stride: Any = 1
     coefs, shared, _ = problem.split(x)
     stored_coefs = [predictor.basis @ coef for predictor, coef in zip(problem.predictors, coefs)]
 
-    def add(totals: tuple[Array, ...], tile: tuple[Rows, list[Stored], Array]) -> tuple[Array, ...]:
+    def add(totals: tuple[Any, ...], tile: tuple[Rows, list[Stored], Array]) -> tuple[Any, ...]:
         rows, designs, offset = tile
         first, *others = (design.times(coef) for design, coef in zip(designs, stored_coefs))
         etas = (first + offset, *others)
@@ -35,28 +35,27 @@ def row_sums(problem: Problem, rows: Rows, x: Array, order: int, stride: Any = 1
         if order == 1:
             value, slopes = score(etas, shared)
             return totals[0] + value, totals[1] + gather(*slopes)
-        blocks = []
-        for index, design in enumerate(designs):
+        weights, border = [], totals[3]
+        for index in range(len(designs)):
             # Rows are independent, so moving a whole predictor by 1 gives every row's second derivative.
             def moved(eta: Array, index: int = index) -> Any:
                 return score((*etas[:index], eta, *etas[index + 1 :]), shared)
 
-            (value, slopes), (_, (weights, _)) = jax.jvp(moved, (etas[index],), (jnp.ones_like(offset),))
-            blocks.append(jnp.concatenate([other.cross(design, w) for other, w in zip(designs, weights)]))
-        hessian = jnp.concatenate(blocks, axis=1)
+            (value, slopes), (_, (curvatures, _)) = jax.jvp(moved, (etas[index],), (jnp.ones_like(offset),))
+            weights.append(curvatures)
         if len(shared):
-            border = gather(*jax.jacfwd(lambda shared: score(etas, shared)[1])(shared))
-            hessian = jnp.concatenate([jnp.concatenate([hessian, border[: len(hessian)].T]), border], axis=1)
-        return totals[0] + value, totals[1] + gather(*slopes), totals[2] + hessian
+            border += gather(*jax.jacfwd(lambda shared: score(etas, shared)[1])(shared))
+        return totals[0] + value, totals[1] + gather(*slopes), totals[2].add(designs, weights), border
 
-    basis = block_diagonal(
-        [jnp.asarray(p.basis) for p in problem.predictors] + [jnp.eye(len(shared))] * bool(len(shared))
-    )
-    zeros = tuple(jnp.zeros((len(basis),) * rank) for rank in range(order + 1))
-    value, gradient, *hessian = fold_rows(
-        add, zeros, (rows, [p.stored for p in problem.predictors], problem.offset), stride
-    )
-    return (value, gradient @ basis, *(basis.T @ h @ basis for h in hessian))
+    stored, bases = [p.stored for p in problem.predictors], [jnp.asarray(p.basis) for p in problem.predictors]
+    basis = block_diagonal(bases + [jnp.eye(len(shared))] * bool(len(shared)))
+    zeros = (jnp.zeros(()), jnp.zeros(len(basis)), Gram.zeros(stored), jnp.zeros((len(basis), len(shared))))
+    value, gradient, *second = fold_rows(add, zeros[: 2 * order], (rows, stored, problem.offset), stride)
+    if order == 1:
+        return value, gradient @ basis
+    hessian, border = second[0].matrix(), second[1]
+    hessian = jnp.concatenate([jnp.concatenate([hessian, border[: len(hessian)].T]), border], axis=1)
+    return value, gradient @ basis, basis.T @ hessian @ basis
 
 
 def expected_weights(problem: Problem, etas: tuple[Array, ...], shared: Array) -> Array:

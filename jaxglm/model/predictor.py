@@ -1,7 +1,8 @@
 """A linear predictor's design matrix: dense columns, plus wide factors kept as codes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -37,15 +38,41 @@ class Stored:
         coded = [sum_by(values, codes, n_levels) for codes, n_levels in zip(self.codes, self.n_levels)]
         return jnp.concatenate([self.dense @ values, *coded])
 
-    def cross(self, other: "Stored", weights: Array) -> Array:
-        """The weighted inner products of these columns with the other's."""
-        blocks = [self.totals((other.dense * weights).T)]
-        for codes, n_levels in zip(other.codes, other.n_levels):
-            parts = [sum_by((self.dense * weights).T, codes, n_levels).T]
-            for own, n_own in zip(self.codes, self.n_levels):
-                parts.append(sum_by(weights, own * n_levels + codes, n_own * n_levels).reshape(n_own, n_levels))
-            blocks.append(jnp.concatenate(parts))
-        return jnp.concatenate(blocks, axis=1)
+
+class Gram(NamedTuple):
+    """Weighted products of the columns of several designs, added to in place tile by tile.
+
+    A design's *parts* are its dense columns and each wide factor. `blocks[a][b]` is for parts a >= b.
+    """
+
+    blocks: list[list[Array]]
+
+    @staticmethod
+    def zeros(designs: Sequence[Stored]) -> "Gram":
+        widths = [width for design in designs for width in design.widths]
+        return Gram([[jnp.zeros((width, other)) for other in widths[: a + 1]] for a, width in enumerate(widths)])
+
+    def add(self, designs: Sequence[Stored], weights: Sequence[Sequence[Array]]) -> "Gram":
+        """`weights[i][j]` holds the rows' weights between designs i and j."""
+        parts = [(i, part) for i, design in enumerate(designs) for part in (design.dense, *design.codes)]
+        return Gram(
+            [
+                [_add_product(block, left, right, weights[i][j]) for block, (j, right) in zip(row, parts)]
+                for row, (i, left) in zip(self.blocks, parts)
+            ]
+        )
+
+    def matrix(self) -> Array:
+        return jnp.block([row + [below[a].T for below in self.blocks[a + 1 :]] for a, row in enumerate(self.blocks)])
+
+
+def _add_product(total: Array, left: Array, right: Array, weights: Array) -> Array:
+    """Each side is dense columns, shaped (columns, rows), or codes."""
+    if left.ndim == 2:
+        return total + left @ (right * weights).T if right.ndim == 2 else _add_product(total.T, right, left, weights).T
+    if right.ndim == 2:
+        return add_at(total, left, (right * weights).T)
+    return total.at[left, right].add(weights, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 @register_dataclass
@@ -73,11 +100,10 @@ class Predictor:
     def gram(self, weights: Array) -> Array:
         """X'WX."""
 
-        def add(total: Array, tile: tuple[Stored, Array]) -> Array:
-            return total + tile[0].cross(*tile)
+        def add(total: Gram, tile: tuple[Stored, Array]) -> Gram:
+            return total.add([tile[0]], [[tile[1]]])
 
-        total = fold_rows(add, jnp.zeros((len(self.basis),) * 2), (self.stored, weights))
-        return self.basis.T @ total @ self.basis
+        return self.basis.T @ fold_rows(add, Gram.zeros([self.stored]), (self.stored, weights)).matrix() @ self.basis
 
     def by_group(self, random: RandomEffects, weights: Array) -> list[Array]:
         """Z'WX, shaped (groups, k, columns) in each factor."""

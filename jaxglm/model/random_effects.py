@@ -58,7 +58,7 @@ class RandomEffects:
                 block = slice(start, start := start + len(columns))
                 scale = 1.0 if structure.invariant_to == "nothing" else unit
                 scaling[block, block] = scale * standardiser(structure, columns)
-                np.dot(scaling[block, block].T, columns, out=z[block])
+                np.einsum("ij,ir->jr", scaling[block, block], columns, out=z[block])
             shapes = tuple((structure, len(columns)) for columns, structure in terms)
             factors.append(GroupEffects(np.asarray(codes, np.int32), z, scaling, pad(n_groups), shapes))
         return RandomEffects.arrange(factors, pad)

@@ -2,7 +2,9 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any
 
@@ -31,21 +33,39 @@ def program(function: Callable[..., Any], options: dict[str, Any] = COMPILER_OPT
 
     @wraps(function)
     def run(*args: Any, **static: Any) -> Any:
-        leaves, tree = jax.tree.flatten(args)
-        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
-        key = (function, tree, shapes, *static.items(), *options.items())
-        with _lock:
-            if key not in _programs:
-                # JAX holds a program as long as its function lives, so each gets a function of its own.
-                _programs[key] = jax.jit(partial(function, **static), compiler_options=options)
-                if len(_programs) > MAX_PROGRAMS:
-                    _programs.popitem(last=False)
-            _programs.move_to_end(key)
-            compiled = _programs[key]
+        compiled, _ = _look_up(function, options, args, static)
         with jax.enable_x64(True):
             return jax.tree.map(np.asarray, compiled(*args))
 
     return run
+
+
+@contextmanager
+def compiling(function: Callable[..., Any], *args: Any, **static: Any) -> Iterator[None]:
+    """Compile `program(function)` for these arguments on another thread, while the block runs."""
+    compiled, is_new = _look_up(function, COMPILER_OPTIONS, args, static)
+
+    def compile_it() -> None:
+        with jax.enable_x64(True):
+            compiled.lower(*args).compile()
+
+    with ThreadPoolExecutor(1) as pool:
+        if is_new:
+            pool.submit(compile_it)  # the call itself raises any error again
+        yield
+
+
+def _look_up(function: Callable[..., Any], options: dict[str, Any], args: Any, static: Any) -> tuple[Any, bool]:
+    leaves, tree = jax.tree.flatten(args)
+    key = (function, tree, *[getattr(leaf, "shape", ()) for leaf in leaves], *static.items(), *options.items())
+    with _lock:
+        if is_new := (compiled := _programs.pop(key, None)) is None:
+            # JAX holds a program as long as its function lives, so each gets a function of its own.
+            compiled = jax.jit(partial(function, **static), compiler_options=options)
+        _programs[key] = compiled
+        if len(_programs) > MAX_PROGRAMS:
+            _programs.popitem(last=False)
+    return compiled, is_new
 
 
 def to_device(tree: Any) -> Any:
