@@ -1,7 +1,9 @@
-"""The one error and the three warnings that jaxglm raises."""
+"""The one error and the three warnings that jaxglm raises, and the checks of its commonest arguments."""
 
 import sys
 import warnings
+from collections.abc import Collection
+from numbers import Real
 
 
 class InputError(ValueError):
@@ -26,3 +28,15 @@ def warn(text: str, category: type[Warning] = UserWarning) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("jaxglm.", "functools")):
         frame, level = frame.f_back, level + 1
     warnings.warn(text, category, stacklevel=level)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a value of the argument `name` that is none of its choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_level(value: object, name: str = "level") -> None:
+    """Refuse a level of confidence or significance, or any other share, that is not strictly between 0 and 1."""
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{name} must be a number between 0 and 1, not {value!r}.")
