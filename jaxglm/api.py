@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
+from jaxglm.errors import InputError
 from jaxglm.families import FamilyLike, Link
 from jaxglm.fit import Fit
 from jaxglm.fitting.setup import Setup, Specification
@@ -31,8 +32,24 @@ class Options(TypedDict, total=False):
     missing: Literal["drop", "raise"]
 
 
-def _fit(specification: Specification, data: Any) -> Fit:
-    return Fit.from_setup(Setup.build(specification, data))
+_HINTS = {
+    "family": "Use jg.glm or jg.glmer.",
+    "link": "Use jg.glm or jg.glmer.",
+    "submodels": "Use jg.glm or jg.glmer.",
+    "firth": "It is for jg.glm.",
+    "reml": "jg.lmer takes reml=.",
+    "nagq": "jg.glmer takes nagq=.",
+    "subset": "Pass only those rows of the table.",
+    "na_action": "Use missing=.",
+}
+
+
+def _fit(kind: str, formula: str, data: Any, options: Options, family: FamilyLike = "gaussian", **own: Any) -> Fit:
+    if unknown := options.keys() - Options.__optional_keys__:
+        hint = _HINTS.get(min(unknown).lower(), f"The shared options are {', '.join(Options.__annotations__)}.")
+        raise InputError(f"jg.{kind} has no option {min(unknown)}. {hint}")
+    link = own.pop("link", None)
+    return Fit.from_setup(Setup.build(Specification.of(kind, formula, family, link, **own, **options), data))
 
 
 def lm(formula: str, data: Any, **options: Unpack[Options]) -> Fit:
@@ -43,7 +60,7 @@ def lm(formula: str, data: Any, **options: Unpack[Options]) -> Fit:
         data: A pandas, Polars or Arrow table, or a dict of columns.
         **options: See `Options`.
     """
-    return _fit(Specification.of("lm", formula, "gaussian", **options), data)
+    return _fit("lm", formula, data, options)
 
 
 def glm(
@@ -66,7 +83,7 @@ def glm(
         firth: Use Firth's penalty, which gives finite estimates under separation.
         **options: See `Options`.
     """
-    return _fit(Specification.of("glm", formula, family, link, submodels=submodels, firth=firth, **options), data)
+    return _fit("glm", formula, data, options, family, link=link, submodels=submodels, firth=firth)
 
 
 def lmer(formula: str, data: Any, reml: bool = True, **options: Unpack[Options]) -> Fit:
@@ -78,7 +95,7 @@ def lmer(formula: str, data: Any, reml: bool = True, **options: Unpack[Options])
         reml: Maximise the restricted likelihood, rather than the likelihood.
         **options: See `Options`.
     """
-    return _fit(Specification.of("lmer", formula, "gaussian", reml=reml, **options), data)
+    return _fit("lmer", formula, data, options, reml=reml)
 
 
 def glmer(
@@ -102,4 +119,4 @@ def glmer(
             with at most three effects.
         **options: See `Options`.
     """
-    return _fit(Specification.of("glmer", formula, family, link, submodels=submodels, nagq=nagq, **options), data)
+    return _fit("glmer", formula, data, options, family, link=link, submodels=submodels, nagq=nagq)

@@ -32,6 +32,7 @@ class Diagnostics:
         at_limit: Extra parameters that ran to an end of their range, with that end on the link scale.
         messages: The class name and text of each warning.
         undetermined: By grouping factor, the flat positions in its covariance matrix that the data do not determine.
+        undetermined_sigma: Whether the residual SD can be traded against those entries.
     """
 
     converged: bool
@@ -43,6 +44,7 @@ class Diagnostics:
     at_limit: dict[str, float] = field(default_factory=dict)
     messages: tuple[tuple[str, str], ...] = ()
     undetermined: dict[str, list[int]] = field(default_factory=dict)
+    undetermined_sigma: bool = False
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -88,16 +90,17 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
     )
     if singular:
         messages.append((SingularFitWarning.__name__, advice.singular(singular)))
-    if undetermined := undetermined_entries(setup, solution):
+    undetermined, undetermined_sigma = undetermined_entries(setup, solution)
+    if undetermined:
         messages.append((SingularFitWarning.__name__, advice.undetermined(undetermined)))
     facts = (int(solution.evaluations), float(solution.decrement), singular, infinite, separated_groups, at_limit)
-    return Diagnostics(converged, *facts, tuple(messages), undetermined)
+    return Diagnostics(converged, *facts, tuple(messages), undetermined, undetermined_sigma)
 
 
 def _at_limit(setup: Setup, solution: Solution) -> dict[str, float]:
     """Extra parameters that are still on their way out, or so far out that the likelihood no longer feels them."""
     problem = setup.problem
-    if not solution.converged or problem.family.ordinal:
+    if not solution.converged or problem.family.ordinal or problem.is_linear or not problem.n_shared:
         return {}
     names = [name for name in problem.family.extra_names if name not in setup.submodel_names]
     ends = (problem.split(vector).shared for vector in (solution.x, solution.step, np.diagonal(solution.curvature)))

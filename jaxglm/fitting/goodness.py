@@ -117,7 +117,9 @@ class Goodness(Solved):
 
     @cached_property
     def sigma(self) -> float:
-        """The residual SD; NaN for a model that has none."""
+        """The residual SD; NaN for a model that has none, or in which a random term could stand in for it."""
+        if self.diagnostics.undetermined_sigma:
+            return np.nan
         if self.family.dispersion == "sigma":
             return float(np.sqrt(self.dispersion))
         return self.family_params.get("sigma", np.nan)

@@ -10,18 +10,19 @@ _FLAT = 1e-4  # the standard error of a standardised parameter is then over 100 
 _PROBE = 1e-3
 
 
-def undetermined_entries(setup: Setup, solution: Solution) -> dict[str, list[int]]:
-    """By grouping factor, the flat positions in its covariance matrix that can change at no cost in likelihood."""
+def undetermined_entries(setup: Setup, solution: Solution) -> tuple[dict[str, list[int]], bool]:
+    """What can change at no cost in likelihood: flat positions in each factor's covariance matrix, and sigma."""
     problem, x = setup.problem, solution.x
-    if problem.random is None or not solution.converged:
-        return {}
+    if problem.random is None or not solution.converged or solution.inverse.diagonal().max() < 0.01 / _FLAT:
+        return {}, False
     _, shared, theta = problem.split(np.arange(len(x)))
     moving = np.append(shared, theta) if problem.is_linear else theta
     moving = moving[problem.free[moving]]
     size = np.where(moving >= theta[0], np.maximum(np.abs(x[moving]), 1), 1)
     values, vectors = np.linalg.eigh(solution.curvature[moving[:, None], moving] * size * size[:, None])
     found: dict[str, set[int]] = {}
-    for direction in vectors.T[np.abs(values) < _FLAT]:
+    flat = vectors.T[np.abs(values) < _FLAT]
+    for direction in flat:
         step = np.zeros(len(x))
         step[moving] = _PROBE * size * direction
         # A singular factor can also turn without changing its covariance; that ridge is harmless.
@@ -34,4 +35,5 @@ def undetermined_entries(setup: Setup, solution: Solution) -> dict[str, list[int
             found.setdefault(group.name, set()).update(
                 np.flatnonzero(change > _PROBE / 30 * np.outer(typical, typical))
             )
-    return {name: sorted(map(int, entries)) for name, entries in found.items() if entries}
+    by_group = {name: sorted(map(int, entries)) for name, entries in found.items() if entries}
+    return by_group, bool(by_group and problem.is_linear and np.abs(flat[:, 0]).max() > 0.03)

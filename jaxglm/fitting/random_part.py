@@ -16,7 +16,7 @@ class RandomPart(FixedPart):
     @cached_property
     def effects_scale(self) -> float:
         """What theta is relative to."""
-        return self.sigma if self.is_linear else 1.0
+        return self.dispersion**0.5 if self.is_linear else 1.0
 
     @cached_property
     def varcorr(self) -> dict[str, pd.DataFrame]:

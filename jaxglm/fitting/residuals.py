@@ -41,7 +41,7 @@ def _quantile(fit: Record, seed: int) -> np.ndarray:
     family, y, trials, weights, *_ = fit.setup.observed
     eta, raw = fit.predictors
     if fit.is_linear:
-        return fit.row_statistics["pearson"] / fit.sigma
+        return fit.row_statistics["pearson"] / fit.effects_scale
     if fit.has_pearson_dispersion:
         raw = (fit.raw_extras[0],)
     (upper,) = pointwise(family, ("cdf",), eta, raw, y, trials, weights)

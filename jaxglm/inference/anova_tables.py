@@ -139,7 +139,7 @@ def _mixed_f_rows(fit: Record, kind: int, method: Method) -> _Rows:
     wald, matrix = method.wald(fit), fit.setup.design.fixed
     tests = map(wald.jointly, term_contrasts(matrix, fit.setup.columns[0], kind))
     return [
-        (term.label, method.cells(test) | _squares(test.statistic * test.df * fit.sigma**2, test.df))
+        (term.label, method.cells(test) | _squares(test.statistic * test.df * fit.dispersion, test.df))
         for term, test in zip(matrix.terms, tests)
     ]
 

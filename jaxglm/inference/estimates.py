@@ -53,7 +53,7 @@ def covariance(fit: Record) -> np.ndarray:
     problem, kinds, width = setup.problem, np.array(named.kinds, str), setup.problem.predictors[0].width
     x, inner = np.asarray(fit.solution.x), np.zeros((len(problem.free),) * 2)
     if fit.is_linear and not fit.is_mixed:
-        x = np.append(x[:width], np.log(fit.sigma or 1.0))
+        x = np.append(x[:width], np.log(np.sqrt(fit.dispersion) or 1.0))
         inner[width, width] = 1 / (2 * fit.df_resid) if fit.df_resid else np.nan
     elif len(values) > fit.rank:
         inner[:] = fit.x_cov_observed

@@ -46,7 +46,7 @@ def _working_values(fit: Record) -> tuple[np.ndarray, np.ndarray, np.ndarray | f
         return curvature.clip(0), score, 1.0
     if fit.is_linear:  # relative to sigma, as theta is
         weights = np.ones(len(y)) if prior is None else prior
-        return weights, weights * (y - fit.predictors[0]) / (fit.sigma or np.nan), fit.sigma**2
+        return weights, weights * (y - fit.predictors[0]) / (fit.effects_scale or np.nan), fit.dispersion
     raw = fit.predictors[1]
     if fit.has_pearson_dispersion:
         raw = (fit.raw_extras[0],)

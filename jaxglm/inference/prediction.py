@@ -148,7 +148,7 @@ def _prediction_limits(
     if not rows.conditional:
         variance = variance + rows.unknown_variance
     if fit.is_linear:
-        margin = multiplier * np.sqrt(variance + fit.sigma**2 / (1.0 if precisions is None else precisions))
+        margin = multiplier * np.sqrt(variance + fit.dispersion / (1.0 if precisions is None else precisions))
         return [(eta - margin)[:, None], (eta + margin)[:, None]]
     raw = tuple(rows.inputs[1 : len(rows.matrices)])
     if precisions is not None and not fit.family.uses_weights:  # Pearson's dispersion is that at a weight of 1

@@ -149,7 +149,7 @@ def _scores(fit: Record) -> tuple[np.ndarray, list[np.ndarray], np.ndarray, np.n
     prior = np.ones(len(y)) if prior is None else prior
     nothing = np.zeros((len(y), 0))
     if fit.is_linear:
-        bread = fit.x_cov / fit.sigma**2 if fit.is_mixed else _inverse_gram(fit, prior)
+        bread = fit.x_cov / fit.dispersion if fit.is_mixed else _inverse_gram(fit, prior)
         return bread, [prior * (y - fit.predictors[0])], nothing, prior
     if fit.is_classical:
         mean, slope, variance = fit.pointwise("mean", "mean_slope", "variance")

@@ -72,7 +72,7 @@ def _adjust(fit: Record) -> tuple[np.ndarray, Sensitivity]:
     problem, rank = fit.setup.problem, fit.rank
     theta = problem.split(fit.solution.x).theta
     traces, double_traces, *matrices = _derivatives(problem, theta, _tangent_point(problem, theta))
-    precision, p, q = (matrix[..., :rank, :rank] / fit.sigma**2 for matrix in matrices)
+    precision, p, q = (matrix[..., :rank, :rank] / fit.dispersion for matrix in matrices)
 
     # V itself stands in for the residual variance's direction: together with the others, they span the same space.
     k = np.block([[fit.nobs, traces], [traces[:, None], double_traces]])

@@ -5,6 +5,7 @@ A variance of 0 and a correlation of 1 are ordinary points of every parametrisat
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -32,7 +33,12 @@ class Covariance:
 
     def size(self, k: int) -> int:
         """The number of parameters for k effects."""
-        return int(np.size(self.start(k)))
+        return _size(self.start, k)
+
+
+@lru_cache(maxsize=256)
+def _size(start: Callable[[int], Any], k: int) -> int:
+    return int(np.size(start(k)))
 
 
 _START_SD = 0.7

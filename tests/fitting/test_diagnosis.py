@@ -17,6 +17,14 @@ def test_a_slope_that_is_constant_within_groups_has_no_variance_to_report():
     assert np.isfinite(fit.se).all()
 
 
+def test_a_variance_for_each_occasion_leaves_none_for_the_residual():
+    data = DATA.assign(t=np.arange(180) % 3, g=np.arange(180) // 3)
+    with pytest.warns(jg.SingularFitWarning, match="do not determine"):
+        fit = jg.lmer("gaussian ~ x + diag(0 + factor(t) | g)", data)
+    assert np.isnan(fit.sigma)
+    assert np.isfinite(fit.coef_table().p_value).all()
+
+
 def test_two_names_for_one_grouping_cannot_share_out_its_variance():
     with pytest.warns(jg.SingularFitWarning, match="g and twin"):
         fit = jg.lmer("gaussian ~ x + (1 | g) + (1 | twin)", DATA.assign(twin=DATA.g + 1))
@@ -67,3 +75,9 @@ def test_too_many_crossed_levels_are_refused():
     data = {"y": rng.normal(size=60_000), "a": np.arange(60_000) % 20_000, "b": rng.permutation(60_000) % 12_000}
     with pytest.raises(jg.InputError, match="limit is 10,000"):
         jg.lmer("y ~ (1 | a) + (1 | b)", data)
+
+
+@pytest.mark.parametrize(("option", "hint"), [("REML", "lmer takes reml="), ("nagq", "glmer"), ("wieghts", "weights")])
+def test_an_option_of_another_function(option, hint):
+    with pytest.raises(jg.InputError, match=hint):
+        jg.lm("gaussian ~ x", DATA, **{option: 1})
