@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 
 from jaxglm.errors import InputError
@@ -26,6 +26,17 @@ class Rows(NamedTuple):
 def _is_costly(equation: Any) -> bool:
     inner = (getattr(value, "jaxpr", value) for value in equation.params.values())
     return equation.primitive.name in _COSTLY or any(_is_costly(e) for j in inner for e in getattr(j, "eqns", ()))
+
+
+def _without_log_exp(equations: list[Any]) -> list[Any]:
+    """Under a log link, log(mu) is eta. XLA sees that in the value but not in its derivatives."""
+    exponents = {e.outvars[0]: e.invars for e in equations if e.primitive is lax.exp_p}
+    return [
+        e.replace(primitive=lax.copy_p, invars=exponents[e.invars[0]], params={})
+        if e.primitive is lax.log_p and not isinstance(e.invars[0], Literal) and e.invars[0] in exponents
+        else e
+        for e in equations
+    ]
 
 
 @lru_cache(maxsize=256)
@@ -50,7 +61,7 @@ def _staged(family: Family, has_trials: bool, has_weights: bool) -> tuple[Callab
     jaxpr = closed.jaxpr
     moving, early, late = set(jaxpr.invars[n_data:]), [], []
     costly: set[Any] = set()
-    for equation in jaxpr.eqns:
+    for equation in _without_log_exp(jaxpr.eqns):
         inputs = {v for v in equation.invars if not isinstance(v, Literal)}
         if inputs & moving or equation.effects:
             moving.update(equation.outvars)

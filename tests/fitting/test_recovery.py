@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from simulated import table
 
 import jaxglm as jg
 from jaxglm.families import hurdle, resolve, zero_inflated, zero_truncated
@@ -58,3 +59,11 @@ def test_parameters_are_recovered(family, mean, raw, mixed):
         np.testing.assert_allclose(fit.family_params[name], value, rtol=0.25, atol=0.2 * family.ordinal)
     if mixed:
         assert fit.varcorr["g"].iloc[0, 0] ** 0.5 == pytest.approx(sd, rel=0.25)
+
+
+@pytest.mark.quick
+def test_a_density_written_by_hand_gives_the_built_in_fit():
+    by_hand = jg.Family(lambda y, mu: y * jax.numpy.log(mu) - mu - jax.scipy.special.gammaln(y + 1), link="log")
+    own, built_in = (jg.glmer("poisson ~ x + (1 | g)", table(), family) for family in (by_hand, "poisson"))
+    assert own.loglik == pytest.approx(built_in.loglik, abs=1e-8)
+    np.testing.assert_allclose(own.se, built_in.se, rtol=1e-6)
