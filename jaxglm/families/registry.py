@@ -35,23 +35,47 @@ _ALIASES = {
     "t_family": "student",
 }
 _COMBINATORS = ("zero_inflated", "hurdle", "zero_truncated")
+_MAX_BRACKETS = 4  # two combinators, a family, and the variance mu(1-mu)
+_PADDING = " \t\n'\""
 
 
 @lru_cache(maxsize=128)
-def _named(name: str) -> Family:
-    outer, _, inner = name.partition("(")
-    if outer in _COMBINATORS:
-        if not inner.endswith(")") or inner.count("(") > 2:
-            raise InputError(f"{outer} wraps one other family, as in {outer}(poisson); got {name!r}.")
-        return wrap(outer, _named(inner[:-1]))
-    return look_up("family", name, _CONSTRUCTORS, _ALIASES)()
+def _named(text: str) -> Family:
+    """A name, or a call as R writes it, such as `binomial(link = "probit")` or `hurdle(poisson)`."""
+    if text.count("(") > _MAX_BRACKETS:
+        raise InputError(f"The family {text[:60]!r} is nested too deeply.")
+    name, bracket, arguments = (part.strip() for part in text.partition("("))
+    if bracket and not arguments.endswith(")"):
+        raise InputError(f"The family {text!r} must end with its closing bracket, as in binomial(link = probit).")
+    arguments = arguments[:-1].strip()
+    if name in _COMBINATORS:
+        if not arguments:
+            raise InputError(f"{name} wraps one other family, as in {name}(poisson); got {text!r}.")
+        return wrap(name, _named(arguments.strip(_PADDING)))
+    constructor = look_up("family", name, _CONSTRUCTORS, _ALIASES)
+    return constructor(**_options(constructor, arguments))
+
+
+def _options(constructor: Callable[..., Family], arguments: str) -> dict[str, str]:
+    """The constructor's arguments by name, from text in which they are named or in order."""
+    known, options = list(inspect.signature(constructor).parameters), {}
+    for argument in arguments.split(",") if arguments else ():
+        key, _, value = (part.strip(_PADDING) for part in argument.rpartition("="))
+        left = [name for name in known if name not in options]
+        if not left or (key and key not in left):
+            raise InputError(
+                f"The family {constructor.__name__} takes only {' and '.join(f'{name}=' for name in known)}, once; "
+                f"got {argument.strip()!r}. Any other parameter is estimated."
+            )
+        options[key or left[0]] = value
+    return options
 
 
 _relinked = lru_cache(maxsize=128)(Family.with_link)
 
 
 def resolve(family: FamilyLike, link: str | Link | None = None) -> Family:
-    """The family for a name (R's spellings, any case), a `Family` or a constructor, under `link` if that is given."""
+    """The family for a name or call (R's spellings), a `Family` or a constructor, under `link` if that is given."""
     resolved: Any = family
     if isinstance(family, str):
         resolved = _named(family)

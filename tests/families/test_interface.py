@@ -51,8 +51,28 @@ def test_names_in_r_spellings():
 
 
 @pytest.mark.parametrize(
+    ("text", "family"),
+    [
+        ("binomial(link=probit)", families.binomial("probit")),
+        (' binomial (link = "probit") ', families.binomial("probit")),
+        ("Gamma('log')", families.gamma("log")),
+        ("poisson( )", families.poisson()),
+        ("inverse.gaussian(link = 1/mu^2)", families.inverse_gaussian()),
+        ('quasi(variance = "mu(1-mu)", logit)', families.quasi("logit", "mu(1-mu)")),
+        ("hurdle( poisson(link = sqrt) )", families.hurdle("poisson", "sqrt")),
+    ],
+)
+def test_calls_as_r_writes_them(text, family):
+    assert resolve(text) == family
+
+
+@pytest.mark.parametrize(
     ("mistake", "message"),
     [
+        (lambda: resolve("binomial(link = probit"), "closing bracket"),
+        (lambda: resolve("binomial(probit, logit)"), "takes only link="),
+        (lambda: resolve("negative.binomial(theta = 2)"), "is estimated"),
+        (lambda: resolve("hurdle(" * 2000 + "poisson" + ")" * 2000), "too deeply"),
         (lambda: resolve("poison"), "Did you mean 'poisson'"),
         (lambda: resolve("binomial", "logti"), "Did you mean 'logit'"),
         (lambda: resolve("poisson", jnp.exp), r"Link\(inverse=f\)"),
