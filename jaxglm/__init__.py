@@ -11,6 +11,7 @@ from jaxglm.inference.marginal_effects import slopes
 from jaxglm.inference.marginal_means import emmeans
 from jaxglm.inference.multiplicity import p_adjust
 from jaxglm.inference.own_likelihood import mle
+from jaxglm.inference.random_terms import ranova
 from jaxglm.inference.single_terms import add1, drop1
 from jaxglm.inference.stepwise import step
 from jaxglm.inference.weights import average, compare
@@ -55,6 +56,7 @@ __all__ = [
     "p_adjust",
     "power",
     "power_curve",
+    "ranova",
     "slopes",
     "step",
 ]

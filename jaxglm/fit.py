@@ -36,6 +36,8 @@ class Fit(Record):
     profile = profiles.profile
     delta = delta_method.delta
     influence = leverage.influence
+    rstudent = leverage.rstudent
+    dfbetas = leverage.dfbetas
     vif = checks.vif
     check_overdispersion = checks.check_overdispersion
     icc = explained.icc

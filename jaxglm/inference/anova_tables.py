@@ -1,5 +1,6 @@
 """`anova`: a test for each term of one fit, or for each of several fits."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -23,12 +24,17 @@ _MEANINGS = {
 }
 
 _Rows = list[tuple[str, dict[str, float]]]
-_Pairs = list[
-    tuple[str, tuple[int, ...], tuple[int, ...]]
-]  # a label, and the terms of the two models; 0 is the intercept
+# A label, and the terms of the two models; 0 is the intercept.
+_Pairs = list[tuple[str, tuple[int, ...], tuple[int, ...]]]
 
 
-def anova(*fits: Record, type: int | str = 1, test: str | None = None, ddf: str | None = None) -> Table:
+def anova(
+    *fits: Record,
+    type: int | str = 1,
+    test: str | None = None,
+    ddf: str | None = None,
+    names: Iterable[str] | None = None,
+) -> Table:
     """Test each term of one fit, or each of several fits against the one before it.
 
     Likelihoods of REML fits are taken from refits by ML. Fits that are not nested get no p-value.
@@ -40,6 +46,7 @@ def anova(*fits: Record, type: int | str = 1, test: str | None = None, ddf: str 
         test: "f", "lrt" (or "Chisq"), "score" (or "Rao") or "wald". The default is F for `lm`, for one `lmer` fit and
             where the dispersion is estimated from the residuals; else it is the likelihood-ratio test.
         ddf: For the F test of `lmer`: "satterthwaite" (the default) or "kenward-roger".
+        names: For several fits, a label for each.
 
     Returns:
         A table with `df, statistic, p_value`, `den_df` for F, and sums of squares or deviances where R prints them.
@@ -50,7 +57,7 @@ def anova(*fits: Record, type: int | str = 1, test: str | None = None, ddf: str 
     if len(fits) > 1:
         if kind != 1:
             raise InputError(f"type={type!r} is for the terms of one fit; leave it out to compare fits.")
-        return model_table(fits, test, ddf)
+        return model_table(fits, test, ddf, names)
     (fit,) = fits
     method = Method.choose(fit, test, ddf)
     notes = [_MEANINGS[kind], *refit_notes(fit, method)]

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
-from jaxglm.errors import InputError
+from jaxglm.errors import check_level
 from jaxglm.fitting.record import Record
 from jaxglm.inference.contrasts import Wald
 from jaxglm.inference.tables import Table
+from jaxglm.inference.wald_limits import critical_value
 
 METHOD_NAMES = {
     "satterthwaite": "Satterthwaite's degrees of freedom",
@@ -40,15 +40,14 @@ def coef_table(
             the ratio, by the delta method, and the test is unchanged.
         level: The coverage of those intervals.
     """
-    if not (isinstance(level, float | np.floating) and 0 < level < 1):
-        raise InputError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
+    check_level(level)
     wald, first = Wald.of(self, ddf, cov, cluster), int(self.family.ordinal)
     estimate = self.coef.to_numpy()
     columns = wald.each(np.eye(len(self.beta))[first:], known=~np.isnan(estimate)) | {"estimate": estimate}
     title = "Coefficients"
     if exponentiate:
         title = _RATIOS.get(self.family.link.name, "Exponentiated coefficients")
-        margin = special.stdtrit(columns["df"], (1 + level) / 2) * columns["se"]
+        margin = critical_value(level, columns["df"]) * columns["se"]
         with np.errstate(over="ignore"):
             ratio, lower, upper = np.exp([estimate, estimate - margin, estimate + margin])
         columns |= {"estimate": ratio, "se": ratio * columns["se"], "lower": lower, "upper": upper}

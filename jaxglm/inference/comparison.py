@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from jaxglm.errors import InputError
 from jaxglm.fitting.record import Record
@@ -36,14 +37,24 @@ def by_ml(fit: R) -> R:
     return refit
 
 
-def listing(fits: Sequence[Record]) -> str:
+def model_names(fits: Sequence[Record], names: Any) -> list[str]:
+    """The caller's names for the fits, or else their numbers."""
+    if names is None:
+        return [f"model {number}" for number in range(1, len(fits) + 1)]
+    labels = [str(name) for name in names] if pd.api.types.is_list_like(names) else []
+    if not len(labels) == len(set(labels)) == len(fits):
+        raise InputError(f"names must be a list of {len(fits)} different names, one for each fit, not {names!r}.")
+    return labels
+
+
+def listing(fits: Sequence[Record], names: Sequence[str]) -> str:
     """A line for each model, with its family where those differ."""
     differ = any(fit.family != fits[0].family for fit in fits)
     lines = []
-    for number, fit in enumerate(fits, 1):
+    for label, fit in zip(names, fits):
         details = [f"{fit.family.name}, {fit.family.link.name} link"] * differ
         details += [f"{name} {text}" for name, text in fit.recipe.submodels.items()]
-        lines.append("; ".join([f"model {number}: {fit.formula}", *details]))
+        lines.append("; ".join([f"{label}: {fit.formula}", *details]))
     return "\n".join(lines)
 
 
@@ -59,8 +70,8 @@ def check_likelihood(fit: Record) -> None:
     if fit.family.quasi:
         raise InputError(
             f"The {fit.family.name} family has no likelihood, so there is no AIC and no likelihood-ratio test. Use "
-            "the F test (test='f' in jg.anova or jg.drop1, criterion='p' in jg.step), or a full family such as "
-            "nbinom2 or betabinomial."
+            "the F test (test='f' in jg.anova or jg.drop1, criterion='p' in jg.step), the chi-square of the scaled "
+            "deviance (test='Chisq'), or a full family such as nbinom2 or betabinomial."
         )
 
 

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_choice
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.record import Record
 from jaxglm.inference import small_sample
 from jaxglm.inference.sandwich import robust_covariance
 
 _DDF = ("satterthwaite", "kenward-roger", "residual", "asymptotic")
+_CANCELLED = 1e-6  # an infinite coefficient's computed variance is some 1e8 times a finite one's
 
 
 class Test(NamedTuple):
@@ -42,8 +42,7 @@ def ddf_method(fit: Record, ddf: str | None) -> str:
         return "satterthwaite" if lmer else "residual" if fit.has_pearson_dispersion else "asymptotic"
     name = str(ddf).lower().replace("_", "-")
     name = {"kr": "kenward-roger", "lme4": "asymptotic"}.get(name, name)
-    if name not in _DDF:
-        raise InputError(f"ddf must be one of {', '.join(map(repr, _DDF))}, not {ddf!r}.")
+    check_choice("ddf", name, _DDF)
     if name in _DDF[:2] and not fit.is_linear:
         raise InputError(f"ddf={ddf!r} is for linear mixed models. For a small sample here, use jg.bootstrap_lrt.")
     return name if lmer or name == "asymptotic" else "residual"  # in `lm` both approximations are exact
@@ -88,11 +87,13 @@ class Wald:
         return contrasts[:, mean.kept] @ mean.to_coef[:, : len(mean.kept)]
 
     def _is_separated(self, contrasts: np.ndarray) -> np.ndarray:
-        fit, mean = self.fit, self.fit.setup.columns[0]
-        if not fit.separated:
-            return np.zeros(len(contrasts), bool)
-        unknown = mean.kept[~np.isfinite(fit.se.to_numpy()[mean.kept - fit.family.ordinal])]
-        return np.count_nonzero(contrasts[:, unknown], axis=1) > 0
+        """Whether each row has no finite value. Infinite coefficients can cancel, as a baseline's does elsewhere."""
+        fit = self.fit
+        if fit.diagnostics.separated_groups or not fit.separated:
+            return np.full(len(contrasts), fit.separated)
+        infinite = np.flatnonzero([name in fit.diagnostics.infinite for name in fit.setup.columns[0].names])
+        weights, root = contrasts[:, infinite], fit.cov_root[infinite]
+        return ~(((weights @ root) ** 2).sum(1) <= _CANCELLED * (weights**2 @ (root**2).sum(1)))
 
     def each(self, contrasts: np.ndarray, values: Any = 0.0, known: Any = True) -> dict[str, np.ndarray]:
         """The t or z test that each row equals its entry of `values`; NaN where not `known`."""
@@ -127,13 +128,10 @@ class Wald:
 
 def aliases(mean: Columns) -> np.ndarray:
     """Each column of the model matrix as a combination of the estimated ones, shaped (estimated, all)."""
-    sizes = np.linalg.norm(mean.coordinates, axis=0)
-    sizes[sizes == 0] = 1
-    scaled, combinations = mean.coordinates / sizes, np.eye(len(sizes))[mean.kept]
-    aliased = np.setdiff1d(np.arange(len(sizes)), mean.kept)
-    if len(aliased) and len(mean.kept):
-        found = np.linalg.lstsq(scaled[:, mean.kept], scaled[:, aliased], rcond=None)[0]
-        combinations[:, aliased] = found * (np.abs(found) > 1e-9) * sizes[aliased] / sizes[mean.kept, None]
+    null, combinations = mean.null_space(mean.kept), np.eye(len(mean.names))[mean.kept]
+    aliased = np.setdiff1d(np.arange(len(mean.names)), mean.kept)
+    involved = np.abs(null) * np.linalg.norm(mean.coordinates, axis=0)[:, None] > 1e-4
+    combinations[:, aliased] = -(null * involved)[mean.kept] / np.diagonal(null[aliased])
     return combinations
 
 
@@ -149,29 +147,6 @@ def independent_rows(matrix: np.ndarray) -> list[int]:
     return chosen
 
 
-def _checked(fit: Record, contrasts: Any) -> np.ndarray:
-    contrasts = np.atleast_2d(np.asarray(contrasts, float))
-    if contrasts.ndim != 2 or contrasts.shape[1] != len(fit.beta):
-        raise InputError(f"A contrast needs one number for each of the {len(fit.beta)} columns of the model matrix.")
-    return contrasts
-
-
-def estimable(fit: Record, contrasts: Any) -> np.ndarray:
+def estimable(fit: Record, contrasts: np.ndarray) -> np.ndarray:
     """For each row, whether its value is the same whichever aliased columns are left out."""
-    return (np.abs(_checked(fit, contrasts) @ fit.null_spaces[""]) < 1).all(1)
-
-
-def contrast_table(fit: Record, contrasts: Any, ddf: str | None = None) -> pd.DataFrame:
-    """`estimate, se, df, statistic, p_value` for each row of a matrix over all columns of `fit.beta`.
-
-    `df` is infinite for a z test. A row is NaN if it is not estimable or touches a separated coefficient.
-    """
-    contrasts = _checked(fit, contrasts)
-    return pd.DataFrame(Wald.of(fit, ddf).each(contrasts, known=estimable(fit, contrasts)))
-
-
-def joint_test(fit: Record, contrasts: Any, ddf: str | None = None) -> Test:
-    """The Wald test that every row is 0; NaN if one is not estimable or touches a separated coefficient."""
-    contrasts = _checked(fit, contrasts)
-    test = Wald.of(fit, ddf).jointly(contrasts[independent_rows(contrasts[:, fit.setup.columns[0].kept])])
-    return test if estimable(fit, contrasts).all() else test._replace(statistic=np.nan, p_value=np.nan)
+    return (np.abs(contrasts @ fit.null_spaces[""]) < 1).all(1)

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxglm.errors import InputError
 from jaxglm.fitting.record import Record
 from jaxglm.inference.estimates import covariance, estimates, listed, with_aliased
-from jaxglm.inference.profile_curves import quantile
+from jaxglm.inference.wald_limits import critical_value
 
 NOT_TRACEABLE = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
 
@@ -48,7 +48,7 @@ def delta(self: Record, f: Callable[[dict[str, Any]], Any], level: float = 0.95)
 
 def propagate(f: Callable[[Any], Any], values: np.ndarray, joint: np.ndarray, level: float) -> pd.DataFrame:
     """The table of `delta` for a function of one vector, whose covariance is `joint`."""
-    z = quantile(level)
+    z = critical_value(level)
     labels: list[str] = []
 
     def flat(values: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_choice
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.record import Record
 
@@ -85,11 +85,12 @@ def r2_nakagawa(self: Record, method: str | None = None) -> NakagawaR2:
 def _variances(fit: Record, method: str | None, caller: str) -> _Variances:
     if not fit.is_mixed:
         raise InputError(f"{caller} is for a model with random effects. This one has fit.r2.")
-    groups, observation_level = {}, 0.0
+    groups, observation_level, undetermined = {}, 0.0, fit.diagnostics.undetermined
+    confounded = fit.diagnostics.undetermined_sigma or len(undetermined) > 1  # else z'Sz is known on the fitted rows
     for group in fit.setup.groups:
         z = group.dense()
-        variance = float((z.T @ z * fit.varcorr[group.name].to_numpy()).sum() / len(z))
-        if group.name in fit.diagnostics.separated_groups:
+        variance = float((z.T @ z * fit.covariances[group.name]).sum() / len(z))
+        if group.name in fit.diagnostics.separated_groups or (confounded and group.name in undetermined):
             variance = np.nan
         if group.n_levels == len(z):
             observation_level += variance
@@ -106,9 +107,8 @@ def _distribution_variance(fit: Record, method: str | None) -> tuple[float, str]
         methods.insert(0 if family.traits.constructor in ("binomial", "ordinal") else len(methods), "latent")
     if not methods:
         raise InputError(f"The {link} link has no latent variance to compare with. Use logit, probit or cloglog.")
-    if method is not None and method not in methods:
-        raise InputError(f"For this family and link, method must be one of {', '.join(methods)}, not {method!r}.")
-    method = method or methods[0]
+    method = methods[0] if method is None else method
+    check_choice("For this family and link, method", method, methods)
     if fit.is_linear:
         return fit.sigma**2, "residual"
     if method == "latent":

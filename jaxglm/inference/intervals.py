@@ -6,13 +6,15 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_choice
 from jaxglm.families import Link
 from jaxglm.fitting.parameters import parameters
 from jaxglm.fitting.record import Record
+from jaxglm.inference.comparison import by_ml
 from jaxglm.inference.estimates import covariance, estimates, listed, with_aliased
-from jaxglm.inference.profile_curves import chosen, interval_table, quantile
-from jaxglm.inference.profiles import by_ml, curves
+from jaxglm.inference.profile_curves import chosen, interval_table
+from jaxglm.inference.profiles import curves
+from jaxglm.inference.wald_limits import critical_value
 from jaxglm.solve.programs import program
 
 
@@ -34,8 +36,9 @@ def confint(
         `lower` and `upper` by parameter. An end that the data do not bound is the end of the parameter's range, such
         as 0, 1 or inf. An aliased column's are NaN.
     """
-    z, (names, positions) = quantile(level), listed(self.setup)
+    z, (names, positions) = critical_value(level), listed(self.setup)
     rows, method = chosen(names, parm), str(method).lower()
+    check_choice("method", method, ("profile", "wald", "boot"))
     labels = [names[j] for j in rows]
     if method == "boot":
         if not (isinstance(n, int | np.integer) and n >= 500):
@@ -47,8 +50,6 @@ def confint(
     if method == "profile" or (method == "wald" and self.kind == "lm"):
         found = curves(by_ml(self))
         return interval_table(labels, [found[j] for j in rows], level)
-    if method != "wald":
-        raise InputError(f"method must be 'profile', 'wald' or 'boot', not {method!r}.")
     return pd.DataFrame(with_aliased(_wald(self, z), positions)[rows], pd.Index(labels, object), ["lower", "upper"])
 
 

@@ -14,6 +14,7 @@ from jaxglm.design.factor import label_of
 from jaxglm.errors import InputError, warn
 from jaxglm.fitting.record import Record
 from jaxglm.inference import quantities, tables
+from jaxglm.inference.comparison import check_fits
 from jaxglm.inference.new_rows import fitted_offset, mean_needs_trials, row_argument, row_trials
 from jaxglm.inference.prediction import check_quantity
 from jaxglm.inference.reference_grid import find_variable, variable_values
@@ -52,6 +53,7 @@ def slopes(
     Returns:
         `estimate, se, df, statistic, p_value, lower, upper`, with rows such as `x` and `f[T.level]`.
     """
+    check_fits(fit)
     quantity, random = check_quantity(fit, type), check_random(random)
     df = fit.df_resid if fit.is_linear and not fit.is_mixed else np.inf
     critical = critical_value(level, df)

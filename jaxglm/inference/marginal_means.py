@@ -9,20 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr
 
 from jaxglm.design import Factor, parse
 from jaxglm.design.factor import label_of
 from jaxglm.design.limits import check_cells
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_choice, check_level
 from jaxglm.families import Link
 from jaxglm.fitting.record import Record
 from jaxglm.inference import multiplicity
-from jaxglm.inference.contrasts import Wald, contrast_table, ddf_method, estimable
+from jaxglm.inference.comparison import check_fits
+from jaxglm.inference.contrasts import Wald, ddf_method, estimable
 from jaxglm.inference.new_rows import fitted_offset
 from jaxglm.inference.quantities import inverse_link
 from jaxglm.inference.reference_grid import averaged_matrix, crossed, find_variable, grid_values
-from jaxglm.inference.row_predictors import LOST_SE
 from jaxglm.inference.studentized_range import tukey_critical, tukey_p
 from jaxglm.inference.tables import Table
 from jaxglm.inference.wald_limits import carried, critical_value, mean_range
@@ -87,15 +86,8 @@ class MarginalMeans:
         return self.table._repr_html_()
 
     def _tests(self, matrix: np.ndarray, offsets: np.ndarray) -> pd.DataFrame:
-        table = contrast_table(self.fit, matrix, self.ddf)
-        if self.fit.diagnostics.infinite:  # infinite coefficients may cancel, as the baseline's does in other levels
-            se = np.linalg.norm(matrix @ self.fit.cov_root[: matrix.shape[1]], axis=1)
-            finite = (se < LOST_SE) & estimable(self.fit, matrix)
-            table.loc[finite, ["estimate", "se"]] = np.column_stack([matrix @ self.fit.beta, se])[finite]
-            table.loc[finite, "df"] = Wald.of(self.fit, self.ddf).df
+        table = pd.DataFrame(Wald.of(self.fit, self.ddf).each(matrix, -offsets, estimable(self.fit, matrix)))
         table["estimate"] += offsets
-        table["statistic"] = table.estimate / table.se.where(table.se > 0)
-        table["p_value"] = 2 * stdtr(table.df, -table.statistic.abs())
         return table
 
     def _finished(self, table: pd.DataFrame, rows: pd.DataFrame, heading: str, *notes: str) -> Table:
@@ -131,9 +123,8 @@ class MarginalMeans:
                 that is the method, and otherwise by Bonferroni's.
             reverse: Give later minus earlier, in place of earlier minus later.
         """
-        adjust = {"fdr": "bh"}.get(str(adjust).lower(), str(adjust).lower())
-        if adjust != "tukey" and adjust not in multiplicity.METHODS:
-            raise InputError(f"adjust must be one of tukey, {', '.join(multiplicity.METHODS)}, not {adjust!r}.")
+        adjust = multiplicity.method_name(adjust)
+        check_choice("adjust", adjust, ("tukey", *multiplicity.METHODS))
         n_means = len(self.cells.iloc[:, self.n_by :].drop_duplicates())
         if not 2 <= n_means <= _LARGEST_FAMILY:
             advice = " Give a covariate several values with at=." if n_means < 2 else " Choose levels with at=."
@@ -202,15 +193,15 @@ def emmeans(
     Returns:
         The means in `.table`, and their comparisons from `.pairs()`.
     """
-    if type not in ("link", "response"):
-        raise InputError(f"type must be 'link' or 'response', not {type!r}.")
+    check_fits(fit)
+    check_choice("type", type, ("link", "response"))
     if type == "response" and fit.family.ordinal:
         raise InputError(
             "An ordinal model's means are on the latent scale. For probabilities use predict(type='probs')."
         )
     if offset is not None and not (isinstance(offset, Real) and math.isfinite(offset)):
         raise InputError(f"offset must be one finite number, not {offset!r}.")
-    critical_value(level)
+    check_level(level)
     grid = grid_values(fit, at)
     if isinstance(specs, str) and specs not in grid and "|" in specs and by is None:
         specs, by = specs.split("|", 1)

@@ -1,26 +1,35 @@
 """The table of `anova` for several fits: each against the one before it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxglm.errors import InputError
 from jaxglm.fitting.record import Record
-from jaxglm.inference.comparison import REFITTED, by_ml, check_likelihood, check_same_data, listing
+from jaxglm.inference.comparison import REFITTED, by_ml, check_likelihood, check_same_data, listing, model_names
 from jaxglm.inference.contrasts import Test
 from jaxglm.inference.nesting import is_nested, offset_shift, same_but_for_mean
 from jaxglm.inference.tables import Table
-from jaxglm.inference.three_tests import Method, constraints, has_comparable_deviance, likelihood_ratio, nested_test
+from jaxglm.inference.three_tests import (
+    Method,
+    constraints,
+    has_comparable_deviance,
+    likelihood_ratio,
+    nested_test,
+    refit_notes,
+)
 
-_BOUNDARY = (
+BOUNDARY = (
     "A variance or a limiting family is tested on the boundary of its range, where the chi-square is conservative: the "
     "p-value is too large, by about half for one parameter. jg.bootstrap_lrt gives an accurate one."
 )
 
 
-def model_table(fits: Sequence[Record], test: str | None, ddf: str | None) -> Table:
+def model_table(fits: Sequence[Record], test: str | None, ddf: str | None, names: Any) -> Table:
     """Mixed models are put in order of size, as in lme4; others keep the order given."""
     check_same_data(*fits)
+    labels = model_names(fits, names)
     by_deviance = all(has_comparable_deviance(fit) and fit.family == fits[0].family for fit in fits)
     largest = max(fits, key=lambda fit: fit.n_params)
     if not by_deviance:
@@ -32,7 +41,7 @@ def model_table(fits: Sequence[Record], test: str | None, ddf: str | None) -> Ta
         order.sort(key=lambda j: fits[j].n_params)
 
     rows = {j: _description(maxima[j], by_deviance) for j in order}
-    notes = [REFITTED] * any(fit.reml for fit in fits)
+    notes = [REFITTED] * any(fit.reml for fit in fits) + refit_notes(largest, method) * (method.test == "f")
     for before, j in zip(order, order[1:]):
         small, big = sorted((before, j), key=lambda k: fits[k].n_params)
         pair = f"Models {before + 1} and {j + 1}"
@@ -60,10 +69,10 @@ def model_table(fits: Sequence[Record], test: str | None, ddf: str | None) -> Ta
         if by_deviance:
             rows[j]["sum_sq" if largest.is_linear else "deviance"] = max(fits[small].deviance - fits[big].deviance, 0)
         notes += [f"{pair}: {text}" for text in _doubts(maxima[small], maxima[big])]
-        if _on_boundary(fits[small], fits[big]) and _BOUNDARY not in notes:
-            notes.append(_BOUNDARY)
-    heading = f"Comparison of models: {method.title}\n{listing(fits)}"
-    return Table.of_rows([(f"model {j + 1}", row) for j, row in rows.items()], heading, notes, method.columns)
+        if _on_boundary(fits[small], fits[big]) and BOUNDARY not in notes:
+            notes.append(BOUNDARY)
+    heading = f"Comparison of models: {method.title}\n{listing(fits, labels)}"
+    return Table.of_rows([(labels[j], row) for j, row in rows.items()], heading, notes, method.columns)
 
 
 def _description(fit: Record, by_deviance: bool) -> dict[str, float]:

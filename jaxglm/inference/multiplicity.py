@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_choice
 
 
 def _sidak(p: np.ndarray) -> np.ndarray:
@@ -34,6 +34,11 @@ METHODS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
+def method_name(given: Any) -> str:
+    """A method in our spelling, from R's."""
+    return {"fdr": "bh"}.get(name := str(given).lower(), name)
+
+
 def p_adjust(p: Any, method: str = "holm") -> Any:
     """Adjust p-values for multiple tests, as R's `p.adjust`.
 
@@ -45,9 +50,8 @@ def p_adjust(p: Any, method: str = "holm") -> Any:
     Returns:
         An array of the same shape, or a Series or DataFrame with the same labels.
     """
-    name = {"fdr": "bh"}.get(str(method).lower(), str(method).lower())
-    if name not in METHODS:
-        raise InputError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
+    name = method_name(method)
+    check_choice("method", name, METHODS)
     try:
         values = np.array(p, float, order="C")
     except (TypeError, ValueError) as error:

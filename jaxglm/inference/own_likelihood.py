@@ -13,10 +13,11 @@ from scipy.special import chdtrc, ndtr
 from jaxglm.errors import ConvergenceWarning, InputError, warn
 from jaxglm.inference.delta_method import NOT_TRACEABLE, Named, element_names, propagate
 from jaxglm.inference.own_maximum import Maximiser
-from jaxglm.inference.profile_curves import Profile, Searched, chosen, quantile
+from jaxglm.inference.profile_curves import Profile, Searched, chosen
 from jaxglm.inference.profile_scales import Scale
 from jaxglm.inference.profile_search import Likelihood, linear_quantity
 from jaxglm.inference.tables import Table
+from jaxglm.inference.wald_limits import critical_value
 
 _TESTS = {"wald": "wald", "score": "score", "rao": "score", "lrt": "lrt", "chisq": "lrt"}
 
@@ -177,7 +178,7 @@ class MLE:
             return self.profile(parm).confint(level)
         if str(method).lower() != "wald":
             raise InputError(f"method must be 'profile' or 'wald', not {method!r}.")
-        margin = quantile(level) * self.se
+        margin = critical_value(level) * self.se
         table = pd.DataFrame({"lower": self.coef - margin, "upper": self.coef + margin})
         return table.iloc[chosen(list(table.index), parm)]
 

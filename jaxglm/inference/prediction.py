@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.errors import InputError, warn
+from jaxglm.errors import InputError, check_choice, warn
 from jaxglm.fitting.indexing import spread
 from jaxglm.fitting.record import Record
 from jaxglm.inference import quantities
@@ -55,8 +55,7 @@ def predict(
         each row and level.
     """
     quantity, random = check_quantity(self, type), check_random(random)
-    if interval not in (None, "none", "confidence", "prediction"):
-        raise InputError(f"interval must be None, 'confidence' or 'prediction', not {interval!r}.")
+    check_choice("interval", "none" if interval is None else interval, ("none", "confidence", "prediction"))
     interval = None if interval == "none" else interval
     if interval == "prediction" and quantity != "response" and not (quantity == "link" and self.is_linear):
         raise InputError("A prediction interval is for a new response, so it needs type='response'.")
@@ -80,30 +79,31 @@ def predict(
     needs_trials = interval == "prediction" or (quantity == "response" and mean_needs_trials(self))
     n_trials = row_trials(self, design, newdata is None, trials) if needs_trials else None
 
-    columns = _estimates(rows, quantity, n_trials if mean_needs_trials(self) else None, interval and multiplier)
+    columns = _estimates(rows, quantity, n_trials if mean_needs_trials(self) else None, interval, multiplier)
     if interval == "prediction":
         precisions = row_precisions(self, design, newdata is None, weights)
-        columns[2:] = _prediction_limits(rows, columns[1][:, 0], n_trials, precisions, level, multiplier)
-    values = np.stack(columns, axis=-1)
+        columns[2:] = _prediction_limits(rows, n_trials, precisions, level, multiplier)
     if newdata is not None and not rows.estimable.all():
-        values[~rows.estimable] = np.nan
+        columns = [np.where(rows.estimable[:, None], column, np.nan) for column in columns]
         warn(
             f"{np.sum(~rows.estimable):,} of the rows get NaN: the fit has aliased columns, and these rows combine the "
             "variables in a way that its data never did, so that their predictions are not estimable."
         )
-    return _labelled(self, spread(design, values), design.table.index, quantity)
+    return _labelled(self, [spread(design, column) for column in columns], design.table.index, quantity)
 
 
 def check_quantity(fit: Record, type: Any) -> str:
     known = ["response", "link", *(["probs"] if fit.family.ordinal else fit.family.params)]
-    if not isinstance(type, str) or (quantity := type if type in known else _SPELLINGS.get(type)) not in known:
-        raise InputError(f"For this fit type must be one of {', '.join(map(repr, known))}, not {type!r}.")
-    return str(quantity)
+    quantity = _SPELLINGS.get(type, type) if isinstance(type, str) and type not in known else type
+    check_choice("For this fit type", quantity, known)
+    return quantity
 
 
-def _estimates(rows: RowPredictors, quantity: str, trials: np.ndarray | None, multiplier: Any) -> list[np.ndarray]:
-    """The estimate and, given a critical value, its standard error and confidence limits. Each is (rows, k)."""
-    fit, family, wanted = rows.fit, rows.fit.family, multiplier is not None
+def _estimates(
+    rows: RowPredictors, quantity: str, trials: Any, interval: str | None, multiplier: Any
+) -> list[np.ndarray]:
+    """The estimate and, for an interval, its standard error and any confidence limits. Each is (rows, k)."""
+    fit, family, wanted = rows.fit, rows.fit.family, interval is not None
     if quantity in family.params and quantity not in fit.recipe.submodels:
         return [np.full((rows.n_rows, 1), fit.family_params[quantity])]
     own = 1 + family.extra_names.index(quantity) if quantity in family.params else 0
@@ -132,19 +132,22 @@ def _estimates(rows: RowPredictors, quantity: str, trials: np.ndarray | None, mu
     if quantity == "probs" or rows.marginal or any(slope.any() for j, slope in enumerate(slopes) if j != own):
         se = np.stack([errors({j: s[:, k] for j, s in enumerate(slopes)}) for k in range(estimate.shape[1])], axis=1)
         return [estimate, se, *within(estimate, multiplier * se, (0, 1) if quantity == "probs" else mean_range(family))]
-    se = errors({own: 1.0})
+    se = np.sqrt(rows.input_variance(own))
+    se[lost] = np.nan
+    if interval == "prediction":
+        return [estimate, np.abs(slopes[own]) * se[:, None]]
+    margin = multiplier * se
     if on_link:
-        ends = (centre - multiplier * se, centre + multiplier * se)
-    else:
-        ends = carried(through, centre, multiplier * se, (-np.inf, np.inf) if own else mean_range(family))
+        return [estimate, se[:, None], (centre - margin)[:, None], (centre + margin)[:, None]]
+    ends = carried(through, centre, margin, (-np.inf, np.inf) if own else mean_range(family))
     return [estimate, np.abs(slopes[own]) * se[:, None], ends[0][:, None], ends[1][:, None]]
 
 
 def _prediction_limits(
-    rows: RowPredictors, se: np.ndarray, trials: Any, precisions: Any, level: float, multiplier: float
+    rows: RowPredictors, trials: Any, precisions: Any, level: float, multiplier: float
 ) -> list[np.ndarray]:
     fit, eta = rows.fit, rows.inputs[0]
-    variance = se**2 if fit.is_linear else np.where(rows.lost(), np.nan, rows.variance({0: 1.0}))
+    variance = np.where(rows.lost(), np.nan, rows.input_variance())
     if not rows.conditional:
         variance = variance + rows.unknown_variance
     if fit.is_linear:
@@ -158,13 +161,14 @@ def _prediction_limits(
     return list((limits if trials is None else limits / trials)[..., None])
 
 
-def _labelled(fit: Record, values: np.ndarray, index: pd.Index, quantity: str) -> pd.Series | pd.DataFrame:
-    """`values` is (rows, k, 1), or (rows, k, 4) with an interval."""
-    if quantity != "probs":
-        if values.shape[2] == 1:
-            return pd.Series(values[:, 0, 0], index, name="estimate", copy=False)
-        return pd.DataFrame(values[:, 0], index, _COLUMNS, copy=False)
-    levels = pd.Index(fit.response_levels, name=fit.formula.response)
-    if values.shape[2] == 1:
-        return pd.DataFrame(values[..., 0], index, levels)
-    return pd.DataFrame(values.reshape(-1, 4), pd.MultiIndex.from_product([index.to_flat_index(), levels]), _COLUMNS)
+def _labelled(fit: Record, columns: list[np.ndarray], index: pd.Index, quantity: str) -> pd.Series | pd.DataFrame:
+    """`columns` holds the estimate, or with an interval all of `_COLUMNS`. Each is (rows, k)."""
+    if quantity == "probs":
+        levels = pd.Index(fit.response_levels, name=fit.formula.response)
+        if len(columns) == 1:
+            return pd.DataFrame(columns[0], index, levels)
+        index = pd.MultiIndex.from_product([index.to_flat_index(), levels])
+    flat = [np.require(column, requirements="W").reshape(-1) for column in columns]
+    if len(flat) == 1:
+        return pd.Series(flat[0], index, name="estimate", copy=False)
+    return pd.DataFrame(dict(zip(_COLUMNS, flat)), index, copy=False)

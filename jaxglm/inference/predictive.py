@@ -16,6 +16,8 @@ from jaxglm.solve.programs import program
 
 _DRAWS = 20_000
 _TAIL = 5.5
+_KNOTS = (257, 5)  # of the table that a long one is interpolated from: in the predictor's mean, and in its SD
+_LONG_TABLE = 20_000
 
 
 class NewRows(NamedTuple):
@@ -50,21 +52,45 @@ def predictive_quantiles(family: Family, rows: NewRows, probabilities: np.ndarra
         )
     quantiles = np.full((len(probabilities), len(rows.eta)), np.nan)
     known = np.flatnonzero(np.isfinite(sum(values for values in jax.tree.leaves(rows) if np.ndim(values))))
+    alike = not any(np.ndim(values) for values in jax.tree.leaves(rows[2:]))
+    if family.has_cdf and alike and len(known) > _LONG_TABLE:
+        _interpolate(family, rows, probabilities, known, quantiles)
+        known = known[np.isnan(quantiles).any(0)[known]]
     for span in runs(len(known), 32):
         method = _by_cdf if family.has_cdf else _by_drawing
         quantiles[:, known[span]] = method(family, rows.take(known[span]), probabilities)
-    return quantiles
+    return np.ceil(quantiles, out=quantiles) + 0.0 if family.discrete else quantiles
+
+
+def _interpolate(family: Family, rows: NewRows, probabilities: np.ndarray, known: np.ndarray, out: np.ndarray) -> None:
+    """Fill in the `known` rows from a grid in the mean and SD, wherever the quantiles are nearly linear in those."""
+    from scipy.ndimage import map_coordinates
+
+    inputs = rows.eta[known], rows.sd[known]
+    axes = [np.linspace(values.min(), values.max(), n_knots) for values, n_knots in zip(inputs, _KNOTS)]
+    eta, sd = (values.ravel() for values in np.meshgrid(*axes, indexing="ij"))
+    tables = _by_cdf(family, rows._replace(eta=eta, sd=sd), probabilities).reshape(-1, *_KNOTS)
+    positions = np.array([(values - axis[0]) / (axis[1] - axis[0] or 1.0) for values, axis in zip(inputs, axes)])
+    for table, found in zip(tables, out):
+        bends = [np.pad(np.diff(table, 2, axis=a), [(1 - a, 1 - a), (a, a)], "edge") for a in (0, 1)]
+        rough = ~(np.abs(bends).sum(0) / 8 <= 1e-3 * np.abs(table) + 0.02 * family.discrete)
+        table = np.where(rough, np.nan, table)
+        found[known] = map_coordinates(table, positions, order=1, mode="nearest")
 
 
 def _by_cdf(family: Family, rows: NewRows, probabilities: np.ndarray) -> np.ndarray:
+    """A count's mass is spread over the unit below it, so that its quantile is continuous until rounded up."""
     wanted = ("mean", "mean_slope", "variance")[: 2 + family.has_variance]
     mean, slope, *variance = pointwise(family, wanted, rows.eta, rows.raw, None, rows.trials, rows.weights)
     # The nodes must be close enough for the distributions of neighbouring ones to overlap.
     with np.errstate(divide="ignore", invalid="ignore"):
         overlap = np.nanmin(np.sqrt(variance[0]) / np.abs(slope) / rows.sd, initial=np.inf) if variance else 0.2
-    n_nodes = int(np.ceil(_TAIL / np.clip(overlap / 3, 0.02, 0.7)))
-    nodes = np.linspace(-_TAIL, _TAIL, 2 * n_nodes + 1)
-    masses, (eta, _, raw, trials, weights) = np.exp(-(nodes**2) / 2), rows.at(nodes)
+    if overlap > 3:  # Gauss's rule needs few nodes, but only for an integrand that is this smooth
+        nodes, masses = np.polynomial.hermite_e.hermegauss(5)
+    else:
+        nodes = np.linspace(-_TAIL, _TAIL, 2 * int(np.ceil(_TAIL / np.clip(overlap / 3, 0.02, 0.7))) + 1)
+        masses = np.exp(-(nodes**2) / 2)
+    eta, _, raw, trials, weights = rows.at(nodes)
     support = family.support
     least = min(support.low, 0.0) if support.zero else support.low
     most = support.high if not family.uses_trials else 1.0 if rows.trials is None else rows.trials
@@ -79,7 +105,7 @@ def _by_cdf(family: Family, rows: NewRows, probabilities: np.ndarray) -> np.ndar
         with np.errstate(invalid="ignore"):
             return np.where(valid, values, 0) @ masses / (valid @ masses)
 
-    start = np.where(possible[:, n_nodes], mean, np.nan)
+    start = np.where(possible[:, len(nodes) // 2], mean, np.nan)
     return np.array([_invert(cdf, p, start, least, most, family.discrete) for p in probabilities])
 
 
@@ -107,6 +133,9 @@ def _invert(
         middle = np.floor((low + high) / 2) if whole else (low + high) / 2
         reached = cdf(middle) >= p
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    if whole:
+        below, above = np.where(high > least, cdf(np.maximum(high - 1, least)), 0), cdf(high)
+        high = high - np.divide(above - p, above - below, np.zeros(len(high)), where=above > below).clip(0, 0.999)
     return np.where(known, high, np.nan)
 
 

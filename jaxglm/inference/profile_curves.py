@@ -7,23 +7,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from jaxglm.errors import ConvergenceWarning, InputError, warn
 from jaxglm.inference.profile_scales import Scale
 from jaxglm.inference.profile_search import Branch, Likelihood
+from jaxglm.inference.wald_limits import critical_value
 
 Curve = Callable[[float], tuple[float, float]]
 """From zeta to the value that has it, and zeta again; or to the end of the range, and the smaller zeta there."""
 
 _POINTS_A_SIDE = 10
-
-
-def quantile(level: float) -> float:
-    """The normal quantile of a two-sided interval."""
-    if not (isinstance(level, float | np.floating) and 0 < level < 1):
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    return float(-ndtri((1 - level) / 2))
 
 
 def chosen(names: Sequence[str], parm: Any) -> list[int]:
@@ -64,7 +57,7 @@ class Searched:
 
 
 def interval_table(names: Sequence[str], curves: Sequence[Curve], level: float) -> pd.DataFrame:
-    z = quantile(level)
+    z = critical_value(level)
     ends = np.array([[curve(-z)[0], curve(z)[0]] for curve in curves], float).reshape(-1, 2)
     ends = np.where(ends[:, :1] > ends[:, 1:], ends[:, ::-1], ends)  # a parameter's link may fall
     return pd.DataFrame(ends, pd.Index(names, object), ["lower", "upper"])
@@ -80,7 +73,7 @@ class Profile:
     """
 
     def __init__(self, estimates: pd.Series, curves: Sequence[Curve], level: float) -> None:
-        self.estimates, self._curves, self._reach = estimates, curves, quantile(level)
+        self.estimates, self._curves, self._reach = estimates, curves, critical_value(level)
 
     @cached_property
     def table(self) -> pd.DataFrame:

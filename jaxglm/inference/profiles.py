@@ -10,10 +10,11 @@ import pandas as pd
 from scipy.special import chdtri, ndtr, stdtrit
 
 from jaxglm.errors import InputError
-from jaxglm.fitting.maximise import evaluate, maximise
+from jaxglm.fitting.maximise import evaluate
 from jaxglm.fitting.parameters import parameters
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
+from jaxglm.inference.comparison import by_ml
 from jaxglm.inference.estimates import estimates, listed, with_aliased
 from jaxglm.inference.profile_curves import Curve, Profile, Searched, chosen
 from jaxglm.inference.profile_scales import Scale, scales
@@ -40,13 +41,6 @@ def profile(self: Record, parm: Any = None, level: float = 0.99) -> Profile:
     if fit.is_linear and not fit.is_mixed and len(names) - 1 in rows:
         values.iloc[rows.index(len(names) - 1)] = found[-1](0.0)[0]
     return Profile(values, [found[j] for j in rows], level)
-
-
-def by_ml(fit: Record) -> Record:
-    if not fit.reml:
-        return fit
-    setup = fit.setup.by_ml()
-    return Record(setup, maximise(setup.problem, np.asarray(fit.solution.x)))
 
 
 def curves(fit: Record) -> list[Curve]:

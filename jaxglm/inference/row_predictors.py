@@ -10,7 +10,7 @@ from jaxglm.errors import InputError
 from jaxglm.fitting.groups import groups_of
 from jaxglm.fitting.record import Record
 from jaxglm.inference import mode_uncertainty
-from jaxglm.inference.row_products import RowFunction, multiplier, runs, squared_lengths, totals
+from jaxglm.inference.row_products import RowFunction, multiplier, product_lengths, runs, squared_lengths, totals
 
 Random = bool | Literal["marginal"]
 
@@ -36,6 +36,7 @@ class RowPredictors:
         self.fit, self.design, self.n_rows = fit, design, design.n_rows
         self.conditional = random is True and fit.is_mixed
         self.marginal = random == "marginal" and fit.is_mixed and not fit.is_linear
+        self._variances: dict[int, np.ndarray] = {}
         self.matrices: list[Matrix | None] = [design.fixed, *map(design.submodels.get, fit.family.extra_names)]
 
     @cached_property
@@ -50,8 +51,8 @@ class RowPredictors:
         if self.design.offset is not None:
             values[0] += self.design.offset
         if self.conditional:
-            for name, (codes, z) in self.groups.items():
-                values[0] += np.einsum("ik,ik->i", z, self.fit.modes[name][codes]) * (codes >= 0)
+            for name, (codes, z) in self.groups.items():  # an unseen level takes the last row, of zeros
+                values[0] += np.einsum("ik,ik->i", z, np.pad(self.fit.modes[name], [(0, 1), (0, 0)]).take(codes, 0))
         return [*values, np.sqrt(self.unknown_variance)] if self.marginal else values
 
     @cached_property
@@ -59,8 +60,11 @@ class RowPredictors:
         """z'Sz, summed over the factors whose effect on the row is not known."""
         total = np.zeros(self.n_rows)
         for name, (codes, z) in self.groups.items():
-            variance = np.einsum("ik,ik->i", z @ self.fit.varcorr[name].to_numpy(), z).clip(0)
-            total += variance * (codes < 0) if self.conditional else variance
+            rows = np.flatnonzero(codes < 0) if self.conditional else slice(None)
+            variance = np.einsum("ia,ab,ib->i", z[rows], self.fit.covariances[name], z[rows]).clip(0)
+            if name in self.fit.diagnostics.undetermined and len(variance):
+                variance[~mode_uncertainty.is_determined(self.fit, name, z[rows])] = np.nan
+            total[rows] += variance
         return total
 
     @cached_property
@@ -69,8 +73,7 @@ class RowPredictors:
         found = np.ones(self.n_rows, bool)
         for name, null in self.fit.null_spaces.items():
             if null.size:
-                rows = multiplier(self.design.submodels[name] if name else self.design.fixed, null)
-                found &= squared_lengths(rows, self.n_rows, len(null)) < 1
+                found &= product_lengths(self.design.submodels[name] if name else self.design.fixed, null) < 1
         return found
 
     def lost(self, index: int = 0) -> np.ndarray:
@@ -78,8 +81,7 @@ class RowPredictors:
         matrix = self.matrices[index]
         if matrix is None or not self.fit.diagnostics.infinite:
             return np.zeros(self.n_rows, bool)
-        root = self._roots[index]
-        return ~(squared_lengths(multiplier(matrix, root), self.n_rows, len(root)) < LOST_SE**2)
+        return ~(product_lengths(matrix, self._roots[index]) < LOST_SE**2)
 
     @cached_property
     def _roots(self) -> list[np.ndarray]:
@@ -97,41 +99,52 @@ class RowPredictors:
 
         return loadings
 
-    @cached_property
-    def _eta_loadings(self) -> RowFunction:
-        fixed = multiplier(self.design.fixed, self._roots[0])
-        if not self.conditional:
-            return fixed
-        return with_modes(fixed, list(self.groups.values()), mode_uncertainty.mode_roots(self.fit))
-
     def _loadings(self, index: int) -> RowFunction:
-        if index == 0:
-            return self._eta_loadings
         if index == len(self.matrices):
             return self._sd_loadings
         matrix, root = self.matrices[index], self._roots[index]
         return (lambda span: root) if matrix is None else multiplier(matrix, root)
 
     @cached_property
-    def _effects_variance(self) -> np.ndarray:
-        fitted = self.design is self.fit.setup.design
-        known = mode_uncertainty.conditional_variances(self.fit, None if fitted else list(self.groups.values()))
-        return known + self.unknown_variance
+    def _with_modes(self) -> tuple[RowFunction, np.ndarray]:
+        """The loadings of x'beta + z'b, and the variance of z'b given the parameters."""
+        fit, modes = self.fit, mode_uncertainty.Modes(self.fit, self.fit.row_weights)
+        fitted = self.design is fit.setup.design
+        rows = modes.fitted_rows if fitted else modes.standardised(list(self.groups.values()))
+        variance = modes.variances(rows).clip(0) * fit.effects_scale**2
+        loadings = modes.loadings(self._loadings(0), fit.setup.problem.split(fit.x_root).coefs[0], rows)
+        return loadings, variance if fitted else variance + self.unknown_variance
+
+    def input_variance(self, index: int = 0) -> np.ndarray:
+        """The variance of one input that has a formula."""
+        matrix = self.matrices[index]
+        assert matrix is not None
+        if self.fit.diagnostics.separated_groups:
+            return np.full(self.n_rows, np.nan)
+        if index not in self._variances:
+            if index or not self.conditional or not self.n_rows:
+                self._variances[index] = product_lengths(matrix, self._roots[index])
+            else:
+                loadings, rest = self._with_modes
+                self._variances[index] = squared_lengths(loadings, self.n_rows, len(self.fit.cov_root)) + rest
+        return self._variances[index]
 
     def variance(self, slopes: dict[int, Any]) -> np.ndarray:
         """The variance of a quantity of each row, from its derivatives in the inputs at these positions."""
         if self.fit.diagnostics.separated_groups:
             return np.full(self.n_rows, np.nan)
-        used = [(np.broadcast_to(s, self.n_rows), self._loadings(j)) for j, s in slopes.items() if np.any(s)]
-        if not used or not self.n_rows:
+        slopes = {index: slope for index, slope in slopes.items() if np.any(slope)}
+        if not slopes or not self.n_rows:
             return np.zeros(self.n_rows)
+        rows, rest = {index: self._loadings(index) for index in slopes}, None
+        if self.conditional and 0 in slopes:
+            rows[0], rest = self._with_modes
 
         def loadings(span: slice) -> np.ndarray:
-            first, *others = (slope[span, None] * rows(span) for slope, rows in used)
-            return sum(others, first)
+            return sum(np.broadcast_to(slopes[j], self.n_rows)[span, None] * rows[j](span) for j in slopes)
 
         variance = squared_lengths(loadings, self.n_rows, len(self.fit.cov_root))
-        return variance + slopes[0] ** 2 * self._effects_variance if self.conditional and 0 in slopes else variance
+        return variance if rest is None else variance + slopes[0] ** 2 * rest
 
     def total_loadings(self, slopes: list[np.ndarray]) -> np.ndarray:
         """The loadings of a sum over the rows, from its derivatives in each input, with the modes held fixed."""
@@ -142,15 +155,3 @@ class RowPredictors:
         if self.marginal:
             total += sum(slopes[-1][span] @ self._sd_loadings(span) for span in runs(self.n_rows, len(total)))
         return total
-
-
-def with_modes(fixed: RowFunction, groups: list[tuple[np.ndarray, np.ndarray]], roots: list[np.ndarray]) -> RowFunction:
-    """The loadings of x'beta + z'b, from those of x'beta and of each factor's modes."""
-
-    def loadings(span: slice) -> np.ndarray:
-        total = fixed(span)
-        for (codes, z), root in zip(groups, roots):
-            total += np.einsum("ik,ikm->im", z[span] * (codes[span, None] >= 0), root[codes[span]])
-        return total
-
-    return loadings

@@ -41,10 +41,27 @@ def multiplier(matrix: Matrix, right: np.ndarray) -> RowFunction:
     def product(span: slice) -> np.ndarray:
         total = dense_columns(matrix.take(span), narrow) @ of_narrow
         for codes, values in by_level:
-            total += values[codes[span]]
+            total += values.take(codes[span], axis=0)
         return total
 
     return product
+
+
+def product_lengths(matrix: Matrix, right: np.ndarray) -> np.ndarray:
+    """The sum of squares of each row of `matrix @ right`, at a cost that does not grow with a wide factor's levels."""
+    wide = matrix.wide_blocks(_WIDE_FACTOR)
+    narrow = _narrow_columns(matrix, [block.columns for block in wide])
+    if not wide:
+        return squared_lengths(multiplier(matrix, right), matrix.n_rows, len(right))
+    # Turned so that the narrow columns reach only the first few; the rest then depends on a row's levels alone.
+    near, far = np.split(right @ np.linalg.qr(right[narrow].T, "complete").Q, [len(narrow)], axis=1)
+    lengths = squared_lengths(multiplier(matrix, near), matrix.n_rows, len(narrow))
+    by_level = [(block.codes, block.coding @ far[block.columns]) for block in wide]
+    for index, (codes, values) in enumerate(by_level):
+        lengths += (values**2).sum(1)[codes]
+        for other_codes, others in by_level[:index]:
+            lengths += (2 * values @ others.T)[codes, other_codes]
+    return lengths.clip(0, out=lengths)
 
 
 def totals(matrix: Matrix, weights: np.ndarray) -> np.ndarray:

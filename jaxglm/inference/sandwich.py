@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_choice
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.groups import Group
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.uncertainty import invert_information
+from jaxglm.inference.leverage import working_values
 from jaxglm.model.blocks import sum_by
 from jaxglm.model.density import expansion, log_densities, prepare_rows
 from jaxglm.model.elimination import factorise
@@ -29,8 +30,7 @@ _CHUNK_CELLS = 2**18
 def robust_covariance(fit: Record, kind: str | None, cluster: Any) -> tuple[np.ndarray, int | None]:
     """The covariance of the solver's estimated coefficients, and the number of clusters if there are any."""
     kind = "HC1" if kind is None else str(kind).upper()
-    if kind not in _KINDS:
-        raise InputError(f"cov must be one of {', '.join(_KINDS)}, not {kind!r}.")
+    check_choice("cov", kind, _KINDS)
     codes = None if cluster is None else _cluster_codes(fit, cluster)
     _check_independence(fit, codes)
     n, rank = fit.nobs, fit.rank
@@ -145,17 +145,10 @@ def _influences(fit: Record, leverage_power: float) -> Iterator[tuple[slice, np.
 
 def _scores(fit: Record) -> tuple[np.ndarray, list[np.ndarray], np.ndarray, np.ndarray]:
     """The inverse information; each row's score in each predictor and in the shared parameters; and its weight."""
-    _, y, _, prior, *_ = fit.setup.observed
-    prior = np.ones(len(y)) if prior is None else prior
-    nothing = np.zeros((len(y), 0))
-    if fit.is_linear:
-        bread = fit.x_cov / fit.dispersion if fit.is_mixed else _inverse_gram(fit, prior)
-        return bread, [prior * (y - fit.predictors[0])], nothing, prior
-    if fit.is_classical:
-        mean, slope, variance = fit.pointwise("mean", "mean_slope", "variance")
-        ratio = np.divide(slope, variance, np.zeros(len(y)), where=variance > 0)
-        ratio *= 1.0 if fit.family.uses_weights else prior
-        return _inverse_gram(fit, ratio * slope), [ratio * (y - mean)], nothing, ratio * slope
+    if fit.is_linear or fit.is_classical:
+        weights, scores = working_values(fit)
+        bread = fit.x_cov / fit.sigma**2 if fit.is_mixed else _inverse_gram(fit, weights)
+        return bread, [scores], np.zeros((len(scores), 0)), weights
     scores, shared_scores = _row_scores(fit.setup.problem, fit.solution.x)
     return fit.x_cov_observed, scores, shared_scores, fit.pointwise("curvature")[0].clip(0)
 

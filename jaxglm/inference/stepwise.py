@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-import numpy as np
-
 from jaxglm.design import Term
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_choice, check_level
 from jaxglm.fitting.record import Record
 from jaxglm.inference.comparison import REFITTED, check_fits, check_likelihood
 from jaxglm.inference.neighbours import Neighbours, Terms, addable, droppable, scope_terms, toggled, with_terms
@@ -47,10 +45,10 @@ def step(
         The chosen fit, by REML if `fit` was. Its `path` is a table of the changes that led to it.
     """
     check_fits(fit)
-    criterion = _one_of("criterion", criterion, ("aic", "bic", "p"))
-    direction = _one_of("direction", direction, ("both", "backward", "forward"))
-    if not (isinstance(alpha, float | np.floating) and 0 < alpha < 1):
-        raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+    criterion, direction = str(criterion).lower(), str(direction).lower()
+    check_choice("criterion", criterion, ("aic", "bic", "p"))
+    check_choice("direction", direction, ("both", "backward", "forward"))
+    check_level(alpha, "alpha")
     if criterion != "p":
         check_likelihood(fit)
         if test is not None or ddf is not None:
@@ -85,12 +83,6 @@ def step(
     notes = [*models.notes, *refit_notes(fit, Method("lrt")), *[REFITTED] * fit.reml]
     vars(chosen)["path"] = Table.of_rows(rows, heading, notes)
     return chosen
-
-
-def _one_of(name: str, value: Any, choices: tuple[str, ...]) -> str:
-    if str(value).lower() not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-    return str(value).lower()
 
 
 def _limits(fit: Record, scope: Any) -> tuple[Terms, Terms]:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_choice
 from jaxglm.fitting import uncertainty
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.maximise import evaluate
@@ -15,8 +15,14 @@ from jaxglm.inference.contrasts import Test, Wald, ddf_method, independent_rows
 from jaxglm.inference.nesting import coordinates_in, offset_shift
 from jaxglm.inference.refits import overlap
 
-_SPELLINGS = {"chisq": "lrt", "lr": "lrt", "rao": "score"}
-_TITLES = {"f": "F tests", "lrt": "likelihood-ratio tests", "score": "score tests", "wald": "Wald chi-square tests"}
+_SPELLINGS = {"lr": "lrt", "rao": "score"}
+_TITLES = {
+    "f": "F tests",
+    "lrt": "likelihood-ratio tests",
+    "chisq": "chi-square tests of the scaled deviance",
+    "score": "score tests",
+    "wald": "Wald chi-square tests",
+}
 
 
 class Method(NamedTuple):
@@ -30,12 +36,12 @@ class Method(NamedTuple):
         """Check the caller's choice against the fit, or take R's default."""
         has_f = fit.has_pearson_dispersion or fit.is_linear
         name = ("f" if has_f else "lrt") if test is None else _SPELLINGS.get(str(test).lower(), str(test).lower())
-        if name not in _TITLES:
-            raise InputError(f"test must be one of {', '.join(map(repr, _TITLES))}, not {test!r}.")
-        if name == "f" and not has_f:
+        check_choice("test", name, _TITLES)
+        name = "lrt" if name == "chisq" and not fit.family.quasi else name
+        if name == "f" and not (has_f or has_comparable_deviance(fit)):
             raise InputError(
                 f"The F test needs a dispersion estimated from the residuals, which this {fit.family.name} {fit.kind} "
-                "does not have. Use test='lrt', or a quasi family in glm."
+                "does not have. Use test='lrt' or test='wald'."
             )
         if name == "lrt":
             check_likelihood(fit)
@@ -80,6 +86,8 @@ def refit_notes(fit: Record, method: Method) -> list[str]:
     """Where refits differ from what a user of R might expect."""
     if method.is_wald:
         return []
+    if method.test == "f" and not fit.has_pearson_dispersion:
+        return [f"The F tests estimate a dispersion, as the quasi{fit.family.name} family does."]
     if fit.specification.firth:
         return ["The likelihoods are penalised, all with the penalty of the largest model."]
     return ["theta is estimated again in each model."] if fit.is_classical and "theta" in fit.family.params else []
@@ -90,12 +98,17 @@ def likelihood_ratio(small: Record, big: Record) -> Test:
 
 
 def nested_test(small: Record, big: Record, test: str, scale: Record) -> Test:
-    """The "f", "lrt" or "score" test from two maxima. Any dispersion from the residuals is that of `scale`."""
+    """Any test but Wald's, from two maxima. Any dispersion from the residuals is that of `scale`."""
     df = big.n_params - small.n_params
-    if not (big.has_pearson_dispersion and small.has_pearson_dispersion):
+    if test != "f" and not (big.has_pearson_dispersion and small.has_pearson_dispersion):
         return Test.of(_score(small, big) if df else np.nan, df) if test == "score" else likelihood_ratio(small, big)
     gain = _score(small, big) if test == "score" and not big.is_linear else small.deviance - big.deviance
-    return scaled_test(gain, df, scale.dispersion, scale.df_resid if test == "f" else np.inf)
+    dispersion = scale.dispersion if scale.has_pearson_dispersion else _pearson_ratio(scale)
+    return scaled_test(gain, df, dispersion, scale.df_resid if test == "f" else np.inf)
+
+
+def _pearson_ratio(fit: Record) -> float:
+    return float((fit.row_statistics["pearson"] ** 2).sum() / fit.df_resid) if fit.df_resid else np.nan
 
 
 def scaled_test(gain: float, df: int, dispersion: float, den_df: float) -> Test:

@@ -1,22 +1,19 @@
 """Wald intervals carried from the scale on which they are symmetric to that of the response."""
 
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from jaxglm.errors import InputError
+from jaxglm.errors import check_level
 from jaxglm.families import Family
 
 
 def critical_value(level: Any, df: Any = np.inf) -> Any:
     """The two-sided quantile of t, or of the normal where `df` is infinite."""
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    p = (1 + float(level)) / 2
-    return np.where(np.isinf(df), special.ndtri(p), special.stdtrit(df, p))
+    check_level(level)
+    return -special.stdtrit(df, (1 - float(level)) / 2)
 
 
 def mean_range(family: Family) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """`compare` and `average`: several fits weighed by an information criterion."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,36 +8,36 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_choice
 from jaxglm.fitting.record import Record
-from jaxglm.inference.comparison import REFITTED, comparable, listing
+from jaxglm.inference.comparison import REFITTED, comparable, listing, model_names
 from jaxglm.inference.tables import Table
 
 _CRITERIA = {"aic": "AIC", "aicc": "AICc", "bic": "BIC"}
 
 
-def compare(*fits: Record, criterion: str = "aic") -> Table:
+def compare(*fits: Record, criterion: str = "aic", names: Iterable[str] | None = None) -> Table:
     """Information criteria and Akaike weights, for fits to the same rows. They need not be nested.
 
     Args:
         *fits: The models. Those fitted by REML are refitted by ML.
         criterion: "aic", "aicc" or "bic": what `delta` and `weight` are computed from.
+        names: A label for each fit, in place of `model 1` and so on.
 
     Returns:
         A row for each fit, in the order given: `n_params, loglik, aic, aicc, bic, delta, weight`.
     """
-    return _weigh(fits, criterion)[1]
+    return _weigh(fits, criterion, names)[1]
 
 
-def average(*fits: Record, criterion: str = "aic") -> "Average":
+def average(*fits: Record, criterion: str = "aic", names: Iterable[str] | None = None) -> "Average":
     """Average coefficients and predictions over models, with the weights of `compare`."""
-    return Average(*_weigh(fits, criterion))
+    return Average(*_weigh(fits, criterion, names))
 
 
-def _weigh(fits: Sequence[Record], criterion: str) -> tuple[tuple[Record, ...], Table]:
-    if (name := str(criterion).lower()) not in _CRITERIA:
-        raise InputError(f"criterion must be one of {', '.join(map(repr, _CRITERIA))}, not {criterion!r}.")
-    maxima = comparable(*fits)
+def _weigh(fits: Sequence[Record], criterion: str, names: Any) -> tuple[tuple[Record, ...], Table]:
+    check_choice("criterion", name := str(criterion).lower(), _CRITERIA)
+    maxima, labels = comparable(*fits), model_names(fits, names)
     columns = {key: np.array([getattr(fit, key) for fit in maxima]) for key in ("n_params", "loglik", "aic")}
     k, spare = columns["n_params"], maxima[0].nobs - columns["n_params"] - 1
     columns["aicc"] = columns["aic"] + np.divide(2 * k * (k + 1), spare, np.full(len(k), np.inf), where=spare > 0)
@@ -51,8 +51,7 @@ def _weigh(fits: Sequence[Record], criterion: str) -> tuple[tuple[Record, ...], 
     notes += [f"Model {j} did not converge." for j, fit in enumerate(maxima, 1) if not fit.converged]
     if len({fit.family.discrete for fit in fits if fit.family.base.traits.constructor}) > 1:
         notes.append("Some likelihoods are densities and some are probabilities; these compare only roughly.")
-    labels = [f"model {j}" for j in range(1, len(fits) + 1)]
-    return maxima, Table.of(columns, f"Models weighed by {_CRITERIA[name]}\n{listing(fits)}", notes, labels)
+    return maxima, Table.of(columns, f"Models weighed by {_CRITERIA[name]}\n{listing(fits, labels)}", notes, labels)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -141,4 +141,4 @@ def test_a_test_that_does_not_apply_names_one_that_does():
     with pytest.raises(jg.InputError, match="test='f'"):
         jg.anova(jg.glm("breaks ~ wool", data, family="quasipoisson"), test="lrt")
     with pytest.raises(jg.InputError, match="test='lrt'"):
-        jg.anova(jg.glm("breaks ~ wool", data, family="poisson"), test="f")
+        jg.anova(jg.glm("breaks ~ wool", data, family="nbinom2"), test="f")

@@ -6,7 +6,7 @@ from datasets import load
 from numpy.testing import assert_allclose
 
 import jaxglm as jg
-from jaxglm.inference.contrasts import contrast_table, estimable, joint_test
+from jaxglm.inference.contrasts import aliases, estimable
 
 SLEEP = load("sleepstudy")[np.arange(180) % 7 != 0]
 MTCARS = load("mtcars")
@@ -118,13 +118,10 @@ def test_clustered_glmer_has_the_scores_of_each_herds_laplace_likelihood():
 
 def test_only_estimable_contrasts_get_a_test():
     fit, plain = jg.lm("mpg ~ wt + I(2 * wt) + hp", MTCARS), jg.lm("mpg ~ wt + hp", MTCARS)
-    rows = [[0, 1, 2, 0], [0, 1, 0, 0], [0, 0, 0, 1]]
-    assert estimable(fit, rows).tolist() == [True, False, True]
-    assert_allclose(contrast_table(fit, rows).iloc[[0, 2]], plain.coef_table().iloc[1:])
-    assert contrast_table(fit, rows).iloc[1].isna().all()
+    assert estimable(fit, np.array([[0, 1, 2, 0], [0, 1, 0, 0], [0, 0, 0, 1]])).tolist() == [True, False, True]
+    assert_allclose(aliases(fit.setup.columns[0]), [[1, 0, 0, 0], [0, 1, 2, 0], [0, 0, 0, 1]])
+    assert_allclose(fit.coef_table().iloc[[0, 1, 3]], plain.coef_table())
     assert fit.coef_table().iloc[2].isna().all()
-    assert joint_test(fit, [rows[0], rows[2], rows[2]]).statistic == pytest.approx(plain.f_statistic)
-    assert np.isnan(joint_test(fit, rows).p_value)
 
 
 @pytest.mark.parametrize(

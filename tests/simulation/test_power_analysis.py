@@ -29,12 +29,10 @@ def test_p_values_are_those_of_drop1(family, test):
 
 
 def test_a_mixed_model_has_satterthwaites_f_test():
-    from jaxglm.inference.contrasts import joint_test
-
     data = load("machines").drop([0, 1, 2, 3, 30])
     fit = jg.lmer("score ~ Machine + (1|Worker)", data.assign(score=np.random.default_rng(1).normal(size=49)))
     singles = [fit.update(data=data.assign(score=y)) for _, y in fit.simulate(12).items()]
-    expected = [joint_test(single, np.eye(3)[1:]).p_value for single in singles]
+    expected = [jg.hypothesis(single, np.eye(3)[1:]).p_value for single in singles]
     np.testing.assert_allclose(jg.power(fit, "Machine", 12).p_values, expected, rtol=1e-5)
 
 
