@@ -19,6 +19,7 @@ from jaxglm.families.special import LOG_SQRT_2PI, Real, log_or_zero, logistic_pa
 from jaxglm.families.support import Support
 
 _TERMS = 64
+_HUGE_PEAK = 3e4
 
 
 def _window(centre: Real, sd: Real) -> tuple[Real, Real]:
@@ -33,20 +34,30 @@ def _window(centre: Real, sd: Real) -> tuple[Real, Real]:
     return first[..., None] + step[..., None] * np.arange(_TERMS, dtype=float), step
 
 
-def _log_series(y: Real, raw: Raw) -> Real:
-    """The part of the log-density of a positive y that does not involve mu; 0 at y = 0."""
+def _log_saturated(y: Real, raw: Raw) -> Real:
+    """The log-density of a positive y at mu = y; 0 at y = 0."""
     log_phi, logit_power = raw
     above_one, below_two = logistic_pair(logit_power)
     log_y = log_or_zero(y)
     log_peak = below_two * log_y - log_phi + softplus(logit_power)
-    peak = jnp.exp(log_peak)
-    counts, step = _window(peak, jnp.sqrt(peak * above_one))
+    peak, log_sd = jnp.exp(log_peak), 0.5 * (log_peak - softplus(-logit_power))
+    sd = jnp.exp(log_sd)
+    counts, step = _window(peak, sd)
     shape = jnp.exp(-logit_power)[..., None]
-    terms = (1.0 + shape) * counts * (1.0 + log_peak[..., None] - jnp.log(counts))
-    terms = terms - stirling_error(counts) - stirling_error(counts * shape)
+    bell = (1.0 + shape) * (counts * (1.0 + log_peak[..., None] - jnp.log(counts)) - peak[..., None])
+
+    # As the power nears 2 the peak grows without bound, and the terms cancel to noise. The sum is then an integral:
+    # Laplace's expansion gives the bell's, and two points with the bell's mean and SD average the other factors.
+    huge = (peak > _HUGE_PEAK) & (sd > 4.0)
+    area = LOG_SQRT_2PI + log_sd - above_one / (24.0 * jnp.where(huge, peak, 1.0)) - np.log(_TERMS)
+    points = (peak + 0.5 * above_one)[..., None] + sd[..., None] * (-1.0) ** np.arange(_TERMS)
+    counts, bell = jnp.where(huge[..., None], points, counts), jnp.where(huge[..., None], 0.0, bell)
+
+    terms = bell - stirling_error(counts) - stirling_error(counts * shape)
     # Unlike logsumexp, differentiate the largest term too: the slope that all terms share then never meets exp.
     largest = jnp.max(terms, axis=-1)
-    total = largest + jnp.log(step * jnp.sum(jnp.exp(terms - largest[..., None]), axis=-1))
+    total = largest + jnp.log(jnp.sum(jnp.exp(terms - largest[..., None]), axis=-1))
+    total += jnp.where(huge, area, jnp.log(step))
     return jnp.where(y == 0, 0.0, total - 0.5 * logit_power - 2.0 * LOG_SQRT_2PI - log_y)
 
 
@@ -58,8 +69,7 @@ def _rate_and_inverse_scale(eta: Real, raw: Raw, link: Link) -> tuple[Real, Real
 
 
 def _logpdf(y: Real, eta: Real, raw: Raw, link: Link) -> Real:
-    rate, inverse_scale = _rate_and_inverse_scale(eta, raw, link)
-    return _log_series(y, raw) - y * inverse_scale - rate
+    return _log_saturated(y, raw) - 0.5 * _deviance(y, eta, raw, link) * jnp.exp(-raw[0])
 
 
 def _sample(key: Real, eta: Real, raw: Raw, link: Link) -> Real:
@@ -90,12 +100,14 @@ def _cdf(y: Real, eta: Real, raw: Raw, link: Link) -> Real:
     return jnp.where(y < 0, 0.0, jnp.minimum(total, 1.0))
 
 
-def _deviance(y: Real, mu: Real, raw: Raw) -> Real:
+def _deviance(y: Real, eta: Real, raw: Raw, link: Link) -> Real:
     above_one, below_two = logistic_pair(raw[1])
-    log_ratio = log_or_zero(y / mu)
+    log_mu = link.log_inverse(eta)
+    log_ratio = jnp.where(y == 0, 0.0, log_or_zero(y) - log_mu)
     # Written with expm1, so that a power near 1 or 2 gives the Poisson or the gamma deviance.
     gain = jnp.where(y == 0, 1.0, -jnp.expm1(below_two * log_ratio)) / below_two
-    return 2.0 * mu**below_two * (gain - y / mu * jnp.expm1(-above_one * log_ratio) / above_one)
+    loss = jnp.exp(log_ratio) * jnp.expm1(-above_one * log_ratio) / above_one
+    return 2.0 * jnp.exp(below_two * log_mu) * (gain - loss)
 
 
 def tweedie(link: str | Link = "log") -> Family:

@@ -206,6 +206,15 @@ def test_tweedie_with_a_series_of_millions_of_terms():
     assert float(density) == pytest.approx(-0.5 * (np.log(2e-5 * np.pi * y**1.5) + float(deviance) / 1e-5), abs=1e-6)
 
 
+@pytest.mark.parametrize("logit_power", [12.0, 25.0, 40.0])
+def test_tweedie_becomes_the_gamma_as_the_power_nears_two(logit_power):
+    def gap(logit_power):
+        limit = families.gamma("log").log_density(2.5, 0.3, (1.2,))
+        return families.tweedie().log_density(2.5, 0.3, (-1.2, logit_power)) - limit
+
+    assert np.abs(jax.jit(derivatives(gap, 2))(logit_power)).max() < 2 * np.exp(-logit_power) + 1e-13
+
+
 def test_cloglog_where_its_exponential_overflows():
     certain = jax.jit(derivatives(lambda eta: families.binomial("cloglog").log_density(1.0, eta), 4))(720.0)
     np.testing.assert_array_equal(certain, 0.0)
