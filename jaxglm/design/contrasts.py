@@ -94,9 +94,12 @@ def choose_coding(node: Node, factor: Factor, contrasts: Any) -> Coding:
     if isinstance(contrasts, Mapping):
         scheme = next((contrasts[key] for key in (node.text, subject_column(node)) if key in contrasts), None)
     if node.kind == "call" and node.value == "C" and len(node.children) > 1:
-        if len(node.children) > 2:
-            raise InputError(f"{node.text}: C() takes a factor and the name of a contrast, as in C(f, sum).")
         named = node.children[1]
+        if len(node.children) > 2 or named.kind == "call" or node.keywords[1] == "base":
+            raise InputError(
+                f"{node.text}: C() takes a factor and the name of a contrast, as in C(f, sum). "
+                "To choose the reference level, write relevel(f, 'b')."
+            )
         scheme = named.value if named.kind == "constant" else named.title
     if scheme is None:
         scheme = "poly" if factor.ordered else "treatment"

@@ -70,7 +70,7 @@ class Evaluator:
                 value = np.full(self.table.n_rows, value)
             if not isinstance(value, np.ndarray | Factor):
                 absent = [name for name in node.names if name not in self.table]
-                raise unknown_column(absent[0], self.table.names) if absent else _not_a_column(node)
+                raise unknown_column(absent[0], self.table.names, self.table.advice) if absent else _not_a_column(node)
             if isinstance(value, np.ndarray) and value.shape[1:] == (1,):
                 value = value[:, 0]
         if self.learning and isinstance(value, Factor) and _passes_column(node):

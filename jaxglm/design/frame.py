@@ -78,6 +78,9 @@ class Frame:
     def argument(self, role: str, given: Any, *, required: bool = True) -> np.ndarray:
         """`weights=` or `offset=`: the name of a column, or a number for each row of the table."""
         title = _argument_title(role, given)
+        if isinstance(given, str) and given not in self.table and not set(given).isdisjoint("(/*^"):
+            way = f"Write offset({given}) in the formula" if role == "offset" else "Compute it and pass the array"
+            raise InputError(f"{role}= takes a column's name, and the table has no column {given!r}. {way}.")
         column = self.evaluator.column(given) if isinstance(given, str) else self._array(role, given)
         if isinstance(column, Factor) and is_labelled(column):
             refuse_numbers_as_text(column, given if isinstance(given, str) else role)
@@ -89,8 +92,16 @@ class Frame:
 
     def _array(self, role: str, given: Any) -> Column:
         n_rows, index = self.table.n_rows, self.table.index
-        if np.shape(given) not in ((n_rows,), ()):
-            raise InputError(f"{role} has shape {np.shape(given)}, but the table has {n_rows:,} rows.")
+        try:
+            shape = np.shape(given)
+        except ValueError as error:
+            raise InputError(f"{role} must hold one number for each row of the table.") from error
+        if not shape and np.asarray(given).dtype == object:
+            raise InputError(f"{role} must be a column's name or an array, not {type(given).__name__}.")
+        if shape not in ((n_rows,), ()):
+            raise InputError(f"{role} has shape {shape}, but the table has {n_rows:,} rows.")
+        if shape and np.ma.isMaskedArray(given):
+            return to_column(pd.Series(given, copy=True), role)
         if not isinstance(given, pd.Series):
             return to_column(pd.Series(np.array(np.broadcast_to(given, n_rows)), copy=False), role)
         if (

@@ -60,6 +60,19 @@ def _combine(*items: Any) -> list[Any]:
     return combined
 
 
+def _seq(start: Any = None, to: Any = None, by: Any = None, length_out: Any = None, **named: Any) -> list[float]:
+    start = named.pop("from", start)
+    if named or not (isinstance(start, float) and isinstance(to, float)) or None not in (by, length_out):
+        raise ValueError("it needs the numbers from and to, and may have by or length.out")
+    if length_out is not None:
+        return np.linspace(start, to, bases.whole_number(length_out, "length.out", 1, MAX_COLUMNS)).tolist()
+    by = np.copysign(1.0, to - start) if by is None else float(by)
+    if not 0 <= (steps := (to - start) / by) < MAX_COLUMNS:
+        raise ValueError(f"by must lead from {start:g} to {to:g} in fewer than {MAX_COLUMNS:,} steps")
+    values = start + by * np.arange(int(steps + 1e-10) + 1)
+    return values.clip(min(start, to), max(start, to)).tolist()  # rounding must not overshoot the end
+
+
 def _cbind(*columns: Any, **named: Any) -> np.ndarray:
     parts = [numbers(column) for column in (*columns, *named.values())]
     n_rows = max((len(part) for part in parts if np.ndim(part)), default=None)
@@ -153,7 +166,8 @@ def _summary(function: Callable[..., Any]) -> Learned:
     return Learned(learn, lambda x, value: value)
 
 
-def _learn_quantile(x: np.ndarray, probs: Any, na_rm: bool = True) -> bases.Constants:
+def _learn_quantile(x: np.ndarray, probs: Any = None, na_rm: bool = True) -> bases.Constants:
+    probs = [0, 0.25, 0.5, 0.75, 1] if probs is None else probs
     return {"value": np.quantile(x, probs if isinstance(probs, float) else as_list(probs)).tolist()}
 
 
@@ -183,6 +197,7 @@ FUNCTIONS: dict[str, Callable[..., Any] | Learned] = {
     "I": lambda x: x,
     "offset": lambda x: numbers(x),
     "c": _combine,
+    "seq": _seq,
     "cbind": _cbind,
     "is.na": _is_na,
     "relevel": _relevel,

@@ -115,6 +115,8 @@ class _Parser:
 
     def explain_character(self, previous: _Token) -> str:
         character = self.token.text
+        if character == "[" and previous.text == ")":
+            return "'[' cannot be used in a formula: add that column to the table, or leave the index out"
         if character in "$[":
             following = re.match(r"[\[\s\"']*([\w.]+)", self.source[self.token.position + 1 :])
             return (

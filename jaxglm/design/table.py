@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -21,18 +22,28 @@ _ALWAYS_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 def suggest(word: str, known: Sequence[str]) -> str:
     """A sentence that offers the known word nearest to a misspelt one, or nothing."""
-    by_folded = {name.casefold()[:100]: name for name in known}
-    close = difflib.get_close_matches(word.casefold()[:100], by_folded, n=1)
-    return f" Did you mean {quote_name(by_folded[close[0]])}?" if close else ""
+    by_folded = {_folded(name): name for name in known}
+    close = difflib.get_close_matches(_folded(word), by_folded, n=1)
+    if not close:
+        return ""
+    name = by_folded[close[0]]
+    looks_alike = not name.isprintable() or unicodedata.normalize("NFC", name) == unicodedata.normalize("NFC", word)
+    return f" Did you mean {ascii(name) if looks_alike else quote_name(name)}?"
 
 
-def unknown_column(name: str, names: Sequence[str]) -> InputError:
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name[:100]).casefold()
+
+
+def unknown_column(name: str, names: Sequence[str], advice: str = "") -> InputError:
     hint = suggest(name, names) or f" Its columns are {Levels(list(names)).preview(20)}."
-    return InputError(f"The table has no column {name!r}.{hint}")
+    return InputError(f"The table has no column {name!r}.{hint}{advice}")
 
 
 class Table(ABC):
     """Named columns of equal length, which later changes to the caller's table do not reach."""
+
+    advice = ""  # added to the message for a column that is not here
 
     def __init__(self, names: tuple[str, ...], n_rows: int) -> None:
         self.names, self.n_rows = names, n_rows
@@ -80,7 +91,7 @@ class Table(ABC):
 
     def _checked(self, name: str) -> str:
         if name not in self._positions:
-            raise unknown_column(name, self.names)
+            raise unknown_column(name, self.names, self.advice)
         if len(self._positions) < len(self.names) and self.names.count(name) > 1:
             raise InputError(f"The table has {self.names.count(name)} columns named {name!r}; rename all but one.")
         return name
@@ -100,6 +111,8 @@ class _PandasTable(Table):
         self._keys = frame.columns.tolist()
         super().__init__(tuple(map(str, self._keys)), len(frame))
         self._frame = frame
+        if labels := [str(name) for name in frame.index.names if name is not None]:
+            self.advice = f" The index ({Levels(labels).preview()}) can be used after data.reset_index()."
 
     @cached_property
     def index(self) -> pd.Index:
@@ -134,6 +147,8 @@ class _PolarsTable(Table):
         column = self._frame.get_column(name)
         if column.dtype in (nw.Categorical, nw.Enum):
             return pd.Series(self._read_factor(name).to_pandas())
+        if column.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
+            return pd.Series(column.to_list(), dtype=object)
         if column.dtype.is_integer() and column.null_count():
             return pd.Series(pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy()))
         if column.dtype.is_nested():
@@ -211,12 +226,25 @@ def as_table(data: Any) -> Table:
 
 def _frame_of(columns: Mapping[str, Any]) -> pd.DataFrame:
     one_row = bool(columns) and all(map(pd.api.types.is_scalar, columns.values()))
+    columns = {name: _for_pandas(column) for name, column in columns.items()}
     try:
-        frame = pd.DataFrame(dict(columns), index=[0] if one_row else None, copy=True)
+        frame = pd.DataFrame(columns, index=[0] if one_row else None, copy=True)
     except (TypeError, ValueError) as error:
-        sizes = {name: len(column) for name, column in columns.items() if pd.api.types.is_list_like(column)}
+        sizes = {
+            name: np.shape(column) if getattr(column, "ndim", 1) != 1 else len(column)
+            for name, column in columns.items()
+            if hasattr(column, "__len__") and not isinstance(column, str)
+        }
         raise InputError(
             f"The columns must be one-dimensional and of one length; their lengths are {sizes}."
         ) from error
     frame.index = pd.RangeIndex(len(frame))
     return frame
+
+
+def _for_pandas(column: Any) -> Any:
+    """pandas would read a Polars or Arrow column through NumPy, and lose the order of its levels."""
+    library = type(column).__module__.partition(".")[0]
+    if library == "polars" and hasattr(column, "to_frame"):
+        return as_table(column.to_frame("column"))._series("column").array
+    return column.to_pandas().array if library == "pyarrow" and hasattr(column, "to_pandas") else column

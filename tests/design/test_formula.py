@@ -85,6 +85,7 @@ def test_update(old, change, new):
         ("y ~ x ~ z", 7, "operator"),
         ("y ~ mydata$dose", 11, "dose without mydata$"),
         ("y ~ d['dose']", 6, "dose without d["),
+        ("y ~ scale(x)[, 1]", 13, "leave the index out"),
         ("y ～ x", 3, "'～'"),
         ("y ~ 2*x", 5, "I()"),
         ("y ~ x^0.5", 7, "I(x^p)"),
@@ -142,6 +143,7 @@ def test_large_real_formulas_are_within_the_limits():
 ATOMS = ["x", "z", "f", "g", "b", "o", "`x`", ".", "0", "1", "2", "0.5", "1e300", "'u'", "TRUE", "NA", "NULL", "Inf"]
 OPERATORS = ["+", "+", "+", "-", "*", ":", "/", "^", "%in%", "|", "||", "&", ">", "==", "%%"]
 CALLS = ["I", "log", "poly", "scale", "ns", "bs", "cut", "factor", "C", "relevel", "c", "cbind", "ifelse", "offset"]
+CALLS += ["seq"]
 CALLS += ["mean", "quantile", "as.numeric", "interaction", "pmin", "round", "is.na", "diag", "eval", "__import__"]
 KEYWORDS = [""] * 12 + ["x=", "df=", "knots=", "levels=", "labels=", "ref=", "raw=", "center="]
 NOISE = [*"()`'\"\\~,=$[]{};#%!.\0\n", "\ud800", "\u3000", "é", "::", "lambda:", "os.system('exit')", "9" * 400]

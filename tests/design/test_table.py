@@ -166,3 +166,59 @@ def test_labels_may_look_like_numbers():
 def test_unusable_tables(data, words):
     with pytest.raises(InputError, match=words):
         build("y ~ x", data)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pl.Series(["low", "high", None], dtype=pl.Enum(["low", "high"])),
+        pa.array(["low", "high", None]).dictionary_encode(),
+    ],
+)
+def test_a_column_in_a_dict_keeps_its_level_order(column):
+    factor = as_table({"v": column}).column("v")
+    assert list(factor.levels) == ["low", "high"] and values_of(factor) == ["low", "high", None]
+
+
+def test_integers_of_128_bits():
+    table = as_table(pl.DataFrame({"v": pl.Series([2**70, None, 2**70 + 1], dtype=pl.Int128)}))
+    np.testing.assert_array_equal(table.column("v"), [2.0**70, np.nan, 2.0**70])
+    assert len(table.factor("v").levels) == 2
+
+
+def test_a_masked_weight_is_missing():
+    design = build("y ~ 1", {"y": [1.0, 2.0, 3.0]}, weights=np.ma.array([1, 2, 3], mask=[False, True, False]))
+    assert design.weights.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("breaks", "expected"),  # from R, with x <- 0:8
+    [
+        ("quantile(x)", "c(0, 2, 4, 6, 8)"),
+        ("quantile(x, seq(0, 1, 1/3))", "c(0, 8/3, 16/3, 8)"),
+        ("seq(from = 8, to = -1, by = -3)", "c(-1, 2, 5, 8)"),
+        ("seq(0, 8, length.out = 3)", "c(0, 4, 8)"),
+    ],
+)
+def test_breaks_from_sequences(breaks, expected):
+    ours, theirs = (build(f"~ cut(x, {b}, include.lowest = TRUE)", {"x": range(9)}) for b in (breaks, expected))
+    np.testing.assert_array_equal(ours.fixed.dense(), theirs.fixed.dense())
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "words"),
+    [
+        ("y ~ site", {}, "reset_index"),
+        ("y ~ dose", {}, r"'\\ufeffdose'"),
+        ("y ~ \u00e9", {}, r"'e\\u0301'"),
+        ("y ~ 1", {"offset": "log(y)"}, r"offset\(log\(y\)\) in the formula"),
+        ("y ~ 1", {"weights": "1/y"}, "pass the array"),
+        ("y ~ 1", {"weights": [[1], [1, 2]]}, "one number for each row"),
+        ("y ~ 1", {"weights": lambda data: data.y}, "not function"),
+        ("y ~ C(y, Treatment(2))", {}, "relevel"),
+    ],
+)
+def test_a_near_miss_shows_the_way_out(formula, options, words):
+    data = pd.DataFrame({"y": [1.0, 2.0], "\ufeffdose": [1, 2], "e\u0301": [1, 2]}).rename_axis("site")
+    with pytest.raises(InputError, match=words):
+        build(formula, data, **options)
