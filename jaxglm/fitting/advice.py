@@ -27,6 +27,14 @@ def undetermined(groups: Iterable[str]) -> str:
     )
 
 
+def at_edge(link: str) -> str:
+    return (
+        f"The maximum lies on the edge of the parameter space: the {link} link takes a fitted mean to the end of its "
+        "range. The estimates and the log-likelihood are right, but standard errors and Wald tests assume otherwise. "
+        "Use a profile interval (fit.confint()), or another link."
+    )
+
+
 def runaway(names: Iterable[str]) -> str:
     return (
         f"The estimates of {', '.join(names)} run away: the likelihood keeps rising as they grow, so it has no "
@@ -36,6 +44,12 @@ def runaway(names: Iterable[str]) -> str:
 
 def separation(setup: Setup, infinite: dict[str, float]) -> str:
     family = setup.problem.family
+    if not set(infinite) & set(setup.columns[0].names):
+        return (
+            f"Separation: {', '.join(infinite)} can take a parameter to the end of its range in some rows, so there is "
+            "no finite estimate and no Wald test. The other coefficients and the log-likelihood are those of the "
+            "limiting model. Consider a simpler submodel, or a family without that parameter."
+        )
     firth = setup.random is None and family.classical and not family.extra_names
     return (
         f"Separation: {', '.join(infinite)} can predict some rows perfectly, so there is no finite estimate and no "

@@ -103,12 +103,7 @@ class Columns:
 
     def times(self, part: np.ndarray, n_rows: int) -> np.ndarray:
         """The first `n_rows` values of the predictor at its part of x."""
-        stored, coef = self.predictor.stored, self.predictor.basis @ part
-        dense, *by_level = np.split(coef, np.cumsum(stored.widths[:-1]))
-        total = dense @ np.asarray(stored.dense)[:, :n_rows]
-        for values, codes in zip(by_level, stored.codes):
-            total += values[np.asarray(codes)[:n_rows]]
-        return total
+        return self.predictor.times_on_host(part, n_rows)
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """X'WX for the predictor's part of x, with one weight for each of the caller's rows."""

@@ -15,6 +15,7 @@ from jaxglm.fitting.setup import Setup
 from jaxglm.solve.newton import Solution
 
 _LONG_STEP = 1e-2  # a step this long that gains nothing belongs to an estimate on its way to infinity
+_WHOLE_STEP = 0.2
 _FLAT_ROW = 1e-4
 
 
@@ -63,11 +64,19 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
     problem, messages = setup.problem, []
     step, *other_steps = problem.split(solution.step).coefs
     converged = bool(solution.converged)
-    runaway = not problem.is_linear and np.abs(step).max() > _LONG_STEP
-    infinite = _separation(setup, solution) if runaway or not converged else {}
+    reach = 0.0 if problem.is_linear else _reach(setup, setup.columns[0], step)
+    separable = _is_separable(setup)
+    infinite = _separation(setup, solution) if separable and (reach > _LONG_STEP or not converged) else {}
+    # A row that is merely far out moves a long way too, so where separation is ruled out most rows must move.
+    runaway = np.abs(step).max() > _LONG_STEP if separable else reach > _WHOLE_STEP
+    if converged and separable and not problem.family.classical:
+        # Thresholds and truncation make other rows perfectly predictable than the linear programme knows of.
+        if not infinite and runaway:
+            infinite = _running(setup.columns[0], step)
+        infinite = _unfelt(setup.columns[0], solution.curvature) | infinite
     if converged:
         for name, columns, other in zip(setup.submodel_names, setup.columns[1:], other_steps):
-            if np.abs(other).max() > _LONG_STEP:
+            if np.abs(other).max() > _LONG_STEP or _reach(setup, columns, other) > _WHOLE_STEP:
                 infinite |= {f"{name}:{column}": limit for column, limit in _running(columns, other).items()}
     separated_groups = _separated_groups(setup, solution) if not infinite else ()
     at_limit = _at_limit(setup, solution)
@@ -76,6 +85,8 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
         messages.append((SeparationWarning.__name__, advice.separation(setup, infinite)))
     elif separated_groups:
         messages.append((SeparationWarning.__name__, advice.separated_groups(separated_groups)))
+    elif "at_edge" in solution.by_products:
+        messages.append((ConvergenceWarning.__name__, advice.at_edge(problem.family.link.name)))
     elif not converged and _fits_perfectly(setup, solution):
         converged = True
     elif runaway and converged:
@@ -97,6 +108,21 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
     return Diagnostics(converged, *facts, tuple(messages), undetermined, undetermined_sigma)
 
 
+def _reach(setup: Setup, columns: Columns, step: np.ndarray) -> float:
+    """How far the step moves the row that it moves most, or 0 if that is plainly not far."""
+    n_rows = setup.design.n_rows
+    if n_rows * (step @ step) < _LONG_STEP**2:
+        return 0.0
+    return float(np.abs(columns.times(step, n_rows)).max() / columns.predictor.unit)
+
+
+def _is_separable(setup: Setup) -> bool:
+    """Whether the response can lie at an end of its range that the link reaches only in the limit."""
+    family = setup.problem.family
+    has_ends = family.discrete or family.quasi or family.traits.zero_mass or family.traits.constructor is None
+    return bool(has_ends and family.link.unitless and not setup.problem.firth)
+
+
 def _at_limit(setup: Setup, solution: Solution) -> dict[str, float]:
     """Extra parameters that are still on their way out, or so far out that the likelihood no longer feels them."""
     problem = setup.problem
@@ -111,6 +137,16 @@ def _at_limit(setup: Setup, solution: Solution) -> dict[str, float]:
     }
 
 
+def _unfelt(columns: Columns, hessian: np.ndarray) -> dict[str, float]:
+    """Coefficients that no row's likelihood depends on, such as a hurdle's for a level that has only zeros."""
+    rank = len(columns.kept)
+    values, vectors = np.linalg.eigh(hessian[:rank, :rank])
+    flat = np.pad(
+        vectors[:, np.abs(values) < 1e-15 * rank * values.max(initial=0)], [(0, len(columns.free) - rank), (0, 0)]
+    )
+    return {name: np.nan for direction in flat.T for name in _running(columns, direction)}
+
+
 def _running(columns: Columns, step: np.ndarray) -> dict[str, float]:
     change = columns.to_coef @ step / np.linalg.norm(columns.to_coef, axis=1)
     moving = np.abs(change) > 1e-2 * np.abs(change).max()
@@ -119,15 +155,11 @@ def _running(columns: Columns, step: np.ndarray) -> dict[str, float]:
 
 def _separation(setup: Setup, solution: Solution) -> dict[str, float]:
     family, y, trials, *_ = setup.observed
-    if setup.problem.is_linear or setup.problem.firth or not family.link.unitless:
-        return {}
     eta, raw = setup.predictors_at(solution.x, solution.by_products.get("effects"))
     # Only a response at an end of its range can be fitted ever better as the predictor grows.
     top = 1.0 if trials is None else trials
     bounded = family.uses_trials or family.traits.variance_function == "mu(1-mu)"
     ends = (y == y.max()) if family.ordinal else bounded & (y == top) & (family.link.name != "log")
-    if not (family.discrete or family.quasi or family.traits.zero_mass) and family.traits.constructor is not None:
-        return {}
     ends = (ends.astype(float) - (y == 0)) * (top > 0)
     (score,) = pointwise(family, ("score",), eta, raw, y, trials)
     orientation = np.sign((ends * score).sum()) or 1.0  # a user's link may fall

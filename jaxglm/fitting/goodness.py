@@ -46,7 +46,10 @@ class Goodness(Solved):
         """The fitted mean (a proportion where there are trials), at the conditional modes of any random effects."""
         mean, trials = self.row_statistics["mean"], self.setup.observed.trials
         if trials is not None:
-            mean = np.divide(mean, trials, np.full(len(mean), np.nan), where=trials > 0)
+            if not trials.all():
+                trials = np.where(trials > 0, trials, 1.0)
+                (mean,) = pointwise(self.family, ("mean",), *self.predictors, trials=trials)
+            mean = mean / trials
         return self.on_index(mean, "fitted")
 
     @cached_property

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxglm.design import Design, Factor, RandomTerm
 from jaxglm.errors import InputError
+from jaxglm.model.checks import check_levels
 from jaxglm.model.covariance import STRUCTURES, Covariance
 from jaxglm.model.random_effects import Grouping
 
@@ -43,13 +44,7 @@ def groups_of(design: Design) -> list[Group]:
 def grouping(group: Group, functions: Mapping[str, Any], gaussian: bool) -> Grouping:
     """The group as the model layer takes it."""
     n_rows = len(group.factor.codes)
-    if group.n_levels < 2:
-        raise InputError(f"The grouping factor {group.name} has only one level, so it has no variance to estimate.")
-    if gaussian and group.n_levels == n_rows:
-        raise InputError(
-            f"The grouping factor {group.name} has as many levels as there are rows ({n_rows}), so in a Gaussian model "
-            "its variance cannot be told from the residual variance. Remove that term."
-        )
+    check_levels(group.name, group.n_levels, n_rows, gaussian)
     if len(group.columns) > MAX_EFFECTS_PER_GROUP:
         raise InputError(
             f"{group.name} has {len(group.columns)} random effects in each level; the limit is "

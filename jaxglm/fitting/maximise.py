@@ -1,14 +1,10 @@
 """Running the solver on a setup, with the extra tries that only a single fit can afford."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from jaxglm.errors import InputError
-from jaxglm.fitting.setup import Setup
-from jaxglm.model.model import Params
+from jaxglm.fitting import continuation
 from jaxglm.model.problem import Problem
 from jaxglm.solve.newton import Solution
 from jaxglm.solve.programs import compiling, program
@@ -42,7 +38,7 @@ def maximise(
     Without `hessian`, a large problem may end with only an approximate `curvature`. A large Gaussian model may do
     so in any case, since its standard errors do not need the Hessian.
     """
-    budget = max_iter or MAX_EVALUATIONS
+    budget = min(max_iter or MAX_EVALUATIONS, 10**9)
 
     def enough(solution: Solution) -> bool:
         if not solution.converged:
@@ -65,12 +61,14 @@ def maximise(
     held = None if start is None or problem.free.all() else np.where(problem.free, np.nan, start)
     if not best.converged and start is not None:
         best = _better(best, run(held))
+    if (other := continuation.retry(problem, best, held, _descend)) is not None:
+        best = _better(best, other)
     if problem.random is None or len(stages(problem)) > 1:
         return best
     if not problem.family.classical and best.converged:
         # Where the density is not log-concave, warm starts can follow other modes than a cold start finds.
         best = _prefer_converged(run(best.x), best)
-    if not best.converged or is_singular(best) or _is_extreme(problem, best):
+    if not best.converged or is_singular(best) or _is_extreme(problem, best) or problem.random.turned_starts():
         for other in _other_starts(problem, best.x):
             best = _better(best, run(other))
     return best
@@ -93,6 +91,7 @@ def _other_starts(problem: Problem, x: np.ndarray) -> list[np.ndarray]:
     theta = problem.random.start()
     tilt = np.where(theta == 0, 1.0, 0.0)
     thetas = [4 * theta, theta / 4, *([theta + tilt, theta - tilt] if tilt.any() else [])]
+    thetas += problem.random.turned_starts()
     rest = np.full(len(x) - len(theta), np.nan)
     return [np.where(problem.free, np.concatenate([rest, other]), x) for other in thetas]
 
@@ -105,32 +104,3 @@ def _prefer_converged(first: Solution, second: Solution) -> Solution:
 def _better(old: Solution, new: Solution) -> Solution:
     gained = new.value < old.value - 1e-7 or (new.converged and not old.converged and new.value < old.value + 1e-4)
     return (new if gained else old)._replace(evaluations=old.evaluations + new.evaluations)
-
-
-def starting_point(setup: Setup, start: Any) -> np.ndarray | None:
-    """x from the caller's `start=`: coefficients in order or by name, with any extra parameters, or `jg.Params`."""
-    if start is None:
-        return None
-    problem, mean = setup.problem, setup.columns[0]
-    x = np.full(len(problem.free), np.nan)
-    (part, *_), shared, theta = problem.split(x)
-    if isinstance(start, Params):
-        if np.shape(start.theta) == theta.shape:
-            theta[:] = start.theta
-        start = start.beta
-    if isinstance(start, Mapping | pd.Series):
-        names = [name for name in problem.family.extra_names if name not in setup.submodel_names]
-        if unknown := [name for name in start.keys() if name not in (*mean.names, *names)]:  # noqa: SIM118
-            raise InputError(f"start names {unknown[0]!r}, which is not among {', '.join([*mean.names, *names])}.")
-        for index, name in enumerate(names):
-            if name in start and not problem.family.ordinal:
-                shared[index] = program(problem.family.params[name].forward)(float(start[name]))
-        if not any(name in start for name in mean.names):
-            return x
-        start = [start.get(name, 0.0) for name in mean.names]
-    coef = np.zeros(len(mean.names))
-    if np.shape(start) not in (coef.shape, mean.kept.shape):
-        raise InputError(f"start has {np.size(start)} values for the {len(coef)} coefficients {', '.join(mean.names)}.")
-    coef[mean.kept if np.shape(start) != coef.shape else slice(None)] = start
-    part[:] = mean.part(coef)
-    return x

@@ -4,9 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxglm.fitting.maximise import maximise, starting_point
+from jaxglm.fitting.given_start import starting_point
+from jaxglm.fitting.maximise import maximise
 from jaxglm.fitting.random_part import RandomPart
 from jaxglm.fitting.setup import Setup, Specification
+
+_RESCUING_NODES = {1: 21, 2: 11, 3: 7}  # by the number of effects
 
 
 class Record(RandomPart):
@@ -21,9 +24,20 @@ class Record(RandomPart):
         spec = setup.specification
         start = starting_point(setup, spec.start) if start is None else start
         record = cls(setup, maximise(setup.problem, start, spec.max_iter))
+        if not record.converged and (nodes := record._rescuing_nodes()):
+            finer = cls.from_setup(setup.with_nodes(nodes), warn=False)
+            record = finer if finer.converged else record
         if warn:
             record.diagnostics.warn()
         return record
+
+    def _rescuing_nodes(self) -> int | None:
+        """Where a density is not log-concave, a group's mode can be flat, and Laplace's approximation unbounded."""
+        problem = self.setup.problem
+        if problem.random is None or len(problem.random.factors) > 1 or problem.nagq > 1 or self.specification.max_iter:
+            return None
+        flat = not self.family.classical and (self.row_weights < 0).any()
+        return _RESCUING_NODES.get(problem.random.factors[0].width) if flat else None
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> Self:

@@ -1,5 +1,7 @@
 """Residuals of every type."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -19,7 +21,7 @@ def residuals(self: Record, type: str = "deviance", seed: int = 0) -> pd.Series:
     """
     if type not in TYPES:
         raise InputError(f"type must be one of {', '.join(TYPES)}, not {type!r}.")
-    return self.on_index(_quantile(self, seed) if type == "quantile" else _scaled(self, type), "residuals")
+    return self.on_index(quantile_residuals(self, seed) if type == "quantile" else _scaled(self, type), "residuals")
 
 
 def _scaled(fit: Record, type: str) -> np.ndarray:
@@ -35,15 +37,18 @@ def _scaled(fit: Record, type: str) -> np.ndarray:
     return np.divide(difference, scale, np.zeros(len(y)), where=np.not_equal(scale, 0))
 
 
-def _quantile(fit: Record, seed: int) -> np.ndarray:
+def quantile_residuals(fit: Record, seed: int, rows: Any = slice(None)) -> np.ndarray:
+    """For these `rows` among those that were used, since a CDF is slow."""
     from scipy.special import ndtri
 
     family, y, trials, weights, *_ = fit.setup.observed
     eta, raw = fit.predictors
     if fit.is_linear:
-        return fit.row_statistics["pearson"] / fit.effects_scale
+        return fit.row_statistics["pearson"][rows] / fit.effects_scale
     if fit.has_pearson_dispersion:
         raw = (fit.raw_extras[0],)
+    eta, y, trials, weights, *extras = (a[rows] if np.ndim(a) else a for a in (eta, y, trials, weights, *raw))
+    raw = tuple(extras)
     (upper,) = pointwise(family, ("cdf",), eta, raw, y, trials, weights)
     lower = upper
     if family.discrete or family.traits.zero_mass:

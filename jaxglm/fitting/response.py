@@ -41,6 +41,8 @@ def read_response(design: Design, family: Family) -> Observed:
     else:
         observed = Observed(family, response.values, None, weights)
     observed.family.check_response(observed.y, observed.trials, response.label)
+    if family.base.traits.constructor == "betabinomial" and (observed.trials is None or observed.trials.max() <= 1):
+        raise InputError(f"{response.label} has one trial a row, which cannot show overdispersion. Use binomial.")
     return observed
 
 
@@ -57,6 +59,8 @@ def _successes(response: Response, family: Family, weights: np.ndarray | None) -
     if y.ndim == 2:
         if (y < 0).any():
             raise InputError(f"The response {response.label} has a negative count: {y[(y < 0).any(1)][0].tolist()}.")
+        if not y.any():
+            raise InputError(f"The response {response.label} has no trials in any row.")
         return Observed(family, np.ascontiguousarray(y[:, 0]), y.sum(1), weights)
     if response.levels is not None:
         return Observed(family, (y > 0).astype(float), None, weights, levels=response.levels)

@@ -13,7 +13,8 @@ from jaxglm.families import Family, resolve
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.groups import Group, grouping, groups_of
 from jaxglm.fitting.response import Observed, read_response
-from jaxglm.model.model import Model, check_options
+from jaxglm.model.checks import check_options
+from jaxglm.model.model import Model
 from jaxglm.model.problem import Observations, Problem
 from jaxglm.model.random_effects import RandomEffects
 from jaxglm.model.tiles import bucket, pad_rows, tiled
@@ -61,6 +62,9 @@ class Specification:
             raise InputError(f"The formula has no random effect, such as (1 | g). Add one, or use jg.{self.kind[:-2]}.")
         if self.max_iter is not None and not (isinstance(self.max_iter, int | np.integer) and self.max_iter > 0):
             raise InputError(f"max_iter must be a positive whole number, not {self.max_iter!r}.")
+        for name in ("reml", "firth"):
+            if getattr(self, name) not in (True, False):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         if self.firth and (self.formula.random or self.family.extra_names or not self.family.classical):
             raise InputError("firth=True is for glm with the binomial or poisson family.")
 
@@ -157,6 +161,12 @@ class Setup:
         """The same model with REML replaced by ML, for the same compiled program."""
         return replace(
             self, specification=replace(self.specification, reml=False), problem=replace(self.problem, reml=0.0)
+        )
+
+    def with_nodes(self, nagq: int) -> "Setup":
+        """The same model with another number of quadrature nodes."""
+        return replace(
+            self, specification=replace(self.specification, nagq=nagq), problem=replace(self.problem, nagq=nagq)
         )
 
     def predictors_at(

@@ -93,6 +93,19 @@ STRUCTURES = {
 }
 
 
+def turned_starts(terms: list[tuple[Covariance, int]]) -> list[np.ndarray]:
+    """Starts near each end of a shared correlation's range. At a variance of 0, no gradient leads there."""
+    angles = {STRUCTURES["ar1"]: (-1.2, 1.2), STRUCTURES["cs"]: (0.1, 1.4)}
+    if not any(structure in angles for structure, _ in terms):
+        return []
+
+    def turned(structure: Covariance, k: int, end: int) -> np.ndarray:
+        start = np.ravel(structure.start(k))
+        return np.append(start[:-1], angles[structure][end]) if structure in angles else start
+
+    return [np.concatenate([turned(*term, end) for term in terms]) for end in (0, 1)]
+
+
 def standardiser(structure: Covariance, columns: np.ndarray) -> np.ndarray:
     """A (k, k) matrix W such that `W.T @ columns` has rows of unit size, as far as the structure allows."""
     k, n_rows = columns.shape

@@ -13,13 +13,12 @@ from jax.tree_util import register_dataclass
 
 from jaxglm.errors import InputError
 from jaxglm.families import Family, Link, resolve
-from jaxglm.model.covariance import STRUCTURES
+from jaxglm.model.checks import as_rows, check_options, intercepts, is_concrete, require_x64
 from jaxglm.model.inverses import one_at_a_time
 from jaxglm.model.likelihood import objective_of
 from jaxglm.model.predictor import Predictor, Stored
 from jaxglm.model.problem import Observations, Problem
-from jaxglm.model.quadrature import check_quadrature
-from jaxglm.model.random_effects import Grouping, RandomEffects
+from jaxglm.model.random_effects import RandomEffects
 from jaxglm.model.sampling import draw_response
 from jaxglm.model.tiles import pad_rows, tiled
 from jaxglm.model.units import predictor_unit
@@ -38,14 +37,6 @@ class Params(NamedTuple):
     beta: Array
     extra: dict[str, Array]
     theta: Array
-
-
-def require_x64() -> None:
-    if not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
-        raise InputError(
-            "jaxglm's JAX layer needs 64-bit floats. Call jax.config.update('jax_enable_x64', True) at start-up, or "
-            "put `with jax.enable_x64(True):` around your code, outside any jit, vmap or grad."
-        )
 
 
 @register_dataclass
@@ -100,17 +91,21 @@ class Model:
         """
         require_x64()
         family = resolve(family, link)
-        if np.ndim(X) != 2:
-            raise InputError(f"X must be a matrix of rows by columns, but has shape {np.shape(X)}.")
-        concrete = not isinstance(y, jax.core.Tracer) and not isinstance(trials, jax.core.Tracer)
-        if family.ordinal and concrete:
+        if np.ndim(X) != 2 or not 0 < np.shape(X)[1] <= np.shape(X)[0]:
+            raise InputError(f"X must be a matrix with at least as many rows as columns, but has shape {np.shape(X)}.")
+        n_rows, concrete = np.shape(X)[0], is_concrete(y, trials)
+        if family.ordinal and family.traits.levels is None:
+            if not concrete:
+                raise InputError("With a traced y, give the number of levels: jg.families.ordinal().with_levels(k).")
             family = family.with_levels(int(np.max(y)) + 1)
-        groupings = [_intercepts(labels, np.shape(X)[0]) for labels in groups]
+        groupings = [intercepts(labels, n_rows, family.is_linear and not submodels) for labels in groups]
         unit = predictor_unit(family, np.asarray(y, float)) if concrete and (submodels or not family.is_linear) else 1.0
         random = RandomEffects.build(groupings, unit) if groupings else None
-        extras = {name: _as_float(matrix) for name, matrix in (submodels or {}).items()}
+        extras = {
+            name: as_rows(f"submodels[{name!r}]", matrix, n_rows, 2) for name, matrix in (submodels or {}).items()
+        }
         check_options(family, tuple(extras), random, reml, nagq)
-        model = Model(_as_float(X), None, None, None, None, extras, random, family, reml, nagq)
+        model = Model(as_rows("X", X, n_rows, 2), None, None, None, None, extras, random, family, reml, nagq)
         model = model.replace(y=y, trials=trials, weights=weights, offset=offset)
         if concrete:
             family.check_response(np.asarray(y, float), None if trials is None else np.asarray(trials, float), "y")
@@ -119,13 +114,16 @@ class Model:
     def replace(self, **arrays: Any) -> "Model":
         """The same model with another `y`, `X`, `trials`, `weights` or `offset`. The number of rows stays."""
         require_x64()
-        n_rows = self.X.shape[-2]
-        for name, value in arrays.items():
-            if name not in ("y", "X", "trials", "weights", "offset"):
-                raise InputError(f"replace takes y, X, trials, weights and offset, not {name}.")
-            if value is not None and (np.shape(value)[:1] != (n_rows,) or np.ndim(value) != 1 + (name == "X")):
-                raise InputError(f"{name} has shape {np.shape(value)}, but the model has {n_rows} rows.")
-        changes: dict[str, Any] = {name: None if value is None else _as_float(value) for name, value in arrays.items()}
+        if unknown := arrays.keys() - {"y", "X", "trials", "weights", "offset"}:
+            raise InputError(f"replace takes y, X, trials, weights and offset, not {min(unknown)}.")
+        if arrays.get("trials") is not None and not self.family.uses_trials:
+            raise InputError(f"The {self.family.name} family has no trials. For an exposure, use offset=log(exposure).")
+        changes: dict[str, Any] = {
+            name: as_rows(name, value, self.X.shape[-2], 1 + (name == "X"))
+            if value is not None or name in ("y", "X")
+            else None
+            for name, value in arrays.items()
+        }
         if "X" in arrays and np.shape(arrays["X"]) != self.X.shape:
             changes["names"] = None
         return dataclasses.replace(self, **changes)
@@ -136,7 +134,7 @@ class Model:
         return _loglik(self, params)
 
     def sample(self, key: Array, params: Params) -> Array:
-        """A new response, with new random effects."""
+        """A new response, with new random effects. Rows of weight 0 keep theirs."""
         require_x64()
         return _sample(self, key, params)
 
@@ -166,40 +164,6 @@ class Model:
         return f"Model({self.family.name}, {self.family.link.name} link, X of shape {np.shape(self.X)}{groups})"
 
 
-def _as_float(values: Any) -> Array:
-    return jnp.asarray(values, jnp.float64)
-
-
-def _intercepts(labels: Any, n_rows: int) -> Grouping:
-    if isinstance(labels, jax.core.Tracer):
-        raise InputError("groups must be known when tracing: close over them instead of passing them through jit.")
-    if np.shape(labels) != (n_rows,):
-        raise InputError(f"Each entry of groups needs {n_rows} labels, but one has shape {np.shape(labels)}.")
-    levels, codes = np.unique(np.asarray(labels), return_inverse=True)
-    return Grouping(codes, len(levels), [(np.ones((1, n_rows)), STRUCTURES["us"])])
-
-
-def check_options(
-    family: Family, submodels: Sequence[str], random: RandomEffects | None, reml: bool, nagq: int
-) -> None:
-    """Refuse the combinations that define no model."""
-    scalars = [name for name in family.params if name != "thresholds" and not family.quasi]
-    for name in submodels:
-        if name not in scalars:
-            raise InputError(
-                f"submodels names {name!r}, but the {family.name} family has "
-                + (f"only these scalar extra parameters: {', '.join(scalars)}." if scalars else "no such parameter.")
-            )
-    if reml and (submodels or not family.is_linear):
-        raise InputError("reml=True needs a Gaussian model with the identity link and no submodels.")
-    if family.quasi and random is not None:
-        raise InputError(
-            f"The {family.name} family has no likelihood to integrate random effects over. For overdispersion use "
-            "nbinom2, betabinomial, or a random intercept for each row."
-        )
-    check_quadrature(random, nagq)
-
-
 class Prepared(NamedTuple):
     """A model as a problem. `roots[j]` maps the coefficients of predictor j to their part of x, `undo[j]` back."""
 
@@ -209,6 +173,9 @@ class Prepared(NamedTuple):
 
     def to_x(self, params: Params) -> Array:
         names, modelled = self.problem.family.extra_names, self.problem.modelled
+        expected = jax.eval_shape(self.to_params, jnp.zeros(len(self.problem.free)))
+        if not isinstance(params, Params) or _shapes(params) != _shapes(expected):
+            raise InputError(f"The parameters must be a jg.Params with these shapes: {_shapes(expected)}.")
         coefs = [params.beta, *(params.extra[names[j]] for j in modelled)]
         shared = [params.extra[name] for name in self.problem.family.params if names.index(name) not in modelled]
         return jnp.concatenate([*(root @ coef for root, coef in zip(self.roots, coefs)), *shared, params.theta])
@@ -224,6 +191,10 @@ class Prepared(NamedTuple):
         """From the objective, whose REML and Firth determinants are of standardised columns."""
         logdet = jnp.log(jnp.abs(jnp.diagonal(self.roots[0]))).sum()
         return (self.problem.firth - self.problem.reml) * logdet - value
+
+
+def _shapes(params: Params) -> Params:
+    return Params(np.shape(params.beta), {k: np.shape(v) for k, v in params.extra.items()}, np.shape(params.theta))  # type: ignore[arg-type]
 
 
 @one_at_a_time
@@ -286,4 +257,5 @@ def _effects(model: Model, params: Params) -> list[Array]:
 @jax.jit
 def _sample(model: Model, key: Array, params: Params) -> Array:
     prepared = prepare(model, standardise=False)
-    return draw_response(prepared.problem, prepared.to_x(params), key)[: len(model.y)]
+    drawn = draw_response(prepared.problem, prepared.to_x(params), key)[: len(model.y)]
+    return drawn if model.weights is None else jnp.where(model.weights > 0, drawn, model.y)

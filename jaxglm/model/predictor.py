@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
@@ -93,6 +94,15 @@ class Predictor:
 
     def times(self, coef: Array) -> Array:
         return self.stored.times(self.basis @ coef)
+
+    def times_on_host(self, part: np.ndarray, n_rows: int | None = None) -> np.ndarray:
+        """`times` in NumPy, which compiles nothing, for the first `n_rows`."""
+        stored, coef = self.stored, self.basis @ part
+        dense, *by_level = np.split(coef, np.cumsum(stored.widths[:-1]))
+        total = dense @ np.asarray(stored.dense)[:, :n_rows]
+        for values, codes in zip(by_level, stored.codes):
+            total += values[np.asarray(codes)[:n_rows]]
+        return total
 
     def totals(self, values: Array) -> Array:
         return self.basis.T @ self.stored.totals(values)

@@ -11,7 +11,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxglm.model.blocks import block_diagonal, contract, sum_by, take
-from jaxglm.model.covariance import Covariance, standardiser
+from jaxglm.model.covariance import Covariance, standardiser, turned_starts
 from jaxglm.model.layout import Layout, plan
 
 
@@ -95,6 +95,9 @@ class RandomEffects:
 
     def start(self) -> np.ndarray:
         return np.concatenate([np.ravel(s.start(k)) for factor in self.factors for s, k in factor.terms], dtype=float)
+
+    def turned_starts(self) -> list[np.ndarray]:
+        return turned_starts([term for factor in self.factors for term in factor.terms])
 
     def roots(self, theta: Array) -> list[Array]:
         """Each factor's L, with L L' the covariance of its standardised effects."""

@@ -9,10 +9,11 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxglm.errors import InputError
+from jaxglm.model.checks import require_x64
 from jaxglm.model.implicit import implicit_root
 from jaxglm.model.inverses import invert
 from jaxglm.model.likelihood import objective_of
-from jaxglm.model.model import Model, Params, prepare, require_x64
+from jaxglm.model.model import Model, Params, prepare
 from jaxglm.model.problem import Problem
 from jaxglm.solve.gradient_descent import descend_with
 from jaxglm.solve.stages import MAX_EVALUATIONS, optimum
@@ -64,6 +65,8 @@ def estimate(
     require_x64()
     if not isinstance(model, Model):
         raise InputError(f"estimate takes a jg.Model, such as fit.model, not a {type(model).__name__}.")
+    if optimizer is not None and not hasattr(optimizer, "update"):
+        raise InputError(f"optimizer must be an Optax optimiser, such as optax.lbfgs(), not {optimizer!r}.")
     if max_iter is None:
         max_iter = MAX_EVALUATIONS if optimizer is None else _OPTAX_STEPS
     return _estimate(model, start, max_iter, optimizer)
@@ -102,7 +105,8 @@ def _estimate(model: Model, start: Params | None, max_iter: Any, optimizer: Any)
     jacobian = jax.jacfwd(lambda x: ravel_pytree(prepared.to_params(x))[0])(jnp.zeros_like(x))
     vcov = jacobian @ _inverse(hessian) @ jacobian.T
     # An estimate that runs to infinity gains nothing more, but its steps stay long.
-    settled = jnp.abs(problem.split(solution.step).coefs[0]).max(initial=0) < 1e-2
+    mean, step = frozen.predictors[0], problem.split(solution.step).coefs[0]
+    settled = (jnp.abs(step).max(initial=0) < 1e-2) & (jnp.abs(mean.times(step)).max() < 0.1 * mean.unit)
     converged = solution.converged & settled & _full_rank(prepared.roots)
     return Estimate(
         prepared.to_params(x), vcov, prepared.loglik(end.value), converged, solution.decrement, solution.evaluations

@@ -31,6 +31,8 @@ def descend(
     given = ~jnp.isnan(start)
     good, plain = jax.lax.cond(given.all(), lambda: (start, start), lambda: start_values(problem))
     start = jnp.where(given, start, good)
+    if problem.observations.weights is not None and not problem.family.uses_weights:
+        tolerance *= jnp.minimum(problem.observations.weights.mean(), 1)  # they scale the whole likelihood
     objective = objective_of(problem, stride)
     fallback = jnp.where(problem.free, plain, start)
     solution = minimise(objective, start, fallback, problem.free, method, max_evaluations, tolerance)

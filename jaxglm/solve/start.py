@@ -8,6 +8,7 @@ from jax import Array
 from jaxglm.model.density import log_densities, prepare_rows
 from jaxglm.model.predictor import Predictor
 from jaxglm.model.problem import Problem
+from jaxglm.model.units import without_outliers
 
 _GRID = np.concatenate([-np.geomspace(60, 0.5, 24), [0.0], np.geomspace(0.5, 60, 24)])
 _SAMPLE_ROWS = 512
@@ -30,14 +31,17 @@ def start_values(problem: Problem) -> tuple[Array, Array]:
         good = plain = jnp.zeros(design.width)
         raw = jnp.zeros(len(problem.family.extra_names)).at[0].set((1 - len(problem.family.extra_names)) / 2)
     else:
-        response = y if trials is None else y / jnp.maximum(trials, 1e-300)
+        response = without_outliers(problem.family, y) if trials is None else y / jnp.maximum(trials, 1e-300)
         mean = (share * response).sum()
         # Shrinking towards the mean keeps zeros and ones inside the link's domain.
         shrunk = jnp.append((1 - _shrinkage(problem)) * response + _shrinkage(problem) * mean, mean)
-        working = problem.family.link.forward(shrunk)
+        has_pole = problem.family.link.name == "inverse"
+        working = problem.family.link.forward(jnp.maximum(shrunk / mean, 0.1) * mean if has_pole else shrunk)
         centre = jnp.where(jnp.isfinite(working[-1]), working[-1], 0)
         good = project(design, jnp.where(jnp.isfinite(working[:-1]), working[:-1], centre) - problem.offset)
         plain = project(design, centre - problem.offset)
+        if has_pole:  # a density may be finite beyond it, with maxima that mean nothing
+            good = jnp.where(((design.times(good) + problem.offset) * centre > 0).all(), good, plain)
         raw = _search_extras(problem, design.times(good) + problem.offset, centre)
     modelled = [project(p, raw[j]) for p, j in zip(problem.predictors[1:], problem.modelled)]
     shared = [raw[j : j + 1] for j in range(len(raw)) if j not in problem.modelled]

@@ -81,3 +81,14 @@ def test_too_many_crossed_levels_are_refused():
 def test_an_option_of_another_function(option, hint):
     with pytest.raises(jg.InputError, match=hint):
         jg.lm("gaussian ~ x", DATA, **{option: 1})
+
+
+def test_an_ordinal_response_that_a_predictor_sorts_perfectly():
+    with pytest.warns(jg.SeparationWarning):
+        assert jg.glm("y ~ x", DATA.assign(y=np.digitize(DATA.x, [-1, 0, 1])), "ordinal").coef["x"] == np.inf
+
+
+def test_a_hurdle_says_nothing_of_the_counts_in_a_level_of_zeros():
+    with pytest.warns(jg.SeparationWarning, match=r"f\[T.c\]"):
+        fit = jg.glm("y ~ x + f", DATA.assign(y=DATA.poisson * (DATA.f != "c")), jg.families.hurdle("poisson"))
+    assert fit.coef.isna().tolist() == fit.se.isna().tolist() == [False, False, False, True]

@@ -92,3 +92,25 @@ def test_lapack_never_gets_a_batch(terms):
     operands = re.findall(r"custom_call @lapack.* : \(tensor<([\dx]+)xf64>", text)
     assert operands
     assert jax.default_backend() != "cpu" or all(shape.count("x") == 1 for shape in operands)
+
+
+X, Y = np.column_stack([np.ones(90), DATA.x]), DATA.poisson.to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda build: build(X, Y, weights=-np.ones(90)), "weights holds -1"),
+        (lambda build: build(X, Y, "poisson", trials=Y), "no trials"),
+        (lambda build: build(X, Y, groups=[np.where(Y > 0, DATA.g, np.nan)]), "no label"),
+        (lambda build: build(X, Y, groups=[np.arange(90)]), "as many levels"),
+        (lambda build: build(X, Y, submodels={"sigma": X[:5]}), r"shape \(5, 2\)"),
+        (lambda build: build(X, Y).replace(y=None), "y has shape"),
+        (lambda build: build(X, Y).loglik(np.zeros(2)), "jg.Params"),
+        (lambda build: jax.jit(lambda y: build(X, y, "ordinal"))(Y), "with_levels"),
+        (lambda build: jg.estimate(build(X, Y), "adam"), "Optax"),
+    ],
+)
+def test_arrays_that_define_no_model(call, message):
+    with pytest.raises(jg.InputError, match=message):
+        call(jg.Model.from_arrays)

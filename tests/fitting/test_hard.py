@@ -1,0 +1,57 @@
+"""Maxima that a plain Newton search from a plain start misses."""
+
+import numpy as np
+import pytest
+from scipy.optimize import least_squares, minimize
+from simulated import table
+
+import jaxglm as jg
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_inverse_link_stays_on_one_side_of_its_pole(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 10, 180)
+    y = 1 / (0.1 + 0.3 * x) + rng.normal(0, 0.4, 180)
+    expected = 2 * least_squares(lambda b: y - 1 / (b[0] + b[1] * x), [0.1, 0.3]).cost
+    assert jg.glm("y ~ x", {"x": x, "y": y}, link="inverse").deviance == pytest.approx(expected)
+
+
+def test_a_log_binomial_maximum_on_the_edge():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(180), rng.uniform(size=(180, 2))])
+    y = rng.random(180) < np.exp(X @ [-1.5, 1.5, 0.5])
+    with pytest.warns(jg.ConvergenceWarning, match="edge of the parameter space"):
+        fit = jg.glm("y ~ x + z", {"y": y, "x": X[:, 1], "z": X[:, 2]}, "binomial", "log")
+    expected = minimize(
+        lambda b: -(X[y] @ b).sum() - np.log(np.maximum(-np.expm1(X[~y] @ b), 1e-12)).sum(),
+        [-1, 0, 0],
+        constraints={"type": "ineq", "fun": lambda b: -X @ b},
+        tol=1e-12,
+    )
+    assert fit.loglik == pytest.approx(-expected.fun, abs=1e-5)
+    np.testing.assert_allclose(fit.coef, expected.x, atol=1e-4)
+
+
+def test_one_separated_row_in_a_long_table():
+    data = table(30_000)
+    data.loc[0, ["f", "binomial"]] = "rare", 0
+    with pytest.warns(jg.SeparationWarning):
+        assert jg.glm("binomial ~ x + f", data, "binomial").coef["f[T.rare]"] == -np.inf
+
+
+def test_tiny_weights_do_not_stop_the_search():
+    fits = [jg.glm("poisson ~ x", table(), "poisson", weights=np.full(180, weight)) for weight in (1, 1e-12)]
+    np.testing.assert_allclose(fits[0].coef, fits[1].coef)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(("seed", "outlier"), [(1, 20), (9, 20), (3, 1e8)])
+def test_student_t_with_gross_outliers(seed, outlier):
+    """In the first two, one group's mode is flat."""
+    rng, g = np.random.default_rng(seed), np.arange(180) % 20
+    x, effects = rng.normal(size=180), rng.normal(size=20)
+    y = 1 + x + effects[g] + rng.normal(size=180) / 2 + outlier * (rng.random(180) < 0.05)
+    fit = jg.glmer("y ~ x + (1 | g)", {"x": x, "y": y, "g": g}, "student")
+    assert fit.coef["x"] == pytest.approx(1, abs=0.12)
+    assert fit.varcorr["g"].iloc[0, 0] ** 0.5 == pytest.approx(effects.std(), rel=0.2)
