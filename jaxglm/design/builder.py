@@ -17,7 +17,7 @@ from jaxglm.design.matrix import FactorPart, NumericPart, Part
 from jaxglm.design.recipe import Design, Recipe, add_predictors, group_names
 from jaxglm.design.syntax import quote_name
 from jaxglm.design.table import Table, as_table, suggest, unknown_column
-from jaxglm.design.terms import STRUCTURES
+from jaxglm.design.terms import STRUCTURES, Bar
 from jaxglm.design.values import numbers
 from jaxglm.errors import InputError
 
@@ -59,6 +59,9 @@ def build(
 
     _check_contrasts(contrasts, frame)
     parts = {label: _part(label, frame, contrasts) for label in frame.variables}
+    for bar in formula.random:
+        if bar.structure == "ar1" and "ar1" not in functions:
+            _check_steps(bar, parts)
     groups = {
         name: cross([frame.groupings[label].take(frame.rows) for label in grouping.variables]).drop_unused()
         for grouping, name in group_names(formula.random).items()
@@ -98,6 +101,18 @@ def _check_formula(formula: Formula, functions: Mapping[str, Any]) -> None:
                 f"{bar.label} names no known covariance structure.{suggest(bar.structure, STRUCTURES)} Choose from "
                 f"{', '.join(STRUCTURES)}, or pass your own as functions={{{bar.structure!r}: ...}}."
             )
+
+
+def _check_steps(bar: Bar, parts: Mapping[str, Part]) -> None:
+    """`ar1` needs a column for each time. A numeric time would quietly give a random slope instead."""
+    labels = [node.text for term in bar.terms for node in term.nodes]
+    time = labels[0] if len(labels) == 1 else "time"
+    is_slope = len(labels) == 1 and isinstance(part := parts[time], NumericPart) and part.width == 1
+    if bar.intercept or is_slope:
+        time = time if len(labels) == 1 and not is_slope else f"factor({time})"
+        raise InputError(
+            f"{bar.label} needs one column for each time, and no intercept: write ar1(0 + {time} | {bar.group})."
+        )
 
 
 def _submodel(name: str, text: str | Formula, main: Formula, table: Table) -> Formula:

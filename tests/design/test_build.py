@@ -262,3 +262,10 @@ def test_group_labels_are_not_made_until_read(monkeypatch):
     term = build("~ (1 | a/b)", {"a": rows % 100, "b": [f"b{row % 7}" for row in rows]}).random[1]
     assert (len(term.factor.levels), made) == (700, [])
     assert term.factor.levels[1] == "0:b1"
+
+
+@pytest.mark.parametrize("effects", ["0 + t", "t", "factor(t)"])
+def test_ar1_needs_a_column_for_each_time(effects):
+    data = {"y": range(6), "t": [1, 2, 3] * 2, "g": list("aaabbb")}
+    with pytest.raises(InputError, match=r"write ar1\(0 \+ factor\(t\) \| g\)"):
+        build(f"y ~ ar1({effects} | g)", data)
