@@ -84,12 +84,3 @@ def effect_covariances(random: RandomEffects, weights: Array, theta: Array) -> l
 def row_variances(random: RandomEffects, weights: Array, theta: Array) -> Array:
     """The conditional variance of each row's Z b, which is d log det / dw. Rows of weight 0 may be new ones."""
     return jax.grad(lambda w: elimination.factorise(random, w, random.covariances(theta)).logdet)(weights)
-
-
-@program
-def effect_slopes(problem: Problem, weights: Array, theta: Array) -> list[Array]:
-    """Minus the derivative of the standardised modes in the mean's part of x, shaped (groups, k, columns)."""
-    random = problem.random
-    assert random is not None
-    system = elimination.factorise(random, weights, random.covariances(theta))
-    return elimination.solve(random, system, problem.predictors[0].by_group(random, weights))[1]

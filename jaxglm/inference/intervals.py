@@ -45,8 +45,7 @@ def confint(
             raise InputError(f"A percentile interval needs n of at least 500 draws, not {n!r}.")
         from jaxglm.simulation.resampling import bootstrap
 
-        table = bootstrap(self, n, seed=seed).confint(level)
-        return (table if list(table.index) == names else table.reindex(names)).iloc[rows]
+        return bootstrap(self, n, seed=seed).confint(level).iloc[rows]
     if method == "profile" or (method == "wald" and self.kind == "lm"):
         found = curves(by_ml(self))
         return interval_table(labels, [found[j] for j in rows], level)

@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtr
 
 from jaxglm.design import Factor, parse
 from jaxglm.design.factor import label_of
 from jaxglm.design.limits import check_cells
+from jaxglm.design.syntax import Node
 from jaxglm.errors import InputError, check_choice, check_level
 from jaxglm.families import Link
 from jaxglm.fitting.record import Record
 from jaxglm.inference import multiplicity
 from jaxglm.inference.comparison import check_fits
 from jaxglm.inference.contrasts import Wald, ddf_method, estimable
+from jaxglm.inference.estimates import covariance
 from jaxglm.inference.new_rows import fitted_offset
 from jaxglm.inference.quantities import inverse_link
 from jaxglm.inference.reference_grid import averaged_matrix, crossed, find_variable, grid_values
@@ -26,7 +29,7 @@ from jaxglm.inference.studentized_range import tukey_critical, tukey_p
 from jaxglm.inference.tables import Table
 from jaxglm.inference.wald_limits import carried, critical_value, mean_range
 
-_LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
+_LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 _LARGEST_FAMILY = 1000
 _UNKNOWN = "A blank row is not estimable: it rests on an empty cell, an aliased column or an infinite coefficient."
 
@@ -51,13 +54,21 @@ def _scale(fit: Record) -> _Scale:
     """The link's scale, or under the identity link that of a response such as `log(y)`."""
     left = fit.formula.left
     if fit.family.link.name == "identity" and left and left.kind == "call" and len(left.children) == 1:
-        function = None if left.value in fit.recipe.functions else left.value.removeprefix("np.")
+        function = "" if left.value in fit.recipe.functions else left.value.removeprefix("np.")
+        shift = _shift(left.children[0]) + (function == "log1p")
+        name, bounds = left.text if shift else function, (-shift, np.inf)
         if function == "sqrt":
-            return _Scale(function, lambda eta: (eta**2, 2 * eta), (0, np.inf))
-        if function in _LOG_BASES:
-            base = _LOG_BASES[function]
-            return _Scale(function, lambda eta: (base**eta, math.log(base) * base**eta), (0, np.inf), base)
+            return _Scale(name, lambda eta: (eta**2 - shift, 2 * eta), bounds)
+        if base := _LOG_BASES.get(function):
+            ratios = None if shift else base
+            return _Scale(name, lambda eta: (base**eta - shift, math.log(base) * base**eta), bounds, ratios)
     return _link_scale(fit.family.link, mean_range(fit.family))
+
+
+def _shift(inner: Node) -> float:
+    """The number in `y + 1` or `0.5 + y`."""
+    is_sum = inner.kind == "chain" and set(inner.value) == {"+"}
+    return sum((float(child.value) for child in inner.children if is_sum and isinstance(child.value, int | float)), 0.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,6 +101,18 @@ class MarginalMeans:
         table["estimate"] += offsets
         return table
 
+    def _from_thresholds(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A latent scale has no origin but the coding's, so measure from the mean threshold."""
+        thresholds = self.fit.family_params["thresholds"]
+        kept, joint = self.fit.setup.columns[0].kept, covariance(self.fit)
+        involved = np.r_[: len(kept), -len(thresholds) : 0]
+        rows = np.hstack([self.matrix[:, kept], np.full((len(table), len(thresholds)), -1 / len(thresholds))])
+        se = np.sqrt((rows @ np.nan_to_num(joint[involved][:, involved]) * rows).sum(1))
+        known = table.se.notna() & np.isfinite(joint[-1, -1])
+        table = table.assign(estimate=table.estimate - thresholds.mean(), se=se).where(known, axis=0)
+        statistic = table.estimate / table.se
+        return table.assign(statistic=statistic, p_value=2 * stdtr(table.df, -statistic.abs()))
+
     def _finished(self, table: pd.DataFrame, rows: pd.DataFrame, heading: str, *notes: str) -> Table:
         index = pd.MultiIndex.from_frame(rows) if rows.shape[1] > 1 else pd.Index(rows.iloc[:, 0])
         method = [f"Degrees of freedom: {self.ddf.title()}."] * (self.fit.is_linear and self.fit.is_mixed)
@@ -100,6 +123,8 @@ class MarginalMeans:
     def table(self) -> pd.DataFrame:
         """`estimate, se, df, statistic, p_value, lower, upper` for each mean. The test is of 0 on the link scale."""
         table, scale = self._tests(self.matrix, self.offsets), _scale(self.fit)
+        if self.fit.family.ordinal:
+            table = self._from_thresholds(table)
         centre, margin = table.estimate.to_numpy(), critical_value(self.level, table.df) * table.se.to_numpy()
         heading = "Estimated marginal means"
         if self.type == "response" and scale.name != "identity":
@@ -186,7 +211,7 @@ def emmeans(
         by: Variables within whose levels the means are compared.
         type: "response" carries the means back through the link, or through a response such as `log(y)`.
         at: Other values for any variable, such as `{"age": [20, 60], "soil": "clay"}`.
-        ddf: The degrees of freedom, as in `coef_table`.
+        ddf: The degrees of freedom, as in `coef_table`; but quasi and inverse Gaussian fits default to z tests.
         level: The coverage of the intervals.
         offset: A value for the model's whole offset; 0 gives rates.
 
@@ -202,14 +227,17 @@ def emmeans(
     if offset is not None and not (isinstance(offset, Real) and math.isfinite(offset)):
         raise InputError(f"offset must be one finite number, not {offset!r}.")
     check_level(level)
-    grid = grid_values(fit, at)
-    if isinstance(specs, str) and specs not in grid and "|" in specs and by is None:
+    known = fit.recipe.predictors(everything=True)
+    if isinstance(specs, str) and specs not in known and "|" in specs and by is None:
         specs, by = specs.split("|", 1)
-    compared, within = _variables(fit, specs, grid), _variables(fit, by, grid)
+    compared, within = _variables(fit, specs, known), _variables(fit, by, known)
     compared = [name for name in compared if name not in within]
     if within and not compared:
         raise InputError("Every variable of specs is also in by, so there is nothing to compare.")
 
+    grid = grid_values(fit, at, compared + within)
+    if ddf is None and fit.has_pearson_dispersion and fit.family.traits.constructor not in ("gaussian", "gamma"):
+        ddf = "asymptotic"  # as in R's emmeans
     given = fitted_offset(fit)
     matrix, offsets = averaged_matrix(fit, grid, compared + within, None if given is None else given.mean())
     offsets = offsets if offset is None else np.full(len(offsets), float(offset))

@@ -22,12 +22,21 @@ def _ranks(p: np.ndarray) -> np.ndarray:
     return np.arange(1, len(p) + 1)
 
 
+def _hommel(p: np.ndarray) -> np.ndarray:
+    """The largest of Simes' p-values over the sets that hold each test; the m - 1 largest others make the worst."""
+    adjusted = p.copy()
+    for m in range(2, len(p) + 1):
+        np.maximum(adjusted, m * np.minimum(p, (p[-m:] / _ranks(p[-m:])).min()), out=adjusted)
+    return adjusted
+
+
 # Each takes the p-values in rising order.
 METHODS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "sidak": _sidak,
     "bonferroni": lambda p: p * len(p),
     "holm": lambda p: np.maximum.accumulate(p * _ranks(p)[::-1]),
     "hochberg": lambda p: _step_up(p * _ranks(p)[::-1]),
+    "hommel": _hommel,
     "bh": lambda p: _step_up(p * len(p) / _ranks(p)),
     "by": lambda p: _step_up(p * len(p) / _ranks(p) * (1 / _ranks(p)).sum()),
     "none": lambda p: p,
@@ -44,8 +53,8 @@ def p_adjust(p: Any, method: str = "holm") -> Any:
 
     Args:
         p: The p-values. NaN stays NaN and does not count as a test.
-        method: "sidak", "bonferroni", "holm" or "hochberg" control the chance of any false rejection; "bh" (or "fdr")
-            and "by" control the false discovery rate; "none" changes nothing.
+        method: "sidak", "bonferroni", "holm", "hochberg" or "hommel" control the chance of any false rejection; "bh"
+            (or "fdr") and "by" control the false discovery rate; "none" changes nothing.
 
     Returns:
         An array of the same shape, or a Series or DataFrame with the same labels.

@@ -20,12 +20,13 @@ R = TypeVar("R", bound=Record)
 
 
 def scope_terms(fit: Record, scope: str | Formula | Iterable[str]) -> Terms:
-    """The fixed terms of a formula, in which `.` is the fit's own right side, or of a list of labels."""
+    """The fixed terms of a formula, in which `.` is the fit's own fixed terms, or of a list of labels."""
     if isinstance(scope, list | tuple):
         scope = " + ".join(map(str, scope)) or "1"
     if not isinstance(scope, str | Formula):
         raise InputError(f"The scope must be a formula such as '~ a + b', not {type(scope).__name__}.")
-    formula = fit.formula.update(scope if "~" in str(scope) else f"~ {scope}")
+    fixed = parse(replace(fit.formula, random=(), offset_nodes=()).term_by_term())
+    formula = fixed.update(scope if "~" in str(scope) else f"~ {scope}")
     foreign = [bar.label for bar in formula.random if bar not in fit.formula.random]
     if foreign := foreign + [offset for offset in formula.offsets if offset not in fit.formula.offsets]:
         raise InputError(f"A scope holds fixed terms, and {foreign[0]} is not one. Fit both models and use jg.anova.")

@@ -1,23 +1,28 @@
 """Quantiles of a new observation: the family's distribution, mixed over a normal linear predictor."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 from jax import Array
+from scipy.special import ndtri
 
 from jaxglm.errors import InputError
 from jaxglm.families import Family
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.inference.row_products import runs
+from jaxglm.inference.wald_limits import mean_range
 from jaxglm.model.tiles import bucket, pad_rows
 from jaxglm.solve.programs import program
 
 _DRAWS = 20_000
 _TAIL = 5.5
-_KNOTS = (257, 5)  # of the table that a long one is interpolated from: in the predictor's mean, and in its SD
+_KNOTS = (193, 7)  # of the table that a long one is interpolated from: in the predictor's mean, and in its SD
 _LONG_TABLE = 20_000
+_TOLERANCE = 3e-3
 
 
 class NewRows(NamedTuple):
@@ -52,14 +57,23 @@ def predictive_quantiles(family: Family, rows: NewRows, probabilities: np.ndarra
         )
     quantiles = np.full((len(probabilities), len(rows.eta)), np.nan)
     known = np.flatnonzero(np.isfinite(sum(values for values in jax.tree.leaves(rows) if np.ndim(values))))
-    alike = not any(np.ndim(values) for values in jax.tree.leaves(rows[2:]))
-    if family.has_cdf and alike and len(known) > _LONG_TABLE:
-        _interpolate(family, rows, probabilities, known, quantiles)
+    if family.has_cdf and len(known) > _LONG_TABLE:
+        for alike in _large_classes(rows, known):
+            _interpolate(family, rows, probabilities, alike, quantiles)
         known = known[np.isnan(quantiles).any(0)[known]]
     for span in runs(len(known), 32):
         method = _by_cdf if family.has_cdf else _by_drawing
         quantiles[:, known[span]] = method(family, rows.take(known[span]), probabilities)
-    return np.ceil(quantiles, out=quantiles) + 0.0 if family.discrete else quantiles
+    return np.ceil(quantiles - 1e-7) + 0.0 if family.discrete else quantiles
+
+
+def _large_classes(rows: NewRows, known: np.ndarray) -> list[np.ndarray]:
+    """Long sets of the `known` rows that differ in nothing but their predictor."""
+    others = {j: values[known] for j, values in enumerate(jax.tree.leaves(rows[2:])) if np.ndim(values)}
+    if not others:
+        return [known]
+    classes = pd.DataFrame(others).groupby(list(others), sort=False).ngroup().to_numpy()
+    return [known[classes == j] for j in np.flatnonzero(np.bincount(classes) > 2 * math.prod(_KNOTS))]
 
 
 def _interpolate(family: Family, rows: NewRows, probabilities: np.ndarray, known: np.ndarray, out: np.ndarray) -> None:
@@ -69,17 +83,25 @@ def _interpolate(family: Family, rows: NewRows, probabilities: np.ndarray, known
     inputs = rows.eta[known], rows.sd[known]
     axes = [np.linspace(values.min(), values.max(), n_knots) for values, n_knots in zip(inputs, _KNOTS)]
     eta, sd = (values.ravel() for values in np.meshgrid(*axes, indexing="ij"))
-    tables = _by_cdf(family, rows._replace(eta=eta, sd=sd), probabilities).reshape(-1, *_KNOTS)
+    grid = rows.take(np.full(len(eta), known[0]))._replace(eta=eta, sd=sd)
+    tables = _by_cdf(family, grid, probabilities).reshape(-1, *_KNOTS)
     positions = np.array([(values - axis[0]) / (axis[1] - axis[0] or 1.0) for values, axis in zip(inputs, axes)])
+    least, most = mean_range(family)
+    most = most if grid.trials is None else grid.trials[0]
     for table, found in zip(tables, out):
-        bends = [np.pad(np.diff(table, 2, axis=a), [(1 - a, 1 - a), (a, a)], "edge") for a in (0, 1)]
-        rough = ~(np.abs(bends).sum(0) / 8 <= 1e-3 * np.abs(table) + 0.02 * family.discrete)
-        table = np.where(rough, np.nan, table)
-        found[known] = map_coordinates(table, positions, order=1, mode="nearest")
+        # Past the first and last count's threshold, an error changes nothing.
+        settled = family.discrete & ((table < least - 0.5) | (table > most - 0.5))
+        origin = least - 3 * family.discrete
+        with np.errstate(divide="ignore", invalid="ignore"):
+            table, size = (table, np.abs(table)) if np.isinf(least) else (np.log(table - origin), 1.0)
+            bends = [np.pad(np.diff(table, 2, axis=a), [(1 - a, 1 - a), (a, a)], "edge") for a in (0, 1)]
+        smooth = np.abs(bends).sum(0) / 8 <= _TOLERANCE * size
+        values = map_coordinates(np.where(smooth | settled, table, np.nan), positions, order=1, mode="nearest")
+        found[known] = values if np.isinf(least) else np.exp(values) + origin
 
 
 def _by_cdf(family: Family, rows: NewRows, probabilities: np.ndarray) -> np.ndarray:
-    """A count's mass is spread over the unit below it, so that its quantile is continuous until rounded up."""
+    """A count's quantile is to be rounded up: it is interpolated on the probit scale, so that it moves smoothly."""
     wanted = ("mean", "mean_slope", "variance")[: 2 + family.has_variance]
     mean, slope, *variance = pointwise(family, wanted, rows.eta, rows.raw, None, rows.trials, rows.weights)
     # The nodes must be close enough for the distributions of neighbouring ones to overlap.
@@ -91,9 +113,8 @@ def _by_cdf(family: Family, rows: NewRows, probabilities: np.ndarray) -> np.ndar
         nodes = np.linspace(-_TAIL, _TAIL, 2 * int(np.ceil(_TAIL / np.clip(overlap / 3, 0.02, 0.7))) + 1)
         masses = np.exp(-(nodes**2) / 2)
     eta, _, raw, trials, weights = rows.at(nodes)
-    support = family.support
-    least = min(support.low, 0.0) if support.zero else support.low
-    most = support.high if not family.uses_trials else 1.0 if rows.trials is None else rows.trials
+    least, highest = mean_range(family)
+    most = highest if rows.trials is None else rows.trials
     (means,) = pointwise(family, ("mean",), eta, raw, None, trials)
     # A node that the link takes outside the family's range has no distribution.
     possible = (means.reshape(len(mean), -1) >= least) & (means.reshape(len(mean), -1) <= np.reshape(most, (-1, 1)))
@@ -134,14 +155,15 @@ def _invert(
         reached = cdf(middle) >= p
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     if whole:
-        below, above = np.where(high > least, cdf(np.maximum(high - 1, least)), 0), cdf(high)
-        high = high - np.divide(above - p, above - below, np.zeros(len(high)), where=above > below).clip(0, 0.999)
+        base = np.maximum(high - 1, least)
+        below, above = ndtri(cdf(base).clip(0, 1)), ndtri(cdf(np.minimum(base + 1, most)).clip(0, 1 - 1e-15))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            between = base + (ndtri(p) - below) / np.where(above < 7, above - below, 1)
+        high = np.fmin(np.fmax(between, np.nextafter(high - 1 + 1e-6, high)), high)
     return np.where(known, high, np.nan)
 
 
 def _by_drawing(family: Family, rows: NewRows, probabilities: np.ndarray) -> np.ndarray:
-    from scipy.special import ndtri
-
     nodes, found = ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS), []
     for start in range(0, len(rows.eta), 32):
         many = rows.take(slice(start, start + 32)).at(nodes)

@@ -43,8 +43,11 @@ def variable_values(name: str, levels: tuple[str, ...] | None, given: Any) -> Co
     return Factor(codes, Levels(levels))
 
 
-def grid_values(fit: Record, at: Any) -> dict[str, Column]:
-    """Every level of each factor and the mean of each covariate, unless `at` gives other values."""
+def grid_values(fit: Record, at: Any, shown: list[str]) -> dict[str, Column]:
+    """Every level of each factor and the mean of each covariate, unless `at` gives other values.
+
+    A covariate that is to be `shown` and has only two values, such as 0 and 1, keeps both.
+    """
     if not isinstance(at, Mapping | None):
         raise InputError(f"at must be a dict of values by variable, such as {{'x': [1, 2]}}, not {at!r}.")
     known, design = fit.recipe.predictors(everything=True), fit.setup.design
@@ -53,7 +56,9 @@ def grid_values(fit: Record, at: Any) -> dict[str, Column]:
     for name, levels in known.items():
         if name not in chosen and levels is None:
             column = np.asarray(design.table.column(name))
-            chosen[name] = np.nanmean(column if design.rows is None else column[design.rows])
+            column = column if design.rows is None else column[design.rows]
+            both = name in shown and np.isin(column, ends := (column.min(), column.max())).all()
+            chosen[name] = ends if both else np.nanmean(column)
         grid[name] = variable_values(name, levels, chosen.get(name, levels))
     return grid
 

@@ -141,7 +141,8 @@ class RowPredictors:
             rows[0], rest = self._with_modes
 
         def loadings(span: slice) -> np.ndarray:
-            return sum(np.broadcast_to(slopes[j], self.n_rows)[span, None] * rows[j](span) for j in slopes)
+            first, *others = (np.broadcast_to(slopes[j], self.n_rows)[span, None] * rows[j](span) for j in slopes)
+            return sum(others, first)
 
         variance = squared_lengths(loadings, self.n_rows, len(self.fit.cov_root))
         return variance if rest is None else variance + slopes[0] ** 2 * rest

@@ -142,3 +142,18 @@ def test_a_test_that_does_not_apply_names_one_that_does():
         jg.anova(jg.glm("breaks ~ wool", data, family="quasipoisson"), test="lrt")
     with pytest.raises(jg.InputError, match="test='lrt'"):
         jg.anova(jg.glm("breaks ~ wool", data, family="nbinom2"), test="f")
+
+
+def test_a_quasi_family_has_the_chi_square_of_its_scaled_deviance():
+    fit = jg.glm("breaks ~ wool + tension", load("warpbreaks"), family="quasipoisson")
+    table = jg.anova(fit, test="Chisq")  # anova(fit, test = "Chisq")
+    assert_allclose(table.p_value[1:], [0.05237946, 0.0002427515], rtol=1e-4)
+    assert "scaled deviance" in table.heading
+
+
+def test_an_f_test_of_counts_is_that_of_the_quasi_family():
+    fit = jg.glm("breaks ~ wool + tension", load("warpbreaks"), family="poisson")
+    assert_allclose(jg.drop1(fit, "F").statistic[1:], [3.811638, 8.429694], rtol=1e-6)  # drop1(fit, test = "F")
+    table = jg.anova(fit, test="F")
+    assert_allclose(table.p_value, jg.anova(fit.update(family="quasipoisson")).p_value, rtol=1e-6)
+    assert "quasipoisson" in table.notes[1]

@@ -62,3 +62,19 @@ def test_p_adjust_keeps_labels_and_skips_missing_values():
     assert p["a"] == 0.01
     with pytest.raises(jg.InputError, match=r"1\.5"):
         jg.p_adjust([1.5], "holm")
+
+
+def test_infinite_coefficients_that_cancel_have_a_test():
+    data = load("warpbreaks")
+    data = data.assign(breaks=data.breaks * (data.tension != "L"), tension=pd.Categorical(data.tension, list("LMH")))
+    with pytest.warns(jg.SeparationWarning):
+        separated = jg.glm("breaks ~ wool + tension", data, "poisson")
+    rest = jg.glm("breaks ~ wool + tension", data[data.tension != "L"], "poisson")
+    found = jg.hypothesis(separated, "tension[T.M] = tension[T.H]").statistic
+    assert found == pytest.approx(jg.hypothesis(rest, "tension[T.H]").statistic, rel=1e-5)
+    assert np.isnan(jg.hypothesis(separated, "tension[T.M] = 2 * tension[T.H]").statistic)
+
+
+def test_hommels_adjustment():
+    # p.adjust(c(0.01, 0.02, 0.022, 0.04, 0.3), "hommel")
+    assert_allclose(jg.p_adjust([0.01, 0.02, 0.022, 0.04, 0.3], "hommel"), [0.04, 0.06, 0.06, 0.08, 0.3])

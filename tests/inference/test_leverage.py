@@ -56,3 +56,36 @@ def test_leverages_of_another_family_add_up_to_its_rank():
     fit = jg.glm("rating ~ temp + contact", data, "ordinal")
     table = fit.influence()
     assert table.hat.sum() == pytest.approx(2) and table.notna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "rstudent", "dfbetas", "dfbeta"),
+    [
+        # rstudent(m)[1:2], dfbetas(m)[1, ] and dfbeta(m)[1, "wt"] of glm(formula, family, mtcars)
+        ("mpg ~ wt + hp", {"weights": "gear"}, [-1.130765, -0.6854877], [-0.1665628, 0.05604521, 0.04656548], 0.034512),
+        ("carb ~ wt + hp", {"family": "poisson"}, [1.178882, 1.173211], [0.3406356, -0.143694, -0.1378179], -0.011745),
+        ("mpg ~ wt + hp", {"family": "gamma"}, [-0.640146, -0.131692], [-0.0527876, 0.0074313, 0.0049933], 1.09246e-5),
+    ],
+)
+def test_deletion_diagnostics_are_r(formula, options, rstudent, dfbetas, dfbeta):
+    fit = jg.glm(formula, load("mtcars"), **options)
+    assert_allclose(fit.rstudent()[:2], rstudent, rtol=1e-4)
+    assert_allclose(fit.dfbetas().iloc[0], dfbetas, rtol=1e-4)
+    assert fit.dfbetas(scaled=False).wt.iloc[0] == pytest.approx(dfbeta, rel=1e-4)
+
+
+def test_a_mixed_models_changes_are_those_of_least_squares_at_its_variances():
+    data = load("sleepstudy")
+    fit = jg.lmer("Reaction ~ Days + (Days | Subject)", data)
+    x, y, subjects = fit.model_matrix().to_numpy(), data.Reaction.to_numpy(), data.Subject.to_numpy()
+    v = x @ fit.varcorr["Subject"].to_numpy() @ x.T * (subjects == subjects[:, None]) + fit.sigma**2 * np.eye(len(y))
+    weighted = np.linalg.solve(v[1:, 1:], x[1:]).T
+    without = np.linalg.solve(weighted @ x[1:], weighted @ y[1:])
+    assert_allclose(fit.dfbetas(scaled=False).iloc[0], fit.coef - without, rtol=1e-6)
+
+
+def test_leverages_with_two_wide_factors_are_the_hat_matrixs():
+    random = np.random.default_rng(0)
+    data = {"a": random.integers(0, 20, 300), "b": random.integers(0, 18, 300), "y": random.normal(size=300)}
+    fit = jg.lm("y ~ x + factor(a) + factor(b)", data | {"x": random.normal(2000, 1, 300)})
+    assert_allclose(fit.influence().hat, (np.linalg.qr(fit.model_matrix()).Q ** 2).sum(1), rtol=1e-9)

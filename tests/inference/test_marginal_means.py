@@ -108,3 +108,27 @@ def test_studentized_range_is_r():
 def test_bad_arguments(cars, call, message):
     with pytest.raises(jg.InputError, match=message):
         call(cars)
+
+
+@pytest.mark.parametrize("response", ["log(breaks + 1)", "log1p(breaks)"])
+def test_a_shifted_response_is_carried_all_the_way_back(response):
+    means = jg.emmeans(jg.lm(f"{response} ~ wool + tension", load("warpbreaks")), "wool", type="response")
+    # emmeans(fit, "wool", type = "response")
+    assert_allclose(means.table[["estimate", "lower"]].T, [[27.70695, 23.75689], [23.83093, 20.41421]], rtol=1e-6)
+    assert "differences" in means.pairs().heading
+
+
+def test_a_quasi_family_has_z_intervals():
+    fit = jg.glm("breaks ~ wool + tension", load("warpbreaks"), "quasipoisson")
+    assert_allclose(jg.emmeans(fit, "wool").table.lower, [3.27048, 3.049501], rtol=1e-5)  # emmeans(fit, "wool")
+
+
+def test_a_compared_column_of_0s_and_1s_keeps_both():
+    means = jg.emmeans(jg.lm("mpg ~ am + factor(cyl)", load("mtcars")), "am")
+    assert_allclose(means.table.estimate, [19.39396, 21.95391], rtol=1e-6)  # emmeans(fit, "am")
+
+
+def test_latent_means_are_measured_from_the_mean_threshold():
+    table = jg.emmeans(jg.glm("rating ~ temp + contact", load("wine"), "ordinal"), "temp").table
+    # emmeans(polr(ordered(rating) ~ temp + contact, wine, Hess = TRUE), "temp")
+    assert_allclose(table[["estimate", "se"]].T, [[-1.331031, 1.172072], [0.3629773, 0.3454496]], rtol=1e-4)

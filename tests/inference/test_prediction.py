@@ -241,3 +241,24 @@ def test_a_filled_cache_needs_no_data(herds):
 def test_bad_arguments(inflated, options, message):
     with pytest.raises(jg.InputError, match=message):
         inflated.predict(**options)
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial", "gamma"])
+def test_a_long_tables_prediction_limits_are_nearly_a_short_ones(family):
+    random = np.random.default_rng(0)
+    x, new = random.normal(size=200), pd.DataFrame({"x": random.normal(size=21_000)})
+    draws = {"poisson": random.poisson(np.exp(1 + x / 2)), "gamma": random.gamma(3, np.exp(x / 2))}
+    y = draws.get(family, random.logistic(size=200) < 3 * x)
+    fit = jg.glm("y ~ x", {"x": x, "y": y}, family, "logit" if family == "binomial" else "log")
+    long, short = (fit.predict(rows, interval="prediction")[:300].to_numpy() for rows in (new, new[:300]))
+    assert_allclose(long, short, rtol=1e-3, atol=float(family != "gamma"))
+    assert np.isclose(long, short, rtol=1e-3).all(1).mean() > 0.98
+
+
+def test_a_new_groups_variance_is_used_only_where_the_data_determine_it():
+    random, groups = np.random.default_rng(0), np.arange(30).repeat(6)
+    data = {"g": groups, "x": 1.0 * (groups < 15), "y": random.normal(size=180) + random.normal(size=30)[groups]}
+    with pytest.warns(jg.SingularFitWarning):
+        fit = jg.lmer("y ~ x + (x | g)", data)
+    limits = fit.predict({"x": [0, 0.5, 1]}, random=False, interval="prediction")
+    assert limits.lower.notna().tolist() == [True, False, True] and 0 < fit.icc() < 1

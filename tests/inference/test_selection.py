@@ -127,3 +127,16 @@ def test_compare_refits_reml_by_ml():
     table = jg.compare(jg.lm("Reaction ~ Days", data), jg.lmer("Reaction ~ Days + (Days | Subject)", data))
     assert_allclose(table.aic, [1906.293, 1763.939], rtol=1e-6)  # AIC(lm(...), lmer(..., REML = FALSE))
     assert "ML" in table.notes[0]
+
+
+def test_the_dot_of_a_scope_is_the_fixed_terms_alone():
+    fit = jg.lmer("mpg ~ wt + hp + offset(qsec) + (1 | cyl)", MTCARS)
+    assert list(jg.add1(fit, "~ .^2").index) == ["<none>", "wt:hp"]
+
+
+def test_models_can_be_named():
+    fits, names = (jg.lm("mpg ~ wt", MTCARS), jg.lm("mpg ~ wt + hp", MTCARS)), ["weight", "both"]
+    for table in (jg.compare(*fits, names=names), jg.anova(*fits, names=names), jg.average(*fits, names=names).table):
+        assert list(table.index) == names and "both: mpg ~ wt + hp" in table.heading
+    with pytest.raises(jg.InputError, match="2 different names"):
+        jg.compare(*fits, names=["a", "a"])
