@@ -16,6 +16,7 @@ from jaxglm.solve.newton import Solution
 
 _LONG_STEP = 1e-2  # a step this long that gains nothing belongs to an estimate on its way to infinity
 _WHOLE_STEP = 0.2
+_ONE_SIDED = 0.85  # of the groups with no success, or with no failure
 _FLAT_ROW = 1e-4
 
 
@@ -69,7 +70,7 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
     infinite = _separation(setup, solution) if separable and (reach > _LONG_STEP or not converged) else {}
     # A row that is merely far out moves a long way too, so where separation is ruled out most rows must move.
     runaway = np.abs(step).max() > _LONG_STEP if separable else reach > _WHOLE_STEP
-    if converged and separable and not problem.family.classical:
+    if (converged or solution.decrement < 1e-3) and separable and not problem.family.classical:
         # Thresholds and truncation make other rows perfectly predictable than the linear programme knows of.
         if not infinite and runaway:
             infinite = _running(setup.columns[0], step)
@@ -181,7 +182,10 @@ def _separated_groups(setup: Setup, solution: Solution) -> tuple[str, ...]:
     eta, raw = setup.predictors_at(solution.x, solution.by_products["effects"])
     (log_density,) = pointwise(family, ("log_density",), eta, raw, y, trials)
     perfect = log_density.min() > np.log(0.5) and (trials is None or ((y == 0) | (y == trials)).all())
-    if not perfect and (max(spreads) < 12 or setup.problem.nagq > 1):
+    top = y.max() if trials is None else trials
+    codes = setup.random.factors[int(np.argmax(spreads))].codes
+    one_sided = max((np.bincount(codes, away) == 0).mean() for away in (y, top - y)) > _ONE_SIDED
+    if not perfect and (setup.problem.nagq > 1 or not (max(spreads) >= 12 or one_sided)):
         return ()
     return tuple(group.name for group, spread in zip(setup.groups, spreads) if spread >= EXTREME_SD)
 

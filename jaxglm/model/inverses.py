@@ -43,9 +43,9 @@ def invert(blocks: Array) -> tuple[Array, Array]:
     if k == 1:
         return 1 / blocks, jnp.log(blocks[..., 0, 0])
     if k == 2:
-        trace = blocks[..., 0, 0] + blocks[..., 1, 1]
         det = blocks[..., 0, 0] * blocks[..., 1, 1] - blocks[..., 0, 1] * blocks[..., 1, 0]
-        return (trace[..., None, None] * jnp.eye(2) - blocks) / det[..., None, None], jnp.log(det)
+        adjugate = jnp.where(np.eye(2, dtype=bool), lax.rev(blocks, (blocks.ndim - 2, blocks.ndim - 1)), -blocks)
+        return adjugate / det[..., None, None], jnp.log(det)
     flat = blocks.reshape(-1, k, k)
     inverse, logdet = _by_pivoting(flat) if k <= _PIVOTED else jax.vmap(_by_lu)(flat)
     return inverse.reshape(blocks.shape), logdet.reshape(blocks.shape[:-2])

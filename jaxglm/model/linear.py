@@ -83,6 +83,8 @@ class Linear:
         contrast = jnp.append(self.origin - beta, 1)
         moments = reduced @ contrast
         squares = contrast @ moments
+        if random is not None:  # what is left after this much cancellation is only rounding
+            squares = jnp.where(squares < 1e-14 * self.gram[-1, -1], jnp.nan, squares)
         if improve is not False:
             best = jnp.log(jnp.maximum(squares / self.n_left, self.least_variance)) / 2
             log_sigma = lax.stop_gradient(jnp.where(improve & problem.free[len(beta)], best, log_sigma))

@@ -55,3 +55,19 @@ def test_student_t_with_gross_outliers(seed, outlier):
     fit = jg.glmer("y ~ x + (1 | g)", {"x": x, "y": y, "g": g}, "student")
     assert fit.coef["x"] == pytest.approx(1, abs=0.12)
     assert fit.varcorr["g"].iloc[0, 0] ** 0.5 == pytest.approx(effects.std(), rel=0.2)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_huge_intercept_variance_beside_an_ordinary_slope():
+    data = table()
+    fits = [jg.lmer("y ~ x + (x | g)", data.assign(y=data.gaussian + sd * np.sin(data.g))) for sd in (1e2, 1e4)]
+    assert fits[1].sigma == pytest.approx(fits[0].sigma, rel=1e-3)
+    assert fits[1].varcorr["g"].loc["x", "x"] == pytest.approx(fits[0].varcorr["g"].loc["x", "x"], rel=1e-2)
+
+
+def test_rare_events_in_small_groups_defeat_laplace_loudly():
+    rng, g = np.random.default_rng(0), np.arange(2000) // 4
+    data = {"y": rng.logistic(size=2000) < -5 + rng.normal(0, 1.5, 500)[g], "g": g}
+    with pytest.warns(jg.SeparationWarning, match="nagq=25"):
+        fit = jg.glmer("y ~ (1 | g)", data, "binomial")
+    assert fit.update(nagq=25).varcorr["g"].iloc[0, 0] < 9 < 25 < fit.varcorr["g"].iloc[0, 0]
