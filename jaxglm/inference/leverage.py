@@ -66,6 +66,11 @@ def dfbetas(self: Record, scaled: bool = True) -> pd.DataFrame:
     return pd.DataFrame(spread(design, changes), design.table.index, self.names, copy=False)
 
 
+def leverages(fit: Record) -> np.ndarray:
+    """The `hat` of the rows that were used."""
+    return _Deletions(fit).hat
+
+
 def working_values(fit: Record) -> tuple[np.ndarray, np.ndarray]:
     """Each row's information about its predictor, and its score. A dispersion from the residuals is taken as 1."""
     family, y, _, prior, *_ = fit.setup.observed

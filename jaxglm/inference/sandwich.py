@@ -1,9 +1,9 @@
 """Covariances that stay right when the model's variance is wrong: HC0 to HC3, and cluster-robust."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
@@ -13,18 +13,19 @@ from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.groups import Group
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.uncertainty import invert_information
-from jaxglm.inference.leverage import working_values
-from jaxglm.model.blocks import sum_by
+from jaxglm.inference.leverage import leverages, working_values
+from jaxglm.model.blocks import block_diagonal, sum_by
 from jaxglm.model.density import expansion, log_densities, prepare_rows
 from jaxglm.model.elimination import factorise
 from jaxglm.model.inverses import invert
 from jaxglm.model.laplace import Laplace
 from jaxglm.model.modes import effects_of
+from jaxglm.model.predictor import Gram, Stored
 from jaxglm.model.problem import Problem
+from jaxglm.model.tiles import fold_rows
 from jaxglm.solve.programs import program
 
 _KINDS = ("HC0", "HC1", "HC2", "HC3")
-_CHUNK_CELLS = 2**18
 
 
 def robust_covariance(fit: Record, kind: str | None, cluster: Any) -> tuple[np.ndarray, int | None]:
@@ -37,19 +38,17 @@ def robust_covariance(fit: Record, kind: str | None, cluster: Any) -> tuple[np.n
     if n <= rank:
         raise InputError("The fit has no residual degrees of freedom, so it has no robust covariance.")
     if codes is None:
-        total = sum(chunk.T @ chunk for _, chunk in _influences(fit, {"HC2": 0.5, "HC3": 1.0}.get(kind, 0.0)))
-        return np.asarray(total) * (n / (n - rank) if kind == "HC1" else 1.0), None
+        return _by_rows(fit, kind), None
     if kind in ("HC2", "HC3"):
         raise InputError(f"{kind} corrects single rows, not clusters. With cluster=, use cov='HC0' or 'HC1'.")
     n_clusters = int(codes.max()) + 1
-    totals = np.zeros(n_clusters * rank)
     if fit.is_mixed and not fit.is_linear:
-        parts = _group_influences(fit, codes)
+        bread, totals = fit.x_cov_observed, _group_totals(fit, codes, n_clusters)
     else:
-        parts = ((codes[rows], chunk) for rows, chunk in _influences(fit, 0.0))
-    for clusters, chunk in parts:
-        np.add.at(totals, (clusters[:, None] * rank + np.arange(rank)).ravel(), chunk.ravel())
-    by_cluster = totals.reshape(n_clusters, rank)
+        bread, scores, shared = _scores(fit)
+        parts = [_totals(columns, score, codes, n_clusters) for columns, score in zip(fit.setup.columns, scores)]
+        totals = np.column_stack([*parts, *(np.bincount(codes, score, n_clusters) for score in shared)])
+    by_cluster = totals @ bread[:, :rank]
     correction = n_clusters / (n_clusters - 1) * ((n - 1) / (n - rank) if kind == "HC1" else 1.0)
     return correction * by_cluster.T @ by_cluster, n_clusters
 
@@ -91,8 +90,8 @@ def _cluster_of_levels(group: Group, codes: np.ndarray) -> np.ndarray:
     return clusters
 
 
-def _group_influences(fit: Record, codes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each grouping factor of a `glmer` fit, its levels' clusters and their effects on the coefficients."""
+def _group_totals(fit: Record, codes: np.ndarray, n_clusters: int) -> np.ndarray:
+    """Each cluster's score in a `glmer` fit."""
     problem = fit.setup.problem
     assert problem.random is not None
     if problem.nagq > 1 or problem.random.layout.dense:
@@ -100,8 +99,10 @@ def _group_influences(fit: Record, codes: np.ndarray) -> Iterator[tuple[np.ndarr
             "A cluster-robust covariance of glmer needs nagq=1 and nested grouping factors, so that the likelihood "
             "is a sum over groups. Use fit.bootstrap(1000, kind='cluster')."
         )
+    totals = np.zeros((n_clusters, len(fit.solution.x)))
     for group, scores in zip(fit.setup.groups, _group_scores(problem, fit.solution.x)):
-        yield _cluster_of_levels(group, codes), scores[: group.n_levels] @ fit.x_cov_observed[:, : fit.rank]
+        np.add.at(totals, _cluster_of_levels(group, codes), scores[: group.n_levels])
+    return totals
 
 
 @program
@@ -125,37 +126,51 @@ def _group_scores(problem: Problem, x: Array) -> list[Array]:
     return jax.jacfwd(shares)(x)
 
 
-def _influences(fit: Record, leverage_power: float) -> Iterator[tuple[slice, np.ndarray]]:
-    """Each row's first-order effect on the coefficients, over (1 - leverage) to a power, a chunk at a time."""
-    setup, rank, n_rows = fit.setup, fit.rank, fit.setup.design.n_rows
-    bread, scores, shared_scores, weights = _scores(fit)
-    unit_covariance = _inverse_gram(fit, weights) if leverage_power else None
-    size = _CHUNK_CELLS // len(bread) + 1
-    for rows in (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)):
-        designs = [_design_rows(columns, rows) for columns in setup.columns]
-        parts = [design * score[rows, None] for design, score in zip(designs, scores)]
-        chunk = np.concatenate([*parts, shared_scores[rows]], axis=1) @ bread[:, :rank]
-        if unit_covariance is not None:
-            left = 1 - weights[rows] * ((designs[0] @ unit_covariance) * designs[0]).sum(1)
-            if left.min() < 1e-9:
-                raise InputError("A row has leverage 1, so HC2 and HC3 are undefined. Use cov='HC1'.")
-            chunk /= left[:, None] ** leverage_power
-        yield rows, chunk
+def _totals(columns: Columns, scores: np.ndarray, codes: np.ndarray, n_clusters: int) -> np.ndarray:
+    """Each cluster's score in one predictor's part of x."""
+    stored, n_rows = columns.predictor.stored, len(codes)
+    parts = [np.bincount(codes, scores * column[:n_rows], n_clusters) for column in np.asarray(stored.dense)]
+    for levels, width in zip(stored.codes, stored.n_levels):
+        parts.append(np.bincount(codes * width + np.asarray(levels)[:n_rows], scores, n_clusters * width))
+    return np.hstack([part.reshape(n_clusters, -1) for part in parts]) @ columns.predictor.basis
 
 
-def _scores(fit: Record) -> tuple[np.ndarray, list[np.ndarray], np.ndarray, np.ndarray]:
-    """The inverse information; each row's score in each predictor and in the shared parameters; and its weight."""
+def _by_rows(fit: Record, kind: str) -> np.ndarray:
+    bread, scores, shared = _scores(fit)
+    factors = np.full(len(scores[0]), fit.nobs / (fit.nobs - fit.rank) if kind == "HC1" else 1.0)
+    if kind in ("HC2", "HC3"):
+        if (left := 1 - leverages(fit)).min() < 1e-9:
+            raise InputError("A row has leverage 1, so HC2 and HC3 are undefined. Use cov='HC1'.")
+        factors = 1 / left if kind == "HC2" else 1 / left**2
+    padding = (0, fit.setup.problem.n_rows - len(factors))
+    rows = jax.tree.map(lambda values: np.pad(values, padding), (scores, shared, factors))
+    return bread[:, : fit.rank].T @ _meat(fit.setup.problem, *rows) @ bread[:, : fit.rank]
+
+
+@program
+def _meat(problem: Problem, scores: list[Array], shared: list[Array], factors: Array) -> Array:
+    """The sum of the outer products of the rows' scores in x, each times its factor."""
+    designs = [predictor.stored for predictor in problem.predictors] + [Stored(jnp.ones((1, len(factors))))] * len(
+        shared
+    )
+    basis = block_diagonal([predictor.basis for predictor in problem.predictors] + [jnp.ones((1, 1))] * len(shared))
+
+    def add(total: Gram, tile: tuple[list[Stored], list[Array], Array]) -> Gram:
+        designs, scores, factors = tile
+        return total.add(designs, [[factors * a * b for b in scores] for a in scores])
+
+    return basis.T @ fold_rows(add, Gram.zeros(designs), (designs, scores + shared, factors)).matrix() @ basis
+
+
+def _scores(fit: Record) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+    """The inverse information, and the rows' scores in each predictor and in each shared parameter."""
     if fit.is_linear or fit.is_classical:
-        weights, scores = working_values(fit)
-        bread = fit.x_cov / fit.sigma**2 if fit.is_mixed else _inverse_gram(fit, weights)
-        return bread, [scores], np.zeros((len(scores), 0)), weights
-    scores, shared_scores = _row_scores(fit.setup.problem, fit.solution.x)
-    return fit.x_cov_observed, scores, shared_scores, fit.pointwise("curvature")[0].clip(0)
-
-
-def _inverse_gram(fit: Record, weights: np.ndarray) -> np.ndarray:
-    mean = fit.setup.columns[0]
-    return invert_information(mean.gram(weights), mean.free, len(mean.free))
+        (weights, score), mean = working_values(fit), fit.setup.columns[0]
+        if fit.is_mixed:
+            return fit.x_cov / fit.sigma**2, [score], []
+        return invert_information(mean.gram(weights), mean.free, len(mean.free)), [score], []
+    (scores, shared), n_rows = _row_scores(fit.setup.problem, fit.solution.x), fit.setup.design.n_rows
+    return fit.x_cov_observed, [score[:n_rows] for score in scores], list(shared[:n_rows].T)
 
 
 @program
@@ -164,12 +179,3 @@ def _row_scores(problem: Problem, x: Array) -> tuple[list[Array], Array]:
     shared = problem.split(x).shared
     scores = jax.grad(lambda etas: log_densities(problem, rows, etas, shared).sum())(etas)
     return list(scores), jax.jacfwd(lambda shared: log_densities(problem, rows, etas, shared))(shared)
-
-
-def _design_rows(columns: Columns, rows: slice) -> np.ndarray:
-    stored = columns.predictor.stored
-    dense, *by_level = np.split(columns.predictor.basis, np.cumsum(stored.widths[:-1]))
-    total = np.asarray(stored.dense)[:, rows].T @ dense
-    for values, codes in zip(by_level, stored.codes):
-        total += values[np.asarray(codes)[rows]]
-    return total

@@ -40,7 +40,7 @@ def _weigh(fits: Sequence[Record], criterion: str, names: Any) -> tuple[tuple[Re
     maxima, labels = comparable(*fits), model_names(fits, names)
     columns = {key: np.array([getattr(fit, key) for fit in maxima]) for key in ("n_params", "loglik", "aic")}
     k, spare = columns["n_params"], maxima[0].nobs - columns["n_params"] - 1
-    columns["aicc"] = columns["aic"] + np.divide(2 * k * (k + 1), spare, np.full(len(k), np.inf), where=spare > 0)
+    columns["aicc"] = np.where(spare > 0, columns["aic"] + 2 * k * (k + 1) / spare.clip(1), np.inf)
     columns["bic"] = np.array([fit.bic for fit in maxima])
     if not np.isfinite(least := columns[name].min()):
         number = int(np.argmin(columns[name])) + 1

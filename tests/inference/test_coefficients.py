@@ -145,3 +145,21 @@ def test_a_table_prints_its_heading_and_is_otherwise_a_dataframe():
 def test_a_printed_column_has_its_points_in_line():
     lines = repr(jg.lm("mpg ~ wt + hp", load("mtcars")).coef_table()).splitlines()[3:]
     assert [line.split()[1] for line in lines] == ["37.22727", "-3.87783", "-0.03177"]
+
+
+def test_sandwiches_of_a_long_table_with_a_wide_factor():
+    random, n = np.random.default_rng(0), 9000
+    data = {"x": random.normal(size=n), "f": random.integers(0, 20, n), "g": random.integers(0, 40, n)}
+    fit = jg.lm("y ~ x + factor(f)", data | {"y": data["x"] * random.normal(size=n)})
+    x = fit.model_matrix().to_numpy()
+    influences = np.linalg.pinv(x).T * fit.residuals().to_numpy()[:, None]
+    left = 1 - (np.linalg.qr(x).Q ** 2).sum(1, keepdims=True)
+    assert_allclose(fit.coef_table(cov="HC3").se, np.linalg.norm(influences / left, axis=0))
+    by_cluster = (data["g"] == np.arange(40)[:, None]) @ influences
+    assert_allclose(fit.coef_table(cov="HC0", cluster="g").se, np.linalg.norm(by_cluster, axis=0) * np.sqrt(40 / 39))
+
+
+def test_rows_are_clusters_of_one_with_a_submodel_and_a_shared_parameter():
+    fit = jg.glm("mpg ~ wt", MTCARS, "student", submodels={"sigma": "~ am"})
+    alone = fit.coef_table(cov="HC0", cluster=np.arange(32)).se
+    assert_allclose(fit.coef_table(cov="HC0").se, alone * np.sqrt(31 / 32), rtol=1e-6)
