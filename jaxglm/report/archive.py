@@ -37,7 +37,7 @@ def write(path: Path, document: Mapping[str, Any]) -> None:
         if isinstance(value, Mapping):
             return {key: plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [plain(item) for item in value]
+            return [item if isinstance(item, str) else plain(item) for item in value]
         value = value.item() if isinstance(value, np.generic) else value
         return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
@@ -50,15 +50,23 @@ def write(path: Path, document: Mapping[str, Any]) -> None:
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
                 for name, array in arrays.items():
-                    np.lib.format.write_array(buffer := io.BytesIO(), array, (1, 0), allow_pickle=False)
-                    checksum.update(buffer.getbuffer())
-                    archive.writestr(zipfile.ZipInfo(name), buffer.getbuffer())
+                    with archive.open(zipfile.ZipInfo(name), "w", force_zip64=array.nbytes > 2**30) as member:
+                        for piece in _npy(array):
+                            checksum.update(piece)
+                            member.write(piece)
                 archive.writestr(zipfile.ZipInfo(_CHECKSUM), checksum.hexdigest())
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _npy(array: np.ndarray) -> tuple[bytes, Any]:
+    """The header and the bytes of a .npy file. NumPy's own writer would copy the array, and could pickle it."""
+    header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+    np.lib.format.write_array_header_1_0(buffer := io.BytesIO(), header)
+    return buffer.getvalue(), array.ravel().view(np.uint8).data
 
 
 class Archive:

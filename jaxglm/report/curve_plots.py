@@ -13,7 +13,7 @@ from jaxglm.design import Factor, Levels
 from jaxglm.errors import InputError
 from jaxglm.fitting.record import Record
 from jaxglm.inference.prediction import mean_needs_trials, predict
-from jaxglm.report.figures import GREY, INK, MAX_POINTS, Figure, chosen_names, cloud, legend, literal, one_panel
+from jaxglm.report.figures import INK, MAX_POINTS, Figure, chosen_names, cloud, legend, literal, one_panel
 
 _N_POINTS = 80
 _MOST_COLOURS = 10
@@ -133,7 +133,7 @@ def _band(ax: Axes, grid: np.ndarray, curve: np.ndarray, colour: str, discrete: 
     estimate, _, lower, upper = curve.T
     if discrete:
         ax.vlines(grid, lower, upper, colour, linewidth=2.2, zorder=4)
-        return ax.plot(grid, estimate, "o", color=colour, markeredgecolor="white", markersize=9, zorder=5)[0]
+        return ax.plot(grid, estimate, "D", color=colour, markeredgecolor="white", markersize=9, zorder=5)[0]
     ax.fill_between(grid, lower, upper, color=colour, alpha=0.2, linewidth=0, zorder=3)
     outline = [withStroke(linewidth=3.5, foreground="white")]  # keeps the curve clear of a dense cloud
     return ax.plot(grid, estimate, color=colour, linewidth=2, zorder=4, path_effects=outline)[0]
@@ -148,7 +148,6 @@ def _means(ax: Axes, data: _Data, x: str, by: str | None, held: dict[str, Any], 
         values, column = data.levels[by], data.positions(by)
         if values is None:
             values = np.unique(np.nanquantile(column, [0.1, 0.5, 0.9], method="nearest"))
-
             column = np.searchsorted((values[1:] + values[:-1]) / 2, column)
         if len(values) > 2 * _MOST_COLOURS:
             raise InputError(f"{by} has {len(values):,} levels, too many to tell apart. Choose one with at=.")
@@ -161,7 +160,7 @@ def _means(ax: Axes, data: _Data, x: str, by: str | None, held: dict[str, Any], 
     for j, (subset, grid, curve) in enumerate(zip(subsets, grids, curves)):
         colour, shift = f"C{j}", discrete * width * (j - (len(values) - 1) / 2)
         jitter = discrete * width * np.random.default_rng(j).uniform(-0.3, 0.3, len(along[subset]))
-        cloud(ax, along[subset] + shift + jitter, y[subset], GREY if by is None else colour, MAX_POINTS // len(values))
+        cloud(ax, along[subset] + shift + jitter, y[subset], "0.3" if by is None else colour, MAX_POINTS // len(values))
         handles.append(_band(ax, grid + shift, curve, colour, discrete))
     if by is not None:
         legend(ax, handles, [value if isinstance(value, str) else f"{value:.4g}" for value in values], by)

@@ -7,11 +7,12 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from jaxglm.fitting.record import Record
-from jaxglm.fitting.residuals import residuals
+from jaxglm.fitting.residuals import quantile_residuals, residuals
 from jaxglm.inference.leverage import influence
 from jaxglm.report.figures import GREY, MAX_POINTS, Figure, cloud, literal, panels, reference_line, spread_ranks, trend
 
 _N_NAMED = 3
+_QQ_EXTREMES, _QQ_SAMPLE = 2000, 20_000
 
 
 def plot(self: Record) -> Figure:
@@ -43,7 +44,9 @@ def plot(self: Record) -> Figure:
     first.set(title="Residuals vs fitted", xlabel=location, ylabel=plain_name)
 
     randomised = self.family.has_cdf and not self.is_linear
-    _normal_quantiles(normal, residuals(self, "quantile").to_numpy()[used] if randomised else standardised, labels)
+    rows, counts = _representatives(standardised)
+    values = quantile_residuals(self, 0, rows) if randomised else standardised[rows]
+    _normal_quantiles(normal, values, counts, labels[rows])
     normal.set(
         title="Normal Q-Q", xlabel="Theoretical quantiles", ylabel="Quantile residuals" if randomised else standard
     )
@@ -60,10 +63,11 @@ def plot(self: Record) -> Figure:
 
 
 def _largest(values: np.ndarray) -> np.ndarray:
-    values = np.nan_to_num(values, nan=-1.0)
-    rows = np.argpartition(values, -min(_N_NAMED, len(values)))[-_N_NAMED:]
-    rows = rows[np.argsort(-values[rows])]
-    return rows[values[rows] > 0]
+    values, rows = np.fmax(values, 0), []
+    while len(rows) < _N_NAMED and values[row := values.argmax()] > 0:
+        rows.append(row)
+        values[row] = 0
+    return np.array(rows, int)
 
 
 def _name_points(ax: Axes, x: np.ndarray, y: np.ndarray, labels: Any) -> None:
@@ -79,21 +83,28 @@ def _name_points(ax: Axes, x: np.ndarray, y: np.ndarray, labels: Any) -> None:
         text.set(ha=side, va="center", in_layout=False)
 
 
-def _normal_quantiles(ax: Axes, values: np.ndarray, labels: Any) -> None:
-    ordered = np.sort(values[np.isfinite(values)])
-    if not (count := len(ordered)):
+def _representatives(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows with the largest residuals and a sample of the others, with the number of rows that each stands for."""
+    rows = np.flatnonzero(np.isfinite(residuals))
+    if (n_others := len(rows) - _QQ_EXTREMES) <= _QQ_SAMPLE:
+        return rows, np.ones(len(rows))
+    rows = rows[np.argpartition(np.abs(residuals[rows]), n_others)]
+    sample = np.random.default_rng(0).choice(n_others, _QQ_SAMPLE, replace=False)
+    return np.append(rows[sample], rows[n_others:]), np.repeat([n_others / _QQ_SAMPLE, 1], [_QQ_SAMPLE, _QQ_EXTREMES])
+
+
+def _normal_quantiles(ax: Axes, values: np.ndarray, counts: np.ndarray, labels: Any) -> None:
+    if not len(order := np.argsort(values)[: np.isfinite(values).sum()]):
         return
-
-    def expected(ranks: np.ndarray) -> np.ndarray:
-        shift = 3 / 8 if count <= 10 else 1 / 2  # R's plotting positions
-        return ndtri((ranks + 1 - shift) / (count + 1 - 2 * shift))
-
-    ranks = spread_ranks(count, MAX_POINTS)
-    cloud(ax, expected(ranks), ordered[ranks])
-    low, high = np.quantile(ordered, [0.25, 0.75])
+    values, counts, labels = values[order], counts[order], labels[order]
+    shift = 1 / 8 if len(values) <= 10 else 0  # R's plotting positions
+    expected = ndtri((np.cumsum(counts) - counts / 2 + shift) / (counts.sum() + 2 * shift))
+    shown = spread_ranks(len(values), MAX_POINTS)
+    cloud(ax, expected[shown], values[shown])
+    low, high = np.interp(ndtri([0.25, 0.75]), expected, values)
     ax.axline((0, (low + high) / 2), slope=(high - low) / (2 * ndtri(0.75)), color=GREY, linestyle=":", linewidth=1)
     rows = _largest(np.abs(values))
-    _name_points(ax, expected(np.searchsorted(ordered, values[rows]).clip(0, count - 1)), values[rows], labels[rows])
+    _name_points(ax, expected[rows], values[rows], labels[rows])
 
 
 def _cook_contours(ax: Axes, rank: int) -> None:

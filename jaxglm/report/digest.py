@@ -54,7 +54,7 @@ def default_table(fit: Record) -> Table:
 
 def _residuals(fit: Record) -> tuple[str, np.ndarray]:
     family, y, trials, weights, *_ = fit.setup.observed
-    if family.ordinal or (fit.has_pearson_dispersion and fit.df_resid == 0):
+    if family.ordinal or fit.diagnostics.undetermined_sigma or (fit.has_pearson_dispersion and fit.df_resid == 0):
         return "", y
     if fit.kind == "lm":
         return "Residuals" if weights is None else "Weighted residuals", fit.row_statistics["pearson"]

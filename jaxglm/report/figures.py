@@ -11,12 +11,13 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_rgba
 
 from jaxglm.design import Levels
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_level
 
 INK, ACCENT, GREY = "C0", "C3", "0.55"
 MAX_POINTS = 3000
+_FEW_POINTS = 60
 _MAX_PANELS = 64
-_SMOOTHED_POINTS = 20_000
+_SMOOTHED_POINTS = 10_000
 _CELLS = (130, 90)
 _LONGEST_LABEL = 48
 
@@ -80,8 +81,11 @@ def cloud(ax: Axes, x: np.ndarray, y: np.ndarray, colour: Any = INK, limit: int 
     if not (finite := np.isfinite(x) & np.isfinite(y)).all():
         x, y = x[finite], y[finite]
     if len(x) <= limit:
-        size, alpha = (16, 0.65) if len(x) <= 400 else (7, 0.4)
-        ax.scatter(x, y, s=size, color=colour, alpha=alpha, linewidths=0)
+        if len(x) <= _FEW_POINTS:  # each one matters, so they lie above any curve
+            ax.scatter(x, y, s=28, color=colour, edgecolors="white", linewidths=0.6, zorder=4.5)
+        else:
+            size, alpha = (16, 0.65) if len(x) <= 400 else (7, 0.4)
+            ax.scatter(x, y, s=size, color=colour, alpha=alpha, linewidths=0)
         return
     cells = _cell(x, _CELLS[0]) * _CELLS[1] + _cell(y, _CELLS[1])
     counts = np.bincount(cells)
@@ -115,10 +119,12 @@ def trend(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     x, y = x[finite], y[finite]
     if len(x) < 10 or np.ptp(x) <= 1e-12 * np.abs(x).max():
         return
-    grid = np.unique(np.quantile(x, np.linspace(0.005 * sampled, 1 - 0.005 * sampled, 41), method="nearest"))
+    grid = np.unique(np.quantile(x, np.linspace(0.005 * sampled, 1 - 0.005 * sampled, 25), method="nearest"))
     gaps = (x - grid[:, None]) / np.ptp(x)
-    reach = np.maximum(np.quantile(np.abs(gaps), 2 / 3, axis=1, keepdims=True), 1e-12)
-    weights = (1 - np.minimum(np.abs(gaps) / reach, 1) ** 3) ** 3
+    reach = np.maximum(np.partition(np.abs(gaps), last := 2 * len(x) // 3)[:, last, None], 1e-12)
+    near = np.minimum(np.abs(gaps) / reach, 1)
+    weights = 1 - near * near * near  # a power takes ten times as long
+    weights *= weights * weights
     weights /= weights.sum(1, keepdims=True)
     centre = (weights * gaps).sum(1)
     gaps -= centre[:, None]
@@ -144,6 +150,5 @@ def chosen_names(names: str | Sequence[str] | None, known: list[str], what: str)
 
 def upper_tail(level: float) -> float:
     """The probability below the upper end of a central interval."""
-    if not (isinstance(level, int | float) and 0 < level < 1):
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    check_level(level)
     return (1 + level) / 2

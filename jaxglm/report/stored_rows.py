@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design import Design, Factor, build
+from jaxglm.design import Design, Factor, as_table, build
 from jaxglm.design.columns import to_column
 from jaxglm.design.evaluate import Evaluator
 from jaxglm.design.frame import Frame
@@ -22,11 +22,13 @@ _NARROW = ("Float32", "float[pyarrow]")
 def write_rows(fit: Record, more_columns: Sequence[str]) -> dict[str, Any]:
     design, table = fit.setup.design, fit.setup.design.table
     names = list(dict.fromkeys([*fit.recipe.variables, *more_columns]))
-    frame, index = table.to_pandas(names), table.index
-    columns = {}
+    dtypes, index, columns = table.take([0]).to_pandas(names).dtypes, table.index, {}
     for name in names:
-        column = table.column(name)
-        columns[name] = _write_factor(column) if isinstance(column, Factor) else _write_column(frame[name], name)
+        if isinstance(column := table.column(name), Factor):
+            columns[name] = _write_factor(column)
+        else:
+            series = pd.Series(column, copy=False) if dtypes[name] == np.float64 else table.to_pandas([name])[name]
+            columns[name] = _write_column(series, name)
     counted = isinstance(index, pd.RangeIndex)
     levels = [] if counted else [index.get_level_values(j).to_series() for j in range(index.nlevels)]
     given = {role: getattr(fit.specification, role) for role in ("weights", "offset")}
@@ -52,10 +54,15 @@ def _write_column(series: pd.Series, name: str) -> dict[str, Any]:
     if dtype.kind in "iu":
         values = series.to_numpy(f"{dtype.kind}8", na_value=0)
         return {"type": "integer", "values": values, "missing": series.isna().to_numpy()}
+    if dtype.kind == "m" or pd.api.types.infer_dtype(series) == "timedelta":
+        return {"type": "plain", "values": pd.TimedeltaIndex(series).to_numpy()}
     if dtype.kind == "M" or pd.api.types.infer_dtype(series) in ("date", "datetime"):
         zone = getattr(dtype, "tz", None)
         times = pd.DatetimeIndex(pd.to_datetime(series, utc=True)).tz_localize(None).to_numpy()
         return {"type": "time", "values": times, "zone": zone and str(zone)}
+    if pd.api.types.infer_dtype(series) == "period":
+        periods = pd.PeriodIndex(series)
+        return {"type": "period", "values": periods.asi8, "frequency": periods.freqstr}
     column = to_column(series, name)
     if isinstance(column, Factor):
         return _write_factor(column)
@@ -81,7 +88,9 @@ def read_rows(archive: Archive, stored: dict[str, Any], spec: Specification) -> 
     spec = replace(spec, weights=arrays.get("weights", spec.weights), offset=arrays.get("offset", spec.offset))
     subset = stored["subset"] and archive.array(stored["subset"], None, kinds="i")
     options = {name: getattr(spec, name) for name in ("submodels", "weights", "offset", "contrasts", "functions")}
-    return spec, build(spec.formula, table, missing=spec.missing, subset=subset, **options)
+    saved = as_table(table)
+    saved.advice = " A saved fit has only the columns that it reads, and those named in save(columns=...)."
+    return spec, build(spec.formula, saved, missing=spec.missing, subset=subset, **options)
 
 
 def _read_column(archive: Archive, stored: dict[str, Any], n_rows: int) -> Any:
@@ -93,6 +102,8 @@ def _read_column(archive: Archive, stored: dict[str, Any], n_rows: int) -> Any:
     if kind == "time":
         times = pd.DatetimeIndex(values)
         return times.array if stored["zone"] is None else times.tz_localize("UTC").tz_convert(stored["zone"]).array
+    if kind == "period":
+        return pd.PeriodIndex.from_ordinals(values, freq=stored["frequency"]).array
     if kind == "logical":
         return pd.arrays.BooleanArray(values == 1, values < 0) if (values < 0).any() else values == 1
     labelled = pd.Categorical.from_codes(values, stored["levels"], stored["ordered"])

@@ -9,6 +9,7 @@ import pandas as pd
 from jaxglm.design import Recipe
 from jaxglm.families import Family
 from jaxglm.fitting.diagnosis import Diagnostics
+from jaxglm.fitting.maximise import has_exact_hessian
 from jaxglm.fitting.record import Record
 from jaxglm.inference.tables import Table
 from jaxglm.report.archive import Archive
@@ -16,12 +17,11 @@ from jaxglm.report.digest import Digest, default_table, digest
 
 _COUNTS = ("nobs", "rank", "n_params", "df_resid", "df_null")
 _NUMBERS = ("loglik", "deviance", "null_deviance", "dispersion", "sigma")
-_TESTS = ["estimate", "se", "df", "statistic", "p_value"]
 
 
 def write_statistics(fit: Record, with_rows: bool) -> dict[str, Any]:
     """A file with rows leaves out what is slow to compute and can wait until it is asked for."""
-    table = default_table(fit)
+    tests_wait = with_rows and not has_exact_hessian(fit.setup.problem, fit.solution)
     waiting = ("deviance", "null_deviance") if with_rows and not fit.is_classical else ()
     return {
         **{name: getattr(fit, name) for name in (*_COUNTS, *_NUMBERS) if name not in waiting},
@@ -30,7 +30,8 @@ def write_statistics(fit: Record, with_rows: bool) -> dict[str, Any]:
         "coef": fit.coef.to_numpy(),
         "se": fit.se.to_numpy(),
         "vcov": fit.vcov.to_numpy(),
-        "coef_table": {"values": table[_TESTS].to_numpy(float), "heading": table.heading, "notes": table.notes},
+        "default_table": None if tests_wait else _write_table(default_table(fit)),
+        "path": _write_table(vars(fit)["path"]) if "path" in vars(fit) else None,
         "submodels": {
             name: {"names": list(coef.index), "coef": coef.to_numpy(), "se": fit.submodel_se[name].to_numpy()}
             for name, coef in fit.submodel_coef.items()
@@ -59,7 +60,7 @@ def write_statistics(fit: Record, with_rows: bool) -> dict[str, Any]:
 def read_statistics(archive: Archive, stored: dict[str, Any], recipe: Recipe, family: Family) -> dict[str, Any]:
     """By the names under which a `Record` keeps them."""
     names = _index(stored["names"])
-    width, tests = len(names) + family.ordinal, stored["coef_table"]
+    width = len(names) + family.ordinal
 
     def series(name: str, index: pd.Index, title: str) -> pd.Series:
         return pd.Series(archive.array(name, len(index)), index, name=title)
@@ -70,7 +71,6 @@ def read_statistics(archive: Archive, stored: dict[str, Any], recipe: Recipe, fa
     submodels = {name: (entry, _index(entry["names"])) for name, entry in stored["submodels"].items()}
     raw_extras = zip(stored["raw_extras"], family.extra_names, strict=True)
     family_params = {key: extra(name, family.ordinal) for key, name in stored["family_params"].items()}
-    table = dict(zip(_TESTS, archive.array(tests["values"], len(names), len(_TESTS)).T))
     statistics = {
         **{name: int(stored[name]) for name in _COUNTS},
         **{name: float(stored[name]) for name in _NUMBERS if name in stored},
@@ -79,7 +79,7 @@ def read_statistics(archive: Archive, stored: dict[str, Any], recipe: Recipe, fa
         "coef": series(stored["coef"], names, "estimate"),
         "se": series(stored["se"], names, "se"),
         "vcov": pd.DataFrame(archive.array(stored["vcov"], len(names), len(names)), names, names),
-        "default_table": Table.of(table, str(tests["heading"]), map(str, tests["notes"]), names),
+        **{name: _read_table(archive, stored[name]) for name in ("default_table", "path") if stored[name]},
         "submodel_coef": {name: series(entry["coef"], index, "estimate") for name, (entry, index) in submodels.items()},
         "submodel_se": {name: series(entry["se"], index, "se") for name, (entry, index) in submodels.items()},
         "family_params": {name: value if value.ndim else float(value) for name, value in family_params.items()},
@@ -93,6 +93,17 @@ def read_statistics(archive: Archive, stored: dict[str, Any], recipe: Recipe, fa
     if stored["cov_root"] is not None:
         statistics["cov_root"] = archive.array(stored["cov_root"], None, None)
     return statistics | _groups(archive, stored["groups"], recipe)
+
+
+def _write_table(table: Table) -> dict[str, Any]:
+    labels = {"index": list(table.index), "columns": list(table.columns)}
+    return {**labels, "values": table.to_numpy(float), "heading": table.heading, "notes": table.notes}
+
+
+def _read_table(archive: Archive, stored: dict[str, Any]) -> Table:
+    index, columns = _index(stored["index"]), _index(stored["columns"])
+    values = archive.array(stored["values"], len(index), len(columns))
+    return Table.of(dict(zip(columns, values.T)), str(stored["heading"]), map(str, stored["notes"]), index)
 
 
 def _index(names: list[str]) -> pd.Index:
@@ -132,4 +143,5 @@ def _diagnostics(stored: dict[str, Any]) -> Diagnostics:
         at_limit={name: float(limit) for name, limit in stored["at_limit"].items()},
         messages=tuple((str(category), str(text)) for category, text in stored["messages"]),
         undetermined={group: list(map(int, places)) for group, places in stored["undetermined"].items()},
+        undetermined_sigma=bool(stored["undetermined_sigma"]),
     )

@@ -149,3 +149,12 @@ def test_residual_check():
     figure = simulation_plots.plot_residual_check(SimpleNamespace(residuals=values, fitted=-values, table=table))
     assert figure.axes[0].collections[0].get_offsets().tolist() == [[0.25, 0.2], [0.75, 0.9]]
     assert "uniformity: p = 0.5" in texts(figure)
+
+
+def test_the_quantile_plot_of_many_rows_keeps_its_line_and_its_outlier():
+    y = np.random.default_rng(0).poisson(20, 50_000)
+    y[123] = 55
+    normal = jg.glm("y ~ 1", {"y": y}, "poisson").plot().axes[1]
+    expected, found = normal.collections[0].get_offsets().T
+    assert np.abs(found - expected)[np.abs(expected) < 3.5].max() < 0.15
+    assert found[-1] > 6 and normal.texts[0].get_text() == "123"

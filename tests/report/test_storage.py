@@ -137,6 +137,26 @@ def test_only_the_columns_in_use_are_saved(path):
     fit.save(path, columns=["hp"])
     assert b"qsec" not in path.read_bytes()
     pd.testing.assert_series_equal(jg.load(path).update(". ~ . + hp").coef, fit.update(". ~ . + hp").coef)
+    with pytest.raises(jg.InputError, match=r"no column 'qsec'.*save\(columns="):
+        jg.load(path).update(". ~ . + qsec")
+
+
+def test_a_stepped_fit_keeps_its_path(path):
+    fit = jg.step(jg.lm("mpg ~ wt + drat + hp", load("mtcars")))
+    fit.save(path, data=False)
+    assert len(fit.path) == 2 and repr(jg.load(path).path) == repr(fit.path)
+
+
+def test_an_undetermined_sigma_is_no_number_in_a_summary_or_a_bootstrap(path):
+    random, row = np.random.default_rng(0), np.arange(180)
+    with pytest.warns(jg.SingularFitWarning):
+        fit = jg.lmer("y ~ diag(0 + factor(t) | g)", {"y": random.normal(size=180), "t": row % 3, "g": row // 3})
+    fit.save(path, data=False)
+    loaded = jg.load(path)
+    assert np.isnan(loaded.sigma) and loaded.diagnostics == fit.diagnostics
+    assert ["Residual", "NA", "NA"] in [line.split() for line in str(loaded.summary()).splitlines()]
+    assert "Scaled residuals" not in loaded.summary()
+    assert list(fit.bootstrap(10).confint().dropna().index) == ["Intercept"]
 
 
 DAYS = pd.date_range("2020-03-20", periods=32)
@@ -148,6 +168,8 @@ DAYS = pd.date_range("2020-03-20", periods=32)
         DAYS,
         DAYS.tz_localize("Europe/Paris"),
         [day.date() for day in DAYS],
+        DAYS.to_period("D"),
+        pd.array((DAYS - DAYS[0]).to_pytimedelta(), object),
         pd.array(2**60 + np.arange(32), "Int64"),
         np.arange(32, dtype="float32") / 10,
         pd.array(np.arange(32) / 10, "Float32"),
