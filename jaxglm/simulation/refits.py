@@ -19,6 +19,7 @@ from jaxglm.simulation.shapes import Changes, changed, footprint, tighten, widen
 from jaxglm.solve.batches import call_size, chunk_size, in_chunks, stop_if_abandoned, take, to_host, vectorise
 from jaxglm.solve.newton import Method, minimise
 from jaxglm.solve.programs import COMPILER_OPTIONS, ONE_CORE, WIDE_VECTORS, program, to_device
+from jaxglm.solve.stages import stages
 from jaxglm.solve.start import start_values
 
 FOR_LIKELIHOODS, FOR_ESTIMATES, _PROBE = 1e-8, 1e-11, 1e-3  # tolerances on the Newton decrement
@@ -98,22 +99,30 @@ class Refitter:
         inverse = np.broadcast_to(self.inverse, (n, *self.inverse.shape))
         budget = max(8, 7 + random.n_params if random else 0)  # evaluations, enough for about nine replicates in ten
         found = self._descend(budget, tolerance, changes, start, inverse)
-        if random is not None and len(rows := np.flatnonzero(found["least_sd"] < _NEAR_BOUNDARY)):
+        if random is not None:
             # The boundary may be a saddle, or a maximum that hides a higher one: come at it from the far side.
-            start = found["x"][rows]
-            start[:, len(self.start) - random.n_params :] = 2 * random.start()
-            other = self._descend(budget, _PROBE, take(changes, rows), start, inverse[rows])
-            # Most probes are plainly on their way back to the same point.
-            returning = (other["value"] > found["value"][rows]) & (other["least_sd"] < _NEAR_BOUNDARY)
-            if len(apart := np.flatnonzero(~(returning & found["converged"][rows]))):
-                rows, other = rows[apart], take(other, apart)
-                other = self._descend(budget, tolerance, take(changes, rows), other["x"], other["inverse"])
-                better = (other["value"] < found["value"][rows] - 1e-7) | ~found["converged"][rows] & other["converged"]
-                _update(found, rows[better], take(other, better))
+            turned = random.turned_starts()
+            anywhere = bool(turned) and len(stages(self.parent)) == 1  # as for a single fit of few groups
+            if len(rows := np.flatnonzero((found["least_sd"] < _NEAR_BOUNDARY) | anywhere)):
+                for theta in (2 * random.start(), *turned):
+                    self._probe(budget, tolerance, take(changes, rows), theta, found, rows)
         if not self.problem.is_linear:
             # BFGS cannot tell a maximum from the plateau at an end of an extra parameter's range.
             found["converged"] &= (np.abs(found["x"] - self.start)[:, _extras(self.problem)] < _DRIFT).all(1)
         return found
+
+    def _probe(self, budget: int, tolerance: float, changes: Changes, theta: Any, found: Found, rows: Any) -> None:
+        """Start these `rows` of `found` again from `theta`, and keep what is better."""
+        start, inverse = found["x"][rows], np.broadcast_to(self.inverse, (len(rows), *self.inverse.shape))
+        start[:, -len(theta) :] = theta
+        other = self._descend(budget, _PROBE, changes, start, inverse)
+        # Most probes are plainly on their way back to the same point.
+        returning = (other["value"] > found["value"][rows]) & (other["least_sd"] < _NEAR_BOUNDARY)
+        if len(apart := np.flatnonzero(~(returning & found["converged"][rows]))):
+            rows, other = rows[apart], take(other, apart)
+            other = self._descend(budget, tolerance, take(changes, apart), other["x"], other["inverse"])
+            better = (other["value"] < found["value"][rows] - 1e-7) | ~found["converged"][rows] & other["converged"]
+            _update(found, rows[better], take(other, better))
 
     def _descend(
         self, budget: int, tolerance: float, changes: Changes, start: np.ndarray, inverse: np.ndarray
