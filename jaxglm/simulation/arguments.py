@@ -1,6 +1,6 @@
 """Checks of the arguments that the batched calls share."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,26 +9,11 @@ from jaxglm.errors import InputError
 from jaxglm.fitting.record import Record
 
 
-def check_count(n: Any, least: int = 1) -> int:
+def check_count(n: Any, least: int = 1, name: str = "n") -> int:
     whole = isinstance(n, int | np.integer) or (isinstance(n, float) and n.is_integer())
     if isinstance(n, bool) or not whole or not least <= n < 2**32:
-        raise InputError(f"n must be a whole number of replicates, at least {least}, not {n!r}.")
+        raise InputError(f"{name} must be a whole number of at least {least}, not {n!r}.")
     return int(n)
-
-
-def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-
-
-def check_share(name: str, value: Any) -> None:
-    if not isinstance(value, float | np.floating) or not 0 < value < 1:
-        raise InputError(f"{name} must be a number between 0 and 1, not {value!r}.")
-
-
-def check_fit(name: str, fit: Any) -> None:
-    if not isinstance(fit, Record):
-        raise InputError(f"{name} must be a fit from jg.lm, jg.glm, jg.lmer or jg.glmer, not a {type(fit).__name__}.")
 
 
 def check_estimates(fit: Record, overridden: Collection[str] = ()) -> None:

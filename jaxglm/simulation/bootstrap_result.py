@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxglm.errors import check_choice, check_level
 from jaxglm.inference.tables import Table
 from jaxglm.simulation import statuses
-from jaxglm.simulation.arguments import check_choice, check_share
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +46,7 @@ class Bootstrap:
             level: The confidence level.
             method: "percentile" takes quantiles of the samples; "basic" reflects them about the estimate.
         """
-        check_share("level", level)
+        check_level(level)
         check_choice("method", method, ("percentile", "basic"))
         shares = np.array([1 - level, 1 + level]) / 2
         ends = np.array([_quantiles(column, shares) for column in self.samples.to_numpy().T]).reshape(-1, 2)

@@ -1,6 +1,5 @@
 """Responses drawn from a fitted model."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,12 +9,12 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_choice, warn
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.problem import Problem
 from jaxglm.model.sampling import draw_response
-from jaxglm.simulation.arguments import check_choice, check_count, seed_words
+from jaxglm.simulation.arguments import check_count, seed_words
 from jaxglm.simulation.shapes import Changes, tighten
 from jaxglm.solve.batches import chunk_size, in_chunks, run_blocks
 from jaxglm.solve.programs import COMPILER_OPTIONS, ONE_CORE, program, to_device
@@ -93,10 +92,9 @@ def for_drawing(setup: Setup) -> Setup:
         and not (family.uses_weights or family.dispersion)
         and (weights != 1).any()
     ):
-        warnings.warn(
+        warn(
             f"Weights only multiply the {family.name} log-density, so each row is drawn once, whatever its weight. "
-            "If they count identical rows, repeat those rows and refit.",
-            stacklevel=3,
+            "If they count identical rows, repeat those rows and refit."
         )
     return setup
 

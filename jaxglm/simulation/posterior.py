@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxglm.errors import ConvergenceWarning, InputError, warn
+from jaxglm.errors import ConvergenceWarning, InputError, check_level, warn
 from jaxglm.fitting.maximise import evaluate
 from jaxglm.fitting.parameters import natural_values, parameters
 from jaxglm.fitting.record import Record
@@ -17,7 +17,7 @@ from jaxglm.inference.estimates import listed, with_aliased
 from jaxglm.inference.trust_region import Local, Surface, descend, principal_axes
 from jaxglm.model.problem import Problem
 from jaxglm.model.tiles import pad_rows
-from jaxglm.simulation.arguments import check_share, seed_words
+from jaxglm.simulation.arguments import check_count, seed_words
 from jaxglm.simulation.chains import Chain, Target, run_chain, without_padding
 from jaxglm.simulation.posterior_draws import Posterior
 from jaxglm.simulation.priors import Prior, expand, prior_of, start_near
@@ -55,12 +55,11 @@ def sample_posterior(
     Returns:
         A result with `.table`, `.samples`, `.draws`, `.priors`, `.divergences` and `.plot()`.
     """
-    check_share("level", level)
-    for name, value, least in (("draws", draws, 10), ("chains", chains, 1), ("warmup", warmup, 50)):
-        if not (isinstance(value, int | np.integer) and value >= least):
-            raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    check_level(level)
+    draws, chains = check_count(draws, 10, "draws"), check_count(chains, 1, "chains")
+    warmup = check_count(warmup, 50, "warmup")
     if target_accept is not None:
-        check_share("target_accept", target_accept)
+        check_level(target_accept, "target_accept")
     if self.family.quasi:
         raise InputError(
             f"The {self.family.name} family has no likelihood, so no posterior. Try nbinom2 or betabinomial."
@@ -76,7 +75,7 @@ def sample_posterior(
     target = Target(*without_padding(problem, prior), mode.x, spread, _predictor(self, *mode.parts))
     starts = [(_scattered(surface, target, random), random.integers(2**63)) for random in randoms]
     for accept in _ACCEPTANCE_RATES if target_accept is None else (float(target_accept),):
-        run = partial(run_chain, target, int(warmup), int(draws), accept)
+        run = partial(run_chain, target, warmup, draws, accept)
         found = _run(run, starts, warmup + draws, progress, executor)
         if not any(chain.divergent.any() for chain in found):
             break

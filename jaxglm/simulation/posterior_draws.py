@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxglm.simulation.arguments import check_share
+from jaxglm.errors import check_level
 from jaxglm.solve.programs import program
 
 _MAX_RHAT = 1.05
@@ -58,7 +58,7 @@ class Posterior:
 
     def hpd(self, level: float = 0.95) -> pd.DataFrame:
         """`lower` and `upper`: the shortest interval that holds this share of each parameter's draws."""
-        check_share("level", level)
+        check_level(level)
         ordered = np.sort(self.samples.to_numpy(), axis=0)
         span, columns = int(np.ceil(level * len(ordered))) - 1, np.arange(ordered.shape[1])
         first = np.argmin(ordered[span:] - ordered[: len(ordered) - span], axis=0)

@@ -10,11 +10,12 @@ from scipy import special
 
 from jaxglm.design import as_table
 from jaxglm.design.table import suggest
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_level
 from jaxglm.fitting.record import Record
+from jaxglm.inference.comparison import check_fits
 from jaxglm.inference.tables import Table
 from jaxglm.simulation import statuses
-from jaxglm.simulation.arguments import check_count, check_estimates, check_fit, check_share
+from jaxglm.simulation.arguments import check_count, check_estimates
 from jaxglm.simulation.designs import on_design
 from jaxglm.simulation.draws import for_drawing, reported_x
 from jaxglm.simulation.term_tests import TermTest
@@ -97,8 +98,8 @@ def power(
         progress: Whether to show a progress bar; by default, only for long work.
         executor: A Dask client or a `concurrent.futures` executor to do the work.
     """
-    check_fit("fit", fit)
-    check_share("alpha", alpha)
+    check_fits(fit)
+    check_level(alpha, "alpha")
     n, columns, beta = check_count(n), _columns_of(fit, term), _coefficients(fit, coef)
     setup = for_drawing(fit.setup if data is None else on_design(fit.setup, data))
     kept = setup.columns[0].kept
@@ -135,7 +136,7 @@ def power_curve(
         designs: Tables, which are labelled by their numbers of rows, or a dict from a label to a table.
         **options: `n`, `seed`, `coef` and the other arguments of `power`.
     """
-    check_fit("fit", fit)
+    check_fits(fit)
     points: list[tuple[Any, dict[str, Any]]]
     if isinstance(effects, Iterable) and designs is None:
         axis, points = "effect", _effects(fit, term, effects, options.pop("coef", None) or {})

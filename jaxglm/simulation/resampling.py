@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_choice
 from jaxglm.fitting.maximise import SINGULAR_SD
 from jaxglm.fitting.parameters import natural_values, parameters
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
+from jaxglm.inference.estimates import estimates, listed
 from jaxglm.model.problem import Problem
 from jaxglm.simulation import replicates, statuses
-from jaxglm.simulation.arguments import check_choice, check_count, check_estimates
+from jaxglm.simulation.arguments import check_count, check_estimates
 from jaxglm.simulation.bootstrap_result import Bootstrap
 from jaxglm.simulation.draws import Draws, for_drawing, reported_x, sigma_correction
 from jaxglm.simulation.refits import FOR_ESTIMATES, Refitter
@@ -89,7 +90,13 @@ def bootstrap(
         values[pending], codes[pending] = concatenate(blocks)
     status = statuses.as_series(codes)
     statuses.warn_of_failures(status)
-    return Bootstrap(kind, estimate, pd.DataFrame(values, columns=estimate.index), status)
+    samples = pd.DataFrame(values, columns=estimate.index)
+    if statistic is None:
+        if self.diagnostics.undetermined:  # there the refits only stay where they started
+            samples.loc[:, estimate.isna()] = np.nan
+        if len(names := listed(setup)[0]) > len(estimate):
+            estimate, samples = estimate.reindex(names), samples.reindex(columns=names)
+    return Bootstrap(kind, estimate, samples, status)
 
 
 def _batched(source: Source, refitter: Refitter, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -144,21 +151,15 @@ def _as_series(value: Any) -> pd.Series:
 
 
 def _estimates(fit: Record) -> pd.Series:
-    """A fit's named parameters, with the limits of those that have no finite estimate."""
-    setup, x = fit.setup, fit.solution.x.copy()
-    shared = [name for name in fit.family.extra_names if name not in setup.submodel_names]
-    # A Gaussian model's SDs are multiples of sigma, which therefore keeps its tiny value.
-    for name, limit in () if fit.is_linear else fit.diagnostics.at_limit.items():
-        setup.problem.split(x).shared[shared.index(name)] = limit
-    names, values = parameters(setup).names, _natural(setup, x[None], fit.nobs)[0]
-    return pd.Series([fit.diagnostics.infinite.get(n, v) for n, v in zip(names, values)], names, float, name="estimate")
+    return pd.Series(estimates(fit), parameters(fit.setup).names, float, name="estimate")
 
 
 def _natural(setup: Setup, x: np.ndarray, n_obs: Any) -> np.ndarray:
     """The named parameters for each row of x, as a fit would report them."""
     named, x = parameters(setup), x.copy()
     _, shared, theta = setup.problem.split(x.T)
-    shared += sigma_correction(setup, n_obs)
+    if setup.problem.is_linear:
+        shared += sigma_correction(setup, n_obs)
     theta[np.abs(theta) < SINGULAR_SD] = 0
     return in_chunks(partial(_natural_values, setup.problem, named.maps), x, 256)[:, named.positions]
 

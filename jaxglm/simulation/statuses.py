@@ -1,11 +1,9 @@
 """What became of each replicate, and telling the user."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
-from jaxglm.errors import ConvergenceWarning
+from jaxglm.errors import ConvergenceWarning, warn
 from jaxglm.fitting.maximise import SINGULAR_SD
 
 STATUSES = ("ok", "boundary", "separated", "lost level", "not converged", "invalid draw")
@@ -41,4 +39,4 @@ def warn_of_failures(status: pd.Series) -> None:
     """Failures are seldom a random sample of the replicates, so more than a few can bias the rest."""
     if count_failed(status) > _TOLERATED * len(status):
         text = f"Of {describe(status)}. The result may be biased: see its .status, and consider a simpler model."
-        warnings.warn(text, ConvergenceWarning, stacklevel=3)
+        warn(text, ConvergenceWarning)

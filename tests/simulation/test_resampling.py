@@ -115,3 +115,18 @@ def test_a_statistic_cannot_refit_the_original_response_by_mistake(cars):
 def test_bad_arguments(cars, options, words):
     with pytest.raises(jg.InputError, match=words):
         cars.bootstrap(5, **options)
+
+
+def test_an_aliased_column_has_its_row_as_in_confint():
+    fit = jg.lm("mpg ~ wt + I(2 * wt) + hp", load("mtcars"))
+    intervals = fit.bootstrap(20).confint()
+    pd.testing.assert_frame_equal(intervals.isna(), fit.confint().isna(), check_index_type=False)
+
+
+def test_a_weak_ar1_correlation_is_sought_at_both_ends_of_its_range():
+    random, row = np.random.default_rng(2), np.arange(40)
+    data = pd.DataFrame({"y": random.normal(size=40), "g": random.integers(6, size=40), "t": row % 4})
+    fit = jg.lmer("y ~ ar1(0 + factor(t) | g)", data)
+    responses = fit.simulate(60)
+    singles = [fit.update(data=data.assign(y=y)).loglik for _, y in responses.items()]
+    np.testing.assert_allclose(fit.refit_many(responses).loglik, singles, atol=1e-5)

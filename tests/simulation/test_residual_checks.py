@@ -42,3 +42,17 @@ def test_small_groups_raise_no_false_alarm():
     fit = jg.lmer("y ~ 1 + (1|g)", {"g": g, "y": 50 * (2 * random.normal(size=500)[g] + random.normal(size=1000))})
     table = fit.check_residuals().table
     assert table.statistic["dispersion"] == pytest.approx(1, abs=0.1) and (table.p_value > 0.05).all()
+
+
+def test_many_small_groups_of_counts_raise_no_false_alarm():
+    """The normal approximation to the effects alone gives p-values below 0.005 here."""
+    random, g = np.random.default_rng(0), np.arange(20_000) // 4
+    fit = jg.glmer("y ~ 1 + (1|g)", {"g": g, "y": random.poisson(random.lognormal(0, 0.85, 5000)[g])}, "poisson")
+    assert (fit.check_residuals(200).table.p_value > 0.05).all()
+
+
+def test_the_verdict_on_a_binary_mixed_model_does_not_depend_on_the_seed():
+    random, g = np.random.default_rng(0), np.arange(200) // 4
+    y = random.logistic(size=200) < 1.5 + 1.2 * random.normal(size=50)[g]
+    fit = jg.glmer("y ~ 1 + (1|g)", {"g": g, "y": y}, "binomial")
+    assert min(fit.check_residuals(seed=seed).table.p_value.min() for seed in range(10)) > 0.1
