@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
 
-from jaxglm.errors import ConvergenceWarning, InputError, warn
+from jaxglm.errors import ConvergenceWarning, InputError, check_choice, warn
 from jaxglm.inference.delta_method import NOT_TRACEABLE, Named, element_names, propagate
 from jaxglm.inference.own_maximum import Maximiser
 from jaxglm.inference.profile_curves import Profile, Searched, chosen
@@ -174,10 +174,9 @@ class MLE:
 
     def confint(self, level: float = 0.95, method: str = "profile", parm: Any = None) -> pd.DataFrame:
         """`lower` and `upper` by parameter, by "profile" or "wald"."""
-        if str(method).lower() == "profile":
+        check_choice("method", method := str(method).lower(), ("profile", "wald"))
+        if method == "profile":
             return self.profile(parm).confint(level)
-        if str(method).lower() != "wald":
-            raise InputError(f"method must be 'profile' or 'wald', not {method!r}.")
         margin = critical_value(level) * self.se
         table = pd.DataFrame({"lower": self.coef - margin, "upper": self.coef + margin})
         return table.iloc[chosen(list(table.index), parm)]
@@ -196,8 +195,8 @@ class MLE:
         Returns:
             `df, statistic, p_value`, a row for each test. One that does not exist is NaN.
         """
-        if test is not None and str(test).lower() not in _TESTS:
-            raise InputError(f"test must be 'wald', 'score' or 'lrt', not {test!r}.")
+        if test is not None:
+            check_choice("test", str(test).lower(), _TESTS)
         self._require_maximum()
         null = self._positions(values)
         held = ~np.isnan(null)

@@ -64,7 +64,7 @@ def predictive_quantiles(family: Family, rows: NewRows, probabilities: np.ndarra
     for span in runs(len(known), 32):
         method = _by_cdf if family.has_cdf else _by_drawing
         quantiles[:, known[span]] = method(family, rows.take(known[span]), probabilities)
-    return np.ceil(quantiles - 1e-7) + 0.0 if family.discrete else quantiles
+    return np.ceil(quantiles - 1e-7) + 0.0 if family.discrete and family.has_cdf else quantiles
 
 
 def _large_classes(rows: NewRows, known: np.ndarray) -> list[np.ndarray]:
@@ -107,7 +107,7 @@ def _by_cdf(family: Family, rows: NewRows, probabilities: np.ndarray) -> np.ndar
     # The nodes must be close enough for the distributions of neighbouring ones to overlap.
     with np.errstate(divide="ignore", invalid="ignore"):
         overlap = np.nanmin(np.sqrt(variance[0]) / np.abs(slope) / rows.sd, initial=np.inf) if variance else 0.2
-    if overlap > 3:  # Gauss's rule needs few nodes, but only for an integrand that is this smooth
+    if overlap > 3 and not (family.link.unitless and rows.sd.max() > 0.5):  # smooth enough for Gauss's few nodes
         nodes, masses = np.polynomial.hermite_e.hermegauss(5)
     else:
         nodes = np.linspace(-_TAIL, _TAIL, 2 * int(np.ceil(_TAIL / np.clip(overlap / 3, 0.02, 0.7))) + 1)
