@@ -63,7 +63,7 @@ def plot(self: Record) -> Figure:
 
 
 def _largest(values: np.ndarray) -> np.ndarray:
-    values, rows = np.fmax(values, 0), []
+    values, rows = np.fmax(values, 0), list[np.intp]()
     while len(rows) < _N_NAMED and values[row := values.argmax()] > 0:
         rows.append(row)
         values[row] = 0

@@ -144,4 +144,5 @@ def _diagnostics(stored: dict[str, Any]) -> Diagnostics:
         messages=tuple((str(category), str(text)) for category, text in stored["messages"]),
         undetermined={group: list(map(int, places)) for group, places in stored["undetermined"].items()},
         undetermined_sigma=bool(stored["undetermined_sigma"]),
+        at_edge=bool(stored["at_edge"]),
     )

@@ -47,7 +47,7 @@ def _refit(
         found |= {name: value for name, value in end.by_products.items() if name.startswith("precision")}
         return found | {"curvature": end.curvature}
 
-    return vectorise(one, *batch, chunk)
+    return vectorise(one, batch[0], batch[1], chunk)
 
 
 # XLA's own options take longer to compile, which only the sums by group in a GLMM's inner loop repay.

@@ -68,6 +68,8 @@ def check_residuals(
 
     n, setup, random = check_count(n, 20), for_drawing(self.setup), np.random.default_rng(seed_words(seed))
     y, trials = setup.observed.y, setup.observed.trials
+    if self.is_linear and self.effects_scale <= 1e-14 * np.abs(y).max():
+        raise InputError("The model fits the response exactly, so its residuals are rounding error and test nothing.")
     used = np.ones(len(y), bool) if trials is None else trials > 0
     draws = Draws.of(setup, reported_x(self), seed)
     parts = np.array_split(np.arange(n), int(np.clip(n // _LEAST_DRAWS, 1, _ROUNDS)) if self.is_mixed else 1)

@@ -56,3 +56,8 @@ def test_the_verdict_on_a_binary_mixed_model_does_not_depend_on_the_seed():
     y = random.logistic(size=200) < 1.5 + 1.2 * random.normal(size=50)[g]
     fit = jg.glmer("y ~ 1 + (1|g)", {"g": g, "y": y}, "binomial")
     assert min(fit.check_residuals(seed=seed).table.p_value.min() for seed in range(10)) > 0.1
+
+
+def test_rounding_error_is_not_tested():
+    with pytest.raises(jg.InputError, match="exactly"):
+        jg.lm("y ~ x", {"x": np.arange(9), "y": 0.1 + 0.3 * np.arange(9)}).check_residuals()
