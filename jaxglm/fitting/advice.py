@@ -30,7 +30,7 @@ def undetermined(groups: Iterable[str]) -> str:
 def at_edge(link: str) -> str:
     return (
         f"The maximum lies on the edge of the parameter space: the {link} link takes a fitted mean to the end of its "
-        "range. The estimates and the log-likelihood are right, but standard errors and Wald tests assume otherwise. "
+        "range. The estimates and the log-likelihood are right, but there are no standard errors or Wald tests. "
         "Use a profile interval (fit.confint()), or another link."
     )
 

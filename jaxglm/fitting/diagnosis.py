@@ -35,6 +35,7 @@ class Diagnostics:
         messages: The class name and text of each warning.
         undetermined: By grouping factor, the flat positions in its covariance matrix that the data do not determine.
         undetermined_sigma: Whether the residual SD can be traded against those entries.
+        at_edge: Whether a fitted mean lies at an end of its range, which leaves no standard errors.
     """
 
     converged: bool
@@ -47,6 +48,7 @@ class Diagnostics:
     messages: tuple[tuple[str, str], ...] = ()
     undetermined: dict[str, list[int]] = field(default_factory=dict)
     undetermined_sigma: bool = False
+    at_edge: bool = False
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -64,7 +66,7 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
         raise advice.no_start(setup, solution)
     problem, messages = setup.problem, []
     step, *other_steps = problem.split(solution.step).coefs
-    converged = bool(solution.converged)
+    converged, at_edge = bool(solution.converged), "at_edge" in solution.by_products
     reach = 0.0 if problem.is_linear else _reach(setup, setup.columns[0], step)
     separable = _is_separable(setup)
     infinite = _separation(setup, solution) if separable and (reach > _LONG_STEP or not converged) else {}
@@ -86,7 +88,7 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
         messages.append((SeparationWarning.__name__, advice.separation(setup, infinite)))
     elif separated_groups:
         messages.append((SeparationWarning.__name__, advice.separated_groups(separated_groups)))
-    elif "at_edge" in solution.by_products:
+    elif at_edge:
         messages.append((ConvergenceWarning.__name__, advice.at_edge(problem.family.link.name)))
     elif not converged and _fits_perfectly(setup, solution):
         converged = True
@@ -106,7 +108,7 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
     if undetermined:
         messages.append((SingularFitWarning.__name__, advice.undetermined(undetermined)))
     facts = (int(solution.evaluations), float(solution.decrement), singular, infinite, separated_groups, at_limit)
-    return Diagnostics(converged, *facts, tuple(messages), undetermined, undetermined_sigma)
+    return Diagnostics(converged, *facts, tuple(messages), undetermined, undetermined_sigma, at_edge)
 
 
 def _reach(setup: Setup, columns: Columns, step: np.ndarray) -> float:

@@ -33,6 +33,8 @@ class FixedPart(Goodness):
     def x_cov(self) -> np.ndarray:
         """The covariance of the solver's parameters. In a Gaussian or classical model, of the mean's part alone."""
         problem, solution, width = self.setup.problem, self.solution, self.setup.columns[0].predictor.width
+        if self.diagnostics.at_edge:
+            return np.full((width if self.is_classical else len(solution.x),) * 2, np.nan)
         if not (self.is_linear or self.is_classical):
             return self.x_cov_observed
         scale = self.dispersion if self.has_pearson_dispersion else 1.0

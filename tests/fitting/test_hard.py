@@ -31,6 +31,8 @@ def test_a_log_binomial_maximum_on_the_edge():
     )
     assert fit.loglik == pytest.approx(-expected.fun, abs=1e-5)
     np.testing.assert_allclose(fit.coef, expected.x, atol=1e-4)
+    assert fit.coef_table().p_value.isna().all()
+    assert (fit.confint().lower < fit.coef).all()
 
 
 def test_one_separated_row_in_a_long_table():
@@ -38,6 +40,16 @@ def test_one_separated_row_in_a_long_table():
     data.loc[0, ["f", "binomial"]] = "rare", 0
     with pytest.warns(jg.SeparationWarning):
         assert jg.glm("binomial ~ x + f", data, "binomial").coef["f[T.rare]"] == -np.inf
+
+
+def test_many_separated_levels():
+    data = table(900, 300).assign(y=np.random.default_rng(0).random(900) < 0.3)
+    data.loc[data.g == 0, "y"] = [True, False, False]
+    with pytest.warns(jg.SeparationWarning):
+        coef = jg.glm("y ~ factor(g)", data, "binomial").coef[1:].to_numpy()
+    shares = data.groupby("g").y.mean()[1:].to_numpy()
+    assert ((coef == -np.inf) == (shares == 0)).all()
+    assert ((coef == np.inf) == (shares == 1)).all()
 
 
 def test_tiny_weights_do_not_stop_the_search():
