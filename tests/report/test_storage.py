@@ -297,3 +297,12 @@ def test_a_cut_or_corrupted_file_is_refused_or_unharmed(path):
         except jg.InputError:
             continue
         assert text == expected
+
+
+def test_every_diagnostic_is_read_back(path):
+    def raise_flags(document, members):
+        diagnostics = document["statistics"]["diagnostics"]
+        diagnostics |= {name: True for name, value in diagnostics.items() if value is False}
+
+    rewrite(path, raise_flags)
+    assert all(value is not False for value in vars(jg.load(path).diagnostics).values())
