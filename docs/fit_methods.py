@@ -12,6 +12,8 @@ class FitMethods(griffe.Extension):
         for name, member in list(fit.members.items()):
             value = getattr(member, "value", None)
             if isinstance(value, griffe.ExprCall):  # _Plot("module")
-                fit.set_member(name, griffe.Alias(name, pkg[f"report.{ast.literal_eval(value.arguments[0])}.{name}"]))
+                fit.set_member(
+                    name, griffe.Alias(name, pkg[f"report.plots.{ast.literal_eval(value.arguments[0])}.{name}"])
+                )
             elif isinstance(value, griffe.ExprAttribute):
                 fit.set_member(name, griffe.Alias(name, f"{fit.parent.resolve(value.first.name)}.{name}"))

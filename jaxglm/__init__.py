@@ -5,19 +5,19 @@ from jaxglm.api import Options, glm, glmer, lm, lmer
 from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning
 from jaxglm.families import Family, Link
 from jaxglm.fit import Fit
-from jaxglm.inference.anova_tables import anova
-from jaxglm.inference.hypotheses import hypothesis
-from jaxglm.inference.marginal_effects import slopes
-from jaxglm.inference.marginal_means import emmeans
+from jaxglm.inference.effects.marginal_effects import slopes
+from jaxglm.inference.effects.marginal_means import emmeans
+from jaxglm.inference.intervals.own_likelihood import mle
 from jaxglm.inference.multiplicity import p_adjust
-from jaxglm.inference.own_likelihood import mle
-from jaxglm.inference.random_terms import ranova
-from jaxglm.inference.single_terms import add1, drop1
-from jaxglm.inference.stepwise import step
-from jaxglm.inference.weights import average, compare
+from jaxglm.inference.selection.anova_tables import anova
+from jaxglm.inference.selection.random_terms import ranova
+from jaxglm.inference.selection.single_terms import add1, drop1
+from jaxglm.inference.selection.stepwise import step
+from jaxglm.inference.selection.weights import average, compare
+from jaxglm.inference.wald.hypotheses import hypothesis
 from jaxglm.model.covariance import Covariance
 from jaxglm.model.model import Model, Params
-from jaxglm.report.storage import load
+from jaxglm.report.storage.files import load
 from jaxglm.simulation.null_distribution import bootstrap_lrt
 from jaxglm.simulation.power_analysis import power, power_curve
 from jaxglm.solve.estimate import Estimate, estimate

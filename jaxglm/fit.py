@@ -5,13 +5,18 @@ from typing import Any
 
 from jaxglm.fitting import residuals
 from jaxglm.fitting.record import Record
-from jaxglm.inference import checks, coefficients, delta_method, explained, intervals, leverage, prediction, profiles
-from jaxglm.report import storage, summaries
-from jaxglm.simulation import draws, many_responses, posterior, resampling, residual_checks
+from jaxglm.inference.checks import assumptions, explained, leverage
+from jaxglm.inference.effects import prediction
+from jaxglm.inference.intervals import confidence, delta_method, profiles
+from jaxglm.inference.wald import coefficients
+from jaxglm.report import summaries
+from jaxglm.report.storage import files
+from jaxglm.simulation import draws, many_responses, resampling, residual_checks
+from jaxglm.simulation.posterior import sampling
 
 
 class _Plot:
-    """The function of the same name in a module of `report`, imported when first used since matplotlib is slow to."""
+    """The function of the same name in a module of `report.plots`, imported on first use to spare matplotlib."""
 
     def __init__(self, module: str) -> None:
         self.module = module
@@ -20,7 +25,7 @@ class _Plot:
         self.name = name
 
     def __get__(self, fit: Any, owner: type) -> Any:
-        return getattr(import_module(f"jaxglm.report.{self.module}"), self.name).__get__(fit, owner)
+        return getattr(import_module(f"jaxglm.report.plots.{self.module}"), self.name).__get__(fit, owner)
 
 
 class Fit(Record):
@@ -32,23 +37,23 @@ class Fit(Record):
     residuals = residuals.residuals
     coef_table = coefficients.coef_table
     predict = prediction.predict
-    confint = intervals.confint
+    confint = confidence.confint
     profile = profiles.profile
     delta = delta_method.delta
     influence = leverage.influence
     rstudent = leverage.rstudent
     dfbetas = leverage.dfbetas
-    vif = checks.vif
-    check_overdispersion = checks.check_overdispersion
+    vif = assumptions.vif
+    check_overdispersion = assumptions.check_overdispersion
     icc = explained.icc
     r2_nakagawa = explained.r2_nakagawa
     simulate = draws.simulate
     bootstrap = resampling.bootstrap
     refit_many = many_responses.refit_many
     check_residuals = residual_checks.check_residuals
-    sample_posterior = posterior.sample_posterior
+    sample_posterior = sampling.sample_posterior
     summary = summaries.summary
-    save = storage.save
+    save = files.save
     plot = _Plot("diagnostic_plots")
     plot_fitted = _Plot("curve_plots")
     plot_ranef = _Plot("estimate_plots")

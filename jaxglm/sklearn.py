@@ -14,8 +14,8 @@ from jaxglm.errors import InputError
 from jaxglm.families import FamilyLike, Link, resolve
 from jaxglm.fit import Fit
 from jaxglm.fitting.setup import Setup, Specification
-from jaxglm.inference import quantities
-from jaxglm.inference.row_predictors import RowPredictors
+from jaxglm.inference.effects import quantities
+from jaxglm.inference.effects.row_predictors import RowPredictors
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
 

@@ -24,7 +24,7 @@ def imported_at_top(path):
 @pytest.mark.parametrize("layer", LAYERS[1:])
 def test_a_layer_imports_only_earlier_ones(layer):
     allowed = LAYERS[: LAYERS.index(layer) + 1]
-    for path in (ROOT / layer).glob("*.py"):
+    for path in (ROOT / layer).rglob("*.py"):
         for top, *rest in (name.split(".") for name in imported_at_top(path)):
             assert top != "jaxglm" or rest[0] in allowed, f"{path.name} imports {rest[0]}"
             assert (layer, top) != ("design", "jax"), path.name

@@ -129,8 +129,12 @@ def _is_separable(setup: Setup) -> bool:
 def _at_limit(setup: Setup, solution: Solution) -> dict[str, float]:
     """Extra parameters that are still on their way out, or so far out that the likelihood no longer feels them."""
     problem = setup.problem
-    if not solution.converged or problem.family.ordinal or problem.is_linear or not problem.n_shared:
+    if not solution.converged or problem.family.ordinal or not problem.n_shared:
         return {}
+    if problem.is_linear:  # with an effect for every row, as in ar1, a residual SD of 0 is a proper model
+        saturated = sum(group.n_levels * len(group.columns) for group in setup.groups) >= setup.design.n_rows
+        vanished = saturated and max(np.abs(root).max() for root in solution.by_products["roots"]) > 300
+        return {"sigma": -np.inf} if vanished else {}
     names = [name for name in problem.family.extra_names if name not in setup.submodel_names]
     ends = (problem.split(vector).shared for vector in (solution.x, solution.step, np.diagonal(solution.curvature)))
     return {

@@ -124,7 +124,7 @@ class Goodness(Solved):
         if self.diagnostics.undetermined_sigma:
             return np.nan
         if self.family.dispersion == "sigma":
-            return float(np.sqrt(self.dispersion))
+            return float(np.sqrt(self.dispersion)) * ("sigma" not in self.diagnostics.at_limit)
         return self.family_params.get("sigma", np.nan)
 
     @cached_property

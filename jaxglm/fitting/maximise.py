@@ -61,8 +61,8 @@ def maximise(
     held = None if start is None or problem.free.all() else np.where(problem.free, np.nan, start)
     if not best.converged and start is not None:
         best = _better(best, run(held))
-    if (other := continuation.retry(problem, best, held, _descend)) is not None:
-        best = _better(best, other)
+    if (followed := continuation.retry(problem, best, held, _descend)) is not None:
+        best = _better(best, followed)
     if problem.random is None or len(stages(problem)) > 1:
         return best
     if not problem.family.classical and best.converged:

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from jaxglm.errors import InputError
 from jaxglm.fitting.pointwise import pointwise
@@ -39,16 +41,13 @@ def _scaled(fit: Record, type: str) -> np.ndarray:
 
 def quantile_residuals(fit: Record, seed: int, rows: Any = slice(None)) -> np.ndarray:
     """For these `rows` among those that were used, since a CDF is slow."""
-    from scipy.special import ndtri
-
     family, y, trials, weights, *_ = fit.setup.observed
     eta, raw = fit.predictors
     if fit.is_linear:
         return fit.row_statistics["pearson"][rows] / fit.effects_scale
     if fit.has_pearson_dispersion:
         raw = (fit.raw_extras[0],)
-    eta, y, trials, weights, *extras = (a[rows] if np.ndim(a) else a for a in (eta, y, trials, weights, *raw))
-    raw = tuple(extras)
+    eta, y, trials, weights, raw = jax.tree.map(lambda a: a[rows] if np.ndim(a) else a, (eta, y, trials, weights, raw))
     (upper,) = pointwise(family, ("cdf",), eta, raw, y, trials, weights)
     lower = upper
     if family.discrete or family.traits.zero_mass:

@@ -49,7 +49,7 @@ def row_sums(problem: Problem, rows: Rows, x: Array, order: int, stride: Any = 1
 
     stored, bases = [p.stored for p in problem.predictors], [jnp.asarray(p.basis) for p in problem.predictors]
     basis = block_diagonal(bases + [jnp.eye(len(shared))] * bool(len(shared)))
-    zeros = (jnp.zeros(()), jnp.zeros(len(basis)), Gram.zeros(stored), jnp.zeros((len(basis), len(shared))))
+    zeros: Any = (jnp.zeros(()), jnp.zeros(len(basis)), Gram.zeros(stored), jnp.zeros((len(basis), len(shared))))
     value, gradient, *second = fold_rows(add, zeros[: 2 * order], (rows, stored, problem.offset), stride)
     if order == 1:
         return value, gradient @ basis

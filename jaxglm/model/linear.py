@@ -93,6 +93,7 @@ class Linear:
         value = self.n_left * log_sigma + (constant + logdet + scale * squares + problem.reml * logdet_fixed) / 2
         gradient = jnp.append(-scale * moments[:-1], self.n_left - scale * squares)
         rest = {"x": jnp.concatenate([beta, log_sigma[None], theta]), "value": value, "squares": scale * squares}
+        rest["rounding"] = 0.0 if random is None else 1e-15 * scale * self.gram[-1, -1]
         if random is not None:
             # dR = -alpha' dS alpha, so the solves need no reverse pass.
             weight = scale * jnp.outer(contrast, contrast) + problem.reml * block_diagonal([inverse, jnp.zeros((1, 1))])
@@ -122,7 +123,7 @@ class Linear:
             rows = border if exact else self._information_rows(theta, rest["precisions"], rest["slopes"])
             return jnp.concatenate([jnp.concatenate([top, rows[:, : width + 1].T], axis=1), rows])
 
-        return Evaluation(rest["x"], rest["value"], gradient, curvature, (), by_products)
+        return Evaluation(rest["x"], rest["value"], gradient, curvature, (), by_products, rest["rounding"])
 
     def _information_rows(self, theta: Array, precisions: list[Array], slopes: list[Array]) -> Array:
         assert self.random is not None

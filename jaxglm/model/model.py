@@ -193,8 +193,9 @@ class Prepared(NamedTuple):
         return (self.problem.firth - self.problem.reml) * logdet - value
 
 
-def _shapes(params: Params) -> Params:
-    return Params(np.shape(params.beta), {k: np.shape(v) for k, v in params.extra.items()}, np.shape(params.theta))  # type: ignore[arg-type]
+def _shapes(params: Params) -> dict[str, Any]:
+    extra = {name: np.shape(values) for name, values in params.extra.items()}
+    return {"beta": np.shape(params.beta), "extra": extra, "theta": np.shape(params.theta)}
 
 
 @one_at_a_time

@@ -15,6 +15,7 @@ class Evaluation(NamedTuple):
         warm: Speeds up the next evaluation nearby.
         by_products: "effects" holds the standardised conditional modes. A Gaussian model adds "precision", the
             inverse covariance of beta, and with the exact Hessian "precision_slopes", its derivatives in theta.
+        rounding: The error in `value`, where cancellation can make it large.
     """
 
     x: Array
@@ -23,6 +24,7 @@ class Evaluation(NamedTuple):
     curvature: Callable[[], Array]
     warm: Any
     by_products: dict[str, Any]
+    rounding: Any = 0.0
 
 
 class Objective(Protocol):

@@ -7,8 +7,8 @@ import numpy as np
 from jaxglm.fitting.pointwise import natural
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.residuals import residuals
-from jaxglm.inference.coefficients import coef_table
 from jaxglm.inference.tables import Table
+from jaxglm.inference.wald.coefficients import coef_table
 
 _STEP = 1e-5
 _RUNNING = 1e-2  # a parameter that one more Newton step moves this far is on its way to infinity

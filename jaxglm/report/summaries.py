@@ -8,9 +8,9 @@ import pandas as pd
 from scipy.special import fdtrc
 
 from jaxglm.fitting.record import Record
-from jaxglm.inference.coefficients import METHOD_NAMES, coef_table, robust_notes
-from jaxglm.inference.contrasts import ddf_method
 from jaxglm.inference.tables import format_p
+from jaxglm.inference.wald.coefficients import METHOD_NAMES, coef_table, robust_notes
+from jaxglm.inference.wald.contrasts import ddf_method
 from jaxglm.report import summary_tables as tables
 from jaxglm.report.digest import default_table, digest
 from jaxglm.report.layout import Section, as_html, as_text

@@ -57,7 +57,7 @@ class Bootstrap:
 
     def plot(self) -> Any:
         """A histogram of each parameter's samples."""
-        from jaxglm.report.simulation_plots import plot_bootstrap
+        from jaxglm.report.plots.simulation_plots import plot_bootstrap
 
         return plot_bootstrap(self)
 

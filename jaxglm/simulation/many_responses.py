@@ -12,7 +12,7 @@ from jaxglm.design import as_table
 from jaxglm.errors import InputError
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
-from jaxglm.inference.contrasts import Wald
+from jaxglm.inference.wald.contrasts import Wald
 from jaxglm.simulation import replicates, statuses, wald
 from jaxglm.simulation.draws import row_labels, weights_are_copies, with_trials
 from jaxglm.simulation.refits import FOR_LIKELIHOODS, Refitter

@@ -11,9 +11,9 @@ from jaxglm.errors import InputError
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
 from jaxglm.inference.comparison import comparable, is_nested
-from jaxglm.inference.contrasts import Test
 from jaxglm.inference.nesting import coordinates_in
 from jaxglm.inference.tables import format_number, format_p
+from jaxglm.inference.wald.contrasts import Test
 from jaxglm.simulation import statuses
 from jaxglm.simulation.arguments import check_count
 from jaxglm.simulation.draws import Draws, for_drawing
@@ -61,7 +61,7 @@ class BootstrapTest:
 
     def plot(self) -> Any:
         """The simulated statistics beside the chi-square density."""
-        from jaxglm.report.simulation_plots import plot_null
+        from jaxglm.report.plots.simulation_plots import plot_null
 
         return plot_null(self)
 

@@ -62,7 +62,7 @@ class PowerCurve:
 
     def plot(self) -> Any:
         """Power, with its intervals, against the table's index."""
-        from jaxglm.report.simulation_plots import plot_power
+        from jaxglm.report.plots.simulation_plots import plot_power
 
         return plot_power(self)
 

@@ -11,7 +11,7 @@ from jaxglm.design import Design, Factor, Response, Table
 from jaxglm.errors import InputError
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup, Specification
-from jaxglm.inference.contrasts import aliases, estimable
+from jaxglm.inference.wald.contrasts import aliases, estimable
 from jaxglm.simulation import statuses
 from jaxglm.solve.batches import stop_if_abandoned, to_host
 

@@ -41,7 +41,7 @@ class ResidualCheck:
 
     def plot(self) -> Any:
         """The residuals against uniform quantiles, and against the fitted values."""
-        from jaxglm.report.simulation_plots import plot_residual_check
+        from jaxglm.report.plots.simulation_plots import plot_residual_check
 
         return plot_residual_check(self)
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from jaxglm.fitting.setup import Setup
-from jaxglm.inference.small_sample import satterthwaite_joint
+from jaxglm.inference.wald.small_sample import satterthwaite_joint
 from jaxglm.simulation import statuses, wald
 from jaxglm.simulation.draws import Draws
 from jaxglm.simulation.likelihood_ratios import NestedPair

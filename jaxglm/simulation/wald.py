@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxglm.fitting.uncertainty import invert_information
-from jaxglm.inference.small_sample import Sensitivity
+from jaxglm.inference.wald.small_sample import Sensitivity
 from jaxglm.model.density import log_densities, prepare_rows
 from jaxglm.model.independent import expected_information
 from jaxglm.model.problem import Problem

@@ -127,7 +127,7 @@ def minimise(
             step += saddle * jnp.where((downhill * gradient).sum() > 0, -0.5, 0.5) * downhill / jnp.maximum(reach, 1)
 
         # Gains too small for the value to show through rounding are judged by the slope.
-        slack = 1e-4 + 1e-11 * jnp.abs(best.value)
+        slack = 1e-4 + 1e-11 * jnp.abs(best.value) + trial.rounding
         flattened = (jnp.abs((gradient * best.step).sum()) < 0.9 * promised) & (promised < 10 * slack)
         fell = trial.value <= best.value - 1e-4 * length * promised
         accept = jnp.isfinite(trial.value + decrement) & (fell | flattened & (trial.value < best.value + slack))
@@ -136,7 +136,7 @@ def minimise(
         radius = jnp.where(first, search.radius, jnp.maximum(2 * taken, search.radius / 2))
         radius = jnp.maximum(radius, 1.0)
         stuck = (decrement < _ROUNDING_FLOOR) & (decrement > 0.7 * best.decrement) & (best.value - trial.value < 1e-9)
-        converged = (decrement < tolerance) & ~saddle
+        converged = (decrement < tolerance + jnp.minimum(10 * trial.rounding, 1e-3)) & ~saddle
         count = best.evaluations + 1
         better = Solution(
             trial.x, trial.value, gradient, curvature, inverse, step, decrement, count, converged, trial.by_products

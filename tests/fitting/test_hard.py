@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import least_squares, minimize
+from scipy.stats import multivariate_normal
 from simulated import table
 
 import jaxglm as jg
@@ -83,3 +84,21 @@ def test_rare_events_in_small_groups_defeat_laplace_loudly():
     with pytest.warns(jg.SeparationWarning, match="nagq=25"):
         fit = jg.glmer("y ~ (1 | g)", data, "binomial")
     assert fit.update(nagq=25).varcorr["g"].iloc[0, 0] < 9 < 25 < fit.varcorr["g"].iloc[0, 0]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_pure_autoregression_has_no_residual():
+    rng = np.random.default_rng(1)
+    y = rng.normal(size=(30, 6))
+    for t in range(1, 6):
+        y[:, t] = 0.6 * y[:, t - 1] + 0.8 * y[:, t]
+    data = {"y": y.ravel(), "t": np.tile(np.arange(6), 30), "s": np.repeat(np.arange(30), 6)}
+    fit = jg.lmer("y ~ ar1(0 + factor(t) | s)", data, reml=False)
+    lags = np.abs(np.subtract.outer(range(6), range(6)))
+    expected = minimize(
+        lambda p: -multivariate_normal(np.full(6, p[0]), np.exp(p[1]) * np.tanh(p[2]) ** lags).logpdf(y).sum(),
+        [0, 0, 0.5],
+    )
+    assert fit.sigma == 0
+    assert fit.loglik == pytest.approx(-expected.fun, abs=1e-4)
+    assert fit.varcorr["s"].iloc[0, 0] == pytest.approx(np.exp(expected.x[1]), rel=1e-3)

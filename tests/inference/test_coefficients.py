@@ -6,7 +6,7 @@ from datasets import load
 from numpy.testing import assert_allclose
 
 import jaxglm as jg
-from jaxglm.inference.contrasts import aliases, estimable
+from jaxglm.inference.wald.contrasts import aliases, estimable
 
 SLEEP = load("sleepstudy")[np.arange(180) % 7 != 0]
 MTCARS = load("mtcars")

@@ -9,7 +9,7 @@ from matplotlib.text import Text
 from scipy import stats
 
 import jaxglm as jg
-from jaxglm.report import estimate_plots, figures, simulation_plots
+from jaxglm.report.plots import estimate_plots, figures, simulation_plots
 
 
 def texts(figure):

@@ -14,7 +14,7 @@ from datasets import load
 
 import jaxglm as jg
 from jaxglm.model.covariance import STRUCTURES
-from jaxglm.report.stored_estimates import _parameters
+from jaxglm.report.storage.stored_estimates import _parameters
 
 SAVED = Path(__file__).with_name("saved")
 

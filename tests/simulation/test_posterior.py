@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import jaxglm as jg
 from jaxglm.model.covariance import STRUCTURES
-from jaxglm.simulation.priors import Prior
+from jaxglm.simulation.posterior.priors import Prior
 
 pytestmark = pytest.mark.filterwarnings("error::jaxglm.ConvergenceWarning", "ignore::jaxglm.SingularFitWarning")
 

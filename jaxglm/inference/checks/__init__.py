@@ -1,0 +1,1 @@
+"""Influence, collinearity, overdispersion and explained variance."""

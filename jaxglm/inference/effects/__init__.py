@@ -1,0 +1,1 @@
+"""Predictions, marginal means and marginal effects."""

@@ -1,0 +1,239 @@
+"""Average marginal effects: how the prediction changes with each variable, averaged over the rows."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jaxglm.design import Design, Factor, Matrix, Table, parse
+from jaxglm.design.columns import Column
+from jaxglm.design.factor import label_of
+from jaxglm.errors import InputError, warn
+from jaxglm.fitting.record import Record
+from jaxglm.inference import tables
+from jaxglm.inference.comparison import check_fits
+from jaxglm.inference.effects import quantities
+from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, row_argument, row_trials
+from jaxglm.inference.effects.prediction import check_quantity
+from jaxglm.inference.effects.reference_grid import find_variable, variable_values
+from jaxglm.inference.effects.row_predictors import LOST_SE, Random, RowPredictors, check_random
+from jaxglm.inference.row_products import multiplier, squared_lengths
+from jaxglm.inference.wald_limits import critical_value
+
+_STEP = 1e-5  # in SDs of the variable, for the derivative of the model matrix
+
+
+def slopes(
+    fit: Record,
+    variables: str | Iterable[str] | Mapping[str, Any] | None = None,
+    newdata: Any = None,
+    type: str = "response",
+    random: Random = True,
+    level: float = 0.95,
+    *,
+    weights: Any = None,
+) -> pd.DataFrame:
+    """Average marginal effects, with standard errors by the delta method.
+
+    A numeric variable gets the mean derivative of the prediction, through every term and submodel that reads it.
+    A factor or boolean gets, for each level, the mean change from setting it to that level rather than the first.
+
+    Args:
+        fit: Any fit.
+        variables: Names of columns; by default all in the fixed terms and submodels. A dict such as
+            `{"age": (20, 60)}` asks for the change from the first value to each of the others.
+        newdata: The rows to average over, by default those of the fit. One row gives the effects at that point.
+        type: What is predicted, as in `predict`.
+        random: As in `predict`. "marginal" gives population-averaged effects.
+        level: The coverage of the intervals.
+        weights: A column or array that weights the average.
+
+    Returns:
+        `estimate, se, df, statistic, p_value, lower, upper`, with rows such as `x` and `f[T.level]`.
+    """
+    check_fits(fit)
+    quantity, random = check_quantity(fit, type), check_random(random)
+    df = fit.df_resid if fit.is_linear and not fit.is_mixed else np.inf
+    critical = critical_value(level, df)
+    if quantity in fit.family.params or (quantity == "link" and random == "marginal"):
+        random = False
+    averages = _Averages(fit, newdata, quantity, random, weights)
+    effects = dict(effect for item in _requests(fit, variables) for effect in averages.effects(*item))
+
+    estimate = np.concatenate([effect.value for effect in effects.values()])
+    se = np.concatenate([np.linalg.norm(effect.loadings, axis=1) for effect in effects.values()])
+    se = se + np.nan if fit.diagnostics.separated_groups else se
+    statistic = np.divide(estimate, se, np.full(len(se), np.nan), where=se > 0)
+    index = pd.Index(list(effects), name="variable")
+    if quantity == "probs":
+        index = pd.MultiIndex.from_product([index, pd.Index(fit.response_levels, name=fit.formula.response)])
+    columns = {"estimate": estimate, "se": se, "df": float(df), "statistic": statistic}
+    columns["p_value"] = 2 * special.stdtr(df, -np.abs(statistic))
+    table = pd.DataFrame(columns | {"lower": estimate - critical * se, "upper": estimate + critical * se}, index)
+    groups = {True: ", at the conditional modes", False: ", at random effects of 0", "marginal": ", over all groups"}
+    scale = f"the {quantity} scale" if quantity in ("response", "link") else quantity
+    return tables.Table.of(table, f"Average marginal effects on {scale}{groups[random] * fit.is_mixed}")
+
+
+def _requests(fit: Record, variables: Any) -> list[tuple[str, Column | None]]:
+    """Each variable, with the values to compare or None for a derivative."""
+    known = fit.recipe.predictors(everything=True)
+    if variables is None:
+        terms = [
+            term for formula in (fit.formula, *map(parse, fit.recipe.submodels.values())) for term in formula.terms
+        ]
+        variables = [name for name in known if any(name in term.columns for term in terms)]
+    if not isinstance(variables, Mapping):
+        variables = dict.fromkeys([variables] if isinstance(variables, str) else variables)
+    if not variables:
+        raise InputError(f"There is no variable to take the effect of in {fit.formula}.")
+    requests = []
+    for given, values in variables.items():
+        name = find_variable(fit, given, known)
+        values = known[name] if values is None else values
+        compared = None if values is None else variable_values(name, known[name], values)
+        if compared is not None and len(compared) < 2:
+            raise InputError(f"The effect of {name} needs two values to compare, as in {{{name!r}: (0, 1)}}.")
+        requests.append((name, compared))
+    return requests
+
+
+class _Changed(Table):
+    """A table with other values in one column."""
+
+    def __init__(self, parent: Table, name: str, values: Column) -> None:
+        super().__init__(parent.names, parent.n_rows)
+        self._parent, self._name, self._values = parent, name, values
+
+    def _series(self, name: str) -> pd.Series:
+        return pd.Series(self._values.to_pandas() if isinstance(self._values, Factor) else self._values)
+
+    def _read_column(self, name: str) -> Column:
+        return self._values if name == self._name else self._parent.column(name)
+
+    def _read_factor(self, name: str) -> Factor:
+        if name != self._name:
+            return self._parent.factor(name)
+        return self._values if isinstance(self._values, Factor) else super()._read_factor(name)
+
+
+class _Effect(NamedTuple):
+    value: np.ndarray  # (k,)
+    loadings: np.ndarray  # (k, columns of `cov_root`)
+
+
+class _Averages:
+    """Averages of a predicted quantity over fixed rows, with one variable changed."""
+
+    def __init__(self, fit: Record, newdata: Any, quantity: str, random: Random, weights: Any) -> None:
+        self.fit, self.quantity, self.random = fit, quantity, random
+        self.options: dict[str, Any] = {"random": random is not False, "grouped": random is True}
+        design = fit.setup.design if newdata is None else fit.recipe.apply(newdata, **self.options)
+        if not design.n_rows:
+            raise InputError("newdata has no complete row to average over.")
+        self.rows = RowPredictors(fit, design, random)
+        self.table = design.table if design.rows is None else design.table.take(design.rows)
+        self.options |= {"new_levels": True, "offset": fitted_offset(fit) if newdata is None else None}
+        self.trials = row_trials(fit, design, newdata is None, None) if mean_needs_trials(fit) else None
+        shares = np.ones(design.n_rows) if weights is None else np.nan_to_num(row_argument(design, "weights", weights))
+        if not shares.any():
+            raise InputError("weights is 0 or missing in every row.")
+        self.shares = shares[:, None] / shares.sum()
+        self.width = len(fit.response_levels or ()) if quantity == "probs" else 1
+
+    def effects(self, name: str, compared: Column | None) -> Iterator[tuple[str, _Effect]]:
+        if compared is None:
+            yield name, self._derivative(name)
+            return
+        settings = (self._at(name, compared.take(np.full(self.table.n_rows, k))) for k in range(len(compared)))
+        first = next(settings)
+        base = self._average(first)
+        for k, other in enumerate(settings, 1):
+            effect = _Effect(*(new - old for new, old in zip(self._average(other), base)))
+            if not (first.estimable.all() and other.estimable.all()):
+                effect = self._unknown(name, "is not estimable, because of aliased columns")
+            elif self._runs_away(first.design, other.design, 1.0):
+                determined = not (first.lost() & other.lost()).all()
+                effect = _Effect(effect.value + (0 if determined else np.nan), effect.loadings + np.nan)
+            if isinstance(compared, Factor):
+                yield f"{name}[T.{compared.levels[compared.codes[k]]}]", effect
+            else:
+                yield f"{name}[{label_of(compared[k])} - {label_of(compared[0])}]", effect
+
+    def _at(self, name: str, values: Column) -> RowPredictors:
+        design = self.fit.recipe.apply(_Changed(self.table, name, values), **self.options)
+        if design.rows is not None:
+            raise InputError(f"Some of the terms that read {name} have no value at the values to be compared.")
+        return RowPredictors(self.fit, design, self.random)
+
+    def _evaluate(self, rows: RowPredictors, along: list[Any] | None = None) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The average, and its derivatives in each row's inputs."""
+        if self.quantity == "link" or (self.quantity == "response" and self.fit.is_linear):
+            zero = np.zeros((1, 1))
+            values = (rows.inputs if along is None else along)[0][:, None]
+            gradient = [zero + (along is None), *[zero] * (len(rows.inputs) - 1)]
+        else:
+            family = self.fit.family
+            values, gradient = quantities.evaluate(
+                family, self.quantity, rows.inputs, self.trials, along=along, gradient=True
+            )
+        return (self.shares * values).sum(0), [self.shares * slope for slope in gradient]
+
+    @cached_property
+    def _gradient(self) -> list[np.ndarray]:
+        return self._evaluate(self.rows)[1]
+
+    def _loadings(self, rows: RowPredictors, gradient: list[np.ndarray]) -> np.ndarray:
+        return np.array([rows.total_loadings([slope[:, k] for slope in gradient]) for k in range(self.width)])
+
+    def _average(self, rows: RowPredictors) -> _Effect:
+        value, gradient = self._evaluate(rows)
+        return _Effect(value, self._loadings(rows, gradient))
+
+    def _derivative(self, name: str) -> _Effect:
+        """The family is differentiated exactly, and the formula's NumPy transforms by a central difference."""
+        advice = f" Compare two values with variables={{{name!r}: (a, b)}}"
+        if any(name in parse(f"~ {label}").right.names for label in self.fit.recipe.codings):
+            return self._unknown(name, f"has no derivative, since the formula cuts it into levels.{advice}")
+        x = np.asarray(self.table.column(name), float)
+        scale = x.std() if np.ptp(x) else abs(x[0]) or 1.0
+        # Next to 0, a step must not leave the domain of a logarithm or a root.
+        step = np.clip(1e-3 * x, 1e-6 * _STEP * scale, _STEP * scale) if x.min() > 0 else _STEP * scale
+        ends = x - step, x + step
+        try:
+            below, above = (self._at(name, end) for end in ends)
+        except InputError:
+            return self._unknown(name, f"has no derivative on some rows.{advice}")
+        gap = ends[1] - ends[0]
+        if self._leaves_estimable(below.design, above.design, scale / gap):
+            return self._unknown(name, "is not estimable, because of aliased columns")
+        along = [(high - low) / gap if np.ndim(low) else 0.0 for low, high in zip(below.inputs, above.inputs)]
+        value, curvature = self._evaluate(self.rows, along)
+        gradient = [slope / gap[:, None] for slope in self._gradient]
+        loadings = self._loadings(self.rows, curvature) + self._loadings(above, gradient)
+        blank = np.nan if self._runs_away(below.design, above.design, scale / gap) else 0.0
+        return _Effect(value + blank, loadings - self._loadings(below, gradient) + blank)
+
+    def _leaves_estimable(self, old: Design, new: Design, scale: Any) -> bool:
+        for name, null in self.fit.null_spaces.items():
+            before, after = (design.submodels[name] if name else design.fixed for design in (old, new))
+            if null.size and (_distances(before, after, null) * scale > 1).any():
+                return True
+        return not self.rows.estimable.all()
+
+    def _runs_away(self, old: Design, new: Design, scale: Any) -> bool:
+        """Whether the change involves a coefficient that separation has made infinite."""
+        root = self.fit.cov_root[: len(self.fit.beta)]
+        return bool(self.fit.diagnostics.infinite and (_distances(old.fixed, new.fixed, root) * scale > LOST_SE).any())
+
+    def _unknown(self, name: str, reason: str) -> _Effect:
+        warn(f"An effect of {name} is NaN: it {reason}.")
+        return _Effect(np.full(self.width, np.nan), np.full((self.width, self.fit.cov_root.shape[1]), np.nan))
+
+
+def _distances(old: Matrix, new: Matrix, right: np.ndarray) -> np.ndarray:
+    before, after = multiplier(old, right), multiplier(new, right)
+    return np.sqrt(squared_lengths(lambda span: after(span) - before(span), old.n_rows, len(right)))

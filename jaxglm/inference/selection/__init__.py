@@ -1,0 +1,1 @@
+"""Tests of terms and of whole models, and choosing among models."""

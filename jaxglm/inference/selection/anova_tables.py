@@ -1,0 +1,170 @@
+"""`anova`: a test for each term of one fit, or for each of several fits."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.record import Record
+from jaxglm.inference.comparison import REFITTED, by_ml, check_fits
+from jaxglm.inference.selection.model_tables import model_table
+from jaxglm.inference.selection.refits import needs_largest, refit, restricted
+from jaxglm.inference.selection.term_contrasts import term_contrasts
+from jaxglm.inference.selection.three_tests import (
+    Method,
+    constraints,
+    has_comparable_deviance,
+    nested_test,
+    refit_notes,
+)
+from jaxglm.inference.tables import Table
+from jaxglm.inference.wald.contrasts import Test
+
+_TYPES = {"1": 1, "2": 2, "3": 3, "I": 1, "II": 2, "III": 3}
+_MEANINGS = {
+    1: "Each term is tested after those above it.",
+    2: "Each term is tested after all others that do not contain it.",
+    3: "Each term is tested after all others.",
+}
+
+_Rows = list[tuple[str, dict[str, float]]]
+# A label, and the terms of the two models; 0 is the intercept.
+_Pairs = list[tuple[str, tuple[int, ...], tuple[int, ...]]]
+
+
+def anova(
+    *fits: Record,
+    type: int | str = 1,
+    test: str | None = None,
+    ddf: str | None = None,
+    names: Iterable[str] | None = None,
+) -> Table:
+    """Test each term of one fit, or each of several fits against the one before it.
+
+    Likelihoods of REML fits are taken from refits by ML. Fits that are not nested get no p-value.
+
+    Args:
+        *fits: One fit, for a row for each term; or several fits to the same rows, for a row for each.
+        type: For one fit. 1 tests each term after those before it, 2 after all others that do not contain it, and 3
+            after all others.
+        test: "f", "lrt" (or "Chisq"), "score" (or "Rao") or "wald". The default is F for `lm`, for one `lmer` fit and
+            where the dispersion is estimated from the residuals; else it is the likelihood-ratio test.
+        ddf: For the F test of `lmer`: "satterthwaite" (the default) or "kenward-roger".
+        names: For several fits, a label for each.
+
+    Returns:
+        A table with `df, statistic, p_value`, `den_df` for F, and sums of squares or deviances where R prints them.
+    """
+    check_fits(*fits)
+    if (kind := _TYPES.get(str(type).upper())) is None:
+        raise InputError(f"type must be 1, 2 or 3, not {type!r}.")
+    if len(fits) > 1:
+        if kind != 1:
+            raise InputError(f"type={type!r} is for the terms of one fit; leave it out to compare fits.")
+        return model_table(fits, test, ddf, names)
+    (fit,) = fits
+    method = Method.choose(fit, test, ddf)
+    notes = [_MEANINGS[kind], *refit_notes(fit, method)]
+    if method.ddf:
+        rows = _mixed_f_rows(fit, kind, method)
+        if kind == 3:
+            notes.append("Levels of other factors count equally whatever their coding, and covariates are at 0.")
+    else:
+        pairs = _pairs(fit, kind, with_intercept=method.test == "wald" or (fit.is_linear and not fit.is_mixed))
+        rows = _wald_rows(fit, pairs, method) if method.is_wald else _refitted_rows(fit, pairs, kind, method)
+        notes += _coding_notes(fit) * (kind == 3) + [REFITTED] * (fit.reml and not method.is_wald)
+    if fit.kind == "lm" and fit.deviance <= 1e-20 * sum(row.get("sum_sq", 0) for _, row in rows):
+        notes.append("The fit is perfect up to rounding error, so the tests mean nothing.")
+    if method.is_wald and fit.separated:
+        notes.append("Separation leaves some terms with no Wald test; use test='lrt'.")
+    analysis = "variance" if fit.is_linear else "deviance"
+    heading = f"Type {'I' * kind} analysis of {analysis}: {method.title}\n{fit.formula}"
+    return Table.of_rows(rows, heading, notes, method.columns)
+
+
+def _pairs(fit: Record, kind: int, with_intercept: bool) -> _Pairs:
+    terms, pairs = fit.formula.terms, []
+    for own, term in enumerate(terms, 1):
+        others = (j for j, other in enumerate(terms, 1) if j != own and (kind == 3 or not other.contains(term)))
+        small = tuple(range(own)) if kind == 1 else (0, *others)
+        pairs.append((term.label, small, tuple(sorted((*small, own)))))
+    everything = tuple(range(len(terms) + 1))
+    if kind == 3 and with_intercept and fit.formula.intercept and not fit.family.ordinal:
+        pairs.insert(0, ("Intercept", everything[1:], everything))
+    return pairs
+
+
+def _positions(fit: Record, terms: tuple[int, ...]) -> np.ndarray:
+    return np.flatnonzero(np.isin(fit.setup.design.fixed.assign, terms))
+
+
+def _refitted_rows(fit: Record, pairs: _Pairs, kind: int, method: Method) -> _Rows:
+    largest = near = by_ml(fit)
+
+    @cache
+    def fitted(terms: tuple[int, ...]) -> Record:
+        nonlocal near
+        if len(terms) > len(fit.formula.terms):
+            return largest
+        sequential = kind == 1 and not needs_largest(fit.setup)
+        near = refit(restricted(largest.setup, _positions(fit, terms)), near if sequential else largest)
+        return near
+
+    rows: _Rows = []
+    for label, own, theirs in reversed(pairs):
+        big, small = fitted(theirs), fitted(own)
+        test = nested_test(small, big, method.test, largest)
+        cells = method.cells(test)
+        if fit.kind == "lm":
+            cells |= _squares(max(small.deviance - big.deviance, 0.0), test.df)
+        elif has_comparable_deviance(fit):
+            cells |= {"deviance": max(small.deviance - big.deviance, 0.0)} | (_residual(big) if kind == 1 else {})
+        rows.insert(0, (label, cells))
+    if fit.kind == "lm":
+        return [*rows, ("Residuals", {"df": fit.df_resid} | _squares(fit.deviance, fit.df_resid))]
+    return [("NULL", _residual(fitted((0,)))), *rows] if kind == 1 and has_comparable_deviance(fit) else rows
+
+
+def _squares(total: float, df: int) -> dict[str, float]:
+    return {"sum_sq": total, "mean_sq": total / df if df else np.nan}
+
+
+def _residual(fit: Record) -> dict[str, float]:
+    return {"resid_df": fit.df_resid, "resid_deviance": fit.deviance}
+
+
+def _wald_rows(fit: Record, pairs: _Pairs, method: Method) -> _Rows:
+    wald, mean = method.wald(fit), fit.setup.columns[0]
+
+    @cache
+    def distance(terms: tuple[int, ...]) -> Test:
+        small = restricted(fit.setup, _positions(fit, terms)).columns[0]
+        contrasts: Any = constraints(small, mean, fit.nobs)
+        return wald.jointly(contrasts) if len(contrasts) else Test(0, 0.0, np.inf, np.nan)
+
+    ends = [(label, distance(small), distance(big)) for label, small, big in pairs]
+    return [(label, method.cells(Test.of(a.statistic - b.statistic, a.df - b.df))) for label, a, b in ends]
+
+
+def _mixed_f_rows(fit: Record, kind: int, method: Method) -> _Rows:
+    wald, matrix = method.wald(fit), fit.setup.design.fixed
+    tests = map(wald.jointly, term_contrasts(matrix, fit.setup.columns[0], kind))
+    return [
+        (term.label, method.cells(test) | _squares(test.statistic * test.df * fit.dispersion, test.df))
+        for term, test in zip(matrix.terms, tests)
+    ]
+
+
+def _coding_notes(fit: Record) -> list[str]:
+    """A margin's type 3 test depends on the coding of the factors that it is crossed with."""
+    terms, codings = fit.formula.terms, fit.recipe.codings
+    crossed = {label for outer in terms for inner in terms if inner.key < outer.key for label in outer.key - inner.key}
+    uneven = sorted(label for label in crossed & codings.keys() if codings[label].name in ("treatment", "custom"))
+    if not uneven:
+        return []
+    return [
+        f"A term that interacts with {' or '.join(uneven)} is tested at that factor's reference level only. For the "
+        "usual type 3 test, which averages over the levels, refit with contrasts='sum'."
+    ]

@@ -1,0 +1,1 @@
+"""Wald tests of the coefficients, with small-sample and robust covariances."""

@@ -1,0 +1,129 @@
+"""The four residual diagnostics of R's `plot.lm`."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.special import ndtri
+
+from jaxglm.fitting.record import Record
+from jaxglm.fitting.residuals import quantile_residuals, residuals
+from jaxglm.inference.checks.leverage import influence
+from jaxglm.report.plots.figures import (
+    GREY,
+    MAX_POINTS,
+    Figure,
+    cloud,
+    literal,
+    panels,
+    reference_line,
+    spread_ranks,
+    trend,
+)
+
+_N_NAMED = 3
+_QQ_EXTREMES, _QQ_SAMPLE = 2000, 20_000
+
+
+def plot(self: Record) -> Figure:
+    """Residuals against fitted values, a normal Q-Q plot, scale against location, and residuals against leverage.
+
+    The three most extreme rows of each panel carry their labels, where there is room. Outside the linear model the
+    horizontal axis is the linear predictor, and the Q-Q plot is of quantile residuals where the family has a CDF, since
+    those are normal under the model even for counts.
+    """
+    design = self.setup.design
+    used = slice(None) if design.rows is None else design.rows
+    labels, eta, table = design.table.index[used], self.predictors[0], influence(self)
+    hat, cooks, standardised = (table[name].to_numpy()[used] for name in ("hat", "cooks_distance", "std_residual"))
+    kind = "pearson" if self.family.has_variance else "deviance"
+    plain = residuals(self, kind).to_numpy()[used]
+    location, name = ("Fitted values", "residuals") if self.is_linear else ("Linear predictor", "deviance residuals")
+    standard = f"Standardized {name}"
+
+    def scatter(ax: Axes, x: np.ndarray, y: np.ndarray, extremity: np.ndarray) -> None:
+        cloud(ax, x, y)
+        trend(ax, x, y)
+        rows = _largest(extremity)
+        _name_points(ax, x[rows], y[rows], labels[rows])
+
+    figure, (first, normal, scale, leverage) = panels(4, size=(4.5, 3.5))
+    scatter(first, eta, plain, np.abs(plain))
+    reference_line(first)
+    plain_name = "Residuals" if self.is_linear and design.weights is None else f"{kind.title()} residuals"
+    first.set(title="Residuals vs fitted", xlabel=location, ylabel=plain_name)
+
+    randomised = self.family.has_cdf and not self.is_linear
+    rows, counts = _representatives(standardised)
+    values = quantile_residuals(self, 0, rows) if randomised else standardised[rows]
+    _normal_quantiles(normal, values, counts, labels[rows])
+    normal.set(
+        title="Normal Q-Q", xlabel="Theoretical quantiles", ylabel="Quantile residuals" if randomised else standard
+    )
+
+    scatter(scale, eta, np.sqrt(np.abs(standardised)), np.abs(standardised))
+    scale.set(title="Scale-location", xlabel=location, ylabel=f"√|{standard}|", ylim=(0, None))
+
+    scatter(leverage, hat, standardised, cooks)
+    reference_line(leverage)
+    leverage.set(title="Residuals vs leverage", xlabel="Leverage", ylabel=standard, xlim=(0, None))
+    if self.is_linear and not self.is_mixed:
+        _cook_contours(leverage, self.rank)
+    return figure
+
+
+def _largest(values: np.ndarray) -> np.ndarray:
+    values, rows = np.fmax(values, 0), list[np.intp]()
+    while len(rows) < _N_NAMED and values[row := values.argmax()] > 0:
+        rows.append(row)
+        values[row] = 0
+    return np.array(rows, int)
+
+
+def _name_points(ax: Axes, x: np.ndarray, y: np.ndarray, labels: Any) -> None:
+    """Each label goes on the side of its point that faces the middle, unless an earlier label is in its way."""
+    middle, room = np.mean(ax.get_xlim()), np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * [0.12, 0.04]
+    taken: list[list[float]] = []
+    for *point, label in zip(x, y, labels):
+        if any((np.abs(np.subtract(point, other)) < room).all() for other in taken):
+            continue
+        taken.append(point)
+        shift, side = (-4, "right") if point[0] > middle else (4, "left")
+        text = ax.annotate(literal(label), tuple(point), (shift, 0), textcoords="offset points", fontsize="x-small")
+        text.set(ha=side, va="center", in_layout=False)
+
+
+def _representatives(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows with the largest residuals and a sample of the others, with the number of rows that each stands for."""
+    rows = np.flatnonzero(np.isfinite(residuals))
+    if (n_others := len(rows) - _QQ_EXTREMES) <= _QQ_SAMPLE:
+        return rows, np.ones(len(rows))
+    rows = rows[np.argpartition(np.abs(residuals[rows]), n_others)]
+    sample = np.random.default_rng(0).choice(n_others, _QQ_SAMPLE, replace=False)
+    return np.append(rows[sample], rows[n_others:]), np.repeat([n_others / _QQ_SAMPLE, 1], [_QQ_SAMPLE, _QQ_EXTREMES])
+
+
+def _normal_quantiles(ax: Axes, values: np.ndarray, counts: np.ndarray, labels: Any) -> None:
+    if not len(order := np.argsort(values)[: np.isfinite(values).sum()]):
+        return
+    values, counts, labels = values[order], counts[order], labels[order]
+    shift = 1 / 8 if len(values) <= 10 else 0  # R's plotting positions
+    expected = ndtri((np.cumsum(counts) - counts / 2 + shift) / (counts.sum() + 2 * shift))
+    shown = spread_ranks(len(values), MAX_POINTS)
+    cloud(ax, expected[shown], values[shown])
+    low, high = np.interp(ndtri([0.25, 0.75]), expected, values)
+    ax.axline((0, (low + high) / 2), slope=(high - low) / (2 * ndtri(0.75)), color=GREY, linestyle=":", linewidth=1)
+    rows = _largest(np.abs(values))
+    _name_points(ax, expected[rows], values[rows], labels[rows])
+
+
+def _cook_contours(ax: Axes, rank: int) -> None:
+    (_, right), limits = ax.get_xlim(), ax.get_ylim()
+    hat = np.linspace(right / 200, min(right, 1), 200)
+    for distance in (0.5, 1) if rank else ():
+        for sign in (1, -1):
+            curve = sign * np.sqrt(distance * rank * (1 - hat) / hat)
+            ax.plot(hat, curve, color=GREY, linestyle="--", linewidth=0.8)
+            if limits[0] < curve[-1] < limits[1]:
+                ax.text(hat[-1], curve[-1], f" D = {distance}", color=GREY, fontsize="x-small", va="center")
+    ax.set(xlim=(0, right), ylim=limits)

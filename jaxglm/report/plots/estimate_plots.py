@@ -1,0 +1,143 @@
+"""Plots of estimates with their uncertainty: random effects, coefficients and likelihood profiles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator
+from scipy.special import ndtri, stdtrit
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.record import Record
+from jaxglm.report.digest import default_table
+from jaxglm.report.plots.figures import (
+    GREY,
+    INK,
+    Figure,
+    chosen_names,
+    literal,
+    one_panel,
+    panels,
+    reference_line,
+    spread_ranks,
+    upper_tail,
+)
+
+_NAMED_LEVELS = 50
+_DRAWN_LEVELS = 300
+_DRAWN_COEFFICIENTS = 100
+_ROW_HEIGHT = 0.2
+
+
+def plot_ranef(self: Record, group: str | None = None, level: float = 0.95) -> Figure:
+    """A caterpillar plot: each level's conditional mode with its interval, in a panel for each random effect.
+
+    Levels are sorted by their factor's first effect. Past 50 levels, each panel is sorted by its own effect and shows
+    ranks; past 300 it shows an even selection of them, with both ends.
+
+    Args:
+        group: One grouping factor, in place of all.
+        level: The coverage of the intervals, which are the mode plus or minus a normal quantile times `ranef_sd`.
+    """
+    if not self.is_mixed:
+        raise InputError("This model has no random effects to plot. For its coefficients, use plot_coef().")
+    groups = chosen_names(group, list(self.varcorr), "group")
+    effects = [(name, j) for name in groups for j in range(len(self.varcorr[name]))]
+    n_named = max(len(self.modes[name]) if len(self.modes[name]) <= _NAMED_LEVELS else 16 for name in groups)
+    quantile = ndtri(upper_tail(level))
+    figure, axes = panels(len(effects), size=(3.8, max(2.4, 1.0 + 0.17 * n_named)))
+    for ax, (name, j) in zip(axes, effects):
+        modes, count = self.modes[name], len(self.modes[name])
+        named, ranks = count <= _NAMED_LEVELS, spread_ranks(count, _DRAWN_LEVELS)
+        rows = np.argsort(modes[:, 0 if named else j], kind="stable")[ranks]
+        centre, reach = modes[rows, j], quantile * self.mode_sds[name][rows, j]
+        ax.hlines(ranks + 1, centre - reach, centre + reach, INK, linewidth=1.2 if named else 0.6, alpha=0.6)
+        ax.plot(centre, ranks + 1, "o", color=INK, markersize=4 if named else 2)
+        reference_line(ax, x=0)
+        if named:
+            ax.set_yticks(ranks + 1, [literal(self.recipe.groups[name][row]) for row in rows], fontsize="small")
+        ax.set_ylabel(literal(name) + ("" if named else f" (rank of {count:,})"))
+        ax.set(title=literal(self.varcorr[name].columns[j]), xlabel="Conditional mode")
+    return figure
+
+
+def plot_coef(
+    self: Record,
+    names: str | Sequence[str] | None = None,
+    level: float = 0.95,
+    exponentiate: bool = False,
+    ax: Axes | None = None,
+) -> Figure:
+    """The coefficients with Wald intervals, on the degrees of freedom of `coef_table`.
+
+    Args:
+        names: The coefficients to show. The default is all but the intercept; past 100, the 100 with the largest
+            test statistics.
+        level: The coverage of the intervals.
+        exponentiate: Show odds or rate ratios on a log axis.
+        ax: Axes to draw on, in place of a new figure.
+    """
+    table: pd.DataFrame = default_table(self)
+    if table.empty:
+        raise InputError("This model has no coefficients to plot.")
+    if names is not None:
+        table = table.loc[chosen_names(names, list(table.index), "coefficient")]
+    elif len(table) > 1 and self.formula.intercept and not self.family.ordinal:
+        table = table.iloc[1:]
+    total = len(table)
+    if names is None:
+        table = table.iloc[np.sort(np.argsort(-table["statistic"].abs().to_numpy())[:_DRAWN_COEFFICIENTS])]
+    reach = (stdtrit(table["df"].fillna(np.inf), upper_tail(level)) * table["se"]).to_numpy()
+    centre = np.where(np.isfinite(reach), table["estimate"], np.nan)
+    with np.errstate(over="ignore"):
+        low, centre, high = (np.exp(v) if exponentiate else v for v in (centre - reach, centre, centre + reach))
+
+    figure, ax = one_panel(ax, (6.4, max(2.0, 1.0 + _ROW_HEIGHT * len(table))))
+    rows = np.arange(len(table))
+    ax.hlines(rows, low, high, INK, linewidth=1.5)
+    ax.plot(centre, rows, "o", color=INK, markersize=5)
+    reference_line(ax, x=float(exponentiate))
+    for row in np.flatnonzero(np.isnan(centre)).tolist():
+        lost = table.index[row] in self.diagnostics.infinite or self.diagnostics.separated_groups
+        aliased = np.isnan(table["estimate"].iloc[row])
+        reason = "separated: no estimate" if lost else "aliased" if aliased else "no standard error"
+        ax.text(0.02, row, reason, color=GREY, va="center", transform=ax.get_yaxis_transform())
+    if exponentiate:
+        _ratio_axis(ax)
+    ax.set_yticks(rows, map(literal, table.index))
+    scale = "exp(estimate)" if exponentiate else "Estimate"
+    ax.set(ylim=(len(table) - 0.5, -0.5), xlabel=f"{scale} with {100 * level:g}% interval")
+    if len(table) < total:
+        ax.set_title(f"The {len(table)} clearest of {total:,} coefficients")
+    return figure
+
+
+def _ratio_axis(ax: Axes) -> None:
+    ax.set_xscale("log")
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    ax.xaxis.set_major_locator(MaxNLocator(6) if decades < 1 else LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.minorticks_off()
+
+
+def plot_profile(profile: Any, names: str | Sequence[str] | None = None, level: float = 0.95) -> Figure:
+    """The signed root deviance of each parameter, which is a straight line where the Wald interval is exact.
+
+    Args:
+        profile: From `fit.profile()`.
+        names: The parameters to show, in place of all.
+        level: The dotted lines cut each curve at the ends of the interval with this coverage.
+    """
+    table, cutoff = profile.table, ndtri(upper_tail(level))
+    chosen = chosen_names(names, list(table["parameter"].unique()), "parameter")
+    figure, axes = panels(len(chosen))
+    for ax, name in zip(axes, chosen):
+        curve = table[table["parameter"] == name].sort_values("value")
+        ax.plot(curve["value"], curve["zeta"], ".-", color=INK, markersize=4)
+        for height in (-cutoff, 0, cutoff):
+            reference_line(ax, y=height)
+        ax.set(xlabel=literal(name), ylim=(-1.8 * cutoff, 1.8 * cutoff))
+    figure.supylabel("Signed root deviance", fontsize="medium")
+    return figure

@@ -1,0 +1,1 @@
+"""Posterior samples by NUTS on the marginal likelihood."""
