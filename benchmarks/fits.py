@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
     parser.add_argument("--no-r", action="store_true", help="leave out the peers in R")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     print_header(["job", "first (s)", "repeat (s)", "GB", "peers (s)", "fastest peer / ours", "our loglik - peers'"])
     ratios = {}

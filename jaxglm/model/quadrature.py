@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import product
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +43,7 @@ def _grid(n_nodes: int, k: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _inverse_root(precision: Array) -> Array:
     """The upper triangular U with U'PU = I in each group, by Gram-Schmidt."""
-    columns: list[Array] = []
+    columns: list[Any] = []
     for j, unit in enumerate(np.eye(precision.shape[-1])):
         column = unit - sum(u * (u * precision[:, j]).sum(1, keepdims=True) for u in columns)
         columns.append(column * jax.lax.rsqrt((column * precision[:, j]).sum(1, keepdims=True)))

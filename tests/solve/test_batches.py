@@ -48,7 +48,7 @@ def test_blocks_come_back_in_order(n):
 def test_blocks_do_not_grow_or_pile_up_with_the_number_of_replicates():
     started = []
     blocks = batches.run_blocks(len, 10**7, 64, inputs=lambda indices: started.append(1) or indices)
-    assert next(blocks) <= 64 * 32
+    assert next(blocks) <= 64 * batches._CHUNKS_PER_BLOCK
     assert len(started) <= 16
     blocks.close()
 
