@@ -8,6 +8,7 @@ from scipy import special
 
 from jaxglm.errors import InputError
 from jaxglm.fitting.record import Record
+from jaxglm.inference.tables import format_p
 
 
 def vif(self: Record, adjusted: bool = False) -> pd.Series:
@@ -60,7 +61,7 @@ class Overdispersion:
         verdict = "The response varies more" if self.p_value < 0.05 else "No evidence that the response varies more"
         return (
             f"Overdispersion test: ratio {self.ratio:.4g}, chi-square {self.statistic:.5g} on {self.df:,} df, "
-            f"p = {self.p_value:.3g}\n{verdict} than the family allows."
+            f"p-value {format_p(self.p_value, 'NaN')}\n{verdict} than the family allows."
         )
 
 
