@@ -59,6 +59,15 @@ class Design:
     random: tuple[RandomTerm, ...]
     submodels: dict[str, Matrix]
 
+    def kept(self, values: Any) -> Any:
+        """Of one value for each row of the table, those of the kept rows."""
+        return values if self.rows is None else values[self.rows]
+
+    @property
+    def row_labels(self) -> Any:
+        """The table's index on the kept rows."""
+        return self.kept(self.table.index)
+
 
 @dataclass(frozen=True, eq=False)
 class Recipe:

@@ -161,6 +161,10 @@ class Family:
         return self.base._calls["logpdf"].names("trials")
 
     @property
+    def mean_is_probability(self) -> bool:
+        return self.uses_trials or self.traits.variance_function == "mu(1-mu)"
+
+    @property
     def uses_weights(self) -> bool:
         """Whether the density applies the weights itself (as precisions), rather than being multiplied by them."""
         return self._calls["logpdf"].names("weights")

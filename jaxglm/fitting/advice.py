@@ -107,7 +107,7 @@ def no_start(setup: Setup, solution: Solution) -> InputError:
         f"eta = {eta[row]:g}",
         *(f"{k} = {v.round(6)}" for k, v in extras.items()),
     ]
-    label = setup.design.table.index[row if setup.design.rows is None else setup.design.rows[row]]
+    label = setup.design.row_labels[row]
     what = ("log-density", "derivative of the log-density", "second derivative of the log-density")[kind]
     return InputError(
         f"The {what} of the {family.name} family is {values[kind, row]} at row {label} ({', '.join(shown)}), and at "

@@ -14,8 +14,7 @@ from jaxglm.solve.stages import optimum
 def retry(problem: Problem, found: Solution, start: np.ndarray | None, run: Callable[..., Solution]) -> Solution | None:
     """Another solution, if `found` stopped at an edge of the link's domain or went past its pole."""
     family, link = problem.family, problem.family.link
-    proportions = family.uses_trials or family.traits.variance_function == "mu(1-mu)"
-    if link.unitless and not (link.name == "log" and proportions):
+    if link.unitless and not (link.name == "log" and family.mean_is_probability):
         return None
     y, trials = jax.tree.map(np.asarray, problem.observations[:2])
 
@@ -33,7 +32,7 @@ def retry(problem: Problem, found: Solution, start: np.ndarray | None, run: Call
     if found.converged or not (family.traits.constructor in ("binomial", "poisson", "nbinom2") or family.quasi):
         return None
     # Newton's method cannot slide along an edge. Moving the responses off it adds a log barrier, which then fades.
-    inward = (1.0 if trials is None else trials) - 2 * y if proportions else 1.0
+    inward = (1.0 if trials is None else trials) - 2 * y if family.mean_is_probability else 1.0
     if (inside := follow(y + shift * inward for shift in np.geomspace(0.1, 1e-9, 9))) is None:
         return None
     if (plain := optimum(problem, inside.x, run=run)).converged:

@@ -8,7 +8,7 @@ from jaxglm.errors import ConvergenceWarning, SeparationWarning, SingularFitWarn
 from jaxglm.fitting import advice
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.identification import undetermined_entries
-from jaxglm.fitting.maximise import EXTREME_SD, SINGULAR_SD
+from jaxglm.fitting.maximise import EXTREME_SD, SINGULAR_SD, least_sd
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.separation import infinite_coefficients
 from jaxglm.fitting.setup import Setup
@@ -100,7 +100,7 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
     singular = tuple(
         group.name
         for group, root in zip(setup.groups, solution.by_products.get("roots", ()))
-        if np.linalg.svd(root, compute_uv=False)[-1] < SINGULAR_SD
+        if least_sd(root) < SINGULAR_SD
     )
     if singular:
         messages.append((SingularFitWarning.__name__, advice.singular(singular)))
@@ -135,11 +135,10 @@ def _at_limit(setup: Setup, solution: Solution) -> dict[str, float]:
         saturated = sum(group.n_levels * len(group.columns) for group in setup.groups) >= setup.design.n_rows
         vanished = saturated and max(np.abs(root).max() for root in solution.by_products["roots"]) > 300
         return {"sigma": -np.inf} if vanished else {}
-    names = [name for name in problem.family.extra_names if name not in setup.submodel_names]
     ends = (problem.split(vector).shared for vector in (solution.x, solution.step, np.diagonal(solution.curvature)))
     return {
         name: float(np.sign(value) * np.inf)
-        for name, value, move, curvature in zip(names, *ends)
+        for name, value, move, curvature in zip(setup.shared_names, *ends)
         if move * np.sign(value) > _LONG_STEP or (abs(value) > 15 and abs(curvature) * value**2 < 1e-6)
     }
 
@@ -165,8 +164,7 @@ def _separation(setup: Setup, solution: Solution) -> dict[str, float]:
     eta, raw = setup.predictors_at(solution.x, solution.by_products.get("effects"))
     # Only a response at an end of its range can be fitted ever better as the predictor grows.
     top = 1.0 if trials is None else trials
-    bounded = family.uses_trials or family.traits.variance_function == "mu(1-mu)"
-    ends = (y == y.max()) if family.ordinal else bounded & (y == top) & (family.link.name != "log")
+    ends = (y == y.max()) if family.ordinal else family.mean_is_probability & (y == top) & (family.link.name != "log")
     ends = (ends.astype(float) - (y == 0)) * (top > 0)
     (score,) = pointwise(family, ("score",), eta, raw, y, trials)
     orientation = np.sign((ends * score).sum()) or 1.0  # a user's link may fall

@@ -31,7 +31,7 @@ def starting_point(setup: Setup, start: Any) -> np.ndarray | None:
             theta[:] = start.theta
         start = start.beta
     if isinstance(start, Mapping | pd.Series):
-        names = [name for name in problem.family.extra_names if name not in setup.submodel_names]
+        names = setup.shared_names
         if unknown := [name for name in start.keys() if name not in (*mean.names, *names)]:  # noqa: SIM118
             raise InputError(f"start names {unknown[0]!r}, which is not among {', '.join([*mean.names, *names])}.")
         for index, name in enumerate(names):

@@ -108,10 +108,18 @@ class Goodness(Solved):
         return float(mean if self.is_linear else program(self.family.link.forward)(float(mean)))
 
     @cached_property
+    def pearson_chisq(self) -> float:
+        return float((self.row_statistics["pearson"] ** 2).sum())
+
+    @property
+    def pearson_ratio(self) -> float:
+        return self.pearson_chisq / self.df_resid if self.df_resid else np.nan
+
+    @cached_property
     def dispersion(self) -> float:
         """As R's `summary.glm`: Pearson's estimate where the family has a dispersion, else 1."""
         if self.has_pearson_dispersion:
-            return float((self.row_statistics["pearson"] ** 2).sum() / self.df_resid) if self.df_resid else np.nan
+            return self.pearson_ratio
         if self.family.dispersion is None:
             return 1.0
         if self.recipe.submodels:

@@ -21,9 +21,14 @@ def evaluate(problem: Problem, x: np.ndarray) -> Solution:
     return _descend(problem, np.asarray(x, float), np.int32(0), 0.0, 1, method="newton")
 
 
+def least_sd(root: np.ndarray) -> float:
+    """The SD along the direction in which a group's effects vary least."""
+    return float(np.linalg.svd(root, compute_uv=False)[-1])
+
+
 def is_singular(solution: Solution) -> bool:
     roots = solution.by_products.get("roots", ())
-    return any(np.isfinite(root).all() and np.linalg.svd(root, compute_uv=False)[-1] < SINGULAR_SD for root in roots)
+    return any(np.isfinite(root).all() and least_sd(root) < SINGULAR_SD for root in roots)
 
 
 def has_exact_hessian(problem: Problem, solution: Solution) -> bool:
@@ -43,7 +48,7 @@ def maximise(
     def enough(solution: Solution) -> bool:
         if not solution.converged:
             return False
-        clear = all(np.linalg.svd(root, compute_uv=False)[-1] > 0.02 for root in solution.by_products.get("roots", ()))
+        clear = all(least_sd(root) > 0.02 for root in solution.by_products.get("roots", ()))
         return problem.firth or (clear and (not hessian or (problem.is_linear and not _may_repeat(problem))))
 
     def stage(*args: Any, method: str) -> Solution:

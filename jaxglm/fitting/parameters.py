@@ -71,7 +71,7 @@ def parameters(setup: Setup) -> Parameters:
                 rows.append((f"cor({names[i]},{names[j]}|{group.name})", "cor", start + width * (1 + i) + j))
         start += width * (1 + width)
     family, levels = setup.problem.family, setup.observed.levels or ()
-    extras = [name for name in family.extra_names if name not in setup.submodel_names and not family.quasi]
+    extras = [] if family.quasi else setup.shared_names
     if family.ordinal:
         extras = [f"threshold({low}|{high})" for low, high in zip(levels, levels[1:])]
     rows += [("family:" * (name in setup.columns[0].names) + name, "extra", start + i) for i, name in enumerate(extras)]

@@ -8,6 +8,8 @@ from jaxglm.design import Design, Response
 from jaxglm.errors import InputError
 from jaxglm.families import Family
 
+MOST_LEVELS = 100  # of an ordinal response
+
 
 class Observed(NamedTuple):
     """`weights_are_trials` says that the caller gave proportions, with the trials as `weights=`."""
@@ -49,8 +51,10 @@ def read_response(design: Design, family: Family) -> Observed:
 def _ordinal(response: Response, family: Family, weights: np.ndarray | None) -> Observed:
     values, codes = np.unique(response.values, return_inverse=True)
     levels = tuple(f"{v:g}" if response.levels is None else response.levels[int(v)] for v in values)
-    if not 2 <= len(levels) <= 100:
-        raise InputError(f"The ordinal family needs 2 to 100 levels, and {response.label} has {len(levels):,}.")
+    if not 2 <= len(levels) <= MOST_LEVELS:
+        raise InputError(
+            f"The ordinal family needs 2 to {MOST_LEVELS} levels, and {response.label} has {len(levels):,}."
+        )
     return Observed(family.with_levels(len(levels)), codes.astype(float), None, weights, levels=levels)
 
 

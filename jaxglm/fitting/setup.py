@@ -55,6 +55,10 @@ class Specification:
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _OPTIONS}
 
+    def design_on(self, data: Any, subset: np.ndarray | None) -> Design:
+        options = {name: getattr(self, name) for name in ("submodels", "weights", "offset", "contrasts", "functions")}
+        return build(self.formula, data, missing=self.missing, subset=subset, **options)
+
     def __post_init__(self) -> None:
         if self.formula.random and self.kind in ("lm", "glm"):
             raise InputError(f"{self.formula.random[0].label} is a random effect: use jg.{self.kind}er.")
@@ -93,9 +97,7 @@ class Setup:
     @staticmethod
     def build(specification: Specification, data: Any, subset: np.ndarray | None = None) -> "Setup":
         """`subset` restricts the fit to these positions in the table."""
-        spec = specification
-        options = {name: getattr(spec, name) for name in ("submodels", "weights", "offset", "contrasts", "functions")}
-        return Setup.from_design(spec, build(spec.formula, data, missing=spec.missing, subset=subset, **options))
+        return Setup.from_design(specification, specification.design_on(data, subset))
 
     @staticmethod
     def from_design(spec: Specification, design: Design) -> "Setup":
@@ -146,6 +148,11 @@ class Setup:
     @property
     def submodel_names(self) -> list[str]:
         return [self.problem.family.extra_names[j] for j in self.problem.modelled]
+
+    @property
+    def shared_names(self) -> list[str]:
+        """The extra parameters that have no submodel."""
+        return [name for name in self.problem.family.extra_names if name not in self.submodel_names]
 
     @cached_property
     def n_obs(self) -> int:

@@ -135,5 +135,5 @@ class Solved:
     def model_matrix(self) -> pd.DataFrame:
         """The columns of the fixed effects, aliased ones included, on the rows that were used."""
         design = self.setup.design
-        index = design.table.index if design.rows is None else design.table.index[design.rows]
-        return pd.DataFrame(design.fixed.dense(), index, list(design.fixed.names)).iloc[:, int(self.family.ordinal) :]
+        matrix = pd.DataFrame(design.fixed.dense(), design.row_labels, list(design.fixed.names))
+        return matrix.iloc[:, int(self.family.ordinal) :]

@@ -8,7 +8,6 @@ import pandas as pd
 
 from jaxglm.errors import InputError
 from jaxglm.fitting.record import Record
-from jaxglm.inference.nesting import is_nested as is_nested
 
 R = TypeVar("R", bound=Record)
 

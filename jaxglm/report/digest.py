@@ -59,8 +59,7 @@ def _residuals(fit: Record) -> tuple[str, np.ndarray]:
     if fit.kind == "lm":
         return "Residuals" if weights is None else "Weighted residuals", fit.row_statistics["pearson"]
     if fit.is_classical:
-        kind, values = "Deviance residuals", residuals(fit).to_numpy()
-        values = values if fit.setup.design.rows is None else values[fit.setup.design.rows]
+        kind, values = "Deviance residuals", fit.setup.design.kept(residuals(fit).to_numpy())
     elif family.has_deviance and family.has_variance and not fit.recipe.submodels:
         kind, values = "Scaled residuals", fit.row_statistics["pearson"] / np.sqrt(fit.dispersion)
     elif family.has_variance:  # `row_statistics` would search for each row's saturated likelihood

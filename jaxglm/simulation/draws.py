@@ -116,12 +116,6 @@ def reported_x(fit: Record) -> np.ndarray:
     return x
 
 
-def row_labels(setup: Setup) -> pd.Index:
-    """The table's labels for the rows that were used."""
-    index, rows = setup.design.table.index, setup.design.rows
-    return index if rows is None else index[rows]
-
-
 def simulate(
     self: Record, n: int = 1, seed: int = 0, random: str = "new", *, progress: bool | None = None, executor: Any = None
 ) -> pd.DataFrame:
@@ -147,4 +141,4 @@ def simulate(
         table[start : (start := start + len(block))] = block
     if setup.observed.weights_are_trials:
         table /= np.asarray(setup.observed.trials)
-    return pd.DataFrame(table.T, row_labels(setup), copy=False)
+    return pd.DataFrame(table.T, setup.design.row_labels, copy=False)

@@ -14,7 +14,7 @@ from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
 from jaxglm.inference.wald.contrasts import Wald
 from jaxglm.simulation import replicates, statuses, wald
-from jaxglm.simulation.draws import row_labels, weights_are_copies, with_trials
+from jaxglm.simulation.draws import weights_are_copies, with_trials
 from jaxglm.simulation.refits import FOR_LIKELIHOODS, Refitter
 from jaxglm.solve.batches import concatenate, run_blocks
 
@@ -116,7 +116,7 @@ def _read(setup: Setup, responses: Any) -> tuple[np.ndarray, pd.Index]:
         raise InputError(f"Y must have {design.n_rows:,} rows and a column for each response, but is {values.shape}.")
     labels = pd.RangeIndex(values.shape[1])
     if isinstance(responses, pd.DataFrame):
-        labels, own = responses.columns, row_labels(setup) if len(values) == design.n_rows else design.table.index
+        labels, own = responses.columns, design.row_labels if len(values) == design.n_rows else design.table.index
         if (
             not isinstance(responses.index, pd.RangeIndex)
             and not responses.index.equals(own)

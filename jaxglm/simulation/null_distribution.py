@@ -10,8 +10,8 @@ import pandas as pd
 from jaxglm.errors import InputError
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
-from jaxglm.inference.comparison import comparable, is_nested
-from jaxglm.inference.nesting import coordinates_in
+from jaxglm.inference.comparison import comparable
+from jaxglm.inference.nesting import coordinates_in, is_nested
 from jaxglm.inference.tables import format_number, format_p
 from jaxglm.inference.wald.contrasts import Test
 from jaxglm.simulation import statuses

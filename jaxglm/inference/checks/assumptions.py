@@ -88,5 +88,5 @@ def check_overdispersion(self: Record) -> Overdispersion:
         raise InputError("The model has no residual degrees of freedom, so its dispersion cannot be estimated.")
     if not family.has_variance:
         self.pointwise("variance")  # raises, saying what to add
-    statistic, df = float((self.row_statistics["pearson"] ** 2).sum()), self.df_resid
+    statistic, df = self.pearson_chisq, self.df_resid
     return Overdispersion(statistic / df, statistic, df, float(special.chdtrc(df, statistic)))

@@ -18,8 +18,7 @@ def mean_needs_trials(fit: Record) -> bool:
 
 def row_argument(design: Design, role: str, given: Any) -> np.ndarray:
     """A column, number or array on the design's rows; NaN where it is 0 or missing."""
-    values = Frame(Evaluator(design.table, {})).argument(role, given)
-    values = values if design.rows is None else values[design.rows]
+    values = _argument(design, role, given)
     if (values < 0).any() or np.isinf(values).any():
         raise InputError(f"{role} must be finite and not negative.")
     return np.where(values > 0, values, np.nan)
@@ -59,6 +58,8 @@ def fitted_offset(fit: Record) -> np.ndarray | None:
     """The fit's `offset=` on the rows that it used, if that was an array and so is in no column."""
     if not fit.recipe.has_array_offset:
         return None
-    design = fit.setup.design
-    values = Frame(Evaluator(design.table, {})).argument("offset", fit.specification.offset)
-    return values if design.rows is None else values[design.rows]
+    return _argument(fit.setup.design, "offset", fit.specification.offset)
+
+
+def _argument(design: Design, role: str, given: Any) -> np.ndarray:
+    return design.kept(Frame(Evaluator(design.table, {})).argument(role, given))

@@ -56,7 +56,7 @@ def grid_values(fit: Record, at: Any, shown: list[str]) -> dict[str, Column]:
     for name, levels in known.items():
         if name not in chosen and levels is None:
             column = np.asarray(design.table.column(name))
-            column = column if design.rows is None else column[design.rows]
+            column = design.kept(column)
             both = name in shown and np.isin(column, ends := (column.min(), column.max())).all()
             chosen[name] = ends if both else np.nanmean(column)
         grid[name] = variable_values(name, levels, chosen.get(name, levels))

@@ -18,7 +18,7 @@ _REACH = 1e-3  # further from the edge than this, in units of the predictor, the
 def _edges(setup: Setup) -> list[tuple[float, float]]:
     """Each limit of the predictor, and the side of it that is allowed."""
     family = setup.problem.family
-    probability = family.uses_trials or family.traits.variance_function == "mu(1-mu)"
+    probability = family.mean_is_probability
     count = family.discrete or family.traits.variance_function == "mu"
     if not family.link.built_in or setup.random is not None:
         return []

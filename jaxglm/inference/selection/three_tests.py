@@ -103,12 +103,7 @@ def nested_test(small: Record, big: Record, test: str, scale: Record) -> Test:
     if test != "f" and not (big.has_pearson_dispersion and small.has_pearson_dispersion):
         return Test.of(_score(small, big) if df else np.nan, df) if test == "score" else likelihood_ratio(small, big)
     gain = _score(small, big) if test == "score" and not big.is_linear else small.deviance - big.deviance
-    dispersion = scale.dispersion if scale.has_pearson_dispersion else _pearson_ratio(scale)
-    return scaled_test(gain, df, dispersion, scale.df_resid if test == "f" else np.inf)
-
-
-def _pearson_ratio(fit: Record) -> float:
-    return float((fit.row_statistics["pearson"] ** 2).sum() / fit.df_resid) if fit.df_resid else np.nan
+    return scaled_test(gain, df, scale.pearson_ratio, scale.df_resid if test == "f" else np.inf)
 
 
 def scaled_test(gain: float, df: int, dispersion: float, den_df: float) -> Test:

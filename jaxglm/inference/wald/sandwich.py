@@ -61,7 +61,7 @@ def _cluster_codes(fit: Record, cluster: Any) -> np.ndarray:
     elif isinstance(cluster, str):
         codes = design.table.factor(cluster).take(design.rows).codes
     elif np.shape(cluster) == (design.table.n_rows,):
-        codes = pd.factorize(pd.Series(cluster))[0][slice(None) if design.rows is None else design.rows]
+        codes = design.kept(pd.factorize(pd.Series(cluster))[0])
     else:
         raise InputError(f"cluster must be a column name, or one label for each of the {design.table.n_rows:,} rows.")
     name = cluster if isinstance(cluster, str) else "cluster"

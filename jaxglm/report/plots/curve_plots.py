@@ -38,8 +38,7 @@ class _Data:
         """Where each row lies on an axis: its number, or the position of its level."""
         if (levels := self.levels[name]) is not None:
             return self.factor(name).recode(Levels(levels)).codes
-        values = np.asarray(self.design.table.column(name))
-        return values if self.design.rows is None else values[self.design.rows]
+        return self.design.kept(np.asarray(self.design.table.column(name)))
 
     def typical(self, subsets: list[Any]) -> list[dict[str, Any]]:
         """In each subset of the rows, every predictor's mean or commonest level."""

@@ -33,11 +33,12 @@ def plot(self: Record) -> Figure:
     those are normal under the model even for counts.
     """
     design = self.setup.design
-    used = slice(None) if design.rows is None else design.rows
-    labels, eta, table = design.table.index[used], self.predictors[0], influence(self)
-    hat, cooks, standardised = (table[name].to_numpy()[used] for name in ("hat", "cooks_distance", "std_residual"))
+    labels, eta, table = design.row_labels, self.predictors[0], influence(self)
+    hat, cooks, standardised = (
+        design.kept(table[name].to_numpy()) for name in ("hat", "cooks_distance", "std_residual")
+    )
     kind = "pearson" if self.family.has_variance else "deviance"
-    plain = residuals(self, kind).to_numpy()[used]
+    plain = design.kept(residuals(self, kind).to_numpy())
     location, name = ("Fitted values", "residuals") if self.is_linear else ("Linear predictor", "deviance residuals")
     standard = f"Standardized {name}"
 

@@ -14,6 +14,7 @@ from jaxglm.errors import InputError
 from jaxglm.families import Family, FamilyLike, Link, from_spec, to_spec
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.record import Record
+from jaxglm.fitting.response import MOST_LEVELS
 from jaxglm.fitting.setup import Setup, Specification
 from jaxglm.inference.tables import Table
 from jaxglm.inference.wald.coefficients import coef_table
@@ -27,7 +28,6 @@ from jaxglm.report.storage.stored_statistics import read_statistics, write_stati
 if TYPE_CHECKING:
     from jaxglm.fit import Fit
 
-_MOST_LEVELS = 100  # of an ordinal response
 # Points at which a user's family is recorded, to recognise it without data. They are part of the format.
 _PROBE_Y, _PROBE_ETA = (np.ravel(a) for a in np.meshgrid([0, 0.25, 1, 2, 5], [-1.1, 0.3, 0.8, 2.1]))
 
@@ -142,7 +142,7 @@ def _read_family(archive: Archive, given: FamilyLike | None, link: Link | None) 
     innermost = archive.document["family"]
     while "inner" in innermost:
         innermost = innermost["inner"]
-    if (innermost["levels"] or 0) > _MOST_LEVELS:
+    if (innermost["levels"] or 0) > MOST_LEVELS:
         raise ValueError("its response has too many levels")
     family = from_spec(archive.document["family"], given, link)
     if _is_own(family):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design import Design, Factor, as_table, build
+from jaxglm.design import Design, Factor, as_table
 from jaxglm.design.columns import to_column
 from jaxglm.design.evaluate import Evaluator
 from jaxglm.design.frame import Frame
@@ -87,10 +87,9 @@ def read_rows(archive: Archive, stored: dict[str, Any], spec: Specification) -> 
     arrays = {role: archive.array(name, n_rows) for role, name in stored["arguments"].items()}
     spec = replace(spec, weights=arrays.get("weights", spec.weights), offset=arrays.get("offset", spec.offset))
     subset = stored["subset"] and archive.array(stored["subset"], None, kinds="i")
-    options = {name: getattr(spec, name) for name in ("submodels", "weights", "offset", "contrasts", "functions")}
     saved = as_table(table)
     saved.advice = " A saved fit has only the columns that it reads, and those named in save(columns=...)."
-    return spec, build(spec.formula, saved, missing=spec.missing, subset=subset, **options)
+    return spec, spec.design_on(saved, subset)
 
 
 def _read_column(archive: Archive, stored: dict[str, Any], n_rows: int) -> Any:

@@ -122,8 +122,7 @@ def prior_of(fit: Record) -> tuple[Prior, pd.Series]:
     sds[coefs[0]] = _COEF_SD
     words = {"coef": f"normal with SD {_COEF_SD * mean.predictor.unit:.3g}, on orthonormal columns"}
 
-    names = [name for name in problem.family.extra_names if name not in setup.submodel_names]
-    for name, where in [*zip(setup.submodel_names, coefs[1:]), *zip(names, shared[:, None])]:
+    for name, where in [*zip(setup.submodel_names, coefs[1:]), *zip(setup.shared_names, shared[:, None])]:
         link = problem.family.params[name]
         if not (link.unitless or problem.family.ordinal):
             # Only the data know this parameter's units: take the information of a single row.
