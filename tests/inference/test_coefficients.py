@@ -93,6 +93,18 @@ def test_clustered_lmer_is_clustered_lm_when_the_design_is_balanced():
         mixed.coef_table(cluster="Days")
 
 
+def test_clustered_lmer_needs_no_determined_sigma():
+    row = np.arange(180)
+    data = {"y": np.random.default_rng(0).normal(size=180), "t": row % 3, "g": row // 3}
+    with pytest.warns(jg.SingularFitWarning):
+        fit = jg.lmer("y ~ diag(0 + factor(t) | g)", data)
+    assert np.isnan(fit.sigma)
+    # The estimate is a mean over the groups of their precision-weighted means.
+    y = data["y"].reshape(60, 3)
+    means = np.average(y, axis=1, weights=1 / (((y - fit.coef.iloc[0]) ** 2).mean(0) + fit.se.iloc[0] ** 2))
+    assert_allclose(fit.coef_table(cov="HC0", cluster="g").se, means.std(ddof=1) / np.sqrt(60), rtol=1e-4)
+
+
 def test_clustered_glmer_has_the_scores_of_each_herds_laplace_likelihood():
     data = load("cbpp")
     fit = jg.glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", data, family="binomial")

@@ -167,7 +167,7 @@ def _scores(fit: Record) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]
     if fit.is_linear or fit.is_classical:
         (weights, score), mean = working_values(fit), fit.setup.columns[0]
         if fit.is_mixed:
-            return fit.x_cov / fit.sigma**2, [score], []
+            return fit.x_cov / fit.dispersion, [score], []
         return invert_information(mean.gram(weights), mean.free, len(mean.free)), [score], []
     (scores, shared), n_rows = _row_scores(fit.setup.problem, fit.solution.x), fit.setup.design.n_rows
     return fit.x_cov_observed, [score[:n_rows] for score in scores], list(shared[:n_rows].T)
