@@ -29,7 +29,7 @@ def fit_jaxglm(job: Job, data: pd.DataFrame, formula: str, reml: bool = True):
         return jg.glm(formula, data, family)
     if job.family == "gaussian":
         return jg.lmer(formula, data, reml)
-    return jg.glmer(formula, data, family, submodels=job.submodels)
+    return jg.glmer(formula, data, family, submodels=job.submodels, nagq=1)
 
 
 def jaxglm(job: Job, data: pd.DataFrame) -> float:

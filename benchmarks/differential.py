@@ -16,6 +16,8 @@ import pandas as pd
 from timing import print_header, print_row
 
 import jaxglm as jg
+from jaxglm.fitting import Likelihood
+from jaxglm.fitting.given_start import starting_point
 from jaxglm.fitting.maximise import evaluate
 
 TOLERANCE = 1e-4
@@ -60,20 +62,19 @@ def random_model(seed: int) -> tuple[dict, pd.DataFrame]:
 
 def loglik_at(fit: jg.Fit, peer: dict) -> float:
     """Our objective at a peer's estimates."""
-    setup, theta = fit.setup, []
-    for group, factor in zip(setup.groups, setup.random.factors):
-        covariance = pd.DataFrame(0.0, group.columns, group.columns)
-        for block in (block for block in peer["covariances"] if block["group"] == group.name):
+    theta = []
+    for name, own in fit.varcorr.items():
+        covariance = own * 0.0
+        for block in (block for block in peer["covariances"] if block["group"] == name):
             terms = [term.strip("()") for term in block["terms"]]
             covariance.loc[terms, terms] = np.reshape(block["values"], (len(terms), -1))
-        undo = np.linalg.inv(factor.scaling) / (peer["extra"] if fit.is_linear else 1)
-        values, vectors = np.linalg.eigh(undo @ covariance.to_numpy() @ undo.T)
+        values, vectors = np.linalg.eigh(covariance.fillna(0) / (peer["extra"] if fit.is_linear else 1) ** 2)
         root = np.linalg.qr((vectors * np.sqrt(values.clip(0))).T, mode="r").T  # a Cholesky factor, though singular
-        full = len(setup.problem.split(fit.solution.x).theta) > sum(f.width for f in setup.random.factors)
-        theta.append(root[np.tril_indices(len(root))] if full else np.linalg.norm(root, axis=1))
-    extra = [np.log(peer["extra"])] * len(fit.family.extra_names)
-    x = np.concatenate([setup.columns[0].part(np.array(peer["beta"])), extra, *theta])
-    return float(setup.loglik(evaluate(setup.problem, x).value))
+        theta.append(np.linalg.norm(root, axis=1) if "||" in str(fit.formula) else root[np.tril_indices(len(root))])
+    extra = {name: np.log([peer["extra"]]) for name in fit.family.extra_names}
+    setup = fit.likelihood.setup
+    x = starting_point(setup, jg.Params(np.array(peer["beta"]), extra, np.concatenate(theta)))
+    return float(Likelihood(setup, evaluate(setup.problem, x)).criterion)
 
 
 def compare(model: dict, data: pd.DataFrame, peers: dict) -> tuple[dict[str, float], list[str]]:
@@ -83,7 +84,7 @@ def compare(model: dict, data: pd.DataFrame, peers: dict) -> tuple[dict[str, flo
         if model["family"] == "gaussian":
             fit = jg.lmer(model["formula"], data, model["reml"])
         else:
-            fit = jg.glmer(model["formula"], data, model["family"])
+            fit = jg.glmer(model["formula"], data, model["family"], nagq=1)
     leads = {name: fit.loglik - loglik_at(fit, peer) for name, peer in peers.items() if peer}
     return leads, [warning.category.__name__ for warning in caught]
 

@@ -1,13 +1,12 @@
 """R's lm, glm, lmer and glmer, and the analysis around them, on JAX."""
 
 from jaxglm import families
-from jaxglm.api import Options, glm, glmer, lm, lmer
+from jaxglm.api import Options, glm, glmer, lm, lmer, load
 from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning
 from jaxglm.families import Family, Link
 from jaxglm.fit import Fit
 from jaxglm.inference.effects.marginal_effects import slopes
 from jaxglm.inference.effects.marginal_means import emmeans
-from jaxglm.inference.intervals.own_likelihood import mle
 from jaxglm.inference.multiplicity import p_adjust
 from jaxglm.inference.selection.anova_tables import anova
 from jaxglm.inference.selection.random_terms import ranova
@@ -15,12 +14,13 @@ from jaxglm.inference.selection.single_terms import add1, drop1
 from jaxglm.inference.selection.stepwise import step
 from jaxglm.inference.selection.weights import average, compare
 from jaxglm.inference.wald.hypotheses import hypothesis
-from jaxglm.model.covariance import Covariance
-from jaxglm.model.model import Model, Params
-from jaxglm.report.storage.files import load
-from jaxglm.simulation.null_distribution import bootstrap_lrt
-from jaxglm.simulation.power_analysis import power, power_curve
-from jaxglm.solve.estimate import Estimate, estimate
+from jaxglm.jax_layer.estimate import Estimate, estimate
+from jaxglm.jax_layer.mle import mle
+from jaxglm.jax_layer.model import Model
+from jaxglm.model.covariances import Covariance
+from jaxglm.model.params import Params
+from jaxglm.simulation.bootstrap_test import bootstrap_lrt
+from jaxglm.simulation.power import power, power_curve
 
 __version__ = "0.1.0"
 

@@ -1,12 +1,14 @@
-"""The four fitting functions."""
+"""The four fitting functions, and `load`."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
 from jaxglm.errors import InputError
 from jaxglm.families import FamilyLike, Link
 from jaxglm.fit import Fit
-from jaxglm.fitting.setup import Setup, Specification
+from jaxglm.fitting import Specification
+from jaxglm.saving.files import read
 
 
 class Options(TypedDict, total=False):
@@ -49,7 +51,7 @@ def _fit(kind: str, formula: str, data: Any, options: Options, family: FamilyLik
         hint = _HINTS.get(min(unknown).lower(), f"The shared options are {', '.join(Options.__annotations__)}.")
         raise InputError(f"jg.{kind} has no option {min(unknown)}. {hint}")
     link = own.pop("link", None)
-    return Fit.from_setup(Setup.build(Specification.of(kind, formula, family, link, **own, **options), data))
+    return Fit.from_data(Specification.of(kind, formula, family, link, **own, **options), data)
 
 
 def lm(formula: str, data: Any, **options: Unpack[Options]) -> Fit:
@@ -104,7 +106,7 @@ def glmer(
     family: FamilyLike,
     link: str | Link | None = None,
     submodels: dict[str, str] | None = None,
-    nagq: int = 1,
+    nagq: int | Literal["auto"] = "auto",
     **options: Unpack[Options],
 ) -> Fit:
     """Fit a generalised linear mixed model by maximum likelihood.
@@ -115,8 +117,30 @@ def glmer(
         family: A name or a `Family`.
         link: A name or a `Link`, in place of the family's own.
         submodels: A formula for any extra parameter, such as `{"zi": "~ x"}`.
-        nagq: Quadrature nodes for each effect. 1 is the Laplace approximation; more need a single grouping factor
-            with at most three effects.
+        nagq: Quadrature nodes for each effect of the grouping factor with the smallest groups. 1 is Laplace's
+            approximation, as in lme4. "auto" keeps that where it is within a quarter of a standard error of the exact
+            maximum, and otherwise takes the nodes that are needed.
         **options: See `Options`.
     """
     return _fit("glmer", formula, data, options, family, link=link, submodels=submodels, nagq=nagq)
+
+
+def load(
+    path: str | os.PathLike,
+    family: FamilyLike | None = None,
+    link: Link | None = None,
+    functions: Mapping[str, Any] | None = None,
+) -> Fit:
+    """Read a fit that `fit.save` wrote. Nothing is refitted, and nothing in the file is run.
+
+    Args:
+        path: The file.
+        family: Your own `Family`, if the fit used one.
+        link: Your own `Link`, if the fit used one.
+        functions: Your own functions and `Covariance` structures, if the formula uses any.
+
+    Raises:
+        InputError: If the file is damaged, foreign or of a newer format, or if your own code is missing or does not
+            give the saved likelihood.
+    """
+    return read(Fit, path, family, link, functions)

@@ -1,18 +1,18 @@
 """`Fit`: the record of a fit, with the functions of the later layers as its methods."""
 
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
-from jaxglm.fitting import residuals
-from jaxglm.fitting.record import Record
-from jaxglm.inference.checks import assumptions, explained, leverage
+from jaxglm.fitting import Record
+from jaxglm.inference.checks import assumptions, explained, leverage, residuals
 from jaxglm.inference.effects import prediction
 from jaxglm.inference.intervals import confidence, delta_method, profiles
-from jaxglm.inference.wald import coefficients
+from jaxglm.inference.wald import coefficients, robust
+from jaxglm.jax_layer.model import Model
 from jaxglm.report import summaries
-from jaxglm.report.storage import files
-from jaxglm.simulation import draws, many_responses, resampling, residual_checks
-from jaxglm.simulation.posterior import sampling
+from jaxglm.saving import files
+from jaxglm.simulation import bootstrap, many_responses, residual_checks, sample_posterior, simulate
 
 
 class _Plot:
@@ -31,11 +31,9 @@ class _Plot:
 class Fit(Record):
     """A fitted model, as `lm`, `glm`, `lmer` and `glmer` return it."""
 
-    path: Any = None
-    """Of a fit that `step` chose, the table of the changes that led to it."""
-
     residuals = residuals.residuals
     coef_table = coefficients.coef_table
+    robust = robust.robust
     predict = prediction.predict
     confint = confidence.confint
     profile = profiles.profile
@@ -47,17 +45,22 @@ class Fit(Record):
     check_overdispersion = assumptions.check_overdispersion
     icc = explained.icc
     r2_nakagawa = explained.r2_nakagawa
-    simulate = draws.simulate
-    bootstrap = resampling.bootstrap
+    simulate = simulate.simulate
+    bootstrap = bootstrap.bootstrap
     refit_many = many_responses.refit_many
     check_residuals = residual_checks.check_residuals
-    sample_posterior = sampling.sample_posterior
+    sample_posterior = sample_posterior.sample_posterior
     summary = summaries.summary
     save = files.save
     plot = _Plot("diagnostic_plots")
     plot_fitted = _Plot("curve_plots")
     plot_ranef = _Plot("estimate_plots")
     plot_coef = _Plot("estimate_plots")
+
+    @cached_property
+    def model(self) -> Model:
+        """The model as a pytree for the JAX layer."""
+        return Model.of(self.likelihood.arrays())
 
     def __repr__(self) -> str:
         family = "" if self.is_linear else f", {self.family.name}"

@@ -1,6 +1,5 @@
 """scikit-learn estimators, for pipelines, cross-validation and grid searches. They need the `sklearn` extra."""
 
-from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from jaxglm.design import Formula, as_table, parse, quote_name
 from jaxglm.errors import InputError
 from jaxglm.families import FamilyLike, Link, resolve
 from jaxglm.fit import Fit
-from jaxglm.fitting.setup import Setup, Specification
+from jaxglm.fitting import Specification
 from jaxglm.inference.effects import quantities
 from jaxglm.inference.effects.row_predictors import RowPredictors
 
@@ -48,14 +47,15 @@ class _GLM(BaseEstimator):
             raise InputError(f"The response is y in fit(X, y), so write the formula as '~ {given.right.text}'.")
         return parse(f"{response} ~ {given.right.text}" + ("" if self.fit_intercept else " - 1"))
 
-    def _setup(self, table: pd.DataFrame, y: np.ndarray, family: FamilyLike, **options: Any) -> Setup:
+    def _fit(self, table: pd.DataFrame, y: np.ndarray, family: FamilyLike, **options: Any) -> Fit:
+        """Without its warnings."""
         response = "y"
         while response in table:
             response += "_"
         formula, resolved = self._formula(response, table), resolve(family, self.link)
         kind = ("lm" if resolved.is_linear else "glm") + "er" * bool(formula.random)
         specification = Specification.of(kind, formula, resolved, reml=kind == "lmer", missing="raise", **options)
-        return Setup.build(specification, table.assign(**{response: y}))
+        return Fit.from_data(specification, table.assign(**{response: y}), warn=False)
 
 
 def _predict(fit: Fit, table: pd.DataFrame, scale: str) -> np.ndarray:
@@ -109,7 +109,8 @@ class GLMRegressor(RegressorMixin, _GLM):
         y, weights = self._targets(table, y, sample_weight, numeric=True)
         if resolve(self.family).ordinal:
             raise InputError("The ordinal family predicts levels and not a mean; fit it with jg.glm.")
-        self.fit_ = Fit.from_setup(self._setup(table, y, self.family, weights=weights))
+        self.fit_ = self._fit(table, y, self.family, weights=weights)
+        self.fit_.diagnostics.warn()
         self.intercept_, self.coef_ = _intercept_and_coef(self.fit_)
         return self
 
@@ -161,11 +162,9 @@ class GLMClassifier(ClassifierMixin, _GLM):
         return self
 
     def _fit_class(self, table: pd.DataFrame, member: np.ndarray, weights: np.ndarray | None) -> Fit:
-        setup = self._setup(table, member, "binomial", weights=weights, firth=self.firth != "auto" and self.firth)
-        fit = Fit.from_setup(setup, warn=False)
+        fit = self._fit(table, member, "binomial", weights=weights, firth=self.firth != "auto" and self.firth)
         if self.firth == "auto" and fit.separated and not fit.is_mixed:
-            setup = Setup.from_design(replace(setup.specification, firth=True), setup.design)
-            fit = Fit.from_setup(setup, warn=False)
+            fit = self._fit(table, member, "binomial", weights=weights, firth=True)
         fit.diagnostics.warn()
         return fit
 

@@ -3,31 +3,66 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 import jaxglm as jg
+from jaxglm import fitting
 
-LAYERS = ["errors", "families", "design", "model", "solve", "fitting", "inference", "simulation", "report"]
+LAYERS = ["errors", "runtime", "families", "design", "model", "solve", "display", "fitting", "simulation", "inference"]
+LAYERS += ["report", "saving", "jax_layer", "fit", "api", "sklearn"]
+ANALYSES = ["simulation", "inference", "report", "sklearn"]
+SOLVERS_OWN = {"setup", "problem", "solution", "x_cov", "x_root", "observed_cov", "__dict__"}
 ROOT = Path(jg.__file__).parent
 
 
-def imported_at_top(path):
-    for node in ast.parse(path.read_text(encoding="utf-8")).body:
+def trees(layer):
+    for path in [*(ROOT / layer).rglob("*.py"), *ROOT.glob(f"{layer}.py")]:
+        yield path, ast.parse(path.read_text(encoding="utf-8"))
+
+
+def imports(tree):
+    """Every module and name that is imported, inside functions too."""
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            yield from ((alias.name, None) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from ((node.module, alias.name) for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", LAYERS[1:])
+def test_every_module_is_in_a_layer():
+    assert {path.stem for path in ROOT.iterdir()} - {"__init__", "__pycache__", "py"} == set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_earlier_ones(layer):
     allowed = LAYERS[: LAYERS.index(layer) + 1]
-    for path in (ROOT / layer).rglob("*.py"):
-        for top, *rest in (name.split(".") for name in imported_at_top(path)):
+    for path, tree in trees(layer):
+        for top, *rest in (f"{module}.{name}".split(".") for module, name in imports(tree)):
             assert top != "jaxglm" or rest[0] in allowed, f"{path.name} imports {rest[0]}"
             assert (layer, top) != ("design", "jax"), path.name
+
+
+@pytest.mark.parametrize("layer", ANALYSES)
+def test_an_analysis_sees_no_solver(layer):
+    for path, tree in trees(layer):
+        for module, name in imports(tree):
+            assert not module.startswith(("jaxglm.model", "jaxglm.solve", "jaxglm.fitting.")), f"{path.name}: {module}"
+            assert module != "jaxglm.fitting" or name in fitting.__all__, f"{path.name}: {name}"
+        attributes = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+        assert not attributes & SOLVERS_OWN, path.name
+        assert "vars" not in {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}, path.name
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    files = {".".join(path.relative_to(ROOT.parent).with_suffix("").parts): tree for path, tree in trees("")}
+    graph = {
+        own: {target for module, name in imports(tree) for target in (module, f"{module}.{name}") if target in files}
+        for own, tree in files.items()
+    }
+    assert len(list(TopologicalSorter(graph).static_order())) == len(files)
 
 
 def test_every_export_exists():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,8 @@ from jaxglm.design.frame import Frame
 from jaxglm.design.matrix import FactorPart, NumericPart, Part
 from jaxglm.design.recipe import Design, Recipe, add_predictors, group_names
 from jaxglm.design.syntax import quote_name
-from jaxglm.design.table import Table, as_table, suggest, unknown_column
-from jaxglm.design.terms import STRUCTURES, Bar
+from jaxglm.design.table import Table, as_table, unknown_column
+from jaxglm.design.terms import Bar
 from jaxglm.design.values import numbers
 from jaxglm.errors import InputError
 
@@ -33,11 +33,13 @@ def build(
     functions: Mapping[str, Any] | None = None,
     missing: str = "drop",
     subset: np.ndarray | None = None,
+    over_steps: Collection[str] = (),
 ) -> Design:
     """Evaluate a formula on a table.
 
     As in R, transforms see the whole table. Then rows go that are outside `subset` (positions), have a weight of 0
-    or lack a value, and then the levels that no row uses any more.
+    or lack a value, and then the levels that no row uses any more. `over_steps` names the covariance
+    structures whose effects are successive times.
     """
     if missing not in ("drop", "raise"):
         raise InputError(f"missing must be 'drop' or 'raise', not {missing!r}.")
@@ -46,7 +48,7 @@ def build(
         raise InputError("The table has no rows.")
     if formula.has_dot:
         formula = expand_dot(formula, table.names, formula.left)
-    _check_formula(formula, functions)
+    _check_formula(formula)
     extra = {name: _submodel(name, text, formula, table) for name, text in _named("submodels", submodels).items()}
 
     frame = Frame(Evaluator(table, functions))
@@ -60,7 +62,7 @@ def build(
     _check_contrasts(contrasts, frame)
     parts = {label: _part(label, frame, contrasts) for label in frame.variables}
     for bar in formula.random:
-        if bar.structure == "ar1" and "ar1" not in functions:
+        if bar.structure in over_steps:
             _check_steps(bar, parts)
     groups = {
         name: cross([frame.groupings[label].take(frame.rows) for label in grouping.variables]).drop_unused()
@@ -92,26 +94,21 @@ def _named(role: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
     return dict(given)
 
 
-def _check_formula(formula: Formula, functions: Mapping[str, Any]) -> None:
+def _check_formula(formula: Formula) -> None:
     if (response := formula.response) and any(term.variables == (response,) for term in formula.terms):
         raise InputError(f"The response {response} is also on the right of the formula; remove it there.")
-    for bar in formula.random:
-        if bar.structure not in STRUCTURES and bar.structure not in functions:
-            raise InputError(
-                f"{bar.label} names no known covariance structure.{suggest(bar.structure, STRUCTURES)} Choose from "
-                f"{', '.join(STRUCTURES)}, or pass your own as functions={{{bar.structure!r}: ...}}."
-            )
 
 
 def _check_steps(bar: Bar, parts: Mapping[str, Part]) -> None:
-    """`ar1` needs a column for each time. A numeric time would quietly give a random slope instead."""
+    """A structure such as `ar1` needs a column for each time. A numeric time would quietly give a slope."""
     labels = [node.text for term in bar.terms for node in term.nodes]
     time = labels[0] if len(labels) == 1 else "time"
     is_slope = len(labels) == 1 and isinstance(part := parts[time], NumericPart) and part.width == 1
     if bar.intercept or is_slope:
         time = time if len(labels) == 1 and not is_slope else f"factor({time})"
         raise InputError(
-            f"{bar.label} needs one column for each time, and no intercept: write ar1(0 + {time} | {bar.group})."
+            f"{bar.label} needs one column for each time, and no intercept: write "
+            f"{bar.structure}(0 + {time} | {bar.group})."
         )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxglm.design.columns import Column
 from jaxglm.design.contrasts import Coding
@@ -67,6 +68,21 @@ class Design:
     def row_labels(self) -> Any:
         """The table's index on the kept rows."""
         return self.kept(self.table.index)
+
+    def argument(self, role: str, given: Any) -> np.ndarray:
+        """A column's name, a number or an array, as one number for each row of the table."""
+        return Frame(Evaluator(self.table, {})).argument(role, given)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """The reverse of `kept`: one entry for each row of the table, NaN where the row was left out."""
+        if self.rows is None:
+            return values
+        full = np.full((self.table.n_rows, *values.shape[1:]), np.nan)
+        full[self.rows] = values
+        return full
+
+    def on_index(self, values: np.ndarray, name: str | None = None) -> pd.Series:
+        return pd.Series(self.spread(values), self.table.index, name=name, copy=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,19 +215,6 @@ class Recipe:
             ),
             submodels={name: matrix(parse(text)) for name, text in self.submodels.items()},
         )
-
-    def to_json(self) -> dict[str, Any]:
-        """Plain lists, dicts, strings and numbers. The caller's functions are named but not stored."""
-        from jaxglm.design.storage import recipe_to_json
-
-        return recipe_to_json(self)
-
-    @staticmethod
-    def from_json(stored: Mapping[str, Any], functions: Mapping[str, Any] | None = None) -> Recipe:
-        """The inverse of `to_json`. It checks what it reads and runs none of it."""
-        from jaxglm.design.storage import recipe_from_json
-
-        return recipe_from_json(stored, functions)
 
 
 def add_predictors(frame: Frame, formula: Formula, bars: Iterable[Bar], submodels: Iterable[Formula]) -> None:

@@ -23,6 +23,7 @@ _KINDS = ("number", "factor", "text", "logical", "label")
 
 
 def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
+    """Plain lists, dicts, strings and numbers. The caller's functions are named but not stored."""
     formulas = [recipe.formula, *map(parse, recipe.submodels.values())]
     called = {node.value for node in _calls(formulas)} | {bar.structure for bar in recipe.formula.random}
     return {
@@ -49,7 +50,8 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def recipe_from_json(stored: Mapping[str, Any], functions: Mapping[str, Any] | None) -> Recipe:
+def recipe_from_json(stored: Mapping[str, Any], functions: Mapping[str, Any] | None = None) -> Recipe:
+    """The inverse of `recipe_to_json`. It checks what it reads and runs none of it."""
     functions = dict(functions or {})
     try:
         absent = [name for name in _texts(stored["functions"]) if name not in functions]

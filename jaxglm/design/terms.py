@@ -14,7 +14,6 @@ from jaxglm.design.parser import formula_error
 from jaxglm.design.syntax import Node
 from jaxglm.errors import InputError
 
-STRUCTURES = ("us", "diag", "cs", "ar1")
 _TERM_OPERATORS = {"+", "-", "*", "/", ":", "^", "%in%"}
 
 

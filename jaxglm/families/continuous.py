@@ -104,7 +104,7 @@ def student(link: str | Link = "identity") -> Family:
         cdf=_student_cdf,
         deviance=_student_deviance,
         name="student",
-        traits=Traits("student"),
+        traits=Traits("student", limit="gaussian"),
     )
 
 

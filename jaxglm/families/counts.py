@@ -61,7 +61,7 @@ def poisson(link: str | Link = "log") -> Family:
         support=_COUNTS,
         deviance=poisson_deviance,
         name="poisson",
-        traits=Traits("poisson", classical=True),
+        traits=Traits("poisson", classical=True, canonical_link="log"),
     )
 
 
@@ -116,7 +116,7 @@ def nbinom2(link: str | Link = "log") -> Family:
         support=_COUNTS,
         deviance=_nbinom2_deviance,
         name="nbinom2",
-        traits=Traits("nbinom2", classical=True),
+        traits=Traits("nbinom2", classical=True, limit="poisson"),
     )
 
 
@@ -151,5 +151,5 @@ def nbinom1(link: str | Link = "log") -> Family:
         support=_COUNTS,
         deviance=searched_deviance,
         name="nbinom1",
-        traits=Traits("nbinom1"),
+        traits=Traits("nbinom1", limit="poisson"),
     )

@@ -31,6 +31,8 @@ class Traits:
     variance_function: str | None = None  # of a quasi family
     levels: int | None = None  # of an ordinal family
     inner: "Family | None" = None  # the family that a combinator wraps
+    canonical_link: str | None = None  # under it, the observed information is the expected
+    limit: str | None = None  # the family that this one becomes at an end of its extra parameter's range
     zero_mass: bool = False  # continuous, except that the density at 0 is a probability
 
 
@@ -54,6 +56,9 @@ class Family:
         support: the possible responses, as a (low, high) pair with its ends included or a NumPy predicate.
         deviance: `(y, mu, ...)`, the unit deviance. Needed for deviance residuals.
         name: shown in summaries.
+        start: where the search starts the extra parameters, on their natural scales: a dict by name, or a JAX
+            function from the whole response to such a dict. Those left out are found automatically.
+        log_concave: True promises a single maximum, which spares the search its other starts.
         traits: set by the built-in families.
     """
 
@@ -62,6 +67,8 @@ class Family:
     discrete: bool
     support: Support
     traits: Traits
+    start: Callable | tuple[tuple[str, float], ...]
+    log_concave: bool
     extra_names: tuple[str, ...]
     _params: dict[str, Link]
     _calls: dict[str, Call]
@@ -83,6 +90,8 @@ class Family:
         deviance: Callable | None = None,
         name: str | None = None,
         *,
+        start: Mapping[str, float] | Callable | None = None,
+        log_concave: bool = False,
         traits: Traits | None = None,
     ) -> None:
         links = _parameter_links({} if params is None else params)
@@ -97,6 +106,8 @@ class Family:
             "discrete": bool(discrete),
             "support": resolve_support(support, bool(discrete)),
             "traits": traits,
+            "start": start if callable(start) else _start_pairs(start, links),
+            "log_concave": bool(log_concave or traits.classical),
         }
         key = (*settings.values(), tuple(links.items()), tuple(functions.items()))
         extra_names = tuple(links) * ((traits.levels or 2) - 1)
@@ -121,7 +132,8 @@ class Family:
         return _unpickle, (self._token, self._arguments())
 
     def _arguments(self) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name in ("name", "link", "params", "discrete", "support", "traits")}
+        names = ("name", "link", "params", "discrete", "support", "traits", "start", "log_concave")
+        settings = {name: getattr(self, name) for name in names}
         return settings | {role: call.function for role, call in self._calls.items()}
 
     def _replace(self, **changes: Any) -> "Family":
@@ -194,16 +206,59 @@ class Family:
         """Whether y is the 0-based code of an ordered level."""
         return self.traits.constructor == "ordinal"
 
+    @property
+    def is_own(self) -> bool:
+        """Whether the density, inside any combinators, is the user's."""
+        return self.base.traits.constructor is None
+
+    @property
+    def has_canonical_link(self) -> bool:
+        return self.link.built_in and self.link.name == self.traits.canonical_link
+
+    @property
+    def is_count(self) -> bool:
+        """Whether the response counts events, so that 0, and all of any trials, are ordinary values."""
+        return (self.discrete and not self.ordinal) or self.traits.variance_function in ("mu", "mu(1-mu)")
+
+    @property
+    def edges(self) -> tuple[tuple[float, float], ...]:
+        """Each eta at which mu leaves its range while the likelihood stays finite, with the side that is allowed."""
+        if self.is_own or not self.is_count:  # in a user's density, mu need not be the mean
+            return ()
+        return tuple(edge for mu, edge in self.link.edges if mu == 0 or self.mean_is_probability)
+
+    @property
+    def restarts(self) -> list[np.ndarray]:
+        """Moves of the raw extra parameters, from a maximum, that may lead to a higher one.
+
+        Nothing is known of a user's density, so each of its parameters is moved both ways.
+        """
+        base = self.base
+        n_own = len(base.extra_names) if self.is_own and not base.log_concave else 0
+        return [sign * unit for unit in 2 * np.eye(n_own, len(self.extra_names)) for sign in (1, -1)]
+
+    @property
+    def may_have_outliers(self) -> bool:
+        """Whether the tails may be heavy enough to ignore a far row, so that the mean's fit can have several maxima."""
+        return self.link.is_identity and not (self.log_concave or self.discrete)
+
+    def raw_start(self, y: Real) -> dict[int, Real]:
+        """The start values that were given, on their link scales, by position in `extra_names`."""
+        pairs = _start_pairs(self.start(y), self._params) if callable(self.start) else self.start
+        inner = self.traits.inner.raw_start(y) if self.traits.inner else {}
+        return inner | {self.extra_names.index(name): self._params[name].forward(1.0 * value) for name, value in pairs}
+
     has_sample = property(lambda self: "sample" in self._calls, doc="Whether `draw` is available.")
+    mean_uses_weights = property(lambda self: self.has_mean and self._calls["mean"].names("weights"))
     has_mean = property(lambda self: "mean" in self._calls, doc="Whether `expected` is known to be the mean of y.")
     has_variance = property(lambda self: "variance" in self._calls, doc="Whether `var` is available.")
     has_cdf = property(lambda self: "cdf" in self._calls, doc="Whether `distribution` is available.")
     has_deviance = property(lambda self: "deviance" in self._calls, doc="Whether `unit_deviance` is available.")
 
-    def raw_dispersion(self, value: float) -> float:
+    def raw_dispersion(self, value: Any) -> Any:
         """The raw value of the `dispersion` parameter at which R's dispersion is `value`."""
         with np.errstate(divide="ignore"):
-            return float(self.traits.dispersion_power * np.log(value))
+            return self.traits.dispersion_power * np.log(value)
 
     def natural(self, raw: Raw) -> dict[str, Real]:
         """The extra parameters on their natural scales."""
@@ -255,10 +310,10 @@ class Family:
             raise InputError(f"The {self.name} family's sample returned shape {draws.shape}; mu has shape {shape}.")
         return draws
 
-    def expected(self, eta: Real, raw: Raw = (), trials: Real = None) -> Real:
+    def expected(self, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:
         """The mean of one observation (a count, where there are trials); mu a trial for a family without `mean`."""
         if self.has_mean:
-            return self._apply("mean", eta, raw, trials)
+            return self._apply("mean", eta, raw, trials, weight)
         return self.link.inverse(eta) if trials is None else trials * self.link.inverse(eta)
 
     def var(self, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:
@@ -269,9 +324,10 @@ class Family:
         """P(Y <= y) for one observation."""
         return self._apply("cdf", eta, raw, trials, weight, y=y)
 
-    def unit_deviance(self, y: Real, eta: Real, raw: Raw = (), trials: Real = None) -> Real:
-        """The deviance of one observation at weight 1; for R's families, R's, which is free of the dispersion."""
-        return self._apply("deviance", eta, raw, trials, y=y)
+    def unit_deviance(self, y: Real, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:
+        """The weighted deviance of one observation; for R's families, R's, which is free of the dispersion."""
+        value = self._apply("deviance", eta, raw, trials, weight, y=y)
+        return value if weight is None or self._calls["deviance"].names("weights") else weight * value
 
     def level_probabilities(self, eta: Real, raw: Raw) -> Real:
         """The probability of each level of an ordinal response, along a new last axis."""
@@ -287,7 +343,7 @@ class Family:
         self.support.check(y, limit, label, self.name)
         base = self.base
         # Counts that were wrapped as if continuous would fit without complaint, to the wrong likelihood.
-        wrapped_as_continuous = base is not self and base.traits.constructor is None and not base.discrete
+        wrapped_as_continuous = base is not self and self.is_own and not base.discrete
         if wrapped_as_continuous and base.support.contains(np.zeros(1))[0] and np.all(y == np.rint(y)):
             raise InputError(
                 f"The response {label!r} has only whole numbers, but {self.name} treats your family as continuous. "
@@ -302,6 +358,13 @@ def _parameter_links(params: Mapping[str, str | Link]) -> dict[str, Link]:
         if name in ("y", "key", *SHARED):
             raise InputError(f"An extra parameter cannot be called {name!r}: that argument has its own meaning.")
     return {name: resolve_link(link) for name, link in params.items()}
+
+
+def _start_pairs(start: Any, params: Mapping[str, Link]) -> tuple[tuple[str, Any], ...]:
+    pairs = tuple(start.items()) if isinstance(start, Mapping) else start or ()
+    if not isinstance(pairs, tuple) or not all(np.ndim(value) == 0 and name in params for name, value in pairs):
+        raise InputError(f"start must give one number by name for any of {', '.join(params)}, not {start!r}.")
+    return pairs
 
 
 def _check_logpdf(logpdf: Call, params: Mapping[str, Link]) -> None:

@@ -1,7 +1,7 @@
 """Links: the map from the linear predictor eta to the mean mu, with logarithms that hold in the tails."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,10 +28,15 @@ class Link:
         log_inverse: log(mu) as a function of eta, where that can be had more accurately than from `inverse`.
         log_complement: log(1 - mu), likewise.
         unitless: False if eta carries the units of the response, as under the identity link.
+        power: p, if mu is eta to the power p. It tells the search that a negative p has a pole at 0.
+        edges: for a mean of 0 or 1 that the link reaches at a finite eta, that eta and the side of it (1 or -1) on
+            which the mean is in range. The log link has `{1: (0, -1)}`. The search can then follow that edge.
     """
 
     name: str
     unitless: bool
+    power: float | None
+    edges: tuple[tuple[float, tuple[float, float]], ...]
     _inverse: Map
     _forward: Map | None
     _log_inverse: Map | None
@@ -46,13 +51,16 @@ class Link:
         log_inverse: Map | None = None,
         log_complement: Map | None = None,
         unitless: bool = True,
+        power: float | None = None,
+        edges: Mapping[float, tuple[float, float]] | None = None,
     ) -> None:
         maps = {"inverse": inverse, "forward": forward, "log_inverse": log_inverse, "log_complement": log_complement}
         for role, function in maps.items():
             if not callable(function) and (function is not None or role == "inverse"):
                 raise InputError(f"A link's {role} must be a function, not {function!r}.")
             vars(self)[f"_{role}"] = function
-        vars(self).update(name=name or "custom", unitless=unitless)
+        vars(self).update(name=name or "custom", unitless=unitless and power is None, power=power)
+        vars(self).update(edges=tuple((mu, tuple(edge)) for mu, edge in (edges or {}).items()))
 
     def __repr__(self) -> str:
         return f"Link({self.name})"
@@ -64,6 +72,15 @@ class Link:
     def built_in(self) -> bool:
         """Whether the name alone is enough to rebuild this link."""
         return LINKS.get(self.name) is self
+
+    @property
+    def is_identity(self) -> bool:
+        return self.power == 1
+
+    @property
+    def has_pole(self) -> bool:
+        """Whether the mean is infinite at eta = 0, so that it has no average over a normal eta."""
+        return self.power is not None and self.power < 0
 
     def inverse(self, eta: Real) -> Real:
         """The mean at the linear predictor `eta`."""
@@ -154,7 +171,8 @@ def _power(name: str, inverse: Map, forward: Map, exponent: float) -> Link:
         name,
         log_inverse=lambda eta: exponent * jnp.log(eta),
         log_complement=lambda eta: jnp.log1p(-inverse(eta)),
-        unitless=False,
+        power=exponent,
+        edges={0: (0.0, 1.0), 1: (1.0, -1.0)} if exponent > 0 else {1: (1.0, 1.0)},
     )
 
 
@@ -162,7 +180,14 @@ LINKS = {
     link.name: link
     for link in (
         _power("identity", lambda eta: eta, lambda mu: mu, 1.0),
-        Link(jnp.exp, jnp.log, "log", log_inverse=lambda eta: eta, log_complement=lambda eta: log1mexp(-eta)),
+        Link(
+            jnp.exp,
+            jnp.log,
+            "log",
+            log_inverse=lambda eta: eta,
+            log_complement=lambda eta: log1mexp(-eta),
+            edges={1: (0.0, -1.0)},
+        ),
         _symmetric("logit", lambda eta: logistic_pair(eta)[0], _logit, lambda eta: -softplus(-eta)),
         _symmetric(
             "probit",

@@ -67,5 +67,6 @@ def ordinal(link: str | Link = "logit") -> Family:
         support=Support(0.0, whole=True, advice="Give an ordered factor, or the levels' codes from 0."),
         deviance=_deviance,
         name="ordinal",
+        log_concave=True,
         traits=Traits("ordinal"),
     )

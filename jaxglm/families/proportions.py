@@ -82,7 +82,7 @@ def binomial(link: str | Link = "logit") -> Family:
         support=_SUCCESSES,
         deviance=binomial_deviance,
         name="binomial",
-        traits=Traits("binomial", classical=True),
+        traits=Traits("binomial", classical=True, canonical_link="logit"),
     )
 
 
@@ -131,7 +131,7 @@ def betabinomial(link: str | Link = "logit") -> Family:
         support=_SUCCESSES,
         deviance=searched_deviance,
         name="betabinomial",
-        traits=Traits("betabinomial"),
+        traits=Traits("betabinomial", limit="binomial"),
     )
 
 

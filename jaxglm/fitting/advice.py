@@ -5,25 +5,33 @@ from collections.abc import Iterable
 import numpy as np
 
 from jaxglm.errors import InputError
+from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.pointwise import natural, pointwise
 from jaxglm.fitting.setup import Setup
+from jaxglm.model.checks import most_nodes
+from jaxglm.runtime.programs import program
 from jaxglm.solve.newton import Solution
-from jaxglm.solve.programs import program
 
 
-def singular(groups: Iterable[str]) -> str:
+def singular(setup: Setup, groups: tuple[str, ...], sound: bool) -> str:
+    """`sound` says that the fit has no other warning."""
+    group = next(group for group in setup.groups if group.name == groups[0])
+    written = next(bar.grouping.label for bar in setup.design.recipe.formula.random if bar.group == group.name)
+    cure = (
+        f"fewer effects, such as (1 | {written})" if len(group.columns) > 1 else f"leaving out {group.terms[0].label}"
+    )
     return (
         f"Singular fit: the covariance of {' and '.join(groups)} has a variance of 0 or a correlation of 1 or -1. "
-        "The estimates are valid, but the data do not support every random term; consider a simpler one, such as "
-        "(x || g) or (1 | g)."
+        f"{'The estimates are valid, but the' if sound else 'The'} data do not support every random term; "
+        f"consider {cure}."
     )
 
 
-def undetermined(groups: Iterable[str]) -> str:
+def undetermined(groups: Iterable[str], sound: bool) -> str:
     return (
         f"The data do not determine the covariance of {' and '.join(groups)}: other values fit just as well, so those "
-        "entries are NaN. The fixed effects and the log-likelihood are valid. Look for a random slope that is constant "
-        "within levels, or a term that repeats a random term, a fixed term or the residual."
+        f"entries are NaN. {'The fixed effects and the log-likelihood are valid. ' * sound}Look for a random slope "
+        "that is constant within levels, or a term that repeats a random term, a fixed term or the residual."
     )
 
 
@@ -50,7 +58,7 @@ def separation(setup: Setup, infinite: dict[str, float]) -> str:
             "no finite estimate and no Wald test. The other coefficients and the log-likelihood are those of the "
             "limiting model. Consider a simpler submodel, or a family without that parameter."
         )
-    firth = setup.random is None and family.classical and not family.extra_names
+    firth = not setup.groups and family.classical and not family.extra_names
     return (
         f"Separation: {', '.join(infinite)} can predict some rows perfectly, so there is no finite estimate and no "
         "Wald test. The other coefficients and the log-likelihood are valid. Use a likelihood-ratio test (jg.drop1) "
@@ -58,11 +66,25 @@ def separation(setup: Setup, infinite: dict[str, float]) -> str:
     )
 
 
-def separated_groups(groups: tuple[str, ...]) -> str:
+def separated_groups(setup: Setup, groups: tuple[str, ...]) -> str:
+    assert setup.problem.random is not None
+    finer = min(25, most_nodes(setup.problem.random))
+    cure = f"Refit with more quadrature nodes (nagq={finer})."
+    if setup.problem.nagq > 1 or finer == 1 or setup.specification.nagq == "auto":
+        cure = "The data set no upper limit to the SD: analyse one row for each group, or use fit.sample_posterior()."
     return (
         f"Separation within the levels of {', '.join(groups)}: with the random effects the response is predicted "
-        "almost perfectly. The large SD and coefficients are then an artefact of the approximation, and get no Wald "
-        "tests. Refit with more quadrature nodes (nagq=25), and use a likelihood-ratio test (jg.drop1)."
+        f"almost perfectly. The large SD and coefficients are then an artefact of the approximation, and get no Wald "
+        f"tests. {cure}"
+    )
+
+
+def inexact(groups: tuple[str, ...]) -> str:
+    return (
+        f"The levels of {', '.join(groups)} hold so little information that Laplace's approximation misplaces the "
+        "estimates by about a standard error or more, and quadrature corrects only the factor with the smallest "
+        "groups. So there are no standard errors or tests. Simplify the random effects, or pass nagq=1 to accept "
+        "Laplace's approximation, as lme4 does."
     )
 
 
@@ -72,11 +94,11 @@ def failure(setup: Setup, solution: Solution) -> str:
         cure = f"It stopped at max_iter={limit}; raise that."
     elif problem.is_linear and np.exp(problem.split(solution.x).shared[0]) <= 1e-6 * np.abs(setup.observed.y).max():
         cure = "The model fits the response exactly, so the residual variance runs to 0."
-    elif problem.family.base.traits.constructor is None:
+    elif problem.family.is_own:
         cure = (
             "Check that the density is twice differentiable in every parameter (abs and max are not), or pass start=."
         )
-    elif not problem.is_linear and (not link.unitless or (link.name == "log" and problem.family.uses_trials)):
+    elif not problem.is_linear and (not link.unitless or problem.family.edges):
         cure = f"The maximum may lie where the {link.name} link takes a mean to the end of its range; try another link."
     else:
         cure = "The likelihood may have no maximum: simplify the model, or pass start=."
@@ -86,10 +108,10 @@ def failure(setup: Setup, solution: Solution) -> str:
     )
 
 
-def no_start(setup: Setup, solution: Solution) -> InputError:
+def no_start(setup: Setup, maximum: Maximum) -> InputError:
     """The error for a likelihood that was never finite, with the first row at fault."""
     family, y, trials, weights, *_ = setup.observed
-    eta, raw = setup.predictors_at(np.nan_to_num(solution.x))
+    eta, raw = maximum.predictors_at(np.nan_to_num(maximum.solution.x))
     wanted = ("log_density", "score", "curvature")
     values = np.array(pointwise(family, wanted, eta, raw, y, trials, weights))
     if np.isfinite(values).all():

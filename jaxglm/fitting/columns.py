@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from jaxglm.design import Coded, Matrix
 from jaxglm.model.predictor import Predictor, Stored
-from jaxglm.model.tiles import aligned_empty, pad_rows
-from jaxglm.solve.programs import program, to_device
+from jaxglm.runtime.programs import program, to_device
+from jaxglm.runtime.tiles import aligned_empty, pad_rows
 
 _ALIASED = 1e-7  # R's tolerance, but relative to the centred column, so that a shift changes nothing
 _WIDE_FACTOR = 16
@@ -37,7 +38,8 @@ class Columns:
     root: np.ndarray
 
     @staticmethod
-    def build(matrix: Matrix, n_padded: int, unit: float = 1.0) -> "Columns":
+    def build(matrix: Matrix, n_padded: int, near: np.ndarray | None = None) -> "Columns":
+        """Orthonormal over the rows that are `near`, by default all."""
         n_rows, width = matrix.n_rows, len(matrix.names)
         wide = matrix.wide_blocks(_WIDE_FACTOR) if n_rows > _LONG_TABLE else []
         in_dense = np.ones(width, bool)
@@ -53,15 +55,22 @@ class Columns:
         for block in wide:
             loading[start : (start := start + len(block.coding)), block.columns] = block.coding
 
-        direct = _by_cholesky(_gram(dense, wide), loading)
-        frame, coordinates = direct or _by_qr(dense, wide, loading, matrix.intercept)
+        direct = _by_cholesky(_gram(dense, wide), loading) if near is None else None
+        frame, coordinates = direct or _by_qr(
+            dense, wide, loading, matrix.intercept, slice(None) if near is None else near
+        )
         buffer[:, n_rows:] = buffer[:, n_rows - 1 : n_rows]
         frame = np.concatenate([frame[:n_dense], np.zeros((len(buffer) - n_dense, frame.shape[1])), frame[n_dense:]])
         codes = tuple(pad_rows(np.asarray(block.codes, np.int32), n_padded) for block in wide)
-        stored = to_device(Stored(buffer, codes, tuple(len(block.coding) for block in wide)))
-        predictor = Predictor(stored, np.zeros((len(frame), _padded_width(width, n_rows))), unit)
+        marks = None if near is None else pad_rows(near.astype(float), n_padded)
+        stored = to_device(Stored(buffer, codes, tuple(len(block.coding) for block in wide), marks))
+        predictor = Predictor(stored, np.zeros((len(frame), _padded_width(width, n_rows))), 1.0)
         columns = Columns(matrix.names, matrix.intercept, frame, coordinates, predictor, np.arange(width), coordinates)
         return columns._with(columns.kept, frame, coordinates) if direct else columns.select(np.arange(width))
+
+    def in_unit(self, predictor: Predictor) -> "Columns":
+        """With this predictor, which differs only in its unit."""
+        return replace(self, predictor=predictor, root=self.root * (self.predictor.unit / predictor.unit))
 
     def _with(self, kept: np.ndarray, directions: np.ndarray, root: np.ndarray) -> "Columns":
         basis = np.zeros(self.predictor.basis.shape)
@@ -110,6 +119,25 @@ class Columns:
         padded = np.pad(np.asarray(weights, float), (0, self.predictor.stored.dense.shape[1] - len(weights)))
         return _weighted_gram(self.predictor, padded)
 
+    def coordinates_of(self, values: np.ndarray) -> np.ndarray | None:
+        """The part of x at which the predictor takes these values on the rows; None if there is none."""
+        part = self.predictor.project_on_host(values)
+        return part if np.linalg.norm(values - self.times(part, len(values))) <= 1e-6 * np.linalg.norm(values) else None
+
+    def aliases(self) -> np.ndarray:
+        """Each column as a combination of the estimated ones, shaped (estimated, all)."""
+        null, combinations = self.null_space(self.kept), np.eye(len(self.names))[self.kept]
+        aliased = np.setdiff1d(np.arange(len(self.names)), self.kept)
+        involved = np.abs(null) * np.linalg.norm(self.coordinates, axis=0)[:, None] > 1e-4
+        combinations[:, aliased] = -(null * involved)[self.kept] / np.diagonal(null[aliased])
+        return combinations
+
+    def in_callers_units(self, rows: np.ndarray) -> np.ndarray:
+        """A matrix with a row for each entry of the predictor's part of x, as one for each column: 0 where aliased."""
+        converted = np.zeros((len(self.names), rows.shape[1]))
+        converted[self.kept] = self.to_coef @ rows
+        return converted
+
     def null_space(self, spanning: np.ndarray) -> np.ndarray:
         """A direction that changes no fitted row for each column outside `spanning`, in units of rounding error."""
         aliased = np.setdiff1d(np.arange(len(self.names)), spanning)
@@ -121,12 +149,6 @@ class Columns:
         constant = basis[:, : int(self.intercept)]
         spread = np.linalg.norm(dependent - constant @ (constant.T @ dependent), axis=0)
         return directions / (100 * _ALIASED * spread + 1e-11 * np.linalg.norm(dependent, axis=0) + 1e-13)
-
-    def covariance(self, block: np.ndarray) -> np.ndarray:
-        """A covariance of the predictor's part of x, for all coefficients in the caller's units."""
-        covariance = np.full((len(self.names),) * 2, np.nan)
-        covariance[self.kept[:, None], self.kept] = self.to_coef @ block @ self.to_coef.T
-        return covariance
 
 
 def _padded_width(width: int, n_rows: int) -> int:
@@ -163,34 +185,42 @@ def _by_cholesky(gram: np.ndarray, loading: np.ndarray) -> tuple[np.ndarray, np.
     return (loading @ inverse, root) if (inflation < 1e5).all() else None
 
 
-def _by_qr(dense: np.ndarray, wide: list[Coded], loading: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The frame and the coordinates, after making the dense rows orthonormal in place."""
-    n_dense, n_rows = dense.shape
+def _by_qr(
+    dense: np.ndarray, wide: list[Coded], loading: np.ndarray, intercept: bool, near: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The frame and the coordinates, after making the dense columns orthonormal on the `near` rows, in place."""
+    wide = [block._replace(codes=block.codes[near]) for block in wide]
+    n_dense, n_rows = dense[:, near].shape
     # An empty cell's column must stay exactly 0, since rounding error would pass for a direction of its own.
-    occurs = np.concatenate([dense.any(1), *(np.bincount(b.codes, minlength=len(b.coding)) > 0 for b in wide)])
+    occurs = np.concatenate([dense[:, near].any(1), *(np.bincount(b.codes, minlength=len(b.coding)) > 0 for b in wide)])
     nonzero = loading[occurs].any(0)
     undo = np.eye(n_dense)
     if intercept:
-        undo[0, 1:] = dense[1:].mean(1)
+        undo[0, 1:] = dense[1:, near].mean(1)
         dense[1:] -= undo[0, 1:, None]
     if n_dense:
-        chunks = [dense[:, start : start + _CHUNK] for start in range(0, n_rows, _CHUNK)]
-        root = np.linalg.qr(np.concatenate([np.linalg.qr(chunk.T, mode="r") for chunk in chunks]), mode="r")
+        root = np.linalg.qr(
+            np.concatenate([np.linalg.qr(chunk.T, mode="r") for chunk in _chunks(dense[:, near])]), mode="r"
+        )
         sizes = np.abs(root).max(0) / np.sqrt(n_rows)
         sizes[sizes == 0] = 1
         _, singular, axes = np.linalg.svd(root / sizes / np.sqrt(n_rows), full_matrices=False)
         rank = int((singular > 1e-13 * singular[0]).sum())
-        for chunk in chunks:
+        for chunk in _chunks(dense):
             chunk[:rank], chunk[rank:] = axes[:rank] / singular[:rank, None] / sizes @ chunk, 0
         loading[:rank], loading[rank:n_dense] = (
             singular[:rank, None] * axes[:rank] * sizes @ undo @ loading[:n_dense],
             0,
         )
-    gram = _gram(dense, wide)
+    gram = _gram(dense[:, near], wide)
     sizes = np.sqrt(np.diagonal(gram) + (np.diagonal(gram) == 0))
     values, vectors = np.linalg.eigh(gram / sizes / sizes[:, None])
     vectors, values = vectors[:, values > 1e-11], np.sqrt(values[values > 1e-11])
     return vectors / values / sizes[:, None], (vectors * values * sizes[:, None]).T @ loading * nonzero
+
+
+def _chunks(dense: np.ndarray) -> list[np.ndarray]:
+    return [dense[:, start : start + _CHUNK] for start in range(0, dense.shape[1], _CHUNK)]
 
 
 def _gram_schmidt(columns: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,17 +1,18 @@
 """Judging where the solver stopped."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from jaxglm.errors import ConvergenceWarning, SeparationWarning, SingularFitWarning, warn
 from jaxglm.fitting import advice
 from jaxglm.fitting.columns import Columns
+from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.identification import undetermined_entries
-from jaxglm.fitting.maximise import EXTREME_SD, SINGULAR_SD, least_sd
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.separation import infinite_coefficients
 from jaxglm.fitting.setup import Setup
+from jaxglm.solve.doubts import EXTREME_SD, SINGULAR_SD
 from jaxglm.solve.newton import Solution
 
 _LONG_STEP = 1e-2  # a step this long that gains nothing belongs to an estimate on its way to infinity
@@ -36,6 +37,7 @@ class Diagnostics:
         undetermined: By grouping factor, the flat positions in its covariance matrix that the data do not determine.
         undetermined_sigma: Whether the residual SD can be traded against those entries.
         at_edge: Whether a fitted mean lies at an end of its range, which leaves no standard errors.
+        inexact_groups: Grouping factors for which Laplace's approximation is too poor for standard errors.
     """
 
     converged: bool
@@ -49,11 +51,29 @@ class Diagnostics:
     undetermined: dict[str, list[int]] = field(default_factory=dict)
     undetermined_sigma: bool = False
     at_edge: bool = False
+    inexact_groups: tuple[str, ...] = ()
+
+    @property
+    def has_no_errors(self) -> bool:
+        """Whether the estimates are artefacts of an approximation, so that none has a standard error."""
+        return bool(self.separated_groups or self.inexact_groups)
+
+    def with_inexact(self, groups: tuple[str, ...]) -> "Diagnostics":
+        if self.has_no_errors:
+            return self
+        others = (message for message in self.messages if message[0] != SingularFitWarning.__name__)
+        messages = ((ConvergenceWarning.__name__, advice.inexact(groups)), *others)
+        return replace(self, converged=False, inexact_groups=groups, messages=messages)
 
     @property
     def terms(self) -> tuple[str, ...]:
         """Everything at fault."""
-        return (*self.infinite, *self.separated_groups, *dict.fromkeys((*self.singular_groups, *self.undetermined)))
+        return (
+            *self.infinite,
+            *self.separated_groups,
+            *self.inexact_groups,
+            *dict.fromkeys((*self.singular_groups, *self.undetermined)),
+        )
 
     def warn(self) -> None:
         classes = {c.__name__: c for c in (ConvergenceWarning, SeparationWarning, SingularFitWarning)}
@@ -61,15 +81,16 @@ class Diagnostics:
             warn(text, classes[name])
 
 
-def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
+def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
+    solution = maximum.solution
     if not np.isfinite(solution.value):
-        raise advice.no_start(setup, solution)
+        raise advice.no_start(setup, maximum)
     problem, messages = setup.problem, []
     step, *other_steps = problem.split(solution.step).coefs
-    converged, at_edge = bool(solution.converged), "at_edge" in solution.by_products
+    converged, at_edge = bool(solution.converged), bool(solution.at_edge)
     reach = 0.0 if problem.is_linear else _reach(setup, setup.columns[0], step)
     separable = _is_separable(setup)
-    infinite = _separation(setup, solution) if separable and (reach > _LONG_STEP or not converged) else {}
+    infinite = _separation(setup, maximum) if separable and (reach > _LONG_STEP or not converged) else {}
     # A row that is merely far out moves a long way too, so where separation is ruled out most rows must move.
     runaway = np.abs(step).max() > _LONG_STEP if separable else reach > _WHOLE_STEP
     if (converged or solution.decrement < 1e-3) and separable and not problem.family.classical:
@@ -81,32 +102,29 @@ def diagnose(setup: Setup, solution: Solution) -> Diagnostics:
         for name, columns, other in zip(setup.submodel_names, setup.columns[1:], other_steps):
             if np.abs(other).max() > _LONG_STEP or _reach(setup, columns, other) > _WHOLE_STEP:
                 infinite |= {f"{name}:{column}": limit for column, limit in _running(columns, other).items()}
-    separated_groups = _separated_groups(setup, solution) if not infinite else ()
+    separated_groups = _separated_groups(setup, maximum) if not infinite else ()
     at_limit = _at_limit(setup, solution)
     if infinite:
         converged = converged or (problem.random is None and solution.decrement < 1e-3)
         messages.append((SeparationWarning.__name__, advice.separation(setup, infinite)))
     elif separated_groups:
-        messages.append((SeparationWarning.__name__, advice.separated_groups(separated_groups)))
+        messages.append((SeparationWarning.__name__, advice.separated_groups(setup, separated_groups)))
     elif at_edge:
         messages.append((ConvergenceWarning.__name__, advice.at_edge(problem.family.link.name)))
-    elif not converged and _fits_perfectly(setup, solution):
+    elif not converged and _fits_perfectly(setup, maximum):
         converged = True
     elif runaway and converged:
         converged = False
         messages.append((ConvergenceWarning.__name__, advice.runaway(_running(setup.columns[0], step))))
     elif not converged:
         messages.append((ConvergenceWarning.__name__, advice.failure(setup, solution)))
-    singular = tuple(
-        group.name
-        for group, root in zip(setup.groups, solution.by_products.get("roots", ()))
-        if least_sd(root) < SINGULAR_SD
-    )
-    if singular:
-        messages.append((SingularFitWarning.__name__, advice.singular(singular)))
+    singular = tuple(group.name for group, sd in zip(setup.groups, solution.least_sds) if sd < SINGULAR_SD)
     undetermined, undetermined_sigma = undetermined_entries(setup, solution)
+    sound = not messages
+    if singular:
+        messages.append((SingularFitWarning.__name__, advice.singular(setup, singular, sound)))
     if undetermined:
-        messages.append((SingularFitWarning.__name__, advice.undetermined(undetermined)))
+        messages.append((SingularFitWarning.__name__, advice.undetermined(undetermined, sound)))
     facts = (int(solution.evaluations), float(solution.decrement), singular, infinite, separated_groups, at_limit)
     return Diagnostics(converged, *facts, tuple(messages), undetermined, undetermined_sigma, at_edge)
 
@@ -122,7 +140,7 @@ def _reach(setup: Setup, columns: Columns, step: np.ndarray) -> float:
 def _is_separable(setup: Setup) -> bool:
     """Whether the response can lie at an end of its range that the link reaches only in the limit."""
     family = setup.problem.family
-    has_ends = family.discrete or family.quasi or family.traits.zero_mass or family.traits.constructor is None
+    has_ends = family.discrete or family.quasi or family.traits.zero_mass or family.is_own
     return bool(has_ends and family.link.unitless and not setup.problem.firth)
 
 
@@ -133,7 +151,7 @@ def _at_limit(setup: Setup, solution: Solution) -> dict[str, float]:
         return {}
     if problem.is_linear:  # with an effect for every row, as in ar1, a residual SD of 0 is a proper model
         saturated = sum(group.n_levels * len(group.columns) for group in setup.groups) >= setup.design.n_rows
-        vanished = saturated and max(np.abs(root).max() for root in solution.by_products["roots"]) > 300
+        vanished = saturated and max(np.abs(root).max() for root in solution.roots) > 300
         return {"sigma": -np.inf} if vanished else {}
     ends = (problem.split(vector).shared for vector in (solution.x, solution.step, np.diagonal(solution.curvature)))
     return {
@@ -159,12 +177,12 @@ def _running(columns: Columns, step: np.ndarray) -> dict[str, float]:
     return {columns.names[j]: float(np.sign(c) * np.inf) for j, c in zip(columns.kept[moving], change[moving])}
 
 
-def _separation(setup: Setup, solution: Solution) -> dict[str, float]:
+def _separation(setup: Setup, maximum: Maximum) -> dict[str, float]:
     family, y, trials, *_ = setup.observed
-    eta, raw = setup.predictors_at(solution.x, solution.by_products.get("effects"))
+    solution, (eta, raw) = maximum.solution, maximum.predictors
     # Only a response at an end of its range can be fitted ever better as the predictor grows.
     top = 1.0 if trials is None else trials
-    ends = (y == y.max()) if family.ordinal else family.mean_is_probability & (y == top) & (family.link.name != "log")
+    ends = (y == y.max()) if family.ordinal else family.mean_is_probability & (y == top) & (not family.edges)
     ends = (ends.astype(float) - (y == 0)) * (top > 0)
     (score,) = pointwise(family, ("score",), eta, raw, y, trials)
     orientation = np.sign((ends * score).sum()) or 1.0  # a user's link may fall
@@ -175,29 +193,28 @@ def _separation(setup: Setup, solution: Solution) -> dict[str, float]:
     return {mean.names[index]: float(limit) for index, limit in found.items()}
 
 
-def _separated_groups(setup: Setup, solution: Solution) -> tuple[str, ...]:
+def _separated_groups(setup: Setup, maximum: Maximum) -> tuple[str, ...]:
     """Laplace's approximation rewards an absurd SD once the groups' own effects split the 0s from the 1s."""
     family, y, trials, *_ = setup.observed
-    if setup.random is None or not (family.uses_trials or family.ordinal) or not family.link.unitless:
+    if not setup.groups or not (family.uses_trials or family.ordinal) or not family.link.unitless:
         return ()
-    spreads = [np.linalg.norm(root, axis=1).max() for root in solution.by_products["roots"]]
+    spreads = [np.linalg.norm(root, axis=1).max() for root in maximum.solution.roots]
     if max(spreads) < EXTREME_SD:
         return ()
-    eta, raw = setup.predictors_at(solution.x, solution.by_products["effects"])
-    (log_density,) = pointwise(family, ("log_density",), eta, raw, y, trials)
+    (log_density,) = pointwise(family, ("log_density",), *maximum.predictors, y, trials)
     perfect = log_density.min() > np.log(0.5) and (trials is None or ((y == 0) | (y == trials)).all())
     top = y.max() if trials is None else trials
-    codes = setup.random.factors[int(np.argmax(spreads))].codes
+    codes = setup.groups[int(np.argmax(spreads))].factor.codes
     one_sided = max((np.bincount(codes, away) == 0).mean() for away in (y, top - y)) > _ONE_SIDED
     if not perfect and (setup.problem.nagq > 1 or not (max(spreads) >= 12 or one_sided)):
         return ()
     return tuple(group.name for group, spread in zip(setup.groups, spreads) if spread >= EXTREME_SD)
 
 
-def _fits_perfectly(setup: Setup, solution: Solution) -> bool:
+def _fits_perfectly(setup: Setup, maximum: Maximum) -> bool:
     """Then a dispersion runs to 0, but the coefficients are exact."""
     family, y, trials, *_ = setup.observed
-    if family.dispersion is None or setup.random is not None or setup.submodel_names:
+    if family.dispersion is None or setup.groups or setup.submodel_names:
         return False
-    (mean,) = pointwise(family, ("mean",), *setup.predictors_at(solution.x), trials=trials)
+    (mean,) = pointwise(family, ("mean",), *maximum.predictors, trials=trials)
     return bool(np.abs(y - mean).max() <= 1e-6 * np.abs(y).max())

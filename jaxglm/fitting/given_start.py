@@ -8,8 +8,9 @@ import pandas as pd
 
 from jaxglm.errors import InputError
 from jaxglm.fitting.setup import Setup
-from jaxglm.model.model import Params
-from jaxglm.solve.programs import program
+from jaxglm.model.params import Params
+from jaxglm.model.random_effects import RandomEffects
+from jaxglm.runtime.programs import program
 
 
 def _numbers(values: Any) -> np.ndarray:
@@ -27,8 +28,11 @@ def starting_point(setup: Setup, start: Any) -> np.ndarray | None:
     x = np.full(len(problem.free), np.nan)
     (part, *_), shared, theta = problem.split(x)
     if isinstance(start, Params):
-        if np.shape(start.theta) == theta.shape:
-            theta[:] = start.theta
+        if problem.random is not None and np.shape(start.theta) == theta.shape:
+            theta[:] = program(RandomEffects.standardised_theta)(problem.random.without_rows(), _numbers(start.theta))
+        given = [np.ravel(start.extra.get(name, ())) for name in dict.fromkeys(setup.shared_names)]
+        if sum(map(len, given)) == len(shared) > 0:
+            shared[:] = _numbers(np.concatenate(given))
         start = start.beta
     if isinstance(start, Mapping | pd.Series):
         names = setup.shared_names

@@ -1,15 +1,15 @@
 """A design's random terms, merged by grouping factor and checked for what the data can identify."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxglm.design import Design, Factor, RandomTerm
 from jaxglm.errors import InputError
+from jaxglm.fitting.specification import Specification
 from jaxglm.model.checks import check_levels
-from jaxglm.model.covariance import STRUCTURES, Covariance
-from jaxglm.model.random_effects import Grouping
+from jaxglm.model.covariances import Covariance
+from jaxglm.model.random_effects import FactorColumns
 
 MAX_EFFECTS_PER_GROUP = 64
 
@@ -41,32 +41,30 @@ def groups_of(design: Design) -> list[Group]:
     return [Group(name, terms[0].factor, tuple(terms)) for name, terms in merged.items()]
 
 
-def grouping(group: Group, functions: Mapping[str, Any], gaussian: bool) -> Grouping:
+def factor_columns(group: Group, spec: Specification) -> FactorColumns:
     """The group as the model layer takes it."""
-    n_rows = len(group.factor.codes)
+    n_rows, gaussian = len(group.factor.codes), spec.family.dispersion == "sigma" and not spec.submodels
     check_levels(group.name, group.n_levels, n_rows, gaussian)
     if len(group.columns) > MAX_EFFECTS_PER_GROUP:
         raise InputError(
             f"{group.name} has {len(group.columns)} random effects in each level; the limit is "
             f"{MAX_EFFECTS_PER_GROUP}. For a factor f with many levels, write (1 | {group.name}:f)."
         )
-    terms = [(term.matrix.dense().T, _structure(term, functions)) for term in group.terms]
+    terms = [(term.matrix.dense().T, _structure(term, spec)) for term in group.terms]
     for term, (columns, structure) in zip(group.terms, terms):
-        if gaussian and structure is STRUCTURES["us"] and len(columns) > 1 and len(columns) * group.n_levels >= n_rows:
+        k = len(columns)
+        if gaussian and k > 1 and k * group.n_levels >= n_rows and structure.is_saturated(k):
             raise InputError(
                 f"{term.label} has {len(columns) * group.n_levels} random effects for {n_rows} rows, so in a Gaussian "
                 "model they cannot be told from the residuals. Remove a slope, or use || for uncorrelated effects."
             )
         if unused := [name for name, column in zip(term.matrix.names, columns) if not column.any()]:
             raise InputError(f"In {term.label}, {unused[0]} is 0 in every row, so it has no variance to estimate.")
-    return Grouping(group.factor.codes, group.n_levels, terms)
+    return FactorColumns(group.factor.codes, group.n_levels, terms)
 
 
-def _structure(term: RandomTerm, functions: Mapping[str, Any]) -> Covariance:
+def _structure(term: RandomTerm, spec: Specification) -> Covariance:
     if not term.matrix.names:
         raise InputError(f"{term.label} has no effects to the left of its bar.")
-    if term.structure not in functions:
-        return STRUCTURES["us" if len(term.matrix.names) == 1 else term.structure]
-    if not isinstance(functions[term.structure], Covariance):
-        raise InputError(f"{term.label} needs functions[{term.structure!r}] to be a jg.Covariance(factor, start).")
-    return functions[term.structure]
+    structure = spec.structure(term.structure)
+    return structure.for_one_effect() if len(term.matrix.names) == 1 else structure

@@ -15,7 +15,7 @@ def undetermined_entries(setup: Setup, solution: Solution) -> tuple[dict[str, li
     problem, x = setup.problem, solution.x
     if problem.random is None or not solution.converged or solution.inverse.diagonal().max() < 0.01 / _FLAT:
         return {}, False
-    _, shared, theta = problem.split(np.arange(len(x)))
+    _, shared, theta = problem.positions
     moving = np.append(shared, theta) if problem.is_linear else theta
     moving = moving[problem.free[moving]]
     size = np.where(moving >= theta[0], np.maximum(np.abs(x[moving]), 1), 1)
@@ -26,7 +26,7 @@ def undetermined_entries(setup: Setup, solution: Solution) -> tuple[dict[str, li
         step = np.zeros(len(x))
         step[moving] = _PROBE * size * direction
         # A singular factor can also turn without changing its covariance; that ridge is harmless.
-        above, below = (evaluate(problem, x + sign * step).by_products["roots"] for sign in (1, -1))
+        above, below = (evaluate(problem, x + sign * step).roots for sign in (1, -1))
         stretch = np.exp(4 * step[shared[0]]) if problem.is_linear else 1.0  # theta is relative to sigma
         for group, factor, high, low in zip(setup.groups, problem.random.factors, above, below):
             high, low = stretch * high @ high.T, low @ low.T

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxglm.families import Family
-from jaxglm.model.tiles import bucket, pad_rows
-from jaxglm.solve.programs import program
+from jaxglm.runtime.programs import program
+from jaxglm.runtime.tiles import bucket, pad_rows
 
 _SATURATION_STEPS = 80
 
@@ -23,19 +23,25 @@ def pointwise(
     trials: np.ndarray | None = None,
     weights: np.ndarray | None = None,
 ) -> list[np.ndarray]:
-    """The `wanted` quantities for each row. An entry of `raw` is a scalar or one value a row.
+    """The `wanted` quantities for each row. The other arrays are scalars, or broadcast to the shape of `eta`.
 
     They are "mean", "mean_slope" (in eta), "raw_slopes" (of the mean), "variance", "deviance", "log_density",
     "score" and "curvature" (in eta), "cdf", and an ordinal family's "probabilities".
     """
-    n_rows = len(eta)
-    if n_rows == 0:
-        return [np.zeros(0) for _ in wanted]
+    shape = np.shape(eta)
+    if not (n_rows := np.size(eta)):
+        return [np.zeros(shape) for _ in wanted]
     size = max(bucket(n_rows), 64)
-    rows = jax.tree.map(
-        lambda a: pad_rows(np.asarray(a, float), size) if np.ndim(a) else float(a), (eta, raw, y, trials, weights)
-    )
-    return [values[:n_rows] for values in _pointwise(*rows, family=family, wanted=wanted)]
+
+    def padded(values: Any) -> Any:
+        return (
+            pad_rows(np.broadcast_to(np.asarray(values, float), shape).reshape(-1), size)
+            if np.ndim(values)
+            else float(values)
+        )
+
+    rows = jax.tree.map(padded, (eta, raw, y, trials, weights))
+    return [v[:n_rows].reshape(*shape, *v.shape[1:]) for v in _pointwise(*rows, family=family, wanted=wanted)]
 
 
 @program
@@ -46,13 +52,13 @@ def _pointwise(*rows: Any, family: Family, wanted: tuple[str, ...]) -> list[Arra
 
         def deviance() -> Array:
             if family.has_deviance:
-                return family.unit_deviance(y, eta, raw, trials) * (1.0 if weight is None else weight)
+                return family.unit_deviance(y, eta, raw, trials, weight)
             return 2 * (_saturated(log_density, eta) - log_density(eta))
 
         quantities: dict[str, Any] = {
-            "mean": lambda: family.expected(eta, raw, trials),
-            "mean_slope": lambda: jax.jacfwd(family.expected)(eta, raw, trials),
-            "raw_slopes": lambda: jnp.array(jax.jacfwd(family.expected, 1)(eta, raw, trials)),
+            "mean": lambda: family.expected(eta, raw, trials, weight),
+            "mean_slope": lambda: jax.jacfwd(family.expected)(eta, raw, trials, weight),
+            "raw_slopes": lambda: jnp.array(jax.jacfwd(family.expected, 1)(eta, raw, trials, weight)),
             "variance": lambda: family.var(eta, raw, trials, weight),
             "deviance": deviance,
             "log_density": lambda: log_density(eta),

@@ -1,59 +1,399 @@
-"""The record of a fit, and the ways to get one."""
+"""`Record`: a fit's estimates and its likelihood, under the names that users read."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
-from jaxglm.fitting.given_start import starting_point
-from jaxglm.fitting.maximise import maximise
-from jaxglm.fitting.random_part import RandomPart
-from jaxglm.fitting.setup import Setup, Specification
+from jaxglm.design import Design, Formula, Recipe
+from jaxglm.errors import InputError, check_choice
+from jaxglm.families import Family
+from jaxglm.fitting.derived.digest import Digest
+from jaxglm.fitting.diagnosis import Diagnostics
+from jaxglm.fitting.estimates import MEAN, Estimates
+from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.pointwise import pointwise
+from jaxglm.fitting.response import FamilyResponse
+from jaxglm.fitting.setup import Setup
+from jaxglm.fitting.specification import Specification
+from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
 
-_RESCUING_NODES = {1: 21, 2: 11, 3: 7}  # by the number of effects
+_DDF = ("satterthwaite", "kenward-roger", "residual", "asymptotic")
 
 
-class Record(RandomPart):
-    """A setup, its solution, and statistics that are each computed when first asked for.
+class Record:
+    """A fit is its `estimates`, which need no data, and its `likelihood`, which is everything that does.
 
-    Every statistic is a cached property, so a fit loaded without its data is a record whose cache is filled in.
+    Statistics that are `known` already, as from a file, are given in place of the likelihood's.
     """
 
+    def __init__(
+        self,
+        specification: Specification,
+        recipe: Recipe,
+        likelihood: Likelihood | None,
+        estimates: Estimates | None = None,
+        known: Mapping[str, Any] | None = None,
+        path: Any = None,
+    ) -> None:
+        self.specification, self.recipe, self.known = specification, recipe, known or {}
+        self._likelihood, self._estimates = likelihood, estimates
+        self.kind: str = specification.kind
+        """ "lm", "glm", "lmer" or "glmer"."""
+        self.formula: Formula = recipe.formula
+        self.family: Family = specification.family
+        self.path = path
+        """Of a fit that `step` chose, the table of the changes that led to it."""
+        self.reml, self.is_mixed = bool(specification.reml), specification.is_mixed
+        self.is_linear, self.is_classical = specification.is_linear, specification.is_classical
+        self.has_pearson_dispersion = specification.has_pearson_dispersion
+
     @classmethod
-    def from_setup(cls, setup: Setup, start: np.ndarray | None = None, *, warn: bool = True) -> Self:
-        """Fit, from the solver's parameter vector `start` or else as the specification says."""
-        spec = setup.specification
-        start = starting_point(setup, spec.start) if start is None else start
-        record = cls(setup, maximise(setup.problem, start, spec.max_iter))
-        if not record.converged and (nodes := record._rescuing_nodes()):
-            finer = cls.from_setup(setup.with_nodes(nodes), warn=False)
-            record = finer if finer.converged else record
-        if warn:
+    def of(cls, likelihood: Likelihood, path: Any = None) -> Self:
+        return cls(likelihood.setup.specification, likelihood.design.recipe, likelihood, path=path)
+
+    @classmethod
+    def from_data(cls, specification: Specification, data: Any, *, warn: bool = True) -> Self:
+        record = cls.of(Likelihood.maximised(Setup.build(specification, data)))
+        if record.diagnostics.messages and warn:
             record.diagnostics.warn()
-        return record
-
-    def _rescuing_nodes(self) -> int | None:
-        """Where a density is not log-concave, a group's mode can be flat, and Laplace's approximation unbounded."""
-        problem = self.setup.problem
-        if problem.random is None or len(problem.random.factors) > 1 or problem.nagq > 1 or self.specification.max_iter:
-            return None
-        flat = not self.family.classical and (self.row_weights < 0).any()
-        return _RESCUING_NODES.get(problem.random.factors[0].width) if flat else None
-
-    @classmethod
-    def restored(cls, state: dict[str, Any]) -> Self:
-        """A record whose attributes are given. With a `setup`, `state["solve"](setup)` must give its solution."""
-        record = cls.__new__(cls)
-        vars(record).update(state)
         return record
 
     def update(self, formula: str | None = None, **options: Any) -> Self:
         """Refit with a changed formula, in which `.` is what stood there before, or with other options or `data`."""
         spec = self.specification
-        data = options.pop("data") if "data" in options else self.setup.design.table
+        data = options.pop("data") if "data" in options else self.design.table
         new = self.formula if formula is None else self.formula.update(formula)
         changed = options.keys() & {"family", "link"}
         family, link = options.pop("family", spec.family), options.pop("link", None)
         linear = spec.kind in ("lm", "lmer") and not changed and not options.get("submodels")
         kind = ("lm" if linear else "glm") + "er" * bool(new.random)
         kept = spec.options | {"start": None, "reml": kind == "lmer" and (spec.reml or spec.kind == "lm")}
-        return self.from_setup(Setup.build(Specification.of(kind, new, family, link, **kept | options), data))
+        return self.from_data(Specification.of(kind, new, family, link, **kept | options), data)
+
+    # The two objects, and what chooses between a file and the likelihood.
+
+    @property
+    def likelihood(self) -> Likelihood:
+        if self._likelihood is None:
+            raise InputError("This fit was saved without its data, which this needs. Save it again with data=True.")
+        return self._likelihood
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        return self._estimates or Estimates.of(self.likelihood)
+
+    def _statistic(self, name: str) -> Any:
+        value = self.known[name] if name in self.known else getattr(self.likelihood, name)
+        return value.item() if isinstance(value, np.generic) else value
+
+    @property
+    def design(self) -> Design:
+        return self.likelihood.design
+
+    @property
+    def observed(self) -> FamilyResponse:
+        return self.likelihood.observed
+
+    @cached_property
+    def digest(self) -> Digest:
+        return self.known.get("digest") or Digest.of(self.likelihood, self.estimates)
+
+    # Uncertainty.
+
+    def ddf_method(self, ddf: str | None) -> str:
+        """The plain name of `ddf`, or of the default for this fit."""
+        lmer = self.is_linear and self.is_mixed
+        if ddf is None:
+            return "satterthwaite" if lmer else "residual" if self.has_pearson_dispersion else "asymptotic"
+        name = str(ddf).lower().replace("_", "-")
+        name = {"kr": "kenward-roger", "lme4": "asymptotic"}.get(name, name)
+        check_choice("ddf", name, _DDF)
+        if name in _DDF[:2] and not self.is_linear:
+            raise InputError(f"ddf={ddf!r} is for linear mixed models. For a small sample here, use jg.bootstrap_lrt.")
+        return name if lmer or name == "asymptotic" else "residual"  # in `lm` both approximations are exact
+
+    def uncertainty(self, ddf: str | None = None) -> Uncertainty:
+        """The covariance and the degrees of freedom of every analysis of this fit."""
+        method, robust = self.ddf_method(ddf), self.estimates.robust
+        if robust is not None:
+            if ddf is not None and method in _DDF[:2]:
+                raise InputError(f"ddf={ddf!r} rests on the model's own covariance; leave it out with a robust one.")
+            return replace(robust, df=DegreesOfFreedom(method)) if method == "asymptotic" else robust
+        if method in _DDF[:2]:
+            return self.likelihood.small_sample(method)
+        df = np.inf if method == "asymptotic" else self.df_resid if self.df_resid > 0 else np.nan
+        return Uncertainty(self.cov_root, DegreesOfFreedom(method, df))
+
+    def df_rule(self, ddf: str | None = None) -> str:
+        """The name of the rule in `uncertainty(ddf)`, which this finds without computing anything."""
+        return self.ddf_method(ddf) if self.estimates.robust is None else self.uncertainty(ddf).df.name
+
+    @property
+    def cov_root(self) -> np.ndarray:
+        """The `root` of `uncertainty()`, which needs no degrees of freedom."""
+        return self._statistic("cov_root") if self.estimates.robust is None else self.estimates.robust.root
+
+    @cached_property
+    def coefficient_df(self) -> np.ndarray:
+        """The default degrees of freedom of each of `coef`."""
+        if "coefficient_df" in self.known:
+            return self.known["coefficient_df"]
+        if self.estimates.robust is None and (method := self.ddf_method(None)) != "satterthwaite":
+            return np.full(len(self.names), np.inf if method == "asymptotic" else self.likelihood.test_df)
+        rule, mean = self.uncertainty().df, self.estimates.predictors[MEAN]
+        return np.broadcast_to(
+            rule.each(None if rule.basis is None else rule.basis[: len(mean.finite)][mean.shown]), len(mean.names)
+        ).astype(float)
+
+    def with_uncertainty(self, robust: Uncertainty) -> Self:
+        estimates = self.estimates.under(robust, self.family.extra_names, self.diagnostics)
+        known = {name: value for name, value in self.known.items() if name not in ("digest", "coefficient_df")}
+        return type(self)(self.specification, self.recipe, self._likelihood, estimates, known, self.path)
+
+    # How the fit ended.
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """The details behind `converged`, `singular` and `separated`."""
+        return self._statistic("diagnostics")
+
+    @property
+    def converged(self) -> bool:
+        return self.diagnostics.converged
+
+    @property
+    def singular(self) -> bool:
+        return bool(self.diagnostics.singular_groups)
+
+    @property
+    def separated(self) -> bool:
+        return bool(self.diagnostics.infinite or self.diagnostics.separated_groups)
+
+    @property
+    def nagq(self) -> int:
+        """The quadrature nodes that were used for each effect. 1 is Laplace's approximation."""
+        return self._statistic("nodes")
+
+    # Counts and criteria.
+
+    @property
+    def nobs(self) -> int:
+        return self._statistic("nobs")
+
+    @property
+    def rank(self) -> int:
+        """The number of fixed effects that are not aliased."""
+        return self._statistic("rank")
+
+    @property
+    def n_params(self) -> int:
+        """The number of estimated parameters, as in AIC."""
+        return self._statistic("n_params")
+
+    @property
+    def df_resid(self) -> int:
+        return self._statistic("df_resid")
+
+    @property
+    def df_null(self) -> int:
+        return self.nobs - self.formula.intercept
+
+    @property
+    def loglik(self) -> float:
+        """As R's `logLik`: minus half the REML criterion for a REML fit, and NaN for a quasi family."""
+        return self._statistic("loglik")
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(self.nobs) * self.n_params - 2 * self.loglik)
+
+    @property
+    def deviance(self) -> float:
+        """The sum of the squared deviance residuals; for `lmer`, minus twice `loglik`."""
+        return self._statistic("deviance")
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with no terms but the intercept and the offset, at this fit's extra parameters."""
+        return self._statistic("null_deviance")
+
+    @property
+    def dispersion(self) -> float:
+        """As R's `summary.glm`: Pearson's estimate where the family has a dispersion, else 1."""
+        return self._statistic("dispersion")
+
+    @property
+    def sigma(self) -> float:
+        """The residual SD; NaN for a model that has none, or in which a random term could stand in for it."""
+        if self.family.dispersion == "sigma" and self.has_pearson_dispersion:
+            return float(np.sqrt(self.dispersion))
+        return self.family_params.get("sigma", np.nan)
+
+    @property
+    def r2(self) -> float:
+        """As R's `summary.lm`; for another model without random effects, the share of the deviance explained."""
+        return 1 - self.deviance / self.null_deviance if self.null_deviance else np.nan
+
+    @property
+    def adj_r2(self) -> float:
+        return 1 - (1 - self.r2) * self.df_null / self.df_resid if self.df_resid else np.nan
+
+    @property
+    def f_statistic(self) -> float:
+        """The F statistic of all terms against the intercept alone."""
+        df = self.df_null - self.df_resid
+        if not self.has_pearson_dispersion or df == 0:
+            return np.nan
+        return (self.null_deviance - self.deviance) / df / self.dispersion if self.dispersion else np.inf
+
+    # The estimates, with labels. Each is the caller's own copy.
+
+    @cached_property
+    def names(self) -> pd.Index:
+        return pd.Index(self.estimates.predictors[MEAN].names, object)
+
+    @property
+    def beta(self) -> np.ndarray:
+        """A finite coefficient for every column of the model matrix, to compute with: 0 where aliased."""
+        return self.estimates.predictors[MEAN].finite
+
+    @property
+    def coef(self) -> pd.Series:
+        """The fixed effects: NaN for an aliased column, and infinite where separation leaves no finite estimate."""
+        return pd.Series(self.estimates.predictors[MEAN].estimate.copy(), self.names, name="estimate", copy=False)
+
+    @property
+    def se(self) -> pd.Series:
+        return pd.Series(self.estimates.predictors[MEAN].se.copy(), self.names, name="se", copy=False)
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        return pd.DataFrame(self.estimates.vcov, self.names, self.names, copy=True)
+
+    def _of_submodels(self, field: str) -> dict[str, pd.Series]:
+        submodels = (item for item in self.estimates.predictors.items() if item[0] != MEAN)
+        return {
+            n: pd.Series(getattr(own, field), pd.Index(own.names, object), name=field, copy=True)
+            for n, own in submodels
+        }
+
+    @property
+    def submodel_coef(self) -> dict[str, pd.Series]:
+        """The coefficients of each extra parameter's formula, on its link scale."""
+        return self._of_submodels("estimate")
+
+    @property
+    def submodel_se(self) -> dict[str, pd.Series]:
+        """The standard errors of `submodel_coef`."""
+        return self._of_submodels("se")
+
+    @property
+    def family_params(self) -> dict[str, Any]:
+        """The extra parameters that have no submodel, on their natural scale.
+
+        One that ran to the end of its range has that limit. Those of R's families are the maximum-likelihood values,
+        but for `sigma` in a linear model and a quasi family's `phi`, which are R's.
+        """
+        return dict(self.estimates.family_params)
+
+    @property
+    def varcorr(self) -> dict[str, pd.DataFrame]:
+        """The covariance matrix of each grouping factor's effects.
+
+        On the boundary it is exactly singular. An entry that the data do not determine is NaN.
+        """
+        return {
+            name: pd.DataFrame(np.where(self._undetermined(name), np.nan, own.covariance), own.names, own.names)
+            for name, own in self.estimates.groups.items()
+        }
+
+    def _undetermined(self, group: str) -> np.ndarray:
+        k = len(self.estimates.groups[group].names)
+        return np.isin(np.arange(k * k), self.diagnostics.undetermined.get(group, [])).reshape(k, k)
+
+    def _by_level(self, values: Mapping[str, np.ndarray]) -> dict[str, pd.DataFrame]:
+        tables = {}
+        for name, own in self.estimates.groups.items():
+            levels = pd.Index(self.recipe.groups[name].labels, object, name=name)
+            tables[name] = pd.DataFrame(
+                np.where(self._undetermined(name).any(1), np.nan, values[name]), levels, own.names
+            )
+        return tables
+
+    def ranef(self) -> dict[str, pd.DataFrame]:
+        """The conditional modes of the random effects: for each grouping factor, levels by terms.
+
+        An effect whose variance the data do not determine is NaN.
+        """
+        return self._by_level({name: own.modes for name, own in self.estimates.groups.items()})
+
+    def ranef_sd(self) -> dict[str, pd.DataFrame]:
+        """The conditional SDs of the random effects, given the fixed effects."""
+        return self._by_level(self.mode_sds)
+
+    @cached_property
+    def mode_sds(self) -> dict[str, np.ndarray]:
+        if "mode_sds" in self.known or not self.is_mixed:
+            return self.known.get("mode_sds", {})
+        sds, scale = self.likelihood.conditional_modes().sds(), self.likelihood.effects_scale
+        return {name: scale * sds[name] * own.covariance.any(0) for name, own in self.estimates.groups.items()}
+
+    def group_coef(self) -> dict[str, pd.DataFrame]:
+        """The coefficients of each level: fixed plus random."""
+        tables = {}
+        for name, effects in self.ranef().items():
+            if effects.columns.has_duplicates:
+                effects = effects.T.groupby(level=0, sort=False).agg(pd.Series.sum, skipna=False).T
+            columns = self.names.union(effects.columns, sort=False)
+            tables[name] = effects.reindex(columns=columns, fill_value=0.0) + self.coef.reindex(columns, fill_value=0.0)
+        return tables
+
+    # The rows.
+
+    @property
+    def response_levels(self) -> tuple[str, ...] | None:
+        """The labels of an ordinal or labelled response."""
+        return self._statistic("response_levels")
+
+    @property
+    def trials_source(self) -> str | None:
+        """Where the numbers of trials came from: "response", "weights", or None if there are none."""
+        return self._statistic("trials_source")
+
+    @cached_property
+    def indicators(self) -> tuple[str, ...]:
+        """The numeric predictors that held 0 and 1, and nothing else."""
+        if self._likelihood is None:
+            return self.known["indicators"]
+        numeric = (name for name, levels in self.recipe.predictors(everything=True).items() if levels is None)
+        columns = {name: self.design.kept(np.asarray(self.design.table.column(name))) for name in numeric}
+        return tuple(name for name, x in columns.items() if x.min() == 0 and x.max() == 1 and np.isin(x, (0, 1)).all())
+
+    @property
+    def dropped(self) -> pd.Index:
+        """The index labels of the rows left out for a missing value."""
+        return self.design.table.index[self.design.missing_rows]
+
+    @cached_property
+    def fitted(self) -> pd.Series:
+        """The fitted mean (a proportion where there are trials), at the conditional modes of any random effects."""
+        mean, (_, _, trials, weights, *_) = self.likelihood.row_statistics.mean, self.observed
+        if trials is not None:
+            if not trials.all():
+                trials = np.where(trials > 0, trials, 1.0)
+                (mean,) = pointwise(self.family, ("mean",), *self.likelihood.predictors, None, trials, weights)
+            mean = mean / trials
+        return self.design.on_index(mean, "fitted")
+
+    def model_matrix(self) -> pd.DataFrame:
+        """The columns of the fixed effects, aliased ones included, on the rows that were used."""
+        matrix = pd.DataFrame(self.design.fixed.dense(), self.design.row_labels, list(self.design.fixed.names))
+        return matrix.iloc[:, int(self.family.ordinal) :]

@@ -1,86 +1,97 @@
-"""Covariances: of the estimated parameters, and of the random effects given those."""
+"""How uncertain a fit's parameters are: a covariance, and a rule for the degrees of freedom of any contrast."""
 
-import jax
-import jax.numpy as jnp
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
-from jax import Array
-
-from jaxglm.model import elimination
-from jaxglm.model.density import expansion, prepare_rows
-from jaxglm.model.independent import expected_information
-from jaxglm.model.problem import Problem
-from jaxglm.model.random_effects import RandomEffects
-from jaxglm.solve.programs import program
-
-_FLAT = 1e-8
-_CANONICAL = {"binomial": "logit", "poisson": "log"}
 
 
-def invert_information(information: np.ndarray, free: np.ndarray, n_leading: int) -> np.ndarray:
-    """The inverse over the free parameters; NaN unless the information is positive.
+@dataclass(frozen=True, eq=False)
+class DegreesOfFreedom:
+    """The same number for every contrast; infinite for z tests.
 
-    A singular covariance leaves directions along which the likelihood is flat. Those among the parameters after
-    the first `n_leading` are held fixed.
+    A rule that depends on the contrast has a `basis`, and receives the contrasts' gradients times that matrix.
     """
-    index = np.flatnonzero(free)
-    block = information[index[:, None], index]
-    covariance = np.zeros_like(information)
-    if not np.isfinite(block).all():
-        return covariance + np.nan
-    basis = np.diag(1 / np.sqrt(np.abs(np.diagonal(block)) + 1e-12))
-    if (split := int(free[:n_leading].sum())) < len(index):
-        values, vectors = np.linalg.eigh((basis @ block @ basis)[split:, split:])
-        basis = np.concatenate([basis[:, :split], basis[:, split:] @ vectors[:, values > _FLAT]], axis=1)
-    values, vectors = np.linalg.eigh(basis.T @ block @ basis)
-    if values.min(initial=1) < -1e-6:
-        return covariance + np.nan
-    axes = basis @ vectors / np.sqrt(np.maximum(values, 1e-16))
-    covariance[index[:, None], index] = axes @ axes.T
-    return covariance
+
+    name: str
+    value: Any = np.inf
+    basis: np.ndarray | None = None
+
+    def each(self, rows: Any) -> Any:
+        """Of each contrast alone."""
+        return self.value
+
+    def jointly(self, rows: Any) -> tuple[float, float]:
+        """The denominator of the F test of all the contrasts, and a factor for its statistic."""
+        return self.value, 1.0
 
 
-def covariance_root(covariance: np.ndarray) -> np.ndarray:
-    """R with R R' the covariance, and a column for each parameter that varies."""
-    index = np.flatnonzero(np.diagonal(covariance))
-    root, sds = np.zeros((len(covariance), len(index))), np.sqrt(np.abs(np.diagonal(covariance)[index, None]))
-    if not np.isfinite(covariance).all():
-        return root + np.nan
-    values, vectors = np.linalg.eigh(covariance[index[:, None], index] / sds / sds.T)
-    root[index] = sds * vectors * np.sqrt(values.clip(0))
-    return root
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Satterthwaite(DegreesOfFreedom):
+    """From how a linear model's covariance depends on its variance parameters. They may be those of a batch.
+
+    Attributes:
+        covariance: Of the coefficients of `basis`.
+        slopes: Its derivative in each variance parameter.
+        spread: The covariance of the variance parameters.
+    """
+
+    covariance: np.ndarray
+    slopes: np.ndarray
+    spread: np.ndarray
+
+    def each(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the chi-square with the mean and variance of the contrast's estimated variance."""
+        rows = rows[..., None, :, :]
+        gradients, variances = (((rows @ m) * rows).sum(-1) for m in (self.slopes, self.covariance[..., None, :, :]))
+        relative = np.divide(gradients, variances, np.full(gradients.shape, np.nan), where=variances > 0)
+        return 2 / ((self.spread @ relative) * relative).sum(-2)
+
+    def jointly(self, rows: np.ndarray) -> tuple[Any, float]:
+        """Fai and Cornelius' denominator, which matches the mean of a sum of independent squared t statistics."""
+        each = self.each(np.linalg.eigh(rows @ self.covariance @ rows.T)[1].mT @ rows)
+        with np.errstate(divide="ignore"):
+            matched = np.where(each.min(-1) <= 2, 2.0, 2 + len(rows) / (1 / (each - 2)).sum(-1))
+        return np.where(np.ptp(each, axis=-1) <= 1e-4 * each.mean(-1), each.mean(-1), matched), 1.0
 
 
-def has_observed_equal_expected(problem: Problem) -> bool:
-    return _CANONICAL.get(problem.family.traits.constructor or "") == problem.family.link.name and not problem.firth
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KenwardRoger(Satterthwaite):
+    """Its arrays are those of the plain covariance, before Kenward and Roger's inflation."""
+
+    def jointly(self, rows: np.ndarray) -> tuple[float, float]:
+        q, covariance, slopes, spread = len(rows), self.covariance, self.slopes, self.spread
+        if q == 1:
+            return float(self.each(rows)[0]), 1.0
+        rows = np.linalg.qr(rows.T)[0].T
+        relative = np.linalg.inv(rows @ covariance @ rows.T) @ (rows @ slopes @ rows.T)
+        traces = np.trace(relative, axis1=1, axis2=2)
+        a1, a2 = traces @ spread @ traces, (spread * np.tensordot(relative, relative, ((1, 2), (2, 1)))).sum()
+        if a1 > (1 - 1e-9) * q * a2:  # an exact F test, where the general formula can be 0 / 0
+            return float(2 * q / a2), 1.0
+        g = ((q + 1) * a1 - (q + 4) * a2) / ((q + 2) * a2)
+        b = (a1 + 6 * a2) / (2 * q) / (3 * q + 2 * (1 - g))
+        above, below = ((1 - a2 / q) / (1 - (q - g) * b)) ** 2 * (1 + g * b), 1 - (q + 2 - g) * b
+        df = 4 + (q + 2) * below / (above - below)
+        scale = df * (1 - a2 / q) / (df - 2)
+        return (float(df), float(scale)) if df > 0 and scale > 0 else (np.nan, np.nan)
 
 
-expected_information_at = program(expected_information)
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """A covariance of the *stacked parameters*, which every standard error of every analysis comes from.
 
+    They are, in the caller's units: a coefficient for each column of the model matrix; then for each extra parameter
+    its raw value or its submodel's coefficients; then theta.
 
-@program
-def row_weights(problem: Problem, x: Array, effects: list[Array]) -> Array:
-    """The W of Z'WZ at the modes. In a Gaussian model it is relative to sigma, as theta is."""
-    assert problem.random is not None
-    _, _, weights, counts = problem.observations
-    if problem.is_linear:
-        return counts if weights is None else counts * weights
-    eta, *others = problem.linear_predictors(x)
-    rows = prepare_rows(problem.family, problem.observations)
-    return expansion(problem, rows, (eta + problem.random.times(effects), *others), problem.split(x).shared)[2]
+    Attributes:
+        root: R with R R' the covariance. Sums of squares do not cancel, where quadratic forms would. R's `lm`, `glm`
+            and `lmer` take all but the mean's coefficients as known, so there the other rows are 0.
+        notes: What a table should say of its errors.
+        resolution: A combination whose standard error is below this share of its parts' has none but rounding error.
+    """
 
-
-@program
-def effect_covariances(random: RandomEffects, weights: Array, theta: Array) -> list[Array]:
-    """Each group's conditional covariance: a diagonal block of (A + S^-1)^-1, which is d log det / dA there."""
-    products, covariances = elimination.cross_products(random, weights), random.covariances(theta)
-
-    def logdet(extra: list[Array]) -> Array:
-        return elimination.eliminate(random, products, elimination.by_group(random, covariances), extra).logdet
-
-    return jax.grad(logdet)([jnp.zeros((f.n_groups, f.width, f.width)) for f in random.factors])
-
-
-@program
-def row_variances(random: RandomEffects, weights: Array, theta: Array) -> Array:
-    """The conditional variance of each row's Z b, which is d log det / dw. Rows of weight 0 may be new ones."""
-    return jax.grad(lambda w: elimination.factorise(random, w, random.covariances(theta)).logdet)(weights)
+    root: np.ndarray
+    df: DegreesOfFreedom
+    notes: tuple[str, ...] = ()
+    resolution: float = 1e-14

@@ -71,7 +71,8 @@ def _by_product(size: int, column: Array, group: Array, cells: Array, posterior:
 
 @partial(_by_product.defjvp, symbolic_zeros=True)
 def _by_product_rule(size: int, primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    # A half may be transposed, which folds the product rule's two terms into one.
+    # The derivative of C'PC is dC'PC + C'P dC + C'dP C. The first two are each other's transposes, and the block is
+    # half + half', so the half needs only C'P dC + C'dP C / 2: one product.
     (column, group, cells, posterior), (_, _, d_cells, d_posterior) = primals, tangents
     terms = [] if isinstance(d_cells, SymbolicZero) else [_within_group(posterior, group, d_cells)]
     terms += [] if isinstance(d_posterior, SymbolicZero) else [_within_group(d_posterior, group, cells) / 2]

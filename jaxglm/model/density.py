@@ -12,6 +12,7 @@ from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 from jaxglm.errors import InputError
 from jaxglm.families import Family
 from jaxglm.model.problem import Observations, Problem
+from jaxglm.runtime.programs import snapshot
 
 _COSTLY = {"lgamma", "digamma", "log", "log1p", "exp", "expm1", "pow", "scan", "while"}
 
@@ -52,7 +53,7 @@ def _staged(family: Family, has_trials: bool, has_weights: bool) -> tuple[Callab
         return family.log_density(y, rest[n_data - 1], rest[n_data:], trials, weight)
 
     scalar = jax.ShapeDtypeStruct((), jnp.float64)
-    closed = jax.make_jaxpr(whole)(*[scalar] * (n_data + 1 + len(family.extra_names)))
+    closed = snapshot(whole, *[scalar] * (n_data + 1 + len(family.extra_names)))
     if (shapes := [f"shape {value.shape}" for value in closed.out_avals]) != ["shape ()"]:
         raise InputError(
             f"The {family.name} family's logpdf must return one number for one row, but for scalar "
@@ -97,15 +98,41 @@ def log_densities(problem: Problem, rows: Rows, etas: tuple[Array, ...], shared:
     raw = problem.raw(etas, shared)
     axes = [0] * (len(data) + 1) + [0 if jnp.ndim(value) else None for value in raw] + [0] * len(rows.constants)
     (values,) = jax.vmap(density, axes)(*data, etas[0], *raw, *rows.constants)
+    for limit, side in problem.family.edges:
+        # Bounded far from the edge, so that a small height hardly moves a maximum that lies inside.
+        gap = jnp.where(problem.easing.barrier > 0, side * (etas[0] - limit) / problem.predictors[0].unit, 1.0)
+        values += problem.easing.barrier * (jnp.log(gap) - jnp.log1p(gap))
     return values * rows.observations.counts
 
 
+def rounding_errors(family: Family, rows: Rows, eta: Array, raw: Array) -> Array:
+    """A bound on each row's rounding error: the log-density is a sum, whose terms can be huge and cancel."""
+    scalar, (y, trials, weights, _) = jax.ShapeDtypeStruct((), jnp.float64), rows.observations
+    closed = snapshot(
+        family.log_density,
+        scalar,
+        scalar,
+        (scalar,) * len(raw),
+        *(None if a is None else scalar for a in (trials, weights)),
+    )
+    sums = {e.outvars[0]: e.invars for e in closed.jaxpr.eqns if e.primitive in (lax.add_p, lax.sub_p, lax.neg_p)}
+    terms = [v for v in closed.jaxpr.outvars if not isinstance(v, Literal)]
+    for term in terms:
+        terms += [v for v in sums.pop(term, ()) if not isinstance(v, Literal)]
+    jaxpr = closed.jaxpr.replace(outvars=terms, debug_info=closed.jaxpr.debug_info.with_unknown_names())
+
+    def of_row(y: Array, eta: Array, *rest: Array) -> Array:
+        return 1e-13 * jnp.abs(jnp.array(jaxpr_as_fun(ClosedJaxpr(jaxpr, closed.consts))(y, eta, *raw, *rest))).sum()
+
+    return jax.vmap(of_row)(y, eta, *(a for a in (trials, weights) if a is not None))
+
+
 def expansion(problem: Problem, rows: Rows, etas: tuple[Array, ...], shared: Array) -> tuple[Array, Array, Array]:
-    """Each row's log-density, its slope in the mean's predictor, and minus its curvature there."""
+    """Each row's log-density, and its score s and curvature W (minus the second derivative) in the mean's predictor."""
     ones = jnp.ones_like(etas[0])
 
     def with_slope(eta: Array) -> tuple[Array, Array]:
         return jax.jvp(lambda eta: log_densities(problem, rows, (eta, *etas[1:]), shared), (eta,), (ones,))
 
-    (values, slopes), (_, curvatures) = jax.jvp(with_slope, (etas[0],), (ones,))
-    return values, slopes, -curvatures
+    (values, scores), (_, curvatures) = jax.jvp(with_slope, (etas[0],), (ones,))
+    return values, scores, -curvatures

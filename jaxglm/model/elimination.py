@@ -2,6 +2,17 @@
 
 Everything is a function of S, never of its inverse or its factor, so a singular S is an ordinary point. A solve
 gives alpha = (I + A S)^-1 r together with the effects b = S alpha = (A + S^-1)^-1 r.
+
+Take the factors in the order of `layout`. For one group of the first, write A11 for its own block of A, A12 for its
+coupling to all later effects, and P = S1 (I + A11 S1)^-1 for its covariance given those. Eliminating it gives
+
+    log det += log det(I + A11 S1),    A22 -= A12' P A12,    r2 -= A12' P r1,
+
+which is a problem of the same form in the later effects. Once those are known,
+
+    alpha1 = (I + A11 S1)^-1 (r1 - A12 b2),    b1 = P (r1 - A12 b2).
+
+Groups of one factor share no row, so all of them are eliminated at once.
 """
 
 from collections.abc import Sequence
@@ -104,6 +115,7 @@ def solve(random: RandomEffects, system: Elimination, rhs: Sequence[Array]) -> t
     if rhs[0].ndim == 2:
         return jax.tree.map(lambda a: a[..., 0], solve(random, system, [r[..., None] for r in rhs]))
     layout, rhs = random.layout, list(rhs)
+    # Forwards: r2 -= A12' P r1. `passed` holds what the earlier levels take from the later ones of the chain.
     dense = join_rows([rhs[f] for f in layout.dense]) if layout.dense else None
     passed: Any = None
     for index, (level, step) in enumerate(zip(layout.chain, system.steps)):
@@ -118,6 +130,7 @@ def solve(random: RandomEffects, system: Elimination, rhs: Sequence[Array]) -> t
             n_parents = random.factors[layout.chain[index + 1].factor].n_groups
             passed = sum_by(onward + passed[:, k:] if index else onward, level.parent, n_parents)
 
+    # Backwards, from the dense block down the chain. `passed` now holds the effects b2 of the later levels.
     alpha: dict[int, Array] = {}
     effects: dict[int, Array] = {}
     if dense is not None:
@@ -137,11 +150,13 @@ def solve(random: RandomEffects, system: Elimination, rhs: Sequence[Array]) -> t
     return [alpha[f] for f in range(len(rhs))], [effects[f] for f in range(len(rhs))]
 
 
-def covariance_information(random: RandomEffects, theta: Array, precisions: list[Array], slopes: list[Array]) -> Array:
+def covariance_information(
+    random: RandomEffects, theta: Array, precisions: list[Array], d_covariances: list[Array]
+) -> Array:
     """Fisher information for theta, leaving out the terms that link different groups.
 
-    `precisions` is the derivative of the log-determinant in each group's covariance, and `slopes` that of the
-    whole objective in each factor's.
+    `precisions` is the derivative of the log-determinant in each group's covariance, and `d_covariances` that of
+    the whole objective in each factor's.
     """
     information = jnp.zeros((len(theta), len(theta)))
     for precision, change in zip(precisions, jax.jacfwd(random.covariances)(theta)):
@@ -150,5 +165,7 @@ def covariance_information(random: RandomEffects, theta: Array, precisions: list
         pairs = (flat.T @ flat).reshape(k, k, k, k).transpose(0, 3, 1, 2).reshape(k * k, k * k)
         information += change.reshape(k * k, -1).T @ pairs @ change.reshape(k * k, -1) / 2
     # At a boundary the information vanishes, and the curvature comes from squaring the factor.
-    bend = sum(2 * (d * jnp.tensordot(s, d, 1)).sum((0, 1)) for s, d in zip(slopes, jax.jacfwd(random.roots)(theta)))
+    bend = sum(
+        2 * (d * jnp.tensordot(s, d, 1)).sum((0, 1)) for s, d in zip(d_covariances, jax.jacfwd(random.roots)(theta))
+    )
     return information + jnp.diag(jnp.maximum(bend - jnp.diagonal(information), 0))

@@ -10,10 +10,10 @@ from jax import Array
 from jaxglm.model.blocks import block_diagonal
 from jaxglm.model.density import Rows, expansion, log_densities, prepare_rows
 from jaxglm.model.inverses import invert_positive
-from jaxglm.model.objective import Evaluation
+from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.predictor import Gram, Stored
 from jaxglm.model.problem import Problem
-from jaxglm.model.tiles import fold_rows
+from jaxglm.runtime.tiles import fold_rows
 
 
 def row_sums(problem: Problem, rows: Rows, x: Array, order: int, stride: Any = 1) -> tuple[Array, ...]:
@@ -84,10 +84,10 @@ class Independent:
         self.problem, self.stride = problem, stride
         self.rows = prepare_rows(problem.family, problem.observations)
 
-    def cold(self, x: Array, exact: bool) -> tuple[Any, dict[str, Any]]:
-        return (), {}
+    def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
+        return (), ByProducts()
 
-    def evaluate(self, x: Array, exact: bool, warm: Any = None, improve: Any = False) -> Evaluation:
+    def evaluate(self, x: Array, exact: bool, warm: Any = None, profile: Any = False) -> Evaluation:
         problem = self.problem
         value, gradient, *hessian = row_sums(problem, self.rows, x, 1 + exact, self.stride)
         if problem.firth:
@@ -99,7 +99,7 @@ class Independent:
                 return row_sums(problem, self.rows, x, 2, self.stride)[2]
             return hessian[0] + jax.hessian(firth_penalty, 1)(problem, x) if problem.firth else hessian[0]
 
-        return Evaluation(x, value, gradient, curvature, (), {})
+        return Evaluation(x, value, gradient, curvature, (), ByProducts())
 
 
 def conditional_information(problem: Problem, rows: Rows, x: Array, shift: Array) -> Array:

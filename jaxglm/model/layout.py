@@ -50,9 +50,7 @@ def plan(
     dense = sorted(range(len(codes)), key=lambda f: -(int(codes[f].max()) + 1) * widths[f])
     chain, parents = [dense.pop(0)], []
     for factor in list(dense):
-        parent = np.zeros(n_groups[chain[-1]], np.int32)
-        parent[codes[chain[-1]]] = codes[factor]
-        if np.array_equal(parent[codes[chain[-1]]], codes[factor]):
+        if (parent := parents_of(codes[chain[-1]], codes[factor], n_groups[chain[-1]])) is not None:
             chain.append(factor)
             parents.append(parent)
             dense.remove(factor)
@@ -80,6 +78,13 @@ def plan(
     return Layout(tuple(levels), row_cells, tuple(dense))
 
 
+def parents_of(inner: np.ndarray, outer: np.ndarray, n_inner: int | None = None) -> np.ndarray | None:
+    """The outer group of each inner one, from the rows' codes; None unless the inner factor nests in the outer."""
+    parents = np.zeros(n_inner or int(inner.max()) + 1, np.int32)
+    parents[inner] = outer
+    return parents if np.array_equal(parents[inner], outer) else None
+
+
 def _distinct(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct keys, and the position of each key among them."""
     if bound > 64 * keys.size:
@@ -94,7 +99,12 @@ def _distinct(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _pairs(group: np.ndarray, column: np.ndarray, n_effects: int, n_columns: int, pad: Callable[[int], int]) -> Any:
-    """For each pair i < j of cells in one group: i, j, and the entry of the dense block that it updates."""
+    """For each pair i < j of cells in one group: i, j, and the entry of the dense block that it updates.
+
+    Eliminating a group with conditional covariance P subtracts c_i' P c_j from the block's entry (column_i, column_j),
+    where c is a cell's coupling. The cells are sorted by group, so cell i pairs with the `partners[i]` cells after it.
+    The result is None where one dense product C'PC is quicker than that many scattered updates.
+    """
     partners = np.cumsum(np.bincount(group))[group] - np.arange(1, len(group) + 1)
     n_pairs, n_entries = int(partners.sum()), n_effects * n_columns
     if min(n_pairs, n_entries) > _MAX_COUPLING:
@@ -107,6 +117,7 @@ def _pairs(group: np.ndarray, column: np.ndarray, n_effects: int, n_columns: int
     size, partners = pad(n_pairs + 1), partners[cell]
     cell, partners = np.append(cell, len(group)).astype(np.int32), np.append(partners, size - n_pairs)
     column = _extend(column, len(group) + 1, 0)
+    # Within the run of pairs that belongs to cell i, j counts up from i + 1.
     right = np.arange(1, size + 1, dtype=np.int32)
     right -= (np.cumsum(partners) - partners - cell).astype(np.int32).repeat(partners)
     right[n_pairs:] = len(group)

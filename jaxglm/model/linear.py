@@ -4,7 +4,7 @@ With V = W^-1 + Z S Z' and r the least-squares residual, everything follows from
 R = [X r]' V^-1 [X r]. The parameters are beta, log sigma, and theta, which gives S relative to sigma^2.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,21 @@ from jax import Array, lax
 from jaxglm.model import elimination
 from jaxglm.model.blocks import block_diagonal, matmul
 from jaxglm.model.inverses import invert_positive
-from jaxglm.model.objective import Evaluation
+from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.problem import Problem
-from jaxglm.model.tiles import map_tangents
+from jaxglm.runtime.tiles import map_tangents
+
+
+class _Found(NamedTuple):
+    """`precisions` and `d_covariances` are as `elimination.covariance_information` takes them."""
+
+    x: Array
+    value: Array
+    scaled_squares: Array
+    rounding: Any = 0.0
+    effects: Any = None
+    precisions: Any = None
+    d_covariances: Any = None
 
 
 class Linear:
@@ -58,16 +70,14 @@ class Linear:
         explained = sum(_flat(rhs).T @ _flat(b) for rhs, b in zip(self.rhs, effects))
         return system.logdet, (self.gram - explained, alpha, effects)
 
-    def cold(self, x: Array, exact: bool) -> tuple[Any, dict[str, Any]]:
-        width, n_theta = len(self.origin), len(self.problem.split(x).theta)
-        shapes: dict[str, Any] = {"precision": jnp.zeros((width, width))}
-        if self.random is not None:
-            shapes["effects"] = [jnp.zeros((f.n_groups, f.width)) for f in self.random.factors]
-            if exact:
-                shapes["precision_slopes"] = jnp.zeros((n_theta, width, width))
-        return (), shapes
+    def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
+        precision = jnp.zeros((len(self.origin),) * 2)
+        if self.random is None:
+            return (), ByProducts(precision=precision)
+        slopes = jnp.zeros((self.random.n_params, *precision.shape)) if exact else None
+        return (), ByProducts(self.random.zeros(), None, precision, slopes)
 
-    def _at(self, x: Array, theta: Array, improve: Any) -> tuple[tuple[Array, Array], dict[str, Any]]:
+    def _at(self, x: Array, theta: Array, profile: Any) -> tuple[tuple[Array, Array], _Found]:
         """The gradient and the precision of beta, which the Hessian differentiates in theta; then the rest."""
         problem, random = self.problem, self.random
         (beta,), (log_sigma,), _ = problem.split(x)
@@ -77,58 +87,61 @@ class Linear:
             by_group = elimination.by_group(random, covariances)
             (logdet, (reduced, alpha, effects)), precisions = jax.value_and_grad(self.reduce, has_aux=True)(by_group)
         inverse, logdet_fixed = self._invert(reduced[:-1, :-1])
-        if improve is not False:
+        if profile is not False:
             best = beta + inverse @ (reduced[:-1] @ jnp.append(self.origin - beta, 1))
-            beta = lax.stop_gradient(jnp.where(improve, best, beta))
+            beta = lax.stop_gradient(jnp.where(profile, best, beta))
         contrast = jnp.append(self.origin - beta, 1)
         moments = reduced @ contrast
         squares = contrast @ moments
         if random is not None:  # what is left after this much cancellation is only rounding
             squares = jnp.where(squares < 1e-14 * self.gram[-1, -1], jnp.nan, squares)
-        if improve is not False:
+        if profile is not False:
             best = jnp.log(jnp.maximum(squares / self.n_left, self.least_variance)) / 2
-            log_sigma = lax.stop_gradient(jnp.where(improve & problem.free[len(beta)], best, log_sigma))
+            log_sigma = lax.stop_gradient(jnp.where(profile & problem.free[len(beta)], best, log_sigma))
         scale = jnp.exp(-2 * log_sigma)
         constant = self.n_left * jnp.log(2 * jnp.pi) - self.log_weights
         value = self.n_left * log_sigma + (constant + logdet + scale * squares + problem.reml * logdet_fixed) / 2
         gradient = jnp.append(-scale * moments[:-1], self.n_left - scale * squares)
-        rest = {"x": jnp.concatenate([beta, log_sigma[None], theta]), "value": value, "squares": scale * squares}
-        rest["rounding"] = 0.0 if random is None else 1e-15 * scale * self.gram[-1, -1]
+        found = _Found(jnp.concatenate([beta, log_sigma[None], theta]), value, scale * squares)
         if random is not None:
             # dR = -alpha' dS alpha, so the solves need no reverse pass.
             weight = scale * jnp.outer(contrast, contrast) + problem.reml * block_diagonal([inverse, jnp.zeros((1, 1))])
-            slopes = [(p - matmul(a @ weight, a.mT)).sum(0) / 2 for p, a in zip(precisions, alpha)]
-            gradient = jnp.concatenate([gradient, *to_theta(slopes)])
-            rest |= {"effects": [b @ contrast for b in effects], "precisions": precisions, "slopes": slopes}
-        return (gradient, scale * reduced[:-1, :-1]), rest
+            d_covariances = [(p - matmul(a @ weight, a.mT)).sum(0) / 2 for p, a in zip(precisions, alpha)]
+            gradient = jnp.concatenate([gradient, *to_theta(d_covariances)])
+            found = _Found(
+                *found[:3],
+                1e-15 * scale * self.gram[-1, -1],
+                [b @ contrast for b in effects],
+                precisions,
+                d_covariances,
+            )
+        return (gradient, scale * reduced[:-1, :-1]), found
 
-    def evaluate(self, x: Array, exact: bool, warm: Any = None, improve: Any = False) -> Evaluation:
+    def evaluate(self, x: Array, exact: bool, warm: Any = None, profile: Any = False) -> Evaluation:
         random, theta, width = self.random, self.problem.split(x).theta, len(self.origin)
-        by_products = {}
+        precision_slopes = None
         if exact and random is not None:
-            (gradient, precision), along, rest = jax.linearize(lambda t: self._at(x, t, improve), theta, has_aux=True)
+            (gradient, precision), along, found = jax.linearize(lambda t: self._at(x, t, profile), theta, has_aux=True)
             size = random.work + random.n_effects * width
-            border, by_products["precision_slopes"] = map_tangents(along, len(theta), size)
+            border, precision_slopes = map_tangents(along, len(theta), size)
         else:
-            (gradient, precision), rest = self._at(x, theta, improve)
-        by_products["precision"] = precision
-        if random is not None:
-            by_products["effects"] = rest["effects"]
+            (gradient, precision), found = self._at(x, theta, profile)
 
         def curvature() -> Array:
-            edge = jnp.append(-2 * gradient[:width], 2 * rest["squares"])
+            edge = jnp.append(-2 * gradient[:width], 2 * found.scaled_squares)
             top = jnp.concatenate([jnp.concatenate([precision, edge[None, :-1]]), edge[:, None]], axis=1)
             if random is None:
                 return top
-            rows = border if exact else self._information_rows(theta, rest["precisions"], rest["slopes"])
+            rows = border if exact else self._information_rows(theta, found.precisions, found.d_covariances)
             return jnp.concatenate([jnp.concatenate([top, rows[:, : width + 1].T], axis=1), rows])
 
-        return Evaluation(rest["x"], rest["value"], gradient, curvature, (), by_products, rest["rounding"])
+        by_products = ByProducts(found.effects, None, precision, precision_slopes)
+        return Evaluation(found.x, found.value, gradient, curvature, (), by_products, found.rounding)
 
-    def _information_rows(self, theta: Array, precisions: list[Array], slopes: list[Array]) -> Array:
+    def _information_rows(self, theta: Array, precisions: list[Array], d_covariances: list[Array]) -> Array:
         assert self.random is not None
         (with_sigma,) = jax.vjp(self.random.covariances, theta)[1]([p.sum(0) for p in precisions])
-        own = elimination.covariance_information(self.random, theta, precisions, slopes)
+        own = elimination.covariance_information(self.random, theta, precisions, d_covariances)
         return jnp.concatenate([jnp.zeros((len(theta), len(self.origin))), with_sigma[:, None], own], axis=1)
 
 

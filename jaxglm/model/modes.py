@@ -1,6 +1,11 @@
 """Conditional modes of the random effects by a safeguarded Newton iteration.
 
-The unknown is alpha, with effects b = S alpha and penalty alpha'b / 2. At the mode, alpha = Z' (row slopes).
+The unknown is alpha, with effects b = S alpha and penalty alpha'b / 2. With s the rows' scores and W their
+curvatures in eta, the mode has alpha = Z's, and Newton's step towards it is
+
+    d alpha = (I + Z'WZ S)^-1 (Z's - alpha),    with the decrement (Z's - alpha)' S d alpha.
+
+A step that lowers the joint density is quartered and tried again.
 """
 
 from functools import partial
@@ -75,13 +80,13 @@ def find_modes(problem: Problem, random: RandomEffects, rows: Rows, x: Array, wa
         # A warm start expands about the old predictor, and so anticipates how the modes follow beta and theta.
         predicting = warm.known & (state.steps == 0)
         centre = jnp.where(predicting, warm.eta, eta)
-        values, slopes, weights = expansion(problem, rows, (centre, *others), shared)
+        values, scores, weights = expansion(problem, rows, (centre, *others), shared)
         value = values.sum() - inner(alpha, effects) / 2
         # Where the density is not log-concave, only steps close to the mode trust its curvature.
         cautious = (state.decrement > 1e-2) | (state.length < 1)
         floored = cautious & (weights < 0)
         weights = jnp.where(floored, 0, weights)
-        residual = [t - a for t, a in zip(random.totals(slopes + weights * (centre - eta)), alpha)]
+        residual = [t - a for t, a in zip(random.totals(scores + weights * (centre - eta)), alpha)]
         factorise = partial(elimination.factorise, random, weights, covariances)
         system = factorise() if kept is None else jax.lax.cond(renew, factorise, lambda: kept)
         direction = elimination.solve(random, system, residual)[0]
@@ -105,7 +110,7 @@ def find_modes(problem: Problem, random: RandomEffects, rows: Rows, x: Array, wa
         state = carry[0]
         return ~state.done & (state.steps < _MAX_STEPS) & (state.length > 1e-16)
 
-    zeros = [jnp.zeros((f.n_groups, f.width)) for f in random.factors]
+    zeros = random.zeros()
     start = _State(
         zeros, zeros, jnp.ones(()), -jnp.full((), jnp.inf), jnp.full((), jnp.inf), jnp.int32(0), jnp.bool(False)
     )

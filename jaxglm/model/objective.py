@@ -6,15 +6,29 @@ from typing import Any, NamedTuple, Protocol
 from jax import Array
 
 
+class ByProducts(NamedTuple):
+    """What an evaluation finds on its way. An entry that does not apply to the model is None.
+
+    Attributes:
+        effects: The standardised conditional modes of each grouping factor.
+        information: The mean curvature of a row's log-density in its predictor, in a mixed model that is not linear.
+        precision: In a linear model, the inverse covariance of beta.
+        precision_slopes: Its derivatives in theta, which come with the exact Hessian.
+    """
+
+    effects: Any = None
+    information: Any = None
+    precision: Any = None
+    precision_slopes: Any = None
+
+
 class Evaluation(NamedTuple):
     """The objective at a point.
 
     Attributes:
-        x: The point, which a Gaussian model may have improved in beta and sigma.
+        x: The point, in which a linear model may have replaced beta and sigma by their best values.
         curvature: Computes the exact Hessian if that was asked for, else a cheap positive approximation.
         warm: Speeds up the next evaluation nearby.
-        by_products: "effects" holds the standardised conditional modes. A Gaussian model adds "precision", the
-            inverse covariance of beta, and with the exact Hessian "precision_slopes", its derivatives in theta.
         rounding: The error in `value`, where cancellation can make it large.
     """
 
@@ -23,13 +37,16 @@ class Evaluation(NamedTuple):
     gradient: Array
     curvature: Callable[[], Array]
     warm: Any
-    by_products: dict[str, Any]
+    by_products: ByProducts
     rounding: Any = 0.0
 
 
 class Objective(Protocol):
-    def cold(self, x: Array, exact: bool) -> tuple[Any, dict[str, Any]]:
+    def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
         """The `warm` that starts from nothing, and placeholders shaped like the by-products."""
 
-    def evaluate(self, x: Array, exact: bool, warm: Any = None, improve: Any = False) -> Evaluation:
-        """Without `warm` and `improve`, the result is differentiable to every order in x and in the problem."""
+    def evaluate(self, x: Array, exact: bool, warm: Any = None, profile: Any = False) -> Evaluation:
+        """With `profile`, the parameters that have closed forms take them.
+
+        Without `warm` and `profile`, the result is differentiable to every order in x and in the problem.
+        """

@@ -11,17 +11,21 @@ from jax.tree_util import register_dataclass
 
 from jaxglm.model.blocks import add_at, sum_by, take
 from jaxglm.model.random_effects import RandomEffects
-from jaxglm.model.tiles import fold_rows
+from jaxglm.runtime.tiles import fold_rows
 
 
 @register_dataclass
 @dataclass(frozen=True)
 class Stored:
-    """Columns as stored: `dense` is (columns, rows), followed by one indicator for each level of each of `codes`."""
+    """Columns as stored: `dense` is (columns, rows), followed by one indicator for each level of each of `codes`.
+
+    `near` marks the rows on which a predictor's columns are orthonormal, if that is not all of them.
+    """
 
     dense: Any
     codes: tuple[Any, ...] = ()
     n_levels: tuple[int, ...] = field(default=(), metadata={"static": True})
+    near: Any = None
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -96,13 +100,30 @@ class Predictor:
         return self.stored.times(self.basis @ coef)
 
     def times_on_host(self, part: np.ndarray, n_rows: int | None = None) -> np.ndarray:
-        """`times` in NumPy, which compiles nothing, for the first `n_rows`."""
-        stored, coef = self.stored, self.basis @ part
-        dense, *by_level = np.split(coef, np.cumsum(stored.widths[:-1]))
-        total = dense @ np.asarray(stored.dense)[:, :n_rows]
-        for values, codes in zip(by_level, stored.codes):
-            total += values[np.asarray(codes)[:n_rows]]
+        """`times` in NumPy, which compiles nothing, for the first `n_rows`. `part` may have leading axes."""
+        stored, coef = self.stored, part @ self.basis.T
+        total = coef[..., : (start := len(stored.dense))] @ np.asarray(stored.dense)[:, :n_rows]
+        for codes, n_levels in zip(stored.codes, stored.n_levels):
+            total += coef[..., start : (start := start + n_levels)].take(np.asarray(codes)[:n_rows], -1)
         return total
+
+    def project(self, values: Array, counts: Array) -> Array:
+        """The coefficients that fit the values by least squares."""
+        shares = counts if self.stored.near is None else counts * self.stored.near
+        return self.totals(shares * values) / (shares.sum() * self.unit**2)
+
+    def project_on_host(self, values: np.ndarray) -> np.ndarray:
+        """`project` in NumPy, over as many rows as there are values."""
+        stored, n_rows = self.stored, len(values)
+        near = np.ones(n_rows) if stored.near is None else np.asarray(stored.near)[:n_rows]
+        values = values * near / (near.sum() * self.unit**2)
+        by_level = [
+            np.bincount(np.asarray(codes)[:n_rows], values, n) for codes, n in zip(stored.codes, stored.n_levels)
+        ]
+        return np.concatenate([np.asarray(stored.dense)[:, :n_rows] @ values, *by_level]) @ self.basis
+
+    def in_unit(self, unit: Any) -> "Predictor":
+        return Predictor(self.stored, self.basis * (unit / self.unit), unit)
 
     def totals(self, values: Array) -> Array:
         return self.basis.T @ self.stored.totals(values)

@@ -1,14 +1,16 @@
 """The solver's view of a model: padded rows, standardised columns and one flat parameter vector x."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxglm.families import Family
 from jaxglm.model.predictor import Predictor
+from jaxglm.model.quadrature import Rule
 from jaxglm.model.random_effects import RandomEffects
 
 
@@ -21,7 +23,21 @@ class Observations(NamedTuple):
     counts: Any
 
 
-class Parts(NamedTuple):
+class Easing(NamedTuple):
+    """Each entry acts only on the families that can need it. At 0 it changes nothing.
+
+    Attributes:
+        barrier: The height of a log barrier at the edges of the link's domain.
+        blend: The share by which the response is drawn in towards its mean, under a link with a pole.
+        trim: How fast a row's count falls with its distance from the centre of the columns, for heavy tails.
+    """
+
+    barrier: Any = 0.0
+    blend: Any = 0.0
+    trim: Any = 0.0
+
+
+class Pieces(NamedTuple):
     """x in pieces: each predictor's coefficients, the extra parameters that all rows share, and theta."""
 
     coefs: tuple[Any, ...]
@@ -39,6 +55,8 @@ class Problem:
         modelled: Positions in `family.extra_names` of the extra parameters that have a predictor.
         free: Marks the entries of x that are estimated. The others keep their start values.
         reml: 1.0 for REML, else 0.0. It is data so that both criteria share a program.
+        rule: The quadrature that corrects Laplace's approximation, if any.
+        easing: Changes that a search makes for a while, on its way to a maximum that is hard to reach.
     """
 
     observations: Observations
@@ -49,8 +67,9 @@ class Problem:
     reml: Any
     family: Family = field(metadata={"static": True})
     modelled: tuple[int, ...] = field(default=(), metadata={"static": True})
-    nagq: int = field(default=1, metadata={"static": True})
     firth: bool = field(default=False, metadata={"static": True})
+    rule: Rule | None = None
+    easing: Easing = Easing()
 
     @property
     def n_rows(self) -> int:
@@ -65,10 +84,32 @@ class Problem:
         """Whether the likelihood is Gaussian in the effects, with theta relative to sigma."""
         return self.family.is_linear and not self.modelled
 
-    def split(self, x: Any) -> Parts:
+    @property
+    def nagq(self) -> int:
+        return 1 if self.rule is None else self.rule.n_nodes
+
+    @property
+    def positions(self) -> Pieces:
+        """Where each piece lies in x."""
+        return self.split(np.arange(self.free.shape[-1]))
+
+    def split(self, x: Any) -> Pieces:
+        """Along the last axis."""
         start = 0
-        coefs = tuple(x[start : (start := start + predictor.width)] for predictor in self.predictors)
-        return Parts(coefs, x[start : start + self.n_shared], x[start + self.n_shared :])
+        coefs = tuple(x[..., start : (start := start + predictor.width)] for predictor in self.predictors)
+        return Pieces(coefs, x[..., start : start + self.n_shared], x[..., start + self.n_shared :])
+
+    def eased(self) -> "Problem":
+        """With the rows as `easing` changes them. The barrier is part of the density."""
+        y, _, _, counts = self.observations
+        if self.family.link.has_pole:
+            y = y + self.easing.blend * (y @ counts / counts.sum() - y)
+        if self.family.may_have_outliers:
+            dense, shares = self.predictors[0].stored.dense, counts / counts.sum()
+            squares = (dense - (dense @ shares)[:, None]) ** 2
+            distances = squares / (squares @ shares + 1e-20 * dense**2 @ shares + 1e-300)[:, None]
+            counts = counts * jnp.exp(-self.easing.trim * distances.max(0))
+        return replace(self, observations=self.observations._replace(y=y, counts=counts))
 
     def linear_predictors(self, x: Array) -> tuple[Array, ...]:
         """The fixed part of each predictor, the mean's with its offset."""

@@ -1,72 +1,108 @@
-"""Adaptive Gauss-Hermite quadrature for one grouping factor, as a correction to Laplace's approximation."""
+"""Adaptive Gauss-Hermite quadrature over one grouping factor, as a correction to Laplace's approximation.
+
+Given the other factors' modes, Laplace's approximation takes a group's effects as b = mode + U zeta for standard
+normal zeta. With delta = z'U zeta, a row's log-density exceeds its quadratic expansion by
+
+    r = l(eta + delta) - l(eta) - s delta + W delta^2 / 2,
+
+so the group's exact integral is Laplace's times E[exp(sum of r over its rows)]. The rule gives that expectation.
+"""
 
 from collections.abc import Callable
-from itertools import product
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.tree_util import register_dataclass
 
-from jaxglm.errors import InputError
-from jaxglm.model.blocks import matmul, sum_by
-from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.blocks import contract, matmul, sum_by, take
+from jaxglm.model.random_effects import RandomEffects, RandomFactor
 
-_MAX_EFFECTS = 3
-_MAX_NODES = 100
-_MAX_GRID = 10_000
+MAX_NODES = 100
 
 
-def check_quadrature(random: RandomEffects | None, n_nodes: int) -> None:
-    if not isinstance(n_nodes, int | np.integer) or not 1 <= n_nodes <= _MAX_NODES:
-        raise InputError(f"nagq must be a whole number from 1 to {_MAX_NODES}, not {n_nodes!r}.")
-    if n_nodes == 1 or random is None:
-        return
-    width = random.factors[0].width
-    if len(random.factors) > 1 or width > _MAX_EFFECTS:
-        found = f"{len(random.factors)} grouping factors" if len(random.factors) > 1 else f"{width} effects a group"
-        raise InputError(
-            f"nagq={n_nodes} needs one grouping factor with at most {_MAX_EFFECTS} effects, and the model has {found}. "
-            "Use nagq=1, the Laplace approximation."
-        )
-    if n_nodes**width > _MAX_GRID:
-        raise InputError(f"nagq={n_nodes} makes a grid of {n_nodes**width:,} nodes; the limit is {_MAX_GRID:,}.")
+@register_dataclass
+@dataclass(frozen=True)
+class Rule:
+    """The nodes and log weights for one standard normal. Several effects take every combination of them.
+
+    Attributes:
+        count: How many nodes are in use. As data, it lets one program serve every rule; but reverse-mode
+            derivatives need a loop of known length, and for those it is None and all nodes count.
+        factor: The position of the grouping factor.
+    """
+
+    nodes: Any
+    log_weights: Any
+    count: Any
+    factor: int = field(metadata={"static": True})
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def of(n_nodes: int, factor: int, padded: bool = True) -> "Rule":
+        nodes, weights = np.polynomial.hermite_e.hermegauss(n_nodes)
+        padding = (0, (MAX_NODES - n_nodes) * padded)
+        count = np.int32(n_nodes) if padded else None
+        return Rule(np.pad(nodes, padding), np.pad(np.log(weights / weights.sum()), padding), count, factor)
+
+    @property
+    def n_nodes(self) -> Any:
+        return len(self.nodes) if self.count is None else self.count
 
 
-def _grid(n_nodes: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and log weights for the mean of a function of k standard normals."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(n_nodes)
-    index = np.array(list(product(range(n_nodes), repeat=k)))
-    return nodes[index], np.log(weights / weights.sum())[index].sum(1)
+def finest_factor(random: RandomEffects) -> int:
+    """The factor with the fewest rows for each effect, where Laplace's approximation is worst."""
+    return random.layout.chain[0].factor
 
 
-def _inverse_root(precision: Array) -> Array:
-    """The upper triangular U with U'PU = I in each group, by Gram-Schmidt."""
+def row_spreads(factor: RandomFactor, root: Array, weights: Array) -> Array:
+    """z'U for each row, where U U' = L (I + L'Z'WZ L)^-1 L' is the conditional covariance of its group's effects."""
+    z = matmul(factor.z.T, root)
+    precision = jnp.eye(factor.width)[None] + sum_by(
+        z[:, :, None] * (z * weights[:, None])[:, None], factor.codes, factor.n_groups
+    )
     columns: list[Any] = []
-    for j, unit in enumerate(np.eye(precision.shape[-1])):
-        column = unit - sum(u * (u * precision[:, j]).sum(1, keepdims=True) for u in columns)
-        columns.append(column * jax.lax.rsqrt((column * precision[:, j]).sum(1, keepdims=True)))
-    return jnp.stack(columns, axis=2)
+    for j, unit in enumerate(np.eye(factor.width)):  # Gram-Schmidt, in the inner product of each group's precision
+        column = unit[None] - sum(u * contract(u, precision[:, j], 1)[:, None] for u in columns)
+        columns.append(column * lax.rsqrt((column * precision[:, j]).sum(1, keepdims=True)))
+    return matmul(z[:, None], take(jnp.stack(columns, axis=2), factor.codes))[:, 0].T
 
 
 def correction(
-    random: RandomEffects, root: Array, information: Array, remainder: Callable[[Array], Array], n_nodes: int
-) -> Array:
-    """The log of the integral over its Laplace approximation.
+    rule: Rule, factor: RandomFactor, remainder: Callable[[Any, Array], Array], inputs: Any
+) -> tuple[Array, Any]:
+    """For each group, the log of the exact integral over Laplace's; and the gradient of their sum in `inputs`.
 
-    `information` is Z'WZ by group. `remainder(change)` is what each row's log-density gains beyond its quadratic
-    expansion when the predictor moves by `change` from the mode.
+    `remainder(inputs, zeta)` gives each row's r. Every array of `inputs` has the rows as its last axis, so a
+    group's gradient can be summed over the nodes first and divided by its total mass afterwards.
     """
-    (factor,) = random.factors
-    precision = jnp.eye(factor.width) + matmul(root.T, matmul(information, root))
-    spread = matmul(root, _inverse_root(precision))
+    n_nodes = rule.n_nodes
 
-    @jax.checkpoint  # so that memory does not grow with rows times nodes
-    def at_node(node: Array) -> Array:
-        gains = remainder(random.times([matmul(spread, node[:, None])[..., 0]]))
+    def add_node(index: Array, sums: tuple[Array, Any]) -> tuple[Array, Any]:
+        digits = jnp.stack([index // n_nodes**j % n_nodes for j in range(factor.width)])
+        gains, pull_back = jax.vjp(lambda inputs: remainder(inputs, jnp.asarray(rule.nodes)[digits]), inputs)
+        log_mass = sum_by(gains, factor.codes, factor.n_groups) + jnp.asarray(rule.log_weights)[digits].sum()
         # A node outside the parameter space has no likelihood.
-        return sum_by(jnp.where(jnp.isnan(gains), -jnp.inf, gains), factor.codes, factor.n_groups)
+        mass = jnp.exp(jnp.where(log_mass > -600, log_mass, -jnp.inf))
+        row_mass = take(mass, factor.codes)
 
-    nodes, log_weights = _grid(n_nodes, factor.width)
-    return jax.nn.logsumexp(jax.lax.map(at_node, nodes) + log_weights[:, None], axis=0).sum()
+        def add(total: Array, change: Array) -> Array:
+            return total + jnp.where(jnp.broadcast_to(row_mass > 0, change.shape), change, 0)
+
+        return sums[0] + mass, jax.tree.map(add, sums[1], pull_back(row_mass)[0])
+
+    def integrate() -> tuple[Array, Any]:
+        masses, sums = lax.fori_loop(0, n_nodes**factor.width, add_node, (jnp.zeros(factor.n_groups), zeros))
+        share = take(1 / masses, factor.codes)
+        return jnp.log(masses), jax.tree.map(lambda total: total * jnp.broadcast_to(share, total.shape), sums)
+
+    zeros = jax.tree.map(jnp.zeros_like, inputs)
+    return (
+        integrate()
+        if rule.count is None
+        else lax.cond(n_nodes > 1, integrate, lambda: (jnp.zeros(factor.n_groups), zeros))
+    )

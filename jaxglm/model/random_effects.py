@@ -1,7 +1,8 @@
 """The random part of a model: terms merged by grouping factor, and products with their design matrix Z."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +12,12 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxglm.model.blocks import block_diagonal, contract, sum_by, take
-from jaxglm.model.covariance import Covariance, standardiser, turned_starts
+from jaxglm.model.covariances import Covariance
+from jaxglm.model.inverses import invert
 from jaxglm.model.layout import Layout, plan
 
 
-class Grouping(NamedTuple):
+class FactorColumns(NamedTuple):
     """One grouping factor as the caller has it: row codes, and each term's (k, rows) columns and structure."""
 
     codes: np.ndarray
@@ -23,9 +25,19 @@ class Grouping(NamedTuple):
     terms: Sequence[tuple[np.ndarray, Covariance]]
 
 
+class TermPlace(NamedTuple):
+    """One random term: its structure, and where it lies among the factors, its factor's effects, and theta."""
+
+    structure: Covariance
+    k: int
+    factor: int
+    effects: slice
+    theta: slice
+
+
 @register_dataclass
 @dataclass(frozen=True)
-class GroupEffects:
+class RandomFactor:
     """The effects of one factor. `z` is `scaling.T @ columns`, so effects in the caller's units are `scaling @ b`."""
 
     codes: Any
@@ -42,32 +54,57 @@ class GroupEffects:
 @register_dataclass
 @dataclass(frozen=True)
 class RandomEffects:
-    """All grouping factors. Values by group are lists, with one (groups, k, ...) array for each factor."""
+    """All grouping factors. Values by group are lists, with one (groups, k, ...) array for each factor.
 
-    factors: tuple[GroupEffects, ...]
+    Attributes:
+        unit: The size of the standardised columns: the change in the predictor that an effect of 1 makes.
+        unscalings: If set, theta describes effects in the caller's units, and these standardise each factor's L.
+    """
+
+    factors: tuple[RandomFactor, ...]
     layout: Layout
+    unit: Any = 1.0
+    unscalings: Any = None
 
     @staticmethod
-    def build(groupings: Sequence[Grouping], unit: float = 1.0, pad: Callable[[int], int] = int) -> "RandomEffects":
-        """Standardise the columns to `unit`, a typical change of the linear predictor, and plan the elimination."""
+    def build(given: Sequence[FactorColumns], pad: Callable[[int], int] = int) -> "RandomEffects":
+        """Standardise the columns and plan the elimination."""
         factors = []
-        for codes, n_groups, terms in groupings:
+        for codes, n_groups, terms in given:
             width = sum(len(columns) for columns, _ in terms)
             scaling, z, start = np.zeros((width, width)), np.empty((width, len(codes))), 0
             for columns, structure in terms:
                 block = slice(start, start := start + len(columns))
-                scale = 1.0 if structure.invariant_to == "nothing" else unit
-                scaling[block, block] = scale * standardiser(structure, columns)
+                scaling[block, block] = standardiser(structure, columns)
                 np.einsum("ij,ir->jr", scaling[block, block], columns, out=z[block])
             shapes = tuple((structure, len(columns)) for columns, structure in terms)
-            factors.append(GroupEffects(np.asarray(codes, np.int32), z, scaling, pad(n_groups), shapes))
-        return RandomEffects.arrange(factors, pad)
+            factors.append(RandomFactor(np.asarray(codes, np.int32), z, scaling, pad(n_groups), shapes))
+        return RandomEffects(tuple(factors), _plan(factors, pad))
 
-    @staticmethod
-    def arrange(factors: Sequence[GroupEffects], pad: Callable[[int], int] = int) -> "RandomEffects":
-        """Plan the elimination of factors whose columns are already standardised."""
-        layout = plan([f.codes for f in factors], [f.n_groups for f in factors], [f.width for f in factors], pad)
-        return RandomEffects(tuple(factors), layout)
+    def with_factors(self, factors: Sequence[RandomFactor], pad: Callable[[int], int] = int) -> "RandomEffects":
+        """Other rows or groups for the same terms, with the elimination planned again."""
+        return replace(self, factors=tuple(factors), layout=_plan(factors, pad))
+
+    def without_spare_groups(self) -> "RandomEffects":
+        return self.with_factors([replace(f, n_groups=int(f.codes.max()) + 1) for f in self.factors])
+
+    def without_rows(self) -> "RandomEffects":
+        """Enough for any function of theta alone, whose program then serves every table."""
+        factors = tuple(replace(f, codes=None, z=None, n_groups=0) for f in self.factors)
+        return replace(self, factors=factors, layout=None)  # type: ignore[arg-type]
+
+    def in_unit(self, unit: Any) -> "RandomEffects":
+        """With columns of the size `unit` in place of 1, where the structure allows."""
+        factors = []
+        for factor in self.factors:
+            free = np.concatenate([[structure.invariant_to != "nothing"] * k for structure, k in factor.terms])
+            sizes = unit ** free.astype(float)
+            factors.append(replace(factor, z=factor.z * sizes[:, None], scaling=factor.scaling * sizes[None]))
+        return replace(self, factors=tuple(factors), unit=unit)
+
+    def with_callers_theta(self) -> "RandomEffects":
+        """The same model, for a theta that means the same whatever the rows."""
+        return replace(self, unscalings=[invert(factor.scaling)[0] for factor in self.factors])
 
     def map_rows(self, change: Callable[[Any], Any]) -> "RandomEffects":
         """Apply `change` to every array whose last axis is the rows."""
@@ -93,34 +130,104 @@ class RandomEffects:
         indices = sum(a.size for level in self.layout.chain for a in jax.tree.leaves(level))
         return sum(f.n_groups * f.width**2 for f in self.factors) + self.n_dense**2 + indices
 
-    def start(self) -> np.ndarray:
-        return np.concatenate([np.ravel(s.start(k)) for factor in self.factors for s, k in factor.terms], dtype=float)
+    def terms(self) -> Iterator[TermPlace]:
+        end = 0
+        for index, factor in enumerate(self.factors):
+            last = 0
+            for structure, k in factor.terms:
+                yield TermPlace(
+                    structure, k, index, slice(last, last := last + k), slice(end, end := end + structure.size(k))
+                )
 
-    def turned_starts(self) -> list[np.ndarray]:
-        return turned_starts([term for factor in self.factors for term in factor.terms])
+    def start(self) -> np.ndarray:
+        return np.concatenate([term.structure.start(term.k) for term in self.terms()])
+
+    def other_starts(self, of_term: Callable[[Covariance, int], list[np.ndarray]]) -> list[np.ndarray]:
+        """Whole thetas from each term's list of starts. A term whose list has run out takes its usual start."""
+        terms = list(self.terms())
+        return [
+            np.concatenate([t.structure.start(t.k) if own is None else own for t, own in zip(terms, starts)])
+            for starts in zip_longest(*(of_term(t.structure, t.k) for t in terms))
+        ]
 
     def roots(self, theta: Array) -> list[Array]:
         """Each factor's L, with L L' the covariance of its standardised effects."""
-        roots, start = [], 0
-        for factor in self.factors:
-            blocks = [s.factor(theta[start : (start := start + s.size(k))], k) for s, k in factor.terms]
-            roots.append(block_diagonal(blocks))
-        return roots
+        blocks: list[list[Array]] = [[] for _ in self.factors]
+        for term in self.terms():
+            blocks[term.factor].append(term.structure.factor(theta[term.theta], term.k))
+        roots = [block_diagonal(own) for own in blocks]
+        return roots if self.unscalings is None else [undo @ root for undo, root in zip(self.unscalings, roots)]
+
+    def callers_roots(self, theta: Array) -> list[Array]:
+        """The same for the effects in the caller's units."""
+        return [factor.scaling @ root for factor, root in zip(self.factors, self.roots(theta))]
+
+    def theta_of(self, roots: Sequence[Array], near: Array) -> Array:
+        """The theta with the covariances of these factors, each a term's L at `near` after a change of units."""
+        return jnp.concatenate(
+            [
+                near[t.theta]
+                if t.structure.invariant_to == "nothing"
+                else t.structure.theta_of(roots[t.factor][t.effects, t.effects], near[t.theta])
+                for t in self.terms()
+            ]
+        )
+
+    def standardised_theta(self, callers_theta: Array) -> Array:
+        return self.theta_of(self.with_callers_theta().roots(callers_theta), callers_theta)
 
     def covariances(self, theta: Array) -> list[Array]:
         return [contract(root[:, None], root[None], 2) for root in self.roots(theta)]
+
+    def zeros(self) -> list[Array]:
+        """Effects of 0."""
+        return [jnp.zeros((f.n_groups, f.width)) for f in self.factors]
 
     def times(self, effects: Sequence[Array]) -> Array:
         """Z b, for b shaped (groups, k) in each factor."""
         parts = [contract(f.z.T, take(b, f.codes), 1) for f, b in zip(self.factors, effects)]
         return sum(parts[1:], parts[0])
 
+    def times_on_host(self, effects: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
+        """`times` in NumPy, which compiles nothing, for the first `n_rows`."""
+        total = np.zeros(n_rows)
+        for factor, b in zip(self.factors, effects):
+            for column, by_group in zip(np.asarray(factor.z), b.T):
+                total += column[:n_rows] * by_group[np.asarray(factor.codes)[:n_rows]]
+        return total
+
     def totals(self, values: Array) -> list[Array]:
         """Z' v, for one value a row."""
-        return [sum_by((f.z * values).T, f.codes, f.n_groups) for f in self.factors]
+        return [sum_by((f.z * values[None]).T, f.codes, f.n_groups) for f in self.factors]
 
     def draw(self, key: Array, theta: Array) -> list[Array]:
         """New standardised effects."""
         keys = [jax.random.fold_in(key, index) for index in range(len(self.factors))]
         normals = [jax.random.normal(k, (f.n_groups, f.width), jnp.float64) for k, f in zip(keys, self.factors)]
         return [u @ root.T for u, root in zip(normals, self.roots(theta))]
+
+
+def _plan(factors: Sequence[RandomFactor], pad: Callable[[int], int]) -> Layout:
+    return plan([np.asarray(f.codes) for f in factors], [f.n_groups for f in factors], [f.width for f in factors], pad)
+
+
+def standardiser(structure: Covariance, columns: np.ndarray) -> np.ndarray:
+    """A (k, k) matrix W such that the rows of `W.T @ columns` are orthonormal, as far as the structure allows."""
+    k, n_rows = columns.shape
+    if structure.invariant_to == "nothing":
+        return np.eye(k)
+    # An indicator's size is 1, however rare its level.
+    sizes = np.sqrt(np.einsum("ij,ij->i", columns, columns) / np.maximum((columns != 0).sum(1), 1))
+    sizes[sizes == 0] = 1
+    if structure.invariant_to == "common scale":
+        return np.eye(k) / sizes.max()
+    if structure.invariant_to == "scales" or k == 1:
+        return np.diag(1 / sizes)
+    gram = np.einsum("ir,jr->ij", columns, columns) / np.outer(sizes, sizes) / n_rows
+    if np.linalg.eigvalsh(gram)[0] > 1e-9:
+        return np.linalg.inv(np.linalg.cholesky(gram).T) / sizes[:, None]
+    # Columns near dependence, such as 1 and a timestamp, need QR. The ridge keeps the factor square.
+    root = np.linalg.qr(np.vstack([columns.T / sizes / np.sqrt(n_rows), 1e-14 * np.eye(k)]), mode="r")
+    if np.abs(np.diag(root)).min() < 1e-12:
+        return np.diag(1 / sizes)
+    return np.linalg.inv(root * np.sign(np.diag(root))[:, None]) / sizes[:, None]

@@ -7,13 +7,12 @@ from typing import Any
 import pandas as pd
 from scipy.special import fdtrc
 
-from jaxglm.fitting.record import Record
-from jaxglm.inference.tables import format_p
-from jaxglm.inference.wald.coefficients import METHOD_NAMES, coef_table, robust_notes
-from jaxglm.inference.wald.contrasts import ddf_method
+from jaxglm.display.layout import Section, as_html, as_text
+from jaxglm.display.tables import format_p
+from jaxglm.fitting import Record
+from jaxglm.inference.wald.coefficients import METHOD_NAMES, coef_table, error_notes
+from jaxglm.inference.wald.robust import with_options
 from jaxglm.report import summary_tables as tables
-from jaxglm.report.digest import default_table, digest
-from jaxglm.report.layout import Section, as_html, as_text
 from jaxglm.report.summary_tables import criterion, number
 
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
@@ -53,20 +52,17 @@ def summary(
         correlation: Whether to show the correlations of the coefficients under the model. The default is to do so for
             a mixed model with at most 12, unless the standard errors are robust.
     """
-    robust = robust_notes(cov, cluster)
-    table = default_table(self) if ddf is None and not robust else coef_table(self, ddf, cov, cluster)
-    method = ddf_method(self, ddf)
-    if cluster is not None and method != "asymptotic":
-        method = "cluster"
+    fit = with_options(self, cov, cluster)
+    table, method, robust = coef_table(fit, ddf), fit.df_rule(ddf), error_notes(fit)
     sections = [
-        *_opening(self, method),
-        *_random_effects(self),
-        *_coefficients(self, table, method, robust),
-        *_goodness(self, bool(robust)),
-        *_correlations(self, False if robust and correlation is None else correlation),
-        *_closing(self),
+        *_opening(fit, method),
+        *_random_effects(fit),
+        *_coefficients(fit, table, method, robust),
+        *_goodness(fit, bool(robust)),
+        *_correlations(fit, False if robust and correlation is None else correlation),
+        *_closing(fit),
     ]
-    return Summary(tuple(sections), table.copy())
+    return Summary(tuple(sections), table)
 
 
 def _title(fit: Record) -> str:
@@ -78,8 +74,8 @@ def _title(fit: Record) -> str:
     if spec.firth:
         method += " with Firth's penalty"
     if fit.is_mixed and not fit.is_linear:
-        quadrature = f"adaptive Gauss-Hermite quadrature, nagq = {spec.nagq}"
-        method += f" ({'Laplace approximation' if spec.nagq == 1 else quadrature})"
+        quadrature = f"adaptive Gauss-Hermite quadrature, nagq = {fit.nagq}"
+        method += f" ({'Laplace approximation' if fit.nagq == 1 else quadrature})"
     return f"{model} {'mixed ' * fit.is_mixed}model fit by {method}"
 
 
@@ -108,9 +104,9 @@ def _opening(fit: Record, method: str) -> Iterator[Section]:
         yield Section(lines=[f"REML criterion at convergence: {criterion(-2 * fit.loglik)}"])
     elif not fit.is_classical and not fit.family.quasi:
         yield Section(grid=tables.criteria_grid(fit))
-    if digest(fit).residual_kind:
-        quantiles = [round(value, 5) if fit.separated else value for value in digest(fit).quantiles]
-        yield Section(digest(fit).residual_kind, tables.quantile_grid(quantiles))
+    if fit.digest.residual_kind:
+        quantiles = [round(value, 5) if fit.separated else value for value in fit.digest.quantiles]
+        yield Section(fit.digest.residual_kind, tables.quantile_grid(quantiles))
 
 
 def _submodel_formulas(fit: Record) -> dict[str, str]:
@@ -138,7 +134,7 @@ def _coefficients(fit: Record, table: pd.DataFrame, method: str, robust: list[st
     if any((p < 0.1).any() for p in p_values):
         sections[-1] = sections[-1]._replace(lines=[*sections[-1].lines, "---", _LEGEND])
     yield from sections
-    if digest(fit).extras:
+    if fit.digest.extras:
         yield Section("Thresholds" if fit.family.ordinal else "Family parameters", tables.extras_grid(fit))
 
 
@@ -189,7 +185,7 @@ def _is_perfect(fit: Record) -> bool:
 
 
 def _closing(fit: Record) -> Iterator[Section]:
-    counts = {"deleted due to missingness": digest(fit).n_missing, "with no weight left out": digest(fit).n_weightless}
+    counts = {"deleted due to missingness": fit.digest.n_missing, "with no weight left out": fit.digest.n_weightless}
     notes = [f"({n} observation{'s' * (n > 1)} {fate})" for fate, n in counts.items() if n]
     if fit.has_pearson_dispersion and fit.df_resid == 0:
         notes.append("All residuals are 0: with no residual degrees of freedom there are no standard errors or tests.")
@@ -199,7 +195,12 @@ def _closing(fit: Record) -> Iterator[Section]:
         f"{name} ran to the end of its range, so this is the limiting model and {name} has no standard error."
         for name in fit.diagnostics.at_limit
     ]
-    if fit.diagnostics.separated_groups:
+    if fit.nagq > 1 and fit.specification.nagq in ("auto", 1):
+        notes.append(
+            f"Laplace's approximation is poor for these data, so the fit uses {fit.nagq} quadrature nodes."
+            + " nagq=1 gives Laplace's fit, as lme4 does." * (fit.specification.nagq == "auto")
+        )
+    if fit.diagnostics.has_no_errors:
         notes.append("Numbers in brackets are where the optimiser stopped. They are not estimates.")
     if not fit.family.has_mean and not fit.family.ordinal:
         notes.append("This family has no `mean` function, so fitted values and predictions are mu.")

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
-from jaxglm.fitting.record import Record
-from jaxglm.inference.tables import format_df, format_number, format_p, stars
-from jaxglm.report.digest import digest
-from jaxglm.report.layout import Grid
+from jaxglm.display.layout import Grid
+from jaxglm.display.tables import format_df, format_number, format_p, stars
+from jaxglm.fitting import Record
+from jaxglm.inference.estimands import t_tests
 
 _WIDEST_FIXED = 12  # digits, before a column turns to scientific notation
 
@@ -45,7 +44,7 @@ def _estimates(estimate: np.ndarray, se: np.ndarray) -> list[list[str]]:
 
 
 def _unless_artefact(fit: Record, cells: list[str]) -> list[str]:
-    return [f"({cell})" for cell in cells] if fit.diagnostics.separated_groups else cells
+    return [f"({cell})" for cell in cells] if fit.diagnostics.has_no_errors else cells
 
 
 def quantile_grid(quantiles: list[float]) -> Grid:
@@ -82,7 +81,7 @@ def coefficient_grid(fit: Record, table: pd.DataFrame, prefix: str = "", with_df
 
 
 def extras_grid(fit: Record) -> Grid:
-    names, estimate, se = zip(*digest(fit).extras)
+    names, estimate, se = zip(*fit.digest.extras)
     cells = _estimates(np.array(estimate), np.array(se))
     if not fit.family.ordinal:  # these have unrelated scales
         cells = [[number(value) for value in values] for values in (estimate, se)]
@@ -95,15 +94,26 @@ def _correlations(covariance: np.ndarray) -> np.ndarray:
         return covariance / sds / sds[:, None]
 
 
-def _effect_rows(covariance: pd.DataFrame, structure: str) -> list[tuple[str, float, list[str]]]:
+def _effect_rows(
+    covariance: pd.DataFrame, structure: str, entries: list[tuple[int, int]]
+) -> list[tuple[str, float, list[str]]]:
     """Each effect's name, variance and correlations with those before it. A shared parameter appears once."""
-    names, variances = list(covariance.columns), np.diagonal(covariance)
-    cells = [["NA" if np.isnan(r) else f"{r:z.2f}" for r in row] for row in _correlations(covariance.to_numpy())]
-    if len(names) > 1 and structure == "ar1":
-        return [(f"{names[0]} .. {names[-1]}", variances[0], [f"{cells[1][0]} (ar1)"])]
-    shown = [[] if structure in ("diag", "cs") else row[:i] for i, row in enumerate(cells)]
-    if len(names) > 1 and structure == "cs":
-        shown[1] = [next((cell for i, row in enumerate(cells) for cell in row[:i] if cell != "NA"), "NA") + " (cs)"]
+    names, variances, correlations = (
+        list(covariance.columns),
+        np.diagonal(covariance),
+        _correlations(covariance.to_numpy()),
+    )
+    pairs, k = [(i, j) for i, j in entries if i < j], len(names)
+    shown: list[list[str]] = [[] for _ in names]
+    if len(pairs) == 1 and (k > 2 or len(entries) == 2):
+        # Another pair shows a shared correlation if one of the first two effects has vanished.
+        values = [correlations[pairs[0]], *correlations[np.tril_indices(k, -1)]]
+        shown[1] = [f"{next((f'{r:z.2f}' for r in values if not np.isnan(r)), 'NA')} ({structure})"]
+    else:
+        for i, j in pairs:
+            shown[j].append("NA" if np.isnan(correlations[i, j]) else f"{correlations[i, j]:z.2f}")
+    if sum(i == j for i, j in entries) == 1 < k:
+        return [(f"{names[0]} .. {names[-1]}", variances[0], shown[1])]
     return list(zip(names, variances, shown))
 
 
@@ -111,11 +121,9 @@ def random_grid(fit: Record) -> Grid:
     rows: list[tuple[str, str, float, list[str]]] = []
     for group, covariance in fit.varcorr.items():
         start = 0
-        for structure, k in digest(fit).term_widths[group]:
+        for structure, k, entries in fit.digest.terms[group]:
             block = slice(start, start := start + k)
-            effects = _effect_rows(
-                covariance.iloc[block, block], "us" if structure in fit.recipe.functions else structure
-            )
+            effects = _effect_rows(covariance.iloc[block, block], structure, entries)
             rows += [("" if i else group, *effect) for i, effect in enumerate(effects)]
     if fit.is_linear:
         rows.append(("Residual", "", fit.sigma**2, []))
@@ -142,5 +150,4 @@ def correlation_grid(covariance: pd.DataFrame) -> Grid:
 
 def z_table(estimate: pd.Series, se: pd.Series) -> pd.DataFrame:
     """A submodel's coefficients in the form of `coef_table`."""
-    columns = {"estimate": estimate, "se": se, "df": np.inf, "statistic": estimate / se}
-    return pd.DataFrame(columns).assign(p_value=2 * ndtr(-np.abs(estimate / se)))
+    return pd.DataFrame(t_tests(estimate.to_numpy(), se.to_numpy(), np.inf, 0.95), estimate.index)

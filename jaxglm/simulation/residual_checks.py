@@ -9,14 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
-from jaxglm.fitting.pointwise import pointwise
-from jaxglm.fitting.record import Record
-from jaxglm.inference.tables import Table
-from jaxglm.simulation.arguments import check_count, seed_words
-from jaxglm.simulation.conditional import conditional_effects
-from jaxglm.simulation.draws import Draws, for_drawing, reported_x
-from jaxglm.solve.batches import concatenate, run_blocks
+from jaxglm.fitting import Draws, Record, conditional_effects, pointwise
+from jaxglm.runtime.arguments import check_count, seed_words
+from jaxglm.runtime.batches import concatenate, run_blocks
 
 _ROUNDS, _LEAST_DRAWS = 9, 50
 _NOTES = (
@@ -41,7 +38,7 @@ class ResidualCheck:
 
     def plot(self) -> Any:
         """The residuals against uniform quantiles, and against the fitted values."""
-        from jaxglm.report.plots.simulation_plots import plot_residual_check
+        from jaxglm.display.result_plots import plot_residual_check
 
         return plot_residual_check(self)
 
@@ -66,12 +63,11 @@ def check_residuals(
     """
     from scipy.stats import kstwo
 
-    n, setup, random = check_count(n, 20), for_drawing(self.setup), np.random.default_rng(seed_words(seed))
-    y, trials = setup.observed.y, setup.observed.trials
-    if self.is_linear and self.effects_scale <= 1e-14 * np.abs(y).max():
+    n, draws, random = check_count(n, 20), Draws.at_estimates(self, seed), np.random.default_rng(seed_words(seed))
+    y, trials = draws.observed.y, draws.observed.trials
+    if self.is_linear and self.likelihood.effects_scale <= 1e-14 * np.abs(y).max():
         raise InputError("The model fits the response exactly, so its residuals are rounding error and test nothing.")
     used = np.ones(len(y), bool) if trials is None else trials > 0
-    draws = Draws.of(setup, reported_x(self), seed)
     parts = np.array_split(np.arange(n), int(np.clip(n // _LEAST_DRAWS, 1, _ROUNDS)) if self.is_mixed else 1)
     one = partial(_round, draws, y, self.nobs / max(self.nobs - self.rank, 1), executor, progress)
     rounds = [one(conditional_effects(self, random), part) for part in parts]
@@ -89,7 +85,7 @@ def check_residuals(
         tests["zeros"] = _compare(each.zeros for each in rounds)
     table = pd.DataFrame(tests, ["statistic", "p_value"], dtype=float).T
     return ResidualCheck(
-        self.on_index(np.where(used, residuals, np.nan), "residuals"),
+        self.design.on_index(np.where(used, residuals, np.nan), "residuals"),
         _fixed_means(self),
         Table.of(table, f"Residual checks against {n:,} simulated responses", _NOTES),
     )
@@ -153,4 +149,4 @@ def _compare(rounds: Iterable[np.ndarray]) -> tuple[float, float]:
 def _fixed_means(fit: Record) -> pd.Series:
     if not fit.is_mixed:
         return fit.fitted
-    return fit.on_index(pointwise(fit.family, ("mean",), *fit.setup.predictors_at(fit.solution.x))[0], "fitted")
+    return fit.design.on_index(pointwise(fit.family, ("mean",), *fit.likelihood.fixed_predictors())[0], "fitted")

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm.model.inverses import eigen, invert_positive
-from jaxglm.model.objective import Objective
+from jaxglm.model.objective import ByProducts, Objective
 
 Method = Literal["newton", "scoring", "secant"]
 """Where the curvature comes from: the exact Hessian; an information matrix, refined by BFGS near the optimum; or
@@ -31,6 +31,10 @@ class Solution(NamedTuple):
         step: The next step, already added to `x` if converged. It stays long when an estimate runs to infinity.
         decrement: Twice the gain in log-likelihood that this step promises.
         evaluations: Of the objective, those of refused steps included.
+        roots: Each grouping factor's L. `doubts.reviewed` adds this and the rest.
+        least_sds: Of each grouping factor, about the SD along the direction in which its effects vary least.
+        doubts: Which of `doubts.Doubt` apply.
+        at_edge: Whether the maximum lies on an edge of the link's domain.
     """
 
     x: Any  # a NumPy array once it has left a program
@@ -42,7 +46,11 @@ class Solution(NamedTuple):
     decrement: Any
     evaluations: Any
     converged: Any
-    by_products: dict[str, Any]
+    by_products: ByProducts
+    roots: Any = ()
+    least_sds: Any = None
+    doubts: Any = None
+    at_edge: Any = None
 
 
 class _Search(NamedTuple):

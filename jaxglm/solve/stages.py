@@ -1,17 +1,17 @@
-"""Which methods solve a problem, in which order. `estimate` and the formula API both go through `optimum`."""
+"""From one start to a maximum: which methods solve a problem of its size, in which order."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.model.likelihood import objective_of
+from jaxglm.model.objectives import objective_of
 from jaxglm.model.problem import Problem
+from jaxglm.solve.doubts import reviewed
 from jaxglm.solve.newton import Method, Solution, minimise
-from jaxglm.solve.start import start_values
+from jaxglm.solve.start import completed
 
 MAX_EVALUATIONS = 300
 _CHEAP_HESSIAN = 500_000  # below this many numbers, a Hessian at every step beats compiling a second program
@@ -28,20 +28,15 @@ def descend(
     problem: Problem, start: Array, max_evaluations: Any, tolerance: Any, stride: Any, *, method: Method
 ) -> Solution:
     """One stage, from `start`. Its NaN entries get automatic values."""
-    given = ~jnp.isnan(start)
-    good, plain = jax.lax.cond(given.all(), lambda: (start, start), lambda: start_values(problem))
-    start = jnp.where(given, start, good)
+    problem = problem.eased()
+    start, fallback = completed(problem, start)
     if problem.observations.weights is not None and not problem.family.uses_weights:
         tolerance *= jnp.minimum(problem.observations.weights.mean(), 1)  # they scale the whole likelihood
     objective = objective_of(problem, stride)
-    fallback = jnp.where(problem.free, plain, start)
-    solution = minimise(objective, start, fallback, problem.free, method, max_evaluations, tolerance)
-    if problem.random is not None:
-        solution.by_products["roots"] = problem.random.roots(problem.split(solution.x).theta)
-    return solution
+    return reviewed(problem, minimise(objective, start, fallback, problem.free, method, max_evaluations, tolerance))
 
 
-def stages(problem: Problem) -> list[Stage]:
+def stages(problem: Problem, has_start: bool = False) -> list[Stage]:
     """The last stage has the exact Hessian, which confirms a maximum and gives the standard errors."""
     random, n_rows = problem.random, problem.n_rows
     if random is None:
@@ -49,33 +44,29 @@ def stages(problem: Problem) -> list[Stage]:
         final = Stage("newton", float(np.clip(1e-14 * n_rows, 1e-13, 1e-7)))
         if problem.firth and n_rows * len(problem.free) ** 2 > 10 * _CHEAP_HESSIAN:
             return [Stage("scoring", final.tolerance), final]
-        if n_rows >= 3 * _SUBSAMPLE_ROWS and not problem.is_linear:
+        if n_rows >= 3 * _SUBSAMPLE_ROWS and not (problem.is_linear or has_start):
             return [Stage("newton", 1.0, n_rows // _SUBSAMPLE_ROWS), final]
         return [final]
     if problem.is_linear:
         cost = random.n_params * (random.work + random.n_effects * problem.predictors[0].width)
     else:
-        cost = len(problem.free) * (random.work + n_rows * problem.nagq ** random.factors[0].width)
+        cost = len(problem.free) * (random.work + n_rows)
     if cost < _CHEAP_HESSIAN:
         return [Stage("newton", 1e-10)]
     return [Stage("scoring", 1e-7), Stage("newton", 1e-6)]
 
 
-def optimum(
+def climb(
     problem: Problem,
-    start: Any = None,
-    max_evaluations: Any = MAX_EVALUATIONS,
+    start: Any,
+    max_evaluations: Any,
     run: Callable[..., Solution] = descend,
     enough: Callable[[Solution], bool] = lambda solution: False,
+    plan: list[Stage] | None = None,
 ) -> Solution:
-    """Maximise the likelihood. `run` is `descend` or its compiled form; `enough` may accept a scoring stage's end."""
-    plan = stages(problem)
-    if start is None:
-        start = np.full(len(problem.free), np.nan)
-    elif plan[0].stride > 1:
-        plan = plan[1:]
+    """Run the stages. `run` is `descend` or its compiled form, and `enough` may accept a scoring stage's end."""
     spent: Any = 0
-    for method, tolerance, stride in plan:
+    for method, tolerance, stride in plan or stages(problem):
         left = max_evaluations - spent
         solution = run(problem, start, np.int32(0) + left * (left > 0), tolerance, stride, method=method)
         start, spent = solution.x, spent + solution.evaluations

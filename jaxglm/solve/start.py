@@ -5,17 +5,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.model.density import log_densities, prepare_rows
-from jaxglm.model.predictor import Predictor
+from jaxglm.families import Family
+from jaxglm.model.density import log_densities, prepare_rows, rounding_errors
 from jaxglm.model.problem import Problem
-from jaxglm.model.units import without_outliers
+from jaxglm.model.units import unexplained, without_outliers
 
 _GRID = np.concatenate([-np.geomspace(60, 0.5, 24), [0.0], np.geomspace(0.5, 60, 24)])
 _SAMPLE_ROWS = 512
 
 
-def start_values(problem: Problem) -> tuple[Array, Array]:
-    """A good start, and a plainer one with a constant mean for when the first is outside the parameter space."""
+def start_values(problem: Problem, given: Array | None = None) -> tuple[Array, Array]:
+    """A good start, and a plainer one with a constant mean for when the first is outside the parameter space.
+
+    The extra parameters are chosen to suit any mean's coefficients that are `given`, in an x with NaN for the rest.
+    """
     theta = np.zeros(0) if problem.random is None else problem.random.start()
     design = problem.predictors[0]
     if problem.is_linear:
@@ -24,56 +27,78 @@ def start_values(problem: Problem) -> tuple[Array, Array]:
     y, trials, _, counts = problem.observations
     share = counts / counts.sum()
 
-    def project(predictor: Predictor, values: Array) -> Array:
-        return predictor.totals(share * values) / predictor.unit**2
-
     if problem.family.ordinal:
         good = plain = jnp.zeros(design.width)
         raw = jnp.zeros(len(problem.family.extra_names)).at[0].set((1 - len(problem.family.extra_names)) / 2)
     else:
-        response = without_outliers(problem.family, y) if trials is None else y / jnp.maximum(trials, 1e-300)
-        mean = (share * response).sum()
+        family, link = problem.family, problem.family.link
+        response = y if trials is None else y / jnp.maximum(trials, 1e-300)
+        mean = share @ (response if trials is not None else without_outliers(family, y))
         # Shrinking towards the mean keeps zeros and ones inside the link's domain.
-        shrunk = jnp.append((1 - _shrinkage(problem)) * response + _shrinkage(problem) * mean, mean)
-        has_pole = problem.family.link.name == "inverse"
-        working = problem.family.link.forward(jnp.maximum(shrunk / mean, 0.1) * mean if has_pole else shrunk)
+        shrunk = jnp.append(response + _shrinkage(family) * (mean - response), mean)
+        working = link.forward(jnp.maximum(shrunk / mean, 0.1) * mean if link.has_pole else shrunk)
         centre = jnp.where(jnp.isfinite(working[-1]), working[-1], 0)
-        good = project(design, jnp.where(jnp.isfinite(working[:-1]), working[:-1], centre) - problem.offset)
-        plain = project(design, centre - problem.offset)
-        if has_pole:  # a density may be finite beyond it, with maxima that mean nothing
+        target = jnp.where(jnp.isfinite(working[:-1]), working[:-1], centre) - problem.offset
+        if family.may_have_outliers:
+            target -= unexplained(family, target, lambda values: design.times(design.project(values, counts)))
+        good, plain = design.project(target, counts), design.project(centre - problem.offset, counts)
+        if link.has_pole:  # a density may be finite beyond it, with maxima that mean nothing
             good = jnp.where(((design.times(good) + problem.offset) * centre > 0).all(), good, plain)
+        if given is not None and family.may_have_outliers:
+            good = jnp.where(jnp.isnan(given[: design.width]), good, given[: design.width])
         raw = _search_extras(problem, design.times(good) + problem.offset, centre)
-    modelled = [project(p, raw[j]) for p, j in zip(problem.predictors[1:], problem.modelled)]
+    modelled = [p.project(raw[j], counts) for p, j in zip(problem.predictors[1:], problem.modelled)]
     shared = [raw[j : j + 1] for j in range(len(raw)) if j not in problem.modelled]
     return jnp.concatenate([good, *modelled, *shared, theta]), jnp.concatenate([plain, *modelled, *shared, theta])
 
 
-def _shrinkage(problem: Problem) -> float:
-    return 0.5 if problem.family.discrete or problem.family.uses_trials or problem.family.quasi else 0.1
+def _shrinkage(family: Family) -> float:
+    if family.discrete or family.uses_trials or family.quasi:
+        return 0.5
+    return 0.0 if _is_location(family) else 0.1
+
+
+def _is_location(family: Family) -> bool:
+    """Whether the predictor is the centre of a response that may lie anywhere."""
+    return family.link.is_identity and not family.discrete and family.support.low == -np.inf
 
 
 def _search_extras(problem: Problem, eta: Array, centre: Array) -> Array:
-    """Set the extra parameters one at a time from a wide grid: a scale may be anywhere, in the user's units."""
-    n_extras = len(problem.family.extra_names)
-    if n_extras == 0:
-        return jnp.zeros(0)
+    """Set the extra parameters from a wide grid, one direction at a time, since a scale may be of any size."""
+    family, n_extras = problem.family, len(problem.family.extra_names)
+    given = family.raw_start(problem.observations.y)
+    start = jnp.array([given.get(j, 0.0) for j in range(n_extras)], float)
+    directions = np.eye(n_extras)[[j for j in range(n_extras) if j not in given]]
+    if not len(directions):
+        return start
+    if family.is_own and len(directions) > 1:
+        # A user's density may have several scales, which must arrive at the response's size together.
+        together = directions.sum(0) * [family.params[name].name == "log" for name in family.extra_names]
+        directions = np.vstack([together, directions])
     observations, eta = jax.tree.map(lambda a: a[:: problem.n_rows // _SAMPLE_ROWS + 1], (problem.observations, eta))
-    rows = prepare_rows(problem.family, observations)
-    eta = jnp.where(problem.family.link.unitless | (eta * centre > 0), eta, centre)
-    if problem.family.link.name == "identity" and not problem.family.discrete:
-        eta = (eta + centre) / 2
+    rows = prepare_rows(family, observations)
+    if not (family.link.unitless or _is_location(family)):
+        eta = jnp.where(eta * centre > 0, eta, centre)
     unmodelled = np.array([j for j in range(n_extras) if j not in problem.modelled], int)
 
     def score(raw: Array) -> Array:
-        etas = (eta, *(raw[j] for j in problem.modelled))
-        values = log_densities(problem, rows, etas, raw[unmodelled])
-        usable = jnp.isfinite(values)
-        mean = jnp.where(usable, values, -1e6).sum() / observations.counts.sum()
+        values = log_densities(problem, rows, (eta, *(raw[j] for j in problem.modelled)), raw[unmodelled])
+        if family.is_own:
+            values -= rounding_errors(family, rows, eta, raw) * observations.counts
+        mean = jnp.where(jnp.isfinite(values), values, -1e6).sum() / observations.counts.sum()
         # The penalty keeps a weakly determined parameter off the plateaus at either end of its range.
-        return mean - 0.03 * jnp.abs(raw).sum()
+        return mean - 0.03 * jnp.abs(raw - start).sum()
 
-    def improve(index: Array, raw: Array) -> Array:
-        candidates = jnp.where(jnp.arange(n_extras) == index, _GRID[:, None], raw)
+    def best_along(index: Array, raw: Array) -> Array:
+        candidates = raw[None] + jnp.outer(_GRID, jnp.asarray(directions)[index])
         return candidates[jnp.argmax(jax.vmap(score)(candidates))]
 
-    return jax.lax.fori_loop(0, n_extras, improve, jnp.zeros(n_extras))
+    return jax.lax.fori_loop(0, len(directions), best_along, start)
+
+
+def completed(problem: Problem, start: Array) -> tuple[Array, Array]:
+    """`start` with automatic values for its NaN entries, and the point to retreat to if it is infeasible."""
+    given = ~jnp.isnan(start)
+    good, plain = jax.lax.cond(given.all(), lambda: (start, start), lambda: start_values(problem, start))
+    start = jnp.where(given, start, good)
+    return start, jnp.where(problem.free, plain, start)

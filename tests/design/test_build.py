@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxglm.design import Recipe, build
+from jaxglm.design import build, recipe_from_json, recipe_to_json
 from jaxglm.design import factor as factor_module
 from jaxglm.errors import InputError
 
@@ -30,7 +30,7 @@ def data():
 
 
 def reloaded(recipe, **options):
-    return Recipe.from_json(json.loads(json.dumps(recipe.to_json())), **options)
+    return recipe_from_json(json.loads(json.dumps(recipe_to_json(recipe))), **options)
 
 
 def test_rows_go_before_levels_and_after_transforms(data):
@@ -154,7 +154,6 @@ def test_own_functions(data):
         ("y ~ y + dose", {}, "also on the right"),
         ("y ~ log(.)", {}, "cannot be used inside"),
         ("cbind(y, w, dose) ~ 1", {}, "3 columns"),
-        ("y ~ ar2(1 | farm)", {}, "Did you mean ar1"),
         ("y ~ f(dose)", {"functions": {"f": lambda x: x[:2]}}, r"shape \(2,\)"),
         ("y ~ soil", {"contrasts": "deviation"}, "'deviation'"),
         ("y ~ soil", {"contrasts": {"siol": "sum"}}, "Did you mean soil"),
@@ -219,14 +218,14 @@ def test_offset_weights_and_response_on_new_data(data):
 
 
 def test_a_damaged_recipe_is_refused(data):
-    stored = build("y ~ poly(dose, 2) + soil + (1 | farm:plot)", data).recipe.to_json()
+    stored = recipe_to_json(build("y ~ poly(dose, 2) + soil + (1 | farm:plot)", data).recipe)
     damaged = [{key: value for key, value in stored.items() if key != lost} for lost in stored]
     damaged += [stored | {key: 3} for key in stored]
     damaged += [stored | {key: {}} for key in ("constants", "codings", "widths", "groups", "column_levels")]
     damaged += [stored | {"groups": {"farm:plot": {"parts": [["1"], ["1"]], "codes": [[0], [5]]}}}, [], None]
     for recipe in damaged:
         with pytest.raises(InputError, match="damaged"):
-            Recipe.from_json(recipe)
+            recipe_from_json(recipe)
 
 
 def peak_memory(action):
@@ -268,4 +267,4 @@ def test_group_labels_are_not_made_until_read(monkeypatch):
 def test_ar1_needs_a_column_for_each_time(effects):
     data = {"y": range(6), "t": [1, 2, 3] * 2, "g": list("aaabbb")}
     with pytest.raises(InputError, match=r"write ar1\(0 \+ factor\(t\) \| g\)"):
-        build(f"y ~ ar1({effects} | g)", data)
+        build(f"y ~ ar1({effects} | g)", data, over_steps=["ar1"])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxglm.design import Recipe, build, parse
+from jaxglm.design import build, parse, recipe_from_json, recipe_to_json
 
 STORED = json.loads(Path(__file__).with_name("model_matrix.json").read_text(encoding="utf-8"))
 each_case = pytest.mark.parametrize("case", STORED["cases"], ids=lambda case: case["formula"])
@@ -63,9 +63,9 @@ def test_names_are_those_of_r_in_python_spelling(case):
 @each_case
 def test_a_saved_recipe_redoes_the_matrix(case):
     design = design_of(case)
-    stored = json.loads(json.dumps(design.recipe.to_json(), allow_nan=False))
-    recipe = Recipe.from_json(stored)
-    assert recipe.to_json() == stored
+    stored = json.loads(json.dumps(recipe_to_json(design.recipe), allow_nan=False))
+    recipe = recipe_from_json(stored)
+    assert recipe_to_json(recipe) == stored
     assert recipe.predictors() == design.recipe.predictors()
     last = case["rows"][-1]
     # One row alone has no spread and one level of each factor, so nothing can be learnt afresh from it.

@@ -82,8 +82,9 @@ def test_rare_events_in_small_groups_defeat_laplace_loudly():
     rng, g = np.random.default_rng(0), np.arange(2000) // 4
     data = {"y": rng.logistic(size=2000) < -5 + rng.normal(0, 1.5, 500)[g], "g": g}
     with pytest.warns(jg.SeparationWarning, match="nagq=25"):
-        fit = jg.glmer("y ~ (1 | g)", data, "binomial")
+        fit = jg.glmer("y ~ (1 | g)", data, "binomial", nagq=1)
     assert fit.update(nagq=25).varcorr["g"].iloc[0, 0] < 9 < 25 < fit.varcorr["g"].iloc[0, 0]
+    assert fit.update(nagq="auto").loglik == pytest.approx(fit.update(nagq=51).loglik, abs=0.01)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

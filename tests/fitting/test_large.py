@@ -15,7 +15,7 @@ def test_a_subsampled_start_and_a_wide_factor_kept_as_codes(monkeypatch):
     formula = "poisson ~ x * f + factor(g)"
     monkeypatch.setattr(stages, "_SUBSAMPLE_ROWS", 4_000)
     fit = jg.glm(formula, data, "poisson")
-    assert fit.setup.problem.predictors[0].stored.codes
+    assert fit.likelihood.problem.predictors[0].stored.codes
     monkeypatch.undo()
     monkeypatch.setattr(columns, "_WIDE_FACTOR", 1000)
     pd.testing.assert_frame_equal(fit.coef_table(), jg.glm(formula, data, "poisson").coef_table(), rtol=1e-6)

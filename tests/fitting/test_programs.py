@@ -3,6 +3,7 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import jax
 import numpy as np
@@ -10,7 +11,10 @@ import pytest
 from simulated import table
 
 import jaxglm as jg
-from jaxglm.solve import programs
+from jaxglm.fitting.setup import Setup
+from jaxglm.fitting.specification import Specification
+from jaxglm.runtime import programs
+from jaxglm.solve.stages import descend
 
 
 @pytest.fixture
@@ -44,6 +48,22 @@ def test_another_formula_compiles_nothing(fit, compilations):
         fit(terms, data).summary()
     fit("x", data[5:]).summary()
     assert not compilations
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "most"),
+    [
+        ("binomial ~ x", "binomial", 600),
+        ("gaussian ~ x + (x | g)", "gaussian", 1310),
+        ("binomial ~ x + (1 | g)", "binomial", 1720),
+    ],
+)
+def test_the_plain_programs_stay_small(formula, family, most):
+    """Compilation takes about a millisecond an operation, so a model must not pay for features that it lacks."""
+    problem = Setup.build(Specification.of("model", formula, family, nagq=1), table()).problem
+    with programs.own_settings():
+        lowered = jax.jit(partial(descend, method="newton")).lower(problem, np.zeros(len(problem.free)), 1, 0.0, 1)
+    assert lowered.as_text().count("stablehlo.") <= most
 
 
 def test_threads_agree_with_serial_fits():

@@ -5,7 +5,7 @@ from datasets import load
 from numpy.testing import assert_allclose
 
 import jaxglm as jg
-from jaxglm.inference.nesting import is_nested
+from jaxglm.fitting.nested.nesting import is_nested
 
 MTCARS, SLEEP = load("mtcars"), load("sleepstudy")
 CAKE = load("cake")[(np.arange(270) % 7 != 0) & (np.arange(270) % 11 != 3)]

@@ -6,7 +6,6 @@ from datasets import load
 from numpy.testing import assert_allclose
 
 import jaxglm as jg
-from jaxglm.inference.wald.contrasts import aliases, estimable
 
 SLEEP = load("sleepstudy")[np.arange(180) % 7 != 0]
 MTCARS = load("mtcars")
@@ -130,8 +129,12 @@ def test_clustered_glmer_has_the_scores_of_each_herds_laplace_likelihood():
 
 def test_only_estimable_contrasts_get_a_test():
     fit, plain = jg.lm("mpg ~ wt + I(2 * wt) + hp", MTCARS), jg.lm("mpg ~ wt + hp", MTCARS)
-    assert estimable(fit, np.array([[0, 1, 2, 0], [0, 1, 0, 0], [0, 0, 0, 1]])).tolist() == [True, False, True]
-    assert_allclose(aliases(fit.setup.columns[0]), [[1, 0, 0, 0], [0, 1, 2, 0], [0, 0, 0, 1]])
+    assert fit.estimates.predictors[""].estimable(np.array([[0, 1, 2, 0], [0, 1, 0, 0], [0, 0, 0, 1]])).tolist() == [
+        True,
+        False,
+        True,
+    ]
+    assert_allclose(fit.likelihood.aliases(), [[1, 0, 0, 0], [0, 1, 2, 0], [0, 0, 0, 1]])
     assert_allclose(fit.coef_table().iloc[[0, 1, 3]], plain.coef_table())
     assert fit.coef_table().iloc[2].isna().all()
 

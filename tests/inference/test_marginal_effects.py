@@ -1,4 +1,4 @@
-import copy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,13 @@ def by_differences(fit, low, high, scale=1.0, **options):
     """The mean change in the prediction, and its SE from moving the coefficients along their covariance's root."""
 
     def effect(change):
-        moved, sizes = copy.copy(fit), [np.size(value) for value in fit.raw_extras.values()]
-        beta, *extras = np.split(change, np.cumsum([len(fit.beta), *sizes])[:-1])
-        moved.beta = fit.beta + beta
-        moved.raw_extras = {j: v + step.reshape(np.shape(v)) for (j, v), step in zip(fit.raw_extras.items(), extras)}
+        own, mean = fit.estimates, fit.estimates.predictors[""]
+        beta, *steps, _ = np.split(change, np.cumsum([len(fit.beta), *map(np.size, own.raw_extras)]))
+        extras = [value + step.reshape(value.shape) for value, step in zip(own.raw_extras, steps)]
+        estimates = replace(
+            own, predictors=own.predictors | {"": mean._replace(finite=fit.beta + beta)}, raw_extras=extras
+        )
+        moved = jg.Fit(fit.specification, fit.recipe, fit.likelihood, estimates)
         return (moved.predict(high, **options) - moved.predict(low, **options)).to_numpy().mean(0) / scale
 
     loadings = [(effect(1e-3 * axis) - effect(-1e-3 * axis)) / 2e-3 for axis in fit.cov_root.T]

@@ -4,7 +4,7 @@ from datasets import load
 from numpy.testing import assert_allclose
 
 import jaxglm as jg
-from jaxglm.inference.effects.studentized_range import tukey_critical, tukey_p
+from jaxglm.inference.studentized_range import tukey_critical, tukey_p
 
 REPORTED = ["estimate", "se", "lower", "upper", "p_value"]
 

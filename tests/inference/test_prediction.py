@@ -83,9 +83,9 @@ def test_wide_factor_over_several_runs_of_rows():
     data = pd.DataFrame({"f": rng.integers(0, 40, 8000).astype(str), "x": rng.normal(size=8000)})
     data = data.assign(y=data.x + rng.normal(size=8000), x=data.x.mask(data.index == 5))
     fit = jg.lm("y ~ x + factor(f)", data)
-    matrix = fit.setup.design.fixed.dense()
+    matrix = fit.design.fixed.dense()
     se = fit.predict(interval="confidence").se
-    assert_allclose(se.drop(5) ** 2, np.einsum("ij,ij->i", matrix @ fit.beta_cov, matrix))
+    assert_allclose(se.drop(5) ** 2, np.einsum("ij,ij->i", matrix @ fit.vcov.to_numpy(), matrix))
 
 
 def test_rows_that_are_not_estimable_get_nan_and_a_warning():
@@ -153,8 +153,8 @@ def test_marginal_prediction_integrates_over_the_effects(herds):
     point = np.array([herds.coef.iloc[0], np.sqrt(herds.varcorr["herd"].iloc[0, 0])])
     assert_allclose(found.estimate, mean(*point), rtol=1e-8)
     slope = np.array([(mean(*point + step) - mean(*point - step)) / 2e-5 for step in 1e-5 * np.eye(2)])
-    theta = herds.solution.x[-1]
-    root = np.array([herds.cov_root[0], herds.x_root[-1] * point[1] / theta])
+    theta = herds.likelihood.solution.x[-1]
+    root = np.array([herds.cov_root[0], herds.cov_root[-1] * point[1] / theta])
     assert_allclose(found.se, np.linalg.norm(slope @ root), rtol=1e-5)
 
 
@@ -216,15 +216,14 @@ def test_own_family_with_trials_predicts_its_fitted_proportions():
     assert_allclose([fit.fitted[0], fit.predict()[0]], 61 / 278, rtol=1e-6)
 
 
-def test_a_filled_cache_needs_no_data(herds):
+def test_the_estimates_need_no_data(herds, tmp_path):
     def predictions(fit):
         new = {"period": ["2"], "herd": ["3"]}
         intervals = [fit.predict(new, random=False, interval=i, trials=9) for i in ("confidence", "prediction")]
         return np.hstack([fit.predict(new), fit.predict(new, random="marginal"), *map(np.ravel, intervals)])
 
-    expected, bare = predictions(herds), object.__new__(type(herds))
-    vars(bare).update({name: value for name, value in vars(herds).items() if name not in ("setup", "solution")})
-    assert_allclose(predictions(bare), expected)
+    herds.save(tmp_path / "fit", data=False)
+    assert_allclose(predictions(jg.load(tmp_path / "fit")), predictions(herds))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from datasets import load
 from numpy.testing import assert_allclose
 
 import jaxglm as jg
-from jaxglm.solve import programs
+from jaxglm.runtime import programs
 
 MTCARS = load("mtcars")
 
@@ -78,7 +78,7 @@ def test_step_records_its_path_and_respects_marginality_and_the_lower_scope():
     assert list(best.path.index) == ["<start>", "+ wt", "+ hp", "+ wt:hp"]
     assert best.path.aic.iloc[-1] == pytest.approx(best.aic)
     assert_allclose(best.coef, jg.lm("mpg ~ drat + wt * hp", MTCARS).coef)
-    assert "path" not in vars(fit)
+    assert fit.path is None
 
 
 def test_step_keeps_its_rows():

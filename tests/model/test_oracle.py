@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 import jaxglm as jg
-from jaxglm.model import layout, modes, tiles
-from jaxglm.solve import programs, stages
+from jaxglm.model import layout, modes
+from jaxglm.runtime import programs, tiles
+from jaxglm.solve import stages
 
 TERMS = {
     "(1 | inner)": ("us", "inner", ["one"]),

@@ -9,7 +9,7 @@ from matplotlib.text import Text
 from scipy import stats
 
 import jaxglm as jg
-from jaxglm.report.plots import estimate_plots, figures, simulation_plots
+from jaxglm.display import figures, result_plots
 
 
 def texts(figure):
@@ -116,14 +116,14 @@ def test_bad_arguments(cars, method, options, message):
 
 def test_profile():
     table = pd.DataFrame({"parameter": ["a", "a", "b", "b"], "value": [2, 1, 3, 4], "zeta": [1, -1, -2, 2]})
-    first, second = estimate_plots.plot_profile(SimpleNamespace(table=table)).axes
+    first, second = result_plots.plot_profile(SimpleNamespace(table=table)).axes
     assert first.lines[0].get_xydata().tolist() == [[1, -1], [2, 1]] and second.get_xlabel() == "b"
 
 
 def test_null_distribution_with_a_far_statistic():
     samples = np.append(np.random.default_rng(0).chisquare(2, 99), np.nan)
     result = SimpleNamespace(statistic=500.0, df=2, samples=samples, p_value=0.01, mc_se=0.01, n_failed=1)
-    figure = simulation_plots.plot_null(result)
+    figure = result_plots.plot_null(result)
     assert {"99 simulated", "Observed, 500 (off the scale)"} <= texts(figure)
     x, tail = figure.axes[1].lines[1].get_data()
     np.testing.assert_allclose(tail, stats.chi2.sf(x, 2))
@@ -133,20 +133,20 @@ def test_distributions_cope_with_constant_missing_and_wild_draws():
     samples = pd.DataFrame({"wild": [*np.linspace(0, 1, 199), 1e9], "constant": 0.0, "missing": np.nan})
     table = pd.DataFrame({"median": samples.median(), "hpd_lower": 0.0, "hpd_upper": 0.9})
     result = SimpleNamespace(samples=samples, estimate=samples.median(), table=table)
-    for plot in (simulation_plots.plot_bootstrap, simulation_plots.plot_posterior):
+    for plot in (result_plots.plot_bootstrap, result_plots.plot_posterior):
         figure = plot(result)
         assert "no finite draws" in texts(figure) and figure.axes[0].get_xlim()[1] < 2
 
 
 def test_power_curve():
     table = pd.DataFrame({"power": [0.9, 0.5], "lower": [0.8, 0.4], "upper": [1, 0.6]}, pd.Index([40, 10], name="n"))
-    (ax,) = simulation_plots.plot_power(SimpleNamespace(term="x", table=table)).axes
+    (ax,) = result_plots.plot_power(SimpleNamespace(term="x", table=table)).axes
     assert ax.lines[0].get_xydata().tolist() == [[10, 0.5], [40, 0.9]] and ax.get_xlabel() == "n"
 
 
 def test_residual_check():
     values, table = pd.Series([0.9, np.nan, 0.2]), pd.DataFrame({"p_value": [0.5]}, ["uniformity"])
-    figure = simulation_plots.plot_residual_check(SimpleNamespace(residuals=values, fitted=-values, table=table))
+    figure = result_plots.plot_residual_check(SimpleNamespace(residuals=values, fitted=-values, table=table))
     assert figure.axes[0].collections[0].get_offsets().tolist() == [[0.25, 0.2], [0.75, 0.9]]
     assert "uniformity: p = 0.5" in texts(figure)
 

@@ -13,8 +13,7 @@ import pytest
 from datasets import load
 
 import jaxglm as jg
-from jaxglm.model.covariance import STRUCTURES
-from jaxglm.report.storage.stored_estimates import _parameters
+from jaxglm.model.covariances import STRUCTURES
 
 SAVED = Path(__file__).with_name("saved")
 
@@ -77,7 +76,7 @@ def test_a_loaded_fit_is_the_same_fit(name, path):
         assert loaded.predict(data, random="marginal").equals(fit.predict(data, random="marginal"))
         options = {"random": False, "interval": "confidence"}
         pd.testing.assert_frame_equal(loaded.predict(data, **options), fit.predict(data, **options))
-    assert loaded.setup.loglik(loaded.solution.value) == pytest.approx(fit.setup.loglik(fit.solution.value), abs=1e-8)
+    assert loaded.likelihood.criterion == pytest.approx(fit.likelihood.criterion, abs=1e-8)
     pd.testing.assert_series_equal(loaded.residuals(), fit.residuals(), atol=1e-6)
     assert loaded.dropped.equals(fit.dropped)
     assert str(pickle.loads(pickle.dumps(jg.load(path))).summary()) == str(fit.summary())
@@ -89,7 +88,7 @@ def test_a_covariance_factor_gives_back_its_parameters(structure):
     with jax.enable_x64(True):
         for theta in np.random.default_rng(0).normal(size=(3, covariance.size(3))) * [[1], [2], [0]]:
             root = np.asarray(covariance.factor(theta, 3))
-            again = np.asarray(covariance.factor(_parameters(covariance, root), 3))
+            again = np.asarray(covariance.factor(covariance.theta_of(jax.numpy.asarray(root), covariance.start(3)), 3))
             np.testing.assert_allclose(again @ again.T, root @ root.T, atol=1e-12)
 
 

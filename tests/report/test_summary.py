@@ -7,9 +7,9 @@ import pytest
 from datasets import load
 
 import jaxglm as jg
-from jaxglm.report.layout import width
+from jaxglm.display.layout import width
 from jaxglm.report.summary_tables import column
-from jaxglm.solve import programs
+from jaxglm.runtime import programs
 
 
 def assert_lines(summary, *expected):

@@ -4,7 +4,7 @@ import pytest
 from datasets import load
 
 import jaxglm as jg
-from jaxglm.solve import batches
+from jaxglm.runtime import batches
 
 
 @pytest.fixture(scope="module")

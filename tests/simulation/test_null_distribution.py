@@ -6,7 +6,7 @@ from datasets import load
 from scipy import stats
 
 import jaxglm as jg
-from jaxglm.solve import batches
+from jaxglm.runtime import batches
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxglm.SingularFitWarning", "ignore::jaxglm.SeparationWarning")
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import jaxglm as jg
-from jaxglm.model.covariance import STRUCTURES
-from jaxglm.simulation.posterior.priors import Prior
+from jaxglm.fitting.posterior.priors import Prior
+from jaxglm.model.covariances import STRUCTURES
 
 pytestmark = pytest.mark.filterwarnings("error::jaxglm.ConvergenceWarning", "ignore::jaxglm.SingularFitWarning")
 
@@ -72,7 +72,7 @@ def test_a_separated_fit_has_the_exact_posterior():
 @pytest.mark.parametrize(("structure", "k"), [("us", 2), ("us", 4), ("diag", 2), ("cs", 3), ("ar1", 3)])
 def test_priors_are_half_t_in_the_sds_and_uniform_in_the_correlations(structure, k):
     covariance, none = STRUCTURES[structure], np.zeros(0)
-    prior = Prior(none, np.zeros((0, 0)), np.zeros((0, 0)), none, 1.0, ((covariance, k),))
+    prior = Prior(none, np.zeros((0, 0)), np.zeros((0, 0)), none, 1.0, 1.0, ((covariance, k),))
     n_sds, n_params = 1 if structure == "ar1" else k, covariance.size(k)
 
     def natural(u):

@@ -4,7 +4,7 @@ import pytest
 from datasets import load
 
 import jaxglm as jg
-from jaxglm.simulation.row_samples import RowSamples, cluster_codes
+from jaxglm.fitting.batch.row_samples import RowSamples, cluster_codes
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxglm.SingularFitWarning", "ignore::jaxglm.SeparationWarning")
 
@@ -15,7 +15,9 @@ def cars():
 
 
 def rows_of(fit, n, kind, cluster=None):
-    samples = RowSamples.of(fit.setup, cluster_codes(fit.setup, cluster) if kind == "cluster" else None, 0)
+    samples = RowSamples.of(
+        fit.likelihood.setup, cluster_codes(fit.likelihood.setup, cluster) if kind == "cluster" else None, 0
+    )
     return [samples.draw(index) for index in range(n)]
 
 

@@ -13,7 +13,7 @@ import pytest
 from datasets import load
 
 import jaxglm as jg
-from jaxglm.solve import batches
+from jaxglm.runtime import batches
 
 
 def lambda_fits():
@@ -67,7 +67,7 @@ def test_a_bar_is_shown_on_request_and_not_for_short_work(capsys):
 def test_an_interrupt_stops_the_tasks_that_are_running():
     program = """
 import signal, threading, time
-from jaxglm.solve import batches
+from jaxglm.runtime import batches
 
 def endless(indices):
     if indices[0] == 0:
@@ -92,7 +92,7 @@ def test_every_local_device_takes_part_and_gives_the_same_numbers():
     program = """
 import threading
 import jax, numpy as np, jaxglm as jg
-from jaxglm.solve import batches
+from jaxglm.runtime import batches
 
 together = threading.Barrier(3)
 def device(indices):

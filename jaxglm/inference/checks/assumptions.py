@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from jaxglm.display.tables import format_p
 from jaxglm.errors import InputError
-from jaxglm.fitting.record import Record
-from jaxglm.inference.tables import format_p
+from jaxglm.fitting import Record
 
 
 def vif(self: Record, adjusted: bool = False) -> pd.Series:
@@ -21,16 +21,13 @@ def vif(self: Record, adjusted: bool = False) -> pd.Series:
     """
     if not self.formula.terms:
         raise InputError(f"{self.formula} has no fixed terms, so there is no variance to inflate.")
-    mean, assign = self.setup.columns[0], self.setup.design.fixed.assign
+    assign, aliased = self.design.fixed.assign, self.likelihood.collinear_columns()
     has_se = np.append(np.zeros(int(self.family.ordinal), bool), np.isfinite(self.se))
     used = np.flatnonzero(has_se & (assign > 0))
     root = self.cov_root[used] / np.linalg.norm(self.cov_root[used], axis=1, keepdims=True)
     # The correlations are T'T. A term's factor is the determinant of its block of them times that of their inverse.
     triangle = np.linalg.qr(root.T).R
     inverse = np.linalg.inv(triangle)
-    sizes = np.linalg.norm(mean.coordinates, axis=0)
-    aliased = (np.abs(self.null_spaces[""]) * sizes[:, None] > 1).any(1) | ~np.isin(np.arange(len(sizes)), mean.kept)
-
     factors = {}
     for position, term in enumerate(self.formula.terms, 1):
         own = assign[used] == position
@@ -71,9 +68,8 @@ def check_overdispersion(self: Record) -> Overdispersion:
     A quasi family is tested against a dispersion of 1. With small counts or random effects the chi-square
     distribution is rough, and `check_residuals` is better.
     """
-    family, y, trials, *_ = self.setup.observed
-    counts = family.discrete or family.traits.variance_function in ("mu", "mu(1-mu)")
-    if family.ordinal or not counts:
+    family, y, trials, *_ = self.observed
+    if not family.is_count:
         reason = "has levels, not counts" if family.ordinal else "estimates its own dispersion"
         raise InputError(
             f"Overdispersion is defined for counts and proportions; the {family.name} family {reason}. "
@@ -87,6 +83,6 @@ def check_overdispersion(self: Record) -> Overdispersion:
     if self.df_resid <= 0:
         raise InputError("The model has no residual degrees of freedom, so its dispersion cannot be estimated.")
     if not family.has_variance:
-        self.pointwise("variance")  # raises, saying what to add
-    statistic, df = self.pearson_chisq, self.df_resid
+        self.likelihood.pointwise("variance")  # raises, saying what to add
+    statistic, df = self.likelihood.pearson_chisq, self.df_resid
     return Overdispersion(statistic / df, statistic, df, float(special.chdtrc(df, statistic)))

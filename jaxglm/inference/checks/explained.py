@@ -8,8 +8,7 @@ import pandas as pd
 from scipy import special
 
 from jaxglm.errors import InputError, check_choice
-from jaxglm.fitting.pointwise import pointwise
-from jaxglm.fitting.record import Record
+from jaxglm.fitting import Record, pointwise
 
 _LATENT = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 _NEWTON_STEPS = 100
@@ -72,7 +71,7 @@ def r2_nakagawa(self: Record, method: str | None = None) -> NakagawaR2:
             and "trigamma" need that link. "delta" serves for any other; in a Gaussian model it is sigma squared.
     """
     parts = _variances(self, method, "r2_nakagawa")
-    fixed = np.nan if self.separated else float(self.setup.design.fixed.times(self.beta).var(ddof=1))
+    fixed = np.nan if self.separated else float(self.design.fixed.times(self.beta).var(ddof=1))
     total = fixed + parts.random + parts.residual
     variances = pd.Series(
         [fixed, parts.random, parts.observation_level, parts.distribution],
@@ -87,9 +86,9 @@ def _variances(fit: Record, method: str | None, caller: str) -> _Variances:
         raise InputError(f"{caller} is for a model with random effects. This one has fit.r2.")
     groups, observation_level, undetermined = {}, 0.0, fit.diagnostics.undetermined
     confounded = fit.diagnostics.undetermined_sigma or len(undetermined) > 1  # else z'Sz is known on the fitted rows
-    for group in fit.setup.groups:
+    for group in fit.likelihood.groups:
         z = group.dense()
-        variance = float((z.T @ z * fit.covariances[group.name]).sum() / len(z))
+        variance = float((z.T @ z * fit.estimates.groups[group.name].covariance).sum() / len(z))
         if group.name in fit.diagnostics.separated_groups or (confounded and group.name in undetermined):
             variance = np.nan
         if group.n_levels == len(z):
@@ -110,7 +109,8 @@ def _distribution_variance(fit: Record, method: str | None) -> tuple[float, str]
     method = methods[0] if method is None else method
     check_choice("For this family and link, method", method, methods)
     if fit.is_linear:
-        return fit.sigma**2, "residual"
+        weights = fit.observed.weights
+        return fit.sigma**2 / (1.0 if weights is None else weights.mean()), "residual"
     if method == "latent":
         return _LATENT[link], method
     delta = _delta_variance(fit)
@@ -121,7 +121,7 @@ def _distribution_variance(fit: Record, method: str | None) -> tuple[float, str]
 
 def _delta_variance(fit: Record) -> float:
     """The family's variance over the squared slope of its mean, at the one predictor that gives the mean response."""
-    (eta, raw), (family, y, trials, *_) = fit.predictors, fit.setup.observed
+    (eta, raw), (family, y, trials, *_) = fit.likelihood.predictors, fit.observed
     n_rows = len(y) if trials is not None or fit.recipe.submodels else 1
     centre, reach = float(np.median(eta)), 1.0 if family.link.unitless else float(np.abs(eta).mean()) / 8
     for _ in range(_NEWTON_STEPS):

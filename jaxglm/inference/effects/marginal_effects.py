@@ -2,26 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from jaxglm.design import Design, Factor, Matrix, Table, parse
 from jaxglm.design.columns import Column
 from jaxglm.design.factor import label_of
-from jaxglm.errors import InputError, warn
-from jaxglm.fitting.record import Record
-from jaxglm.inference import tables
-from jaxglm.inference.comparison import check_fits
+from jaxglm.design.row_products import multiplier, squared_lengths
+from jaxglm.display import tables
+from jaxglm.errors import InputError, check_level, warn
+from jaxglm.fitting import Record, check_fits
 from jaxglm.inference.effects import quantities
 from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, row_argument, row_trials
 from jaxglm.inference.effects.prediction import check_quantity
 from jaxglm.inference.effects.reference_grid import find_variable, variable_values
 from jaxglm.inference.effects.row_predictors import LOST_SE, Random, RowPredictors, check_random
-from jaxglm.inference.row_products import multiplier, squared_lengths
-from jaxglm.inference.wald_limits import critical_value
+from jaxglm.inference.estimands import Estimands, each
 
 _STEP = 1e-5  # in SDs of the variable, for the derivative of the model matrix
 
@@ -39,6 +37,7 @@ def slopes(
     """Average marginal effects, with standard errors by the delta method.
 
     A numeric variable gets the mean derivative of the prediction, through every term and submodel that reads it.
+    One that holds only 0 and 1 gets the change from 0 to 1.
     A factor or boolean gets, for each level, the mean change from setting it to that level rather than the first.
 
     Args:
@@ -56,23 +55,21 @@ def slopes(
     """
     check_fits(fit)
     quantity, random = check_quantity(fit, type), check_random(random)
-    df = fit.df_resid if fit.is_linear and not fit.is_mixed else np.inf
-    critical = critical_value(level, df)
+    check_level(level)
     if quantity in fit.family.params or (quantity == "link" and random == "marginal"):
         random = False
     averages = _Averages(fit, newdata, quantity, random, weights)
     effects = dict(effect for item in _requests(fit, variables) for effect in averages.effects(*item))
 
-    estimate = np.concatenate([effect.value for effect in effects.values()])
-    se = np.concatenate([np.linalg.norm(effect.loadings, axis=1) for effect in effects.values()])
-    se = se + np.nan if fit.diagnostics.separated_groups else se
-    statistic = np.divide(estimate, se, np.full(len(se), np.nan), where=se > 0)
+    columns = each(Estimands(*map(np.concatenate, zip(*effects.values()))), fit.uncertainty(), level)
+    # A change that nothing can make has no test, and neither has an artefact of an approximation.
+    untested = (columns["se"] == 0) | fit.diagnostics.has_no_errors
+    for name in ("statistic", "p_value", *["se", "lower", "upper"] * fit.diagnostics.has_no_errors):
+        columns[name] = np.where(untested, np.nan, columns[name])
     index = pd.Index(list(effects), name="variable")
     if quantity == "probs":
         index = pd.MultiIndex.from_product([index, pd.Index(fit.response_levels, name=fit.formula.response)])
-    columns = {"estimate": estimate, "se": se, "df": float(df), "statistic": statistic}
-    columns["p_value"] = 2 * special.stdtr(df, -np.abs(statistic))
-    table = pd.DataFrame(columns | {"lower": estimate - critical * se, "upper": estimate + critical * se}, index)
+    table = pd.DataFrame(columns, index)
     groups = {True: ", at the conditional modes", False: ", at random effects of 0", "marginal": ", over all groups"}
     scale = f"the {quantity} scale" if quantity in ("response", "link") else quantity
     return tables.Table.of(table, f"Average marginal effects on {scale}{groups[random] * fit.is_mixed}")
@@ -120,18 +117,13 @@ class _Changed(Table):
         return self._values if isinstance(self._values, Factor) else super()._read_factor(name)
 
 
-class _Effect(NamedTuple):
-    value: np.ndarray  # (k,)
-    loadings: np.ndarray  # (k, columns of `cov_root`)
-
-
 class _Averages:
     """Averages of a predicted quantity over fixed rows, with one variable changed."""
 
     def __init__(self, fit: Record, newdata: Any, quantity: str, random: Random, weights: Any) -> None:
         self.fit, self.quantity, self.random = fit, quantity, random
         self.options: dict[str, Any] = {"random": random is not False, "grouped": random is True}
-        design = fit.setup.design if newdata is None else fit.recipe.apply(newdata, **self.options)
+        design = fit.design if newdata is None else fit.recipe.apply(newdata, **self.options)
         if not design.n_rows:
             raise InputError("newdata has no complete row to average over.")
         self.rows = RowPredictors(fit, design, random)
@@ -144,7 +136,10 @@ class _Averages:
         self.shares = shares[:, None] / shares.sum()
         self.width = len(fit.response_levels or ()) if quantity == "probs" else 1
 
-    def effects(self, name: str, compared: Column | None) -> Iterator[tuple[str, _Effect]]:
+    def effects(self, name: str, compared: Column | None) -> Iterator[tuple[str, Estimands]]:
+        if compared is None and name in self.fit.indicators:
+            yield from ((name, effect) for _, effect in self.effects(name, np.array([0.0, 1.0])))
+            return
         if compared is None:
             yield name, self._derivative(name)
             return
@@ -152,12 +147,12 @@ class _Averages:
         first = next(settings)
         base = self._average(first)
         for k, other in enumerate(settings, 1):
-            effect = _Effect(*(new - old for new, old in zip(self._average(other), base)))
+            effect = Estimands(*(new - old for new, old in zip(self._average(other), base)))
             if not (first.estimable.all() and other.estimable.all()):
                 effect = self._unknown(name, "is not estimable, because of aliased columns")
             elif self._runs_away(first.design, other.design, 1.0):
                 determined = not (first.lost() & other.lost()).all()
-                effect = _Effect(effect.value + (0 if determined else np.nan), effect.loadings + np.nan)
+                effect = Estimands(effect.values + (0 if determined else np.nan), effect.gradients + np.nan)
             if isinstance(compared, Factor):
                 yield f"{name}[T.{compared.levels[compared.codes[k]]}]", effect
             else:
@@ -183,17 +178,17 @@ class _Averages:
         return (self.shares * values).sum(0), [self.shares * slope for slope in gradient]
 
     @cached_property
-    def _gradient(self) -> list[np.ndarray]:
+    def _derivatives(self) -> list[np.ndarray]:
         return self._evaluate(self.rows)[1]
 
-    def _loadings(self, rows: RowPredictors, gradient: list[np.ndarray]) -> np.ndarray:
-        return np.array([rows.total_loadings([slope[:, k] for slope in gradient]) for k in range(self.width)])
+    def _gradients(self, rows: RowPredictors, gradient: list[np.ndarray]) -> np.ndarray:
+        return np.array([rows.total_gradient([slope[:, k] for slope in gradient]) for k in range(self.width)])
 
-    def _average(self, rows: RowPredictors) -> _Effect:
+    def _average(self, rows: RowPredictors) -> Estimands:
         value, gradient = self._evaluate(rows)
-        return _Effect(value, self._loadings(rows, gradient))
+        return Estimands(value, self._gradients(rows, gradient))
 
-    def _derivative(self, name: str) -> _Effect:
+    def _derivative(self, name: str) -> Estimands:
         """The family is differentiated exactly, and the formula's NumPy transforms by a central difference."""
         advice = f" Compare two values with variables={{{name!r}: (a, b)}}"
         if any(name in parse(f"~ {label}").right.names for label in self.fit.recipe.codings):
@@ -212,13 +207,14 @@ class _Averages:
             return self._unknown(name, "is not estimable, because of aliased columns")
         along = [(high - low) / gap if np.ndim(low) else 0.0 for low, high in zip(below.inputs, above.inputs)]
         value, curvature = self._evaluate(self.rows, along)
-        gradient = [slope / gap[:, None] for slope in self._gradient]
-        loadings = self._loadings(self.rows, curvature) + self._loadings(above, gradient)
+        gradient = [slope / gap[:, None] for slope in self._derivatives]
+        gradients = self._gradients(self.rows, curvature) + self._gradients(above, gradient)
         blank = np.nan if self._runs_away(below.design, above.design, scale / gap) else 0.0
-        return _Effect(value + blank, loadings - self._loadings(below, gradient) + blank)
+        return Estimands(value + blank, gradients - self._gradients(below, gradient) + blank)
 
     def _leaves_estimable(self, old: Design, new: Design, scale: Any) -> bool:
-        for name, null in self.fit.null_spaces.items():
+        for name, own in self.fit.estimates.predictors.items():
+            null = own.null_space
             before, after = (design.submodels[name] if name else design.fixed for design in (old, new))
             if null.size and (_distances(before, after, null) * scale > 1).any():
                 return True
@@ -229,9 +225,13 @@ class _Averages:
         root = self.fit.cov_root[: len(self.fit.beta)]
         return bool(self.fit.diagnostics.infinite and (_distances(old.fixed, new.fixed, root) * scale > LOST_SE).any())
 
-    def _unknown(self, name: str, reason: str) -> _Effect:
+    @cached_property
+    def _n_stacked(self) -> int:
+        return self._gradients(self.rows, self._derivatives).shape[1]
+
+    def _unknown(self, name: str, reason: str) -> Estimands:
         warn(f"An effect of {name} is NaN: it {reason}.")
-        return _Effect(np.full(self.width, np.nan), np.full((self.width, self.fit.cov_root.shape[1]), np.nan))
+        return Estimands(np.full(self.width, np.nan), np.full((self.width, self._n_stacked), np.nan))
 
 
 def _distances(old: Matrix, new: Matrix, right: np.ndarray) -> np.ndarray:

@@ -9,25 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr
 
 from jaxglm.design import Factor, parse
 from jaxglm.design.factor import label_of
 from jaxglm.design.limits import check_cells
 from jaxglm.design.syntax import Node
+from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_choice, check_level
 from jaxglm.families import Link
-from jaxglm.fitting.record import Record
+from jaxglm.fitting import MEAN, Record, check_fits
 from jaxglm.inference import multiplicity
-from jaxglm.inference.comparison import check_fits
 from jaxglm.inference.effects.new_rows import fitted_offset
 from jaxglm.inference.effects.quantities import inverse_link
 from jaxglm.inference.effects.reference_grid import averaged_matrix, crossed, find_variable, grid_values
-from jaxglm.inference.effects.studentized_range import tukey_critical, tukey_p
-from jaxglm.inference.estimates import covariance
-from jaxglm.inference.tables import Table
-from jaxglm.inference.wald.contrasts import Wald, ddf_method, estimable
-from jaxglm.inference.wald_limits import carried, critical_value, mean_range
+from jaxglm.inference.estimands import ADJUSTMENTS, Columns, Estimands, adjusted, each
+from jaxglm.inference.limits import carried, mean_range
 
 _LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 _LARGEST_FAMILY = 1000
@@ -86,7 +82,7 @@ class MarginalMeans:
     cells: pd.DataFrame
     n_by: int
     type: str
-    ddf: str
+    ddf: str | None
     level: float
     notes: tuple[str, ...]
 
@@ -96,36 +92,35 @@ class MarginalMeans:
     def _repr_html_(self) -> str:
         return self.table._repr_html_()
 
-    def _tests(self, matrix: np.ndarray, offsets: np.ndarray) -> pd.DataFrame:
-        table = pd.DataFrame(Wald.of(self.fit, self.ddf).each(matrix, -offsets, estimable(self.fit, matrix)))
-        table["estimate"] += offsets
-        return table
+    def _estimands(self, matrix: np.ndarray, offsets: np.ndarray) -> Estimands:
+        return Estimands.linear(self.fit, matrix, offsets, self.fit.estimates.predictors[MEAN].estimable(matrix))
 
-    def _from_thresholds(self, table: pd.DataFrame) -> pd.DataFrame:
+    def _tests(self, estimands: Estimands) -> Columns:
+        return each(estimands, self.fit.uncertainty(self.ddf), self.level)
+
+    def _from_thresholds(self, means: Estimands) -> Estimands:
         """A latent scale has no origin but the coding's, so measure from the mean threshold."""
         thresholds = self.fit.family_params["thresholds"]
-        kept, joint = self.fit.setup.columns[0].kept, covariance(self.fit)
-        involved = np.r_[: len(kept), -len(thresholds) : 0]
-        rows = np.hstack([self.matrix[:, kept], np.full((len(table), len(thresholds)), -1 / len(thresholds))])
-        se = np.sqrt((rows @ np.nan_to_num(joint[involved][:, involved]) * rows).sum(1))
-        known = table.se.notna() & np.isfinite(joint[-1, -1])
-        table = table.assign(estimate=table.estimate - thresholds.mean(), se=se).where(known, axis=0)
-        statistic = table.estimate / table.se
-        return table.assign(statistic=statistic, p_value=2 * stdtr(table.df, -statistic.abs()))
+        # The raw parameters are the first threshold and the logs of the gaps, each of which moves all later ones.
+        shares = np.append(1, np.diff(thresholds)) * np.arange(len(thresholds), 0, -1) / len(thresholds)
+        gradients = np.hstack([means.gradients, np.tile(-shares, (len(means.values), 1))])
+        known = np.isfinite([estimate for _, estimate, _ in self.fit.digest.extras]).all()
+        return Estimands(means.values - (thresholds.mean() if known else np.nan), gradients)
 
     def _finished(self, table: pd.DataFrame, rows: pd.DataFrame, heading: str, *notes: str) -> Table:
         index = pd.MultiIndex.from_frame(rows) if rows.shape[1] > 1 else pd.Index(rows.iloc[:, 0])
-        method = [f"Degrees of freedom: {self.ddf.title()}."] * (self.fit.is_linear and self.fit.is_mixed)
+        method = [f"Degrees of freedom: {self.fit.df_rule(self.ddf).title()}."] * (
+            self.fit.is_linear and self.fit.is_mixed
+        )
         unknown = [_UNKNOWN] * bool(table.estimate.isna().any())
         return Table.of(table.set_axis(index), heading, [*self.notes, *method, *notes, *unknown])
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """`estimate, se, df, statistic, p_value, lower, upper` for each mean. The test is of 0 on the link scale."""
-        table, scale = self._tests(self.matrix, self.offsets), _scale(self.fit)
-        if self.fit.family.ordinal:
-            table = self._from_thresholds(table)
-        centre, margin = table.estimate.to_numpy(), critical_value(self.level, table.df) * table.se.to_numpy()
+        means, scale = self._estimands(self.matrix, self.offsets), _scale(self.fit)
+        table = pd.DataFrame(self._tests(self._from_thresholds(means) if self.fit.family.ordinal else means))
+        centre, margin = table.estimate.to_numpy(), (table.upper - table.estimate).to_numpy()
         heading = "Estimated marginal means"
         if self.type == "response" and scale.name != "identity":
             estimate, slope = scale.back(centre)
@@ -133,7 +128,6 @@ class MarginalMeans:
             table["estimate"], table["se"] = estimate, table.se * np.abs(slope)
             heading += f", back-transformed from the {scale.name} scale"
         else:
-            table["lower"], table["upper"] = centre - margin, centre + margin
             heading += f" on the {scale.name} scale" * (scale.name != "identity")
         return self._finished(table, self.cells, heading, f"Intervals are {100 * self.level:g}%.")
 
@@ -149,7 +143,7 @@ class MarginalMeans:
             reverse: Give later minus earlier, in place of earlier minus later.
         """
         adjust = multiplicity.method_name(adjust)
-        check_choice("adjust", adjust, ("tukey", *multiplicity.METHODS))
+        check_choice("adjust", adjust, ADJUSTMENTS)
         n_means = len(self.cells.iloc[:, self.n_by :].drop_duplicates())
         if not 2 <= n_means <= _LARGEST_FAMILY:
             advice = " Give a covariate several values with at=." if n_means < 2 else " Choose levels with at=."
@@ -159,11 +153,10 @@ class MarginalMeans:
             (starts + k).ravel() for k in (np.tril_indices(n_means, -1) if reverse else np.triu_indices(n_means, 1))
         )
         check_cells("The table of comparisons", len(first), self.matrix.shape[1])
-        table = self._tests(self.matrix[first] - self.matrix[second], self.offsets[first] - self.offsets[second])
-        families = np.split(np.arange(len(table)), len(starts))
-        adjusted = [_adjusted(table.iloc[rows], adjust, self.level) for rows in families]
-        table["p_value"], critical = np.concatenate(adjusted, axis=1)
-        table["lower"], table["upper"] = table.estimate - critical * table.se, table.estimate + critical * table.se
+        tests = self._tests(
+            self._estimands(self.matrix[first] - self.matrix[second], self.offsets[first] - self.offsets[second])
+        )
+        table = pd.DataFrame(adjusted(tests, adjust, self.level, np.split(np.arange(len(first)), len(starts))))
 
         scale, operator = _scale(self.fit), " - "
         heading = "Pairwise differences" + f" on the {scale.name} scale" * (scale.name != "identity")
@@ -176,19 +169,6 @@ class MarginalMeans:
         rows.insert(self.n_by, "contrast", [labels[i] + operator + labels[j] for i, j in zip(first, second)], True)
         note = f"Adjustment: {adjust}, for {n_means} means. Intervals are {100 * self.level:g}%."
         return self._finished(table, rows, heading, note)
-
-
-def _adjusted(tests: pd.DataFrame, adjust: str, level: float) -> tuple[np.ndarray, np.ndarray]:
-    """One family's p-values and critical values. Comparisons that are not estimable do not count."""
-    statistic, df, p = (tests[name].to_numpy() for name in ("statistic", "df", "p_value"))
-    n_tests = int(np.isfinite(p).sum())
-    if n_tests < 2 or adjust == "none":
-        return p, critical_value(level, df)
-    if adjust == "tukey":
-        n_means = math.ceil((1 + math.sqrt(1 + 8 * n_tests)) / 2)
-        return tukey_p(statistic, n_means, df), tukey_critical(level, n_means, df)
-    each = level ** (1 / n_tests) if adjust == "sidak" else 1 - (1 - level) / n_tests
-    return multiplicity.p_adjust(p, adjust), critical_value(each, df)
 
 
 def emmeans(
@@ -229,7 +209,7 @@ def emmeans(
     check_level(level)
     known = fit.recipe.predictors(everything=True)
     if isinstance(specs, str) and specs not in known and "|" in specs and by is None:
-        specs, by = specs.split("|", 1)
+        specs, by = (side.strip() for side in specs.split("|", 1))
     compared, within = _variables(fit, specs, known), _variables(fit, by, known)
     compared = [name for name in compared if name not in within]
     if within and not compared:
@@ -245,7 +225,9 @@ def emmeans(
     read = {name for term in fit.formula.terms for name in term.columns}
     others = {name: values for name, values in grid.items() if name in read and name not in compared + within}
     notes = _notes(fit, others, compared, offsets)
-    return MarginalMeans(fit, matrix, offsets, cells, len(within), type, ddf_method(fit, ddf), level, notes)
+    return MarginalMeans(
+        fit, matrix, offsets, cells, len(within), type, fit.ddf_method(ddf) if ddf else None, level, notes
+    )
 
 
 def _variables(fit: Record, given: Any, grid: Mapping[str, Any]) -> list[str]:

@@ -6,9 +6,8 @@ import numpy as np
 
 from jaxglm.design import Design
 from jaxglm.design.evaluate import Evaluator
-from jaxglm.design.frame import Frame
 from jaxglm.errors import InputError, warn
-from jaxglm.fitting.record import Record
+from jaxglm.fitting import Record
 
 
 def mean_needs_trials(fit: Record) -> bool:
@@ -18,7 +17,7 @@ def mean_needs_trials(fit: Record) -> bool:
 
 def row_argument(design: Design, role: str, given: Any) -> np.ndarray:
     """A column, number or array on the design's rows; NaN where it is 0 or missing."""
-    values = _argument(design, role, given)
+    values = design.kept(design.argument(role, given))
     if (values < 0).any() or np.isinf(values).any():
         raise InputError(f"{role} must be finite and not negative.")
     return np.where(values > 0, values, np.nan)
@@ -58,8 +57,4 @@ def fitted_offset(fit: Record) -> np.ndarray | None:
     """The fit's `offset=` on the rows that it used, if that was an array and so is in no column."""
     if not fit.recipe.has_array_offset:
         return None
-    return _argument(fit.setup.design, "offset", fit.specification.offset)
-
-
-def _argument(design: Design, role: str, given: Any) -> np.ndarray:
-    return design.kept(Frame(Evaluator(design.table, {})).argument(role, given))
+    return fit.design.kept(fit.design.argument("offset", fit.specification.offset))

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.errors import InputError, check_choice, warn
-from jaxglm.fitting.indexing import spread
-from jaxglm.fitting.record import Record
+from jaxglm.fitting import Record
 from jaxglm.inference.effects import quantities
 from jaxglm.inference.effects.new_rows import mean_needs_trials, row_precisions, row_trials
 from jaxglm.inference.effects.predictive import NewRows, predictive_quantiles
 from jaxglm.inference.effects.row_predictors import Random, RowPredictors, check_random
-from jaxglm.inference.wald_limits import carried, critical_value, mean_range, within
+from jaxglm.inference.limits import carried, critical_value, mean_range, within
 
 _COLUMNS = ["estimate", "se", "lower", "upper"]
 _SPELLINGS = {"prob": "probs", "probabilities": "probs", "zprob": "zi"}
@@ -66,10 +65,10 @@ def predict(
     if quantity in self.family.params or (random == "marginal" and (quantity == "link" or self.is_linear)):
         random = False
     if newdata is None and offset is None:
-        design = self.setup.design
+        design = self.design
     else:
         design = self.recipe.apply(
-            self.setup.design.table if newdata is None else newdata,
+            self.design.table if newdata is None else newdata,
             random=random is not False or interval == "prediction",
             grouped=random is True,
             new_levels=new_levels,
@@ -89,7 +88,7 @@ def predict(
             f"{np.sum(~rows.estimable):,} of the rows get NaN: the fit has aliased columns, and these rows combine the "
             "variables in a way that its data never did, so that their predictions are not estimable."
         )
-    return _labelled(self, [spread(design, column) for column in columns], design.table.index, quantity)
+    return _labelled(self, [design.spread(column) for column in columns], design.table.index, quantity)
 
 
 def check_quantity(fit: Record, type: Any) -> str:
@@ -111,14 +110,16 @@ def _estimates(
 
     def through(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inputs = [*rows.inputs[:own], values, *rows.inputs[own + 1 :]]
-        found, slopes = quantities.evaluate(family, "response" if own == 0 else quantity, inputs, trials, gradient=True)
-        return found[:, 0], slopes[own][:, 0]
+        found, derivatives = quantities.evaluate(
+            family, "response" if own == 0 else quantity, inputs, trials, gradient=True
+        )
+        return found[:, 0], derivatives[own][:, 0]
 
     on_link = quantity == "link" or (quantity == "response" and fit.is_linear)
     if on_link:
-        estimate, slopes = centre[:, None], [np.ones((1, 1))]
+        estimate, derivatives = centre[:, None], [np.ones((1, 1))]
     else:
-        estimate, slopes = quantities.evaluate(family, quantity, rows.inputs, trials, gradient=wanted)
+        estimate, derivatives = quantities.evaluate(family, quantity, rows.inputs, trials, gradient=wanted)
     if lost.any():
         limit = np.where(centre < 0, -np.inf, np.inf)[:, None] if on_link else estimate
         settled = np.abs(through(centre)[1]) < _SETTLED
@@ -126,21 +127,23 @@ def _estimates(
     if not wanted:
         return [estimate]
 
-    def errors(slopes: dict[int, Any]) -> np.ndarray:
-        return np.where(lost, np.nan, np.sqrt(rows.variance(slopes)))
+    def errors(derivatives: dict[int, Any]) -> np.ndarray:
+        return np.where(lost, np.nan, np.sqrt(rows.variance(derivatives)))
 
-    if quantity == "probs" or rows.marginal or any(slope.any() for j, slope in enumerate(slopes) if j != own):
-        se = np.stack([errors({j: s[:, k] for j, s in enumerate(slopes)}) for k in range(estimate.shape[1])], axis=1)
+    if quantity == "probs" or rows.marginal or any(slope.any() for j, slope in enumerate(derivatives) if j != own):
+        se = np.stack(
+            [errors({j: s[:, k] for j, s in enumerate(derivatives)}) for k in range(estimate.shape[1])], axis=1
+        )
         return [estimate, se, *within(estimate, multiplier * se, (0, 1) if quantity == "probs" else mean_range(family))]
     se = np.sqrt(rows.input_variance(own))
     se[lost] = np.nan
     if interval == "prediction":
-        return [estimate, np.abs(slopes[own]) * se[:, None]]
+        return [estimate, np.abs(derivatives[own]) * se[:, None]]
     margin = multiplier * se
     if on_link:
         return [estimate, se[:, None], (centre - margin)[:, None], (centre + margin)[:, None]]
     ends = carried(through, centre, margin, (-np.inf, np.inf) if own else mean_range(family))
-    return [estimate, np.abs(slopes[own]) * se[:, None], ends[0][:, None], ends[1][:, None]]
+    return [estimate, np.abs(derivatives[own]) * se[:, None], ends[0][:, None], ends[1][:, None]]
 
 
 def _prediction_limits(

@@ -10,13 +10,13 @@ import pandas as pd
 from jax import Array
 from scipy.special import ndtri
 
+from jaxglm.design.row_products import runs
 from jaxglm.errors import InputError
 from jaxglm.families import Family
-from jaxglm.fitting.pointwise import pointwise
-from jaxglm.inference.row_products import runs
-from jaxglm.inference.wald_limits import mean_range
-from jaxglm.model.tiles import bucket, pad_rows
-from jaxglm.solve.programs import program
+from jaxglm.fitting import pointwise
+from jaxglm.inference.limits import mean_range
+from jaxglm.runtime.programs import program
+from jaxglm.runtime.tiles import bucket, pad_rows
 
 _DRAWS = 20_000
 _TAIL = 5.5

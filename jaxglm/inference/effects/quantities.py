@@ -9,8 +9,8 @@ from jax import Array
 
 from jaxglm.errors import InputError
 from jaxglm.families import Family, Link
-from jaxglm.model.tiles import bucket, pad_rows
-from jaxglm.solve.programs import program
+from jaxglm.runtime.programs import program
+from jaxglm.runtime.tiles import bucket, pad_rows
 
 _TAIL = 6.5  # SDs of the normal beyond which nothing is left to integrate
 
@@ -60,7 +60,7 @@ def _inverse_link(eta: Array, *, link: Link) -> tuple[Array, Array]:
 
 def _grid(family: Family, sds: np.ndarray) -> tuple[float, int]:
     """The step and the nodes to each side for the trapezoid rule, which unlike Gauss's stays exact at a large SD."""
-    if family.link.name in ("inverse", "inverse_squared"):
+    if family.link.has_pole:
         raise InputError(
             f"Under the {family.link.name} link the mean has no finite average over normal random effects. Use "
             "random=False, or refit with link='log'."

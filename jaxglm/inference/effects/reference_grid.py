@@ -12,10 +12,10 @@ from jaxglm.design import Design, Factor, Levels
 from jaxglm.design.columns import Column, to_column
 from jaxglm.design.factor import label_of
 from jaxglm.design.limits import check_cells
+from jaxglm.design.row_products import dense_columns
 from jaxglm.design.table import suggest
 from jaxglm.errors import InputError
-from jaxglm.fitting.record import Record
-from jaxglm.inference.row_products import dense_columns
+from jaxglm.fitting import Record
 
 
 def find_variable(fit: Record, given: Any, known: Mapping[str, Any]) -> str:
@@ -50,7 +50,7 @@ def grid_values(fit: Record, at: Any, shown: list[str]) -> dict[str, Column]:
     """
     if not isinstance(at, Mapping | None):
         raise InputError(f"at must be a dict of values by variable, such as {{'x': [1, 2]}}, not {at!r}.")
-    known, design = fit.recipe.predictors(everything=True), fit.setup.design
+    known, design = fit.recipe.predictors(everything=True), fit.design
     chosen = {find_variable(fit, name, known): values for name, values in (at or {}).items()}
     grid = {}
     for name, levels in known.items():

@@ -6,11 +6,9 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxglm.design import Design, Matrix
+from jaxglm.design.row_products import RowFunction, multiplier, product_lengths, runs, squared_lengths, totals
 from jaxglm.errors import InputError
-from jaxglm.fitting.groups import groups_of
-from jaxglm.fitting.record import Record
-from jaxglm.inference import mode_uncertainty
-from jaxglm.inference.row_products import RowFunction, multiplier, product_lengths, runs, squared_lengths, totals
+from jaxglm.fitting import Record, groups_of
 
 Random = bool | Literal["marginal"]
 
@@ -46,13 +44,15 @@ class RowPredictors:
 
     @cached_property
     def inputs(self) -> list[Any]:
-        coefs = [self.fit.beta, *self.fit.raw_extras.values()]
+        coefs = [self.fit.beta, *self.fit.estimates.raw_extras]
         values = [float(c) if m is None else m.times(c) for m, c in zip(self.matrices, coefs)]
         if self.design.offset is not None:
             values[0] += self.design.offset
         if self.conditional:
             for name, (codes, z) in self.groups.items():  # an unseen level takes the last row, of zeros
-                values[0] += np.einsum("ik,ik->i", z, np.pad(self.fit.modes[name], [(0, 1), (0, 0)]).take(codes, 0))
+                values[0] += np.einsum(
+                    "ik,ik->i", z, np.pad(self.fit.estimates.groups[name].modes, [(0, 1), (0, 0)]).take(codes, 0)
+                )
         return [*values, np.sqrt(self.unknown_variance)] if self.marginal else values
 
     @cached_property
@@ -61,9 +61,9 @@ class RowPredictors:
         total = np.zeros(self.n_rows)
         for name, (codes, z) in self.groups.items():
             rows = np.flatnonzero(codes < 0) if self.conditional else slice(None)
-            variance = np.einsum("ia,ab,ib->i", z[rows], self.fit.covariances[name], z[rows]).clip(0)
+            variance = np.einsum("ia,ab,ib->i", z[rows], self.fit.estimates.groups[name].covariance, z[rows]).clip(0)
             if name in self.fit.diagnostics.undetermined and len(variance):
-                variance[~mode_uncertainty.is_determined(self.fit, name, z[rows])] = np.nan
+                variance[~_is_determined(self.fit, name, z[rows])] = np.nan
             total[rows] += variance
         return total
 
@@ -71,8 +71,8 @@ class RowPredictors:
     def estimable(self) -> np.ndarray:
         """Whether the data determine the row's predictors, whatever values the aliased coefficients take."""
         found = np.ones(self.n_rows, bool)
-        for name, null in self.fit.null_spaces.items():
-            if null.size:
+        for name, own in self.fit.estimates.predictors.items():
+            if (null := own.null_space).size:
                 found &= product_lengths(self.design.submodels[name] if name else self.design.fixed, null) < 1
         return found
 
@@ -85,41 +85,40 @@ class RowPredictors:
 
     @cached_property
     def _roots(self) -> list[np.ndarray]:
-        widths = [1 if matrix is None else matrix.n_columns for matrix in self.matrices]
-        return np.split(self.fit.cov_root, np.cumsum(widths[:-1]))
+        """The rows of `cov_root` for each input, and last those of theta."""
+        return np.split(self.fit.cov_root, np.cumsum([1 if m is None else m.n_columns for m in self.matrices]))
+
+    def _sd_gradients(self, span: slice) -> np.ndarray:
+        """Of the random part's SD on these rows, in theta."""
+        listed = zip(self.groups.values(), self._covariance_gradients)
+        twice = np.where(self.inputs[-1][span] > 0, 2 * self.inputs[-1][span], np.inf)[:, None]
+        return sum(np.einsum("ia,ib,abm->im", z[span], z[span], gradient) for (_, z), gradient in listed) / twice
 
     @cached_property
-    def _sd_loadings(self) -> RowFunction:
-        roots = mode_uncertainty.varcorr_roots(self.fit)
-        twice = np.where(self.inputs[-1] > 0, 2 * self.inputs[-1], np.inf)[:, None]
-
-        def loadings(span: slice) -> np.ndarray:
-            listed = zip(self.groups.values(), roots)
-            return sum(np.einsum("ia,ib,abm->im", z[span], z[span], root) for (_, z), root in listed) / twice[span]
-
-        return loadings
+    def _covariance_gradients(self) -> list[np.ndarray]:
+        return self.fit.likelihood.conditional_modes().covariance_gradients()
 
     def _loadings(self, index: int) -> RowFunction:
         if index == len(self.matrices):
-            return self._sd_loadings
+            return lambda span: self._sd_gradients(span) @ self._roots[-1]
         matrix, root = self.matrices[index], self._roots[index]
         return (lambda span: root) if matrix is None else multiplier(matrix, root)
 
     @cached_property
     def _with_modes(self) -> tuple[RowFunction, np.ndarray]:
         """The loadings of x'beta + z'b, and the variance of z'b given the parameters."""
-        fit, modes = self.fit, mode_uncertainty.Modes(self.fit, self.fit.row_weights)
-        fitted = self.design is fit.setup.design
+        fit, modes = self.fit, self.fit.likelihood.conditional_modes()
+        fitted = self.design is fit.design
         rows = modes.fitted_rows if fitted else modes.standardised(list(self.groups.values()))
-        variance = modes.variances(rows).clip(0) * fit.effects_scale**2
-        loadings = modes.loadings(self._loadings(0), fit.setup.problem.split(fit.x_root).coefs[0], rows)
+        variance = modes.variances(rows).clip(0) * fit.likelihood.effects_scale**2
+        loadings = modes.loadings(self._loadings(0), self._roots[0], rows)
         return loadings, variance if fitted else variance + self.unknown_variance
 
     def input_variance(self, index: int = 0) -> np.ndarray:
         """The variance of one input that has a formula."""
         matrix = self.matrices[index]
         assert matrix is not None
-        if self.fit.diagnostics.separated_groups:
+        if self.fit.diagnostics.has_no_errors:
             return np.full(self.n_rows, np.nan)
         if index not in self._variances:
             if index or not self.conditional or not self.n_rows:
@@ -129,30 +128,42 @@ class RowPredictors:
                 self._variances[index] = squared_lengths(loadings, self.n_rows, len(self.fit.cov_root)) + rest
         return self._variances[index]
 
-    def variance(self, slopes: dict[int, Any]) -> np.ndarray:
+    def variance(self, derivatives: dict[int, Any]) -> np.ndarray:
         """The variance of a quantity of each row, from its derivatives in the inputs at these positions."""
-        if self.fit.diagnostics.separated_groups:
+        if self.fit.diagnostics.has_no_errors:
             return np.full(self.n_rows, np.nan)
-        slopes = {index: slope for index, slope in slopes.items() if np.any(slope)}
-        if not slopes or not self.n_rows:
+        derivatives = {index: by_row for index, by_row in derivatives.items() if np.any(by_row)}
+        if not derivatives or not self.n_rows:
             return np.zeros(self.n_rows)
-        rows, rest = {index: self._loadings(index) for index in slopes}, None
-        if self.conditional and 0 in slopes:
+        rows, rest = {index: self._loadings(index) for index in derivatives}, None
+        if self.conditional and 0 in derivatives:
             rows[0], rest = self._with_modes
 
         def loadings(span: slice) -> np.ndarray:
-            first, *others = (np.broadcast_to(slopes[j], self.n_rows)[span, None] * rows[j](span) for j in slopes)
+            first, *others = (
+                np.broadcast_to(derivatives[j], self.n_rows)[span, None] * rows[j](span) for j in derivatives
+            )
             return sum(others, first)
 
         variance = squared_lengths(loadings, self.n_rows, len(self.fit.cov_root))
-        return variance if rest is None else variance + slopes[0] ** 2 * rest
+        return variance if rest is None else variance + derivatives[0] ** 2 * rest
 
-    def total_loadings(self, slopes: list[np.ndarray]) -> np.ndarray:
-        """The loadings of a sum over the rows, from its derivatives in each input, with the modes held fixed."""
-        total = np.zeros(self.fit.cov_root.shape[1])
-        for matrix, root, slope in zip(self.matrices, self._roots, slopes):
-            if slope.any():
-                total += slope.sum() * root[0] if matrix is None else totals(matrix, slope) @ root
+    def total_gradient(self, derivatives: list[np.ndarray]) -> np.ndarray:
+        """Of a sum over the rows in the stacked parameters, from its derivatives in each input. The modes are held."""
+        parts: list[Any] = [
+            [by_row.sum()] if matrix is None else totals(matrix, by_row) if by_row.any() else np.zeros(matrix.n_columns)
+            for matrix, by_row in zip(self.matrices, derivatives)
+        ]
         if self.marginal:
-            total += sum(slopes[-1][span] @ self._sd_loadings(span) for span in runs(self.n_rows, len(total)))
-        return total
+            parts.append(sum(derivatives[-1][span] @ self._sd_gradients(span) for span in runs(self.n_rows, 16)))
+        return np.concatenate(parts)
+
+
+def _is_determined(fit: Record, name: str, z: np.ndarray) -> np.ndarray:
+    """Whether each row's z'Sz is known though some entries of S are not: whether it follows from the fitted rows'."""
+    first, second = np.divmod(fit.diagnostics.undetermined[name], z.shape[1])
+    fitted = next(group for group in fit.likelihood.groups if group.name == name).dense()
+    sizes = np.linalg.norm(fitted, axis=0)
+    seen, wanted = ((rows / sizes)[:, first] * (rows / sizes)[:, second] for rows in (fitted, z))
+    left = wanted - wanted @ (np.linalg.pinv(seen, 1e-10) @ seen)
+    return np.linalg.norm(left, axis=1) <= 1e-6 * np.linalg.norm(wanted, axis=1)

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.errors import InputError
-from jaxglm.fitting.record import Record
-from jaxglm.inference.estimates import covariance, estimates, listed, with_aliased
-from jaxglm.inference.wald_limits import critical_value
+from jaxglm.fitting import ParameterTable, Record
+from jaxglm.inference.limits import critical_value
+from jaxglm.runtime.programs import own_settings
 
 NOT_TRACEABLE = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
 
@@ -40,10 +40,8 @@ def delta(self: Record, f: Callable[[dict[str, Any]], Any], level: float = 0.95)
         `estimate, se, lower, upper`, with a row for each number. A result that depends on a parameter with no
         standard error (aliased, separated or on its boundary) has none itself.
     """
-    names, positions = listed(self.setup)
-    values = with_aliased(estimates(self), positions)
-    joint = with_aliased(with_aliased(covariance(self), positions).T, positions)
-    return propagate(lambda flat: f(Named(zip(names, flat))), values, joint, level)
+    table = ParameterTable(self)
+    return propagate(lambda flat: f(Named(zip(table.names, flat))), table.values, table.covariance(), level)
 
 
 def propagate(f: Callable[[Any], Any], values: np.ndarray, joint: np.ndarray, level: float) -> pd.DataFrame:
@@ -64,7 +62,7 @@ def propagate(f: Callable[[Any], Any], values: np.ndarray, joint: np.ndarray, le
     # A tangent of NaN marks whatever uses a parameter with no standard error, even where the slope is 0.
     known = np.isfinite(np.diagonal(joint))
     tangents = np.diag(np.where(known, 1, np.nan))
-    with jax.enable_x64(True):  # not compiled: f is called once, and may branch on its values
+    with own_settings():  # not compiled: f is called once, and may branch on its values
         try:
             along = jax.vmap(lambda tangent: jax.jvp(flat, (values.copy(),), (tangent,)), out_axes=(None, 1))
             estimate, jacobian = map(np.asarray, along(tangents))

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.errors import ConvergenceWarning, InputError, warn
-from jaxglm.inference.intervals.profile_scales import Scale
-from jaxglm.inference.intervals.profile_search import Branch, Likelihood
-from jaxglm.inference.wald_limits import critical_value
+from jaxglm.inference.intervals.profile_search import Branch
+from jaxglm.inference.limits import critical_value
+from jaxglm.runtime.trust_region import Landscape, Scale
 
 Curve = Callable[[float], tuple[float, float]]
 """From zeta to the value that has it, and zeta again; or to the end of the range, and the smaller zeta there."""
@@ -32,7 +32,7 @@ def chosen(names: Sequence[str], parm: Any) -> list[int]:
 class Searched:
     """A `Curve` found by optimisation. The profile is known to be flat towards the sides in `flat` (-1 or 1)."""
 
-    def __init__(self, name: str, likelihood: Likelihood, scale: Scale, flat: Sequence[float] = ()) -> None:
+    def __init__(self, name: str, likelihood: Landscape, scale: Scale, flat: Sequence[float] = ()) -> None:
         self.name, self.likelihood, self.scale, self.flat = name, likelihood, scale, flat
         self.branches: dict[int, Branch] = {}
 
@@ -97,7 +97,7 @@ class Profile:
 
     def plot(self) -> Any:
         """A matplotlib figure with a panel for each parameter."""
-        from jaxglm.report.plots.estimate_plots import plot_profile
+        from jaxglm.display.result_plots import plot_profile
 
         return plot_profile(self)
 

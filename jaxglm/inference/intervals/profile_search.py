@@ -10,18 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxglm.inference.intervals.trust_region import Local, Surface, descend, principal_axes
+from jaxglm.runtime.trust_region import Landscape, Local, Surface, local_minimum, principal_axes
 
 _MAX_POINTS = 80
 _MAX_FAILURES = 6
-
-
-class Likelihood(NamedTuple):
-    """Minus a log-likelihood, its minimum, and a large change in each of its parameters."""
-
-    surface: Surface
-    best: Local
-    size: np.ndarray
 
 
 class Point(NamedTuple):
@@ -46,7 +38,7 @@ class Point(NamedTuple):
 class Branch:
     """One side of the profile of `quantity`, towards `bound`. A change of 1 in the quantity should be a large one."""
 
-    def __init__(self, likelihood: Likelihood, quantity: Surface, side: int, bound: float) -> None:
+    def __init__(self, likelihood: Landscape, quantity: Surface, side: int, bound: float) -> None:
         self.likelihood, self.quantity, self.side, self.bound = likelihood, quantity, side, bound
         start = quantity(likelihood.best.x)
         self.origin, self.room = float(start.value), side * (bound - float(start.value))
@@ -121,7 +113,7 @@ class Branch:
             return penalised(self.likelihood.surface(x), self.quantity(x))
 
         with np.errstate(invalid="ignore", over="ignore"):
-            found = descend(surface, penalised(near.f, near.g), self.likelihood.size, max(1.0, abs(move)))
+            found = local_minimum(surface, penalised(near.f, near.g), self.likelihood.size, max(1.0, abs(move)))
         if found is None:
             return None
         f, g = found.at.parts
@@ -139,8 +131,3 @@ def _point(distance: float, height: float, slope: float, spread: np.ndarray, add
     if variance > 0 and not at_rest:
         return Point(distance, height, slope, 1 / variance - added, False, f, g)
     return Point(distance, height, 0.0, 0.0, True, f, g)
-
-
-def linear_quantity(direction: np.ndarray) -> Surface:
-    flat = np.zeros((len(direction),) * 2)
-    return lambda x: Local(x, float(direction @ x), direction, flat)

@@ -10,17 +10,9 @@ import pandas as pd
 from scipy.special import chdtri, ndtr, stdtrit
 
 from jaxglm.errors import InputError
-from jaxglm.fitting.maximise import evaluate
-from jaxglm.fitting.parameters import parameters
-from jaxglm.fitting.record import Record
-from jaxglm.fitting.setup import Setup
-from jaxglm.inference.comparison import by_ml
-from jaxglm.inference.estimates import estimates, listed, with_aliased
+from jaxglm.fitting import ParameterTable, Record, by_ml, landscape, scale_of
 from jaxglm.inference.intervals.profile_curves import Curve, Profile, Searched, chosen
-from jaxglm.inference.intervals.profile_scales import Scale, scales
-from jaxglm.inference.intervals.profile_search import Likelihood
-from jaxglm.inference.intervals.trust_region import Local
-from jaxglm.inference.intervals.walls import with_walls
+from jaxglm.runtime.trust_region import Scale
 
 
 def profile(self: Record, parm: Any = None, level: float = 0.99) -> Profile:
@@ -34,22 +26,21 @@ def profile(self: Record, parm: Any = None, level: float = 0.99) -> Profile:
         A result with `.table`, `.confint()` and `.plot()`.
     """
     fit = by_ml(self)
-    names, positions = listed(fit.setup)
-    rows = chosen(names, parm)
-    values = pd.Series(with_aliased(estimates(fit), positions), pd.Index(names, object), name="estimate").iloc[rows]
-    found = curves(fit)
+    table = ParameterTable(fit)
+    names, rows, found = table.names, chosen(table.names, parm), curves(table)
+    values = pd.Series(table.values, pd.Index(names, object), name="estimate").iloc[rows]
     if fit.is_linear and not fit.is_mixed and len(names) - 1 in rows:
         values.iloc[rows.index(len(names) - 1)] = found[-1](0.0)[0]
     return Profile(values, [found[j] for j in rows], level)
 
 
-def curves(fit: Record) -> list[Curve]:
-    """The profile of each row of `listed`, for a fit that is not by REML. Nothing is searched until it is called."""
+def curves(table: ParameterTable) -> list[Curve]:
+    """The profile of each parameter of a fit that is not by REML. Nothing is searched until it is called."""
+    fit = table.fit
     if not fit.converged:
         raise InputError("The fit did not converge, so there is no maximum to profile from. See its warning.")
     exact = fit.has_pearson_dispersion and (fit.is_linear or not fit.dispersion > 0)
-    found = _closed_forms(fit) if exact else _searches(fit)
-    return [found[j] if j >= 0 else _unknown for j in listed(fit.setup)[1]]
+    return _closed_forms(fit) if exact else _searches(table)
 
 
 def _unknown(zeta: float) -> tuple[float, float]:
@@ -58,7 +49,7 @@ def _unknown(zeta: float) -> tuple[float, float]:
 
 def _closed_forms(fit: Record) -> list[Curve]:
     """The t and chi-square intervals of a linear model. R's `glm` takes the dispersion as known."""
-    df, kept = fit.df_resid or math.nan, fit.setup.columns[0].kept
+    df = fit.df_resid or math.nan
 
     def coefficient(estimate: float, se: float) -> Curve:
         return lambda z: (estimate + se * (-np.sign(z) * stdtrit(df, ndtr(-abs(z))) if fit.kind == "lm" else z), z)
@@ -66,26 +57,26 @@ def _closed_forms(fit: Record) -> list[Curve]:
     def sigma(zeta: float) -> tuple[float, float]:
         return fit.sigma * math.sqrt(df / chdtri(df, ndtr(zeta))), zeta
 
-    found = [coefficient(*pair) for pair in zip(fit.coef.to_numpy()[kept], fit.se.to_numpy()[kept])]
+    found = [coefficient(*pair) for pair in zip(fit.coef, fit.se)]
     return found + [sigma if fit.is_linear else _unknown] * (not fit.family.quasi)
 
 
-def _searches(fit: Record) -> list[Curve]:
-    problem, x, named = fit.setup.problem, np.asarray(fit.solution.x), parameters(fit.setup)
-    whole = _likelihood(fit.setup, x, np.asarray(problem.free))
-    of_coefficients = whole
-    if fit.is_classical and problem.n_shared:
-        # As in R, a Pearson dispersion or the negative binomial's theta is taken as known.
-        held = np.append(x[:-1], fit.raw_extras[0])
-        of_coefficients = _likelihood(fit.setup, held, np.append(problem.free[:-1], False))
-
+def _searches(table: ParameterTable) -> list[Curve]:
+    fit, whole = table.fit, landscape(table.fit)
+    # As in R, a coefficient's profile takes a Pearson dispersion or the negative binomial's theta as known.
+    of_coefficients = landscape(fit, holding_extras=True) if fit.is_classical and fit.family.extra_names else whole
     found: list[Curve] = []
-    shapes = scales(fit.setup, named, fit.solution, np.maximum(whole.size, 1))
-    for name, kind, scale in zip(named.plain_names, named.kinds, shapes):
-        limit = (fit.diagnostics.at_limit if kind == "extra" else fit.diagnostics.infinite).get(name)
+    for row in table.rows:
+        if row.position < 0:
+            found.append(_unknown)
+            continue
+        limit = (
+            fit.diagnostics.at_limit.get(row.owner) if row.kind == "extra" else fit.diagnostics.infinite.get(row.name)
+        )
         flat = () if limit is None else (-1, 1) if math.isnan(limit) else (np.sign(limit),)
-        curve: Curve = cache(Searched(name, of_coefficients if kind == "coef" else whole, scale, flat))
-        found.append(_unless_idle(curve, scale, found.__getitem__) if kind == "cor" else curve)
+        scale = scale_of(table, row, np.maximum(whole.size, 1))
+        curve: Curve = cache(Searched(row.name, of_coefficients if row.kind == "coef" else whole, scale, flat))
+        found.append(_unless_idle(curve, scale, found.__getitem__) if row.kind == "cor" else curve)
     return found
 
 
@@ -100,14 +91,3 @@ def _unless_idle(correlation: Curve, scale: Scale, curve_at: Callable[[int], Cur
         return scale.natural(scale.bounds[int(zeta > 0)]), math.copysign(vanishing[scale.spare - 1], zeta)
 
     return curve
-
-
-def _likelihood(setup: Setup, x: np.ndarray, free: np.ndarray) -> Likelihood:
-    def objective(x: np.ndarray) -> Local:
-        at: Any = evaluate(setup.problem, x)
-        return Local(x, float(at.value), at.gradient, at.curvature)
-
-    surface = with_walls(objective, setup)
-    best = surface(x)
-    size = np.clip((np.abs(np.diagonal(best.hessian)) + 1e-300) ** -0.5, 1, np.maximum(np.abs(x), 1))
-    return Likelihood(surface, best, size * free)

@@ -6,21 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
-from jaxglm.fitting.record import Record
-from jaxglm.inference.comparison import REFITTED, by_ml, check_fits
+from jaxglm.fitting import REFITTED, Record, by_ml, check_fits, constraints_to, with_only
+from jaxglm.inference.estimands import Test
 from jaxglm.inference.selection.model_tables import model_table
-from jaxglm.inference.selection.refits import needs_largest, refit, restricted
 from jaxglm.inference.selection.term_contrasts import term_contrasts
 from jaxglm.inference.selection.three_tests import (
     Method,
-    constraints,
     has_comparable_deviance,
     nested_test,
     refit_notes,
 )
-from jaxglm.inference.tables import Table
-from jaxglm.inference.wald.contrasts import Test
 
 _TYPES = {"1": 1, "2": 2, "3": 3, "I": 1, "II": 2, "III": 3}
 _MEANINGS = {
@@ -40,6 +37,7 @@ def anova(
     test: str | None = None,
     ddf: str | None = None,
     names: Iterable[str] | None = None,
+    nested: bool = False,
 ) -> Table:
     """Test each term of one fit, or each of several fits against the one before it.
 
@@ -53,6 +51,7 @@ def anova(
             where the dispersion is estimated from the residuals; else it is the likelihood-ratio test.
         ddf: For the F test of `lmer`: "satterthwaite" (the default) or "kenward-roger".
         names: For several fits, a label for each.
+        nested: Your word that one fit's family lies within the next one's, which cannot be checked for your own.
 
     Returns:
         A table with `df, statistic, p_value`, `den_df` for F, and sums of squares or deviances where R prints them.
@@ -63,7 +62,7 @@ def anova(
     if len(fits) > 1:
         if kind != 1:
             raise InputError(f"type={type!r} is for the terms of one fit; leave it out to compare fits.")
-        return model_table(fits, test, ddf, names)
+        return model_table(fits, test, ddf, names, nested)
     (fit,) = fits
     method = Method.choose(fit, test, ddf)
     notes = [_MEANINGS[kind], *refit_notes(fit, method)]
@@ -97,7 +96,7 @@ def _pairs(fit: Record, kind: int, with_intercept: bool) -> _Pairs:
 
 
 def _positions(fit: Record, terms: tuple[int, ...]) -> np.ndarray:
-    return np.flatnonzero(np.isin(fit.setup.design.fixed.assign, terms))
+    return np.flatnonzero(np.isin(fit.design.fixed.assign, terms))
 
 
 def _refitted_rows(fit: Record, pairs: _Pairs, kind: int, method: Method) -> _Rows:
@@ -108,8 +107,7 @@ def _refitted_rows(fit: Record, pairs: _Pairs, kind: int, method: Method) -> _Ro
         nonlocal near
         if len(terms) > len(fit.formula.terms):
             return largest
-        sequential = kind == 1 and not needs_largest(fit.setup)
-        near = refit(restricted(largest.setup, _positions(fit, terms)), near if sequential else largest)
+        near = with_only(_positions(fit, terms), largest, near if kind == 1 else largest)
         return near
 
     rows: _Rows = []
@@ -136,21 +134,18 @@ def _residual(fit: Record) -> dict[str, float]:
 
 
 def _wald_rows(fit: Record, pairs: _Pairs, method: Method) -> _Rows:
-    wald, mean = method.wald(fit), fit.setup.columns[0]
-
     @cache
     def distance(terms: tuple[int, ...]) -> Test:
-        small = restricted(fit.setup, _positions(fit, terms)).columns[0]
-        contrasts: Any = constraints(small, mean, fit.nobs)
-        return wald.jointly(contrasts) if len(contrasts) else Test(0, 0.0, np.inf, np.nan)
+        contrasts: Any = constraints_to(fit, _positions(fit, terms))
+        return method.wald(fit, contrasts) if len(contrasts) else Test(0, 0.0, np.inf, np.nan)
 
     ends = [(label, distance(small), distance(big)) for label, small, big in pairs]
     return [(label, method.cells(Test.of(a.statistic - b.statistic, a.df - b.df))) for label, a, b in ends]
 
 
 def _mixed_f_rows(fit: Record, kind: int, method: Method) -> _Rows:
-    wald, matrix = method.wald(fit), fit.setup.design.fixed
-    tests = map(wald.jointly, term_contrasts(matrix, fit.setup.columns[0], kind))
+    matrix = fit.design.fixed
+    tests = (method.wald(fit, contrasts) for contrasts in term_contrasts(matrix, fit.likelihood, kind))
     return [
         (term.label, method.cells(test) | _squares(test.statistic * test.df * fit.dispersion, test.df))
         for term, test in zip(matrix.terms, tests)

@@ -3,22 +3,27 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
-from jaxglm.fitting.record import Record
-from jaxglm.inference.comparison import REFITTED, by_ml, check_likelihood, check_same_data, listing, model_names
-from jaxglm.inference.nesting import is_nested, offset_shift, same_but_for_mean
+from jaxglm.fitting import (
+    REFITTED,
+    Record,
+    check_likelihood,
+    check_same_data,
+    is_nested,
+    listing,
+    model_names,
+    on_equal_terms,
+    same_but_for_mean,
+)
 from jaxglm.inference.selection.three_tests import (
     Method,
-    constraints,
     has_comparable_deviance,
     likelihood_ratio,
     nested_test,
     refit_notes,
+    wald_test,
 )
-from jaxglm.inference.tables import Table
-from jaxglm.inference.wald.contrasts import Test
 
 BOUNDARY = (
     "A variance or a limiting family is tested on the boundary of its range, where the chi-square is conservative: the "
@@ -26,7 +31,7 @@ BOUNDARY = (
 )
 
 
-def model_table(fits: Sequence[Record], test: str | None, ddf: str | None, names: Any) -> Table:
+def model_table(fits: Sequence[Record], test: str | None, ddf: str | None, names: Any, nested: bool) -> Table:
     """Mixed models are put in order of size, as in lme4; others keep the order given."""
     check_same_data(*fits)
     labels = model_names(fits, names)
@@ -36,17 +41,23 @@ def model_table(fits: Sequence[Record], test: str | None, ddf: str | None, names
         for fit in fits:
             check_likelihood(fit)
     method = Method.choose(largest, "lrt" if test is None and ddf is None and not by_deviance else test, ddf)
-    maxima, order = [by_ml(fit) for fit in fits], list(range(len(fits)))
+    maxima, order = on_equal_terms(*fits), list(range(len(fits)))
     if any(fit.is_mixed for fit in fits):
         order.sort(key=lambda j: fits[j].n_params)
 
     rows = {j: _description(maxima[j], by_deviance) for j in order}
     notes = [REFITTED] * any(fit.reml for fit in fits) + refit_notes(largest, method) * (method.test == "f")
+    if any(own.nagq != fit.nagq for own, fit in zip(maxima, fits)):
+        notes.append(
+            f"Likelihoods are those of refits that share one quadrature, nagq={max(fit.nagq for fit in maxima)}."
+        )
     for before, j in zip(order, order[1:]):
         small, big = sorted((before, j), key=lambda k: fits[k].n_params)
         pair = f"Models {before + 1} and {j + 1}"
-        if not is_nested(fits[small], fits[big]):
+        if not is_nested(fits[small], fits[big], nested):
             notes.append(f"{pair} are not nested, so there is no test. Compare them by AIC, or with jg.compare.")
+            if fits[big].family.is_own and is_nested(fits[small], fits[big], True):
+                notes.append("If one of your families does lie within the other, pass nested=True.")
             continue
         only_mean = same_but_for_mean(fits[small], fits[big])
         if method.test != "lrt" and not only_mean:
@@ -55,7 +66,7 @@ def model_table(fits: Sequence[Record], test: str | None, ddf: str | None, names
                 "test='lrt' or jg.bootstrap_lrt."
             )
         if method.is_wald:
-            found = _wald_test(fits[small], fits[big], method)
+            found = wald_test(fits[small], fits[big], method)
         elif fits[small].specification.firth or fits[big].specification.firth:
             raise InputError(
                 "Fits with firth=True have different penalties, so their likelihoods give no test. Use jg.drop1 or "
@@ -82,18 +93,9 @@ def _description(fit: Record, by_deviance: bool) -> dict[str, float]:
     return {"n_params": fit.n_params, "aic": fit.aic, "bic": fit.bic, "loglik": fit.loglik, "deviance": -2 * fit.loglik}
 
 
-def _wald_test(small: Record, big: Record, method: Method) -> Test:
-    mean = big.setup.columns[0]
-    contrasts = constraints(small.setup.columns[0], mean, big.setup.design.n_rows)
-    shift = offset_shift(small, big, mean)
-    if contrasts is None or shift is None:
-        return Test.of(np.nan, big.n_params - small.n_params)
-    return method.wald(big).jointly(contrasts, contrasts @ np.nan_to_num(mean.coef(shift)))
-
-
 def _on_boundary(small: Record, big: Record) -> bool:
-    own, theirs = (sum(len(group.columns) for group in fit.setup.groups) for fit in (small, big))
-    return theirs > own or small.family != big.family
+    own, theirs = (sum(len(group.columns) for group in fit.likelihood.groups) for fit in (small, big))
+    return theirs > own or (small.family != big.family and not big.family.is_own)
 
 
 def _doubts(small: Record, big: Record) -> list[str]:
@@ -102,6 +104,4 @@ def _doubts(small: Record, big: Record) -> list[str]:
         doubts.append("they are the same model, so there is nothing to test.")
     if not (small.converged and big.converged) or big.loglik < small.loglik - 1e-3:
         doubts.append("one has not reached its maximum, so the test is not reliable.")
-    if small.is_mixed and small.setup.problem.nagq != big.setup.problem.nagq:
-        doubts.append("their nagq differ, so part of the statistic is the error of an approximation.")
     return doubts

@@ -1,18 +1,14 @@
 """`ranova`: the likelihood-ratio test of each single reduction of the random effects."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from jaxglm.design import parse
 from jaxglm.design.terms import Bar
+from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
-from jaxglm.fitting.record import Record
-from jaxglm.fitting.setup import Setup
-from jaxglm.inference.comparison import check_fits
+from jaxglm.fitting import Record, check_fits, with_random_terms
 from jaxglm.inference.selection.model_tables import BOUNDARY
-from jaxglm.inference.selection.neighbours import droppable
+from jaxglm.inference.selection.scopes import droppable
 from jaxglm.inference.selection.three_tests import Method, likelihood_ratio
-from jaxglm.inference.tables import Table
 
 
 def ranova(fit: Record, reduce_terms: bool = True) -> Table:
@@ -38,7 +34,7 @@ def ranova(fit: Record, reduce_terms: bool = True) -> Table:
     rows = [("<none>", description(fit))]
     for bar in bars:
         for label, rest in _reductions(bar, bars) if reduce_terms else [(bar.label, "")]:
-            small = _refit(fit, [text for other in bars if (text := rest if other is bar else other.label)])
+            small = with_random_terms(fit, [text for other in bars if (text := rest if other is bar else other.label)])
             rows.append((label, description(small) | method.cells(likelihood_ratio(small, fit))))
             if not (small.converged and fit.converged) or fit.loglik < small.loglik - 1e-3:
                 notes.append(f"{label}: a model has not reached its maximum, so the test is not reliable.")
@@ -62,16 +58,3 @@ def _reductions(bar: Bar, bars: tuple[Bar, ...]) -> Iterator[tuple[str, str]]:
         else:
             rest = "" if has_intercept else f"(1 | {group})"
         yield f"{term.label} in {bar.label}", rest
-
-
-def _refit(fit: Record, bars: list[str]) -> Record:
-    formula = parse(" + ".join([replace(fit.formula, random=()).term_by_term(), *bars]))
-    kind = fit.kind if bars else fit.kind.removesuffix("er")
-    spec = replace(fit.specification, kind=kind, formula=formula, start=None)
-    setup = Setup.build(
-        spec if bars else replace(spec, reml=False, nagq=1), fit.setup.design.table, fit.setup.design.rows
-    )
-    by_same = replace(setup, specification=spec, problem=replace(setup.problem, reml=float(fit.reml)))
-    small = Record.from_setup(by_same, warn=False)
-    vars(small)["loglik"] = float(by_same.loglik(small.solution.value))  # without the conventions of R's glm
-    return small

@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 
 from jaxglm.design import Term
+from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
-from jaxglm.fitting.record import Record
-from jaxglm.inference.comparison import REFITTED, check_fits
-from jaxglm.inference.selection.neighbours import Neighbours, addable, droppable, scope_terms, toggled
-from jaxglm.inference.selection.three_tests import Method, has_comparable_deviance, refit_notes
-from jaxglm.inference.tables import Table
+from jaxglm.fitting import REFITTED, Neighbours, Record, check_fits
+from jaxglm.inference.selection.scopes import addable, droppable, scope_terms, toggled
+from jaxglm.inference.selection.three_tests import Method, change_test, has_comparable_deviance, refit_notes
 
 
 def drop1(
@@ -71,7 +70,7 @@ def _table(models: Neighbours, terms: list[Term], method: Method, title: str, no
 
     rows = [("<none>", description(here))]
     for term in terms:
-        test = models.test(current, term, method)
+        test = change_test(models, current, term, method)
         rows.append((term.label, description(models.maximum(toggled(current, term))) | method.cells(test)))
     notes = [*notes, *models.notes, *refit_notes(fit, method), *[REFITTED] * fit.reml]
     return Table.of_rows(rows, f"{title}: {method.title}\n{fit.formula}", notes, method.columns)

@@ -4,20 +4,17 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from jaxglm.design import Term
+from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_choice, check_level
-from jaxglm.fitting.record import Record
-from jaxglm.inference.comparison import REFITTED, check_fits, check_likelihood
-from jaxglm.inference.selection.neighbours import (
-    Neighbours,
+from jaxglm.fitting import REFITTED, Neighbours, Record, check_fits, check_likelihood, with_terms
+from jaxglm.inference.selection.scopes import (
     Terms,
     addable,
     droppable,
     scope_terms,
     toggled,
-    with_terms,
 )
-from jaxglm.inference.selection.three_tests import Method, refit_notes
-from jaxglm.inference.tables import Table
+from jaxglm.inference.selection.three_tests import Method, change_test, refit_notes
 
 R = TypeVar("R", bound=Record)
 
@@ -80,17 +77,15 @@ def step(
         changes = [term for term in drops + adds if frozenset(toggled(current, term)) not in seen]
         if (term := _best_change(models, current, changes, criterion, method, alpha)) is None:
             break
-        cells = method.cells(models.test(current, term, method)) if criterion == "p" else {}
+        cells = method.cells(change_test(models, current, term, method)) if criterion == "p" else {}
         label, current = f"{'-' if term in current else '+'} {term.label}", toggled(current, term)
         rows.append((label, description(current) | cells))
         seen.add(frozenset(current))
 
-    chosen = models.finish(current, type(fit))
     by = f"{method.title} at {alpha:g}" if criterion == "p" else criterion.upper()
     heading = f"Stepwise selection by {by}\nFrom: {fit.formula}\nTo:   {with_terms(fit.formula, current)}"
     notes = [*models.notes, *refit_notes(fit, Method("lrt")), *[REFITTED] * fit.reml]
-    vars(chosen)["path"] = Table.of_rows(rows, heading, notes)
-    return chosen
+    return models.finish(current, type(fit), Table.of_rows(rows, heading, notes))
 
 
 def _limits(fit: Record, scope: Any) -> tuple[Terms, Terms]:
@@ -122,9 +117,9 @@ def _best_change(
         values = {term: getattr(there(term), criterion) for term in drops + useful()}
         better = [term for term, value in values.items() if value < getattr(here, criterion) - _LEAST_GAIN]
         return min(better, key=values.__getitem__, default=None)
-    tests = {term: models.test(current, term, method) for term in drops}
+    tests = {term: change_test(models, current, term, method) for term in drops}
     if weak := [term for term in drops if tests[term].p_value > alpha]:
         return max(weak, key=lambda term: tests[term].p_value)
-    tests = {term: models.test(current, term, method) for term in useful()}
+    tests = {term: change_test(models, current, term, method) for term in useful()}
     strong = [term for term, test in tests.items() if test.p_value < alpha]
     return min(strong, key=lambda term: (tests[term].p_value, -tests[term].statistic), default=None)

@@ -9,13 +9,12 @@ import numpy as np
 from jaxglm.design import Matrix
 from jaxglm.design.contrasts import Coding
 from jaxglm.design.matrix import FactorPart, NumericPart, Part
-from jaxglm.fitting.columns import Columns
-from jaxglm.inference.wald.contrasts import aliases, independent_rows
+from jaxglm.fitting import Likelihood, independent_rows
 
 
-def term_contrasts(matrix: Matrix, mean: Columns, type: int) -> list[np.ndarray]:
+def term_contrasts(matrix: Matrix, fit: Likelihood, type: int) -> list[np.ndarray]:
     """For each term, independent rows over all columns of the model matrix."""
-    assign, positions = matrix.assign[mean.kept], range(1, len(matrix.terms) + 1)
+    assign, positions = matrix.assign[fit.estimated], range(1, len(matrix.terms) + 1)
     crossing = {label for label, is_factor in matrix.is_factor.items() if is_factor}
     if type == 2:  # lmerTest takes what R holds as a matrix for a factor here
         calls = (node for term in matrix.terms for node in term.nodes if node.kind == "call")
@@ -26,29 +25,29 @@ def term_contrasts(matrix: Matrix, mean: Columns, type: int) -> list[np.ndarray]
         for own, term in zip(positions, matrix.terms)
     }
     if type == 1 or len(matrix.terms) < 2:
-        return [_adjusted(mean, assign == own, assign > own) for own in positions]
+        return [_adjusted(fit, assign == own, assign > own) for own in positions]
     if type == 3 and crossing:
-        return _type_3(matrix, mean, above)
-    identity = np.eye(len(mean.names))[mean.kept]
+        return _type_3(matrix, fit, above)
+    identity = np.eye(fit.design.fixed.n_columns)[fit.estimated]
     return [
-        _adjusted(mean, assign == own, np.isin(assign, containers)) if containers else identity[assign == own]
+        _adjusted(fit, assign == own, np.isin(assign, containers)) if containers else identity[assign == own]
         for own, containers in above.items()
     ]
 
 
-def _adjusted(mean: Columns, own: np.ndarray, later: np.ndarray) -> np.ndarray:
+def _adjusted(fit: Likelihood, own: np.ndarray, later: np.ndarray) -> np.ndarray:
     """The term's rows of Doolittle's factor of X'X, with the `later` columns after it and all others before."""
     order = np.argsort(own + 2 * later, kind="stable")
-    root = np.linalg.qr(mean.root[:, order], mode="r")
-    contrasts = np.zeros((own.sum(), len(mean.names)))
-    contrasts[:, mean.kept[order]] = (root / np.diagonal(root)[:, None])[own[order]]
+    root = np.linalg.qr(fit.column_root[:, order], mode="r")
+    contrasts = np.zeros((own.sum(), fit.design.fixed.n_columns))
+    contrasts[:, fit.estimated[order]] = (root / np.diagonal(root)[:, None])[own[order]]
     return contrasts
 
 
-def _type_3(matrix: Matrix, mean: Columns, above: dict[int, list[int]]) -> list[np.ndarray]:
+def _type_3(matrix: Matrix, fit: Likelihood, above: dict[int, list[int]]) -> list[np.ndarray]:
     """A term's treatment contrasts, made orthogonal to its containers' in the model with a parameter for each cell."""
     grid, n_points = _grid(matrix)
-    own_coding, combinations = Matrix(matrix.terms, matrix.intercept, grid, n_points).dense(), aliases(mean)
+    own_coding, combinations = Matrix(matrix.terms, matrix.intercept, grid, n_points).dense(), fit.aliases()
 
     def functions(scheme: str) -> tuple[np.ndarray, np.ndarray]:
         """Our coefficients in terms of those under another coding, and the term of each of those."""
@@ -65,8 +64,8 @@ def _type_3(matrix: Matrix, mean: Columns, above: dict[int, list[int]]) -> list[
     coefficients, assign, found = np.linalg.inv(treatment[:, pivots]), treatment_assign[pivots], []
     for own, containers in above.items():
         rows, theirs = coefficients[assign == own], coefficients[np.isin(assign, containers)]
-        contrasts = np.zeros((len(rows), len(mean.names)))
-        contrasts[:, mean.kept] = rows - rows @ full @ np.linalg.pinv(theirs @ full) @ theirs
+        contrasts = np.zeros((len(rows), fit.design.fixed.n_columns))
+        contrasts[:, fit.estimated] = rows - rows @ full @ np.linalg.pinv(theirs @ full) @ theirs
         found.append(contrasts)
     return found
 

@@ -4,16 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxglm.design import Term
 from jaxglm.errors import InputError, check_choice
-from jaxglm.fitting import uncertainty
-from jaxglm.fitting.columns import Columns
-from jaxglm.fitting.maximise import evaluate
-from jaxglm.fitting.record import Record
-from jaxglm.inference.comparison import check_likelihood
-from jaxglm.inference.nesting import coordinates_in, offset_shift
-from jaxglm.inference.selection.refits import overlap
+from jaxglm.fitting import Neighbours, Record, check_likelihood, constraints, has_mean_within, score_statistic
+from jaxglm.inference.estimands import Estimands, Test, jointly
+from jaxglm.inference.selection.scopes import Terms, toggled
 from jaxglm.inference.wald.coefficients import METHOD_NAMES
-from jaxglm.inference.wald.contrasts import Test, Wald, ddf_method, independent_rows
 
 _SPELLINGS = {"lr": "lrt", "rao": "score"}
 _TITLES = {
@@ -47,7 +43,7 @@ class Method(NamedTuple):
             check_likelihood(fit)
         if name == "score" and fit.specification.firth:
             raise InputError("There is no score test with firth=True. Use test='lrt', which is penalised.")
-        denominator = ddf_method(fit, ddf)
+        denominator = fit.ddf_method(ddf)
         if ddf is not None and denominator == "asymptotic":
             return Method("wald" if name == "f" and fit.is_linear else name)
         if ddf is not None and name != "f":
@@ -63,8 +59,9 @@ class Method(NamedTuple):
     def title(self) -> str:
         return _TITLES[self.test] + (f" with {METHOD_NAMES[self.ddf]}" if self.ddf else "")
 
-    def wald(self, fit: Record) -> Wald:
-        return Wald.of(fit, self.ddf or "asymptotic")
+    def wald(self, fit: Record, contrasts: np.ndarray, values: Any = 0.0) -> Test:
+        """The test that independent linear functions of `fit.beta` have these values."""
+        return jointly(Estimands.linear(fit, contrasts, -values), fit.uncertainty(self.ddf or "asymptotic"))
 
     @property
     def columns(self) -> list[str]:
@@ -101,9 +98,13 @@ def nested_test(small: Record, big: Record, test: str, scale: Record) -> Test:
     """Any test but Wald's, from two maxima. Any dispersion from the residuals is that of `scale`."""
     df = big.n_params - small.n_params
     if test != "f" and not (big.has_pearson_dispersion and small.has_pearson_dispersion):
-        return Test.of(_score(small, big) if df else np.nan, df) if test == "score" else likelihood_ratio(small, big)
-    gain = _score(small, big) if test == "score" and not big.is_linear else small.deviance - big.deviance
-    return scaled_test(gain, df, scale.pearson_ratio, scale.df_resid if test == "f" else np.inf)
+        return (
+            Test.of(score_statistic(small, big) if df else np.nan, df)
+            if test == "score"
+            else likelihood_ratio(small, big)
+        )
+    gain = score_statistic(small, big) if test == "score" and not big.is_linear else small.deviance - big.deviance
+    return scaled_test(gain, df, scale.likelihood.pearson_ratio, scale.df_resid if test == "f" else np.inf)
 
 
 def scaled_test(gain: float, df: int, dispersion: float, den_df: float) -> Test:
@@ -111,45 +112,23 @@ def scaled_test(gain: float, df: int, dispersion: float, den_df: float) -> Test:
     return Test.of(gain / dispersion if dispersion > 0 else np.nan, df, den_df)
 
 
-def embedding(small: Columns, big: Columns, n_rows: int) -> np.ndarray | None:
-    """The bigger model's part of x for each direction of the smaller's; None if one is beyond its reach."""
-    rank = len(small.kept)
-    if small.frame is big.frame:
-        mapping = overlap(big, small)[:, :rank]
-        return mapping if abs((mapping**2).sum() - rank) < 1e-9 * (1 + rank) else None
-    parts = [coordinates_in(big, small.times(unit, n_rows)) for unit in np.eye(rank, small.predictor.width)]
-    return None if any(part is None for part in parts) else np.array(parts).reshape(rank, big.predictor.width).T
+def change_test(models: Neighbours, current: Terms, term: Term, method: Method) -> Test:
+    """Of adding or dropping the term, with the conventions of R's `add1` and `drop1`."""
+    other = toggled(current, term)
+    here, there = models.maximum(current), models.maximum(other, current)
+    small, big = (there, here) if term in current else (here, there)
+    df = big.n_params - small.n_params
+    if not has_mean_within(small, big):
+        return Test.of(np.nan, df)
+    if method.is_wald:
+        return wald_test(small, models.wald_fit(current if term in current else other), method)
+    if method.test == "f":
+        return scaled_test(small.deviance - big.deviance, df, big.deviance / big.likelihood.test_df, big.df_resid)
+    if method.test == "lrt" and big.family.dispersion == "sigma":
+        return likelihood_ratio(small, big)
+    return nested_test(small, big, method.test, here)
 
 
-def constraints(small: Columns, big: Columns, n_rows: int) -> np.ndarray | None:
-    """The contrasts of the bigger model's coefficients that the smaller one sets to 0."""
-    if small.frame is big.frame and np.isin(small.kept, big.kept).all():
-        return np.eye(len(big.names))[np.setdiff1d(big.kept, small.kept)]
-    if (mapping := embedding(small, big, n_rows)) is None:
-        return None
-    rank, contrasts = len(big.kept), np.zeros((len(big.kept) - len(small.kept), len(big.names)))
-    rows = np.linalg.svd(mapping[:rank])[0][:, len(small.kept) :].T @ big.root
-    rows[np.abs(rows) < 1e-9 * np.linalg.norm(big.root, axis=0)] = 0
-    # Each row is solved for one coefficient, so that dropping columns gives plain rows of the identity.
-    pivots = independent_rows(rows.T)
-    contrasts[:, big.kept] = np.linalg.solve(rows[:, pivots], rows)
-    return contrasts
-
-
-def _score(small: Record, big: Record) -> float:
-    """Rao's statistic, at unit dispersion. Only the setup of `big` is used."""
-    problem, own, mean = big.setup.problem, small.setup.columns[0], big.setup.columns[0]
-    mapping, shift = embedding(own, mean, big.setup.design.n_rows), offset_shift(small, big, mean)
-    if mapping is None or shift is None:
-        return np.nan
-    width, rest = mean.predictor.width, small.solution.x[own.predictor.width :]
-    part = mapping @ small.solution.x[: len(own.kept)] + shift
-    x = np.concatenate([part, np.zeros(1) if big.has_pearson_dispersion else rest])
-    at = evaluate(problem, x)
-    information, free = np.asarray(at.curvature), problem.free
-    if big.is_classical or big.is_linear:  # the expected information, in which the mean is orthogonal to the rest
-        plain = big.is_linear or uncertainty.has_observed_equal_expected(problem)
-        information = information[:width, :width] if plain else uncertainty.expected_information_at(problem, x)
-        free = free[:width]
-    gradient = at.gradient[: len(free)]
-    return float(gradient @ uncertainty.invert_information(information, free, width) @ gradient)
+def wald_test(small: Record, big: Record, method: Method) -> Test:
+    found = constraints(small, big)
+    return Test.of(np.nan, big.n_params - small.n_params) if found is None else method.wald(big, *found)

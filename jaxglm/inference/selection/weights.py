@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_choice
-from jaxglm.fitting.record import Record
-from jaxglm.inference.comparison import REFITTED, comparable, listing, model_names
-from jaxglm.inference.tables import Table
+from jaxglm.fitting import REFITTED, Record, comparable, listing, model_names
 
 _CRITERIA = {"aic": "AIC", "aicc": "AICc", "bic": "BIC"}
 
@@ -49,7 +48,7 @@ def _weigh(fits: Sequence[Record], criterion: str, names: Any) -> tuple[tuple[Re
     columns["weight"] = np.exp(-columns["delta"] / 2) / np.exp(-columns["delta"] / 2).sum()
     notes = [REFITTED] * any(fit.reml for fit in fits)
     notes += [f"Model {j} did not converge." for j, fit in enumerate(maxima, 1) if not fit.converged]
-    if len({fit.family.discrete for fit in fits if fit.family.base.traits.constructor}) > 1:
+    if len({fit.family.discrete for fit in fits if not fit.family.is_own}) > 1:
         notes.append("Some likelihoods are densities and some are probabilities; these compare only roughly.")
     return maxima, Table.of(columns, f"Models weighed by {_CRITERIA[name]}\n{listing(fits, labels)}", notes, labels)
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxglm.display.tables import Table
 from jaxglm.errors import check_level
-from jaxglm.fitting.record import Record
-from jaxglm.inference.tables import Table
-from jaxglm.inference.wald.contrasts import Wald
-from jaxglm.inference.wald_limits import critical_value
+from jaxglm.fitting import MEAN, Record
+from jaxglm.inference.estimands import Estimands, each, t_tests
+from jaxglm.inference.wald.robust import with_options
 
 METHOD_NAMES = {
     "satterthwaite": "Satterthwaite's degrees of freedom",
@@ -27,7 +27,7 @@ def coef_table(
     exponentiate: bool = False,
     level: float = 0.95,
 ) -> Table:
-    """The fixed effects with their Wald tests: `estimate, se, df, statistic, p_value`.
+    """The fixed effects with their Wald tests and intervals: `estimate, se, df, statistic, p_value, lower, upper`.
 
     `df` is infinite for a z test. An aliased or separated coefficient has no test.
 
@@ -36,32 +36,33 @@ def coef_table(
             is estimated from the residuals) or "asymptotic".
         cov: "HC0", "HC1", "HC2" or "HC3", for standard errors that do not rely on the model's variance.
         cluster: A column name or one label a row, for standard errors that allow any dependence within a label.
-        exponentiate: Give odds or rate ratios, with their Wald intervals as `lower` and `upper`. `se` is then that of
-            the ratio, by the delta method, and the test is unchanged.
-        level: The coverage of those intervals.
+        exponentiate: Give odds or rate ratios. `se` is then that of the ratio, by the delta method, and the test is
+            unchanged.
+        level: The coverage of the intervals.
     """
     check_level(level)
-    wald, first = Wald.of(self, ddf, cov, cluster), int(self.family.ordinal)
-    estimate = self.coef.to_numpy()
-    columns = wald.each(np.eye(len(self.beta))[first:], known=~np.isnan(estimate)) | {"estimate": estimate}
+    fit = with_options(self, cov, cluster)
+    mean, rule = fit.estimates.predictors[MEAN], fit.df_rule(ddf)
+    if ddf is None:
+        columns = t_tests(mean.estimate, mean.se, fit.coefficient_df, level)
+    else:
+        alone = Estimands.linear(fit, np.eye(len(fit.beta))[mean.shown], known=np.isfinite(mean.estimate))
+        columns = each(alone, fit.uncertainty(ddf), level) | {"estimate": mean.estimate}
     title = "Coefficients"
     if exponentiate:
-        title = _RATIOS.get(self.family.link.name, "Exponentiated coefficients")
-        margin = critical_value(level, columns["df"]) * columns["se"]
+        title = (
+            f"{_RATIOS.get(fit.family.link.name, 'Exponentiated coefficients')} with {100 * level:g}% Wald intervals"
+        )
         with np.errstate(over="ignore"):
-            ratio, lower, upper = np.exp([estimate, estimate - margin, estimate + margin])
-        columns |= {"estimate": ratio, "se": ratio * columns["se"], "lower": lower, "upper": upper}
-        title += f" with {100 * level:g}% Wald intervals"
-    tests = "z tests" if wald.method == "asymptotic" else f"t tests with {METHOD_NAMES[wald.method]}"
-    return Table.of(columns, f"{title}: {tests}", robust_notes(cov, cluster) + _gaps(self), self.names)
+            columns |= {name: np.exp(columns[name]) for name in ("estimate", "lower", "upper")}
+        columns["se"] = columns["se"] * columns["estimate"]
+    tests = "z tests" if rule == "asymptotic" else f"t tests with {METHOD_NAMES[rule]}"
+    return Table.of(columns, f"{title}: {tests}", [*error_notes(fit), *_gaps(fit)], fit.names)
 
 
-def robust_notes(cov: str | None, cluster: Any) -> list[str]:
-    """What a table says of its robust covariance, if it has one."""
-    if cluster is None:
-        return [] if cov is None else [f"Standard errors are robust ({cov.upper()})."]
-    by = f" by {cluster}" if isinstance(cluster, str) else ""
-    return [f"Standard errors are clustered{by} ({(cov or 'HC1').upper()})."]
+def error_notes(fit: Record) -> list[str]:
+    """What a table says of a robust covariance, if the fit has one."""
+    return list(fit.estimates.robust.notes) if fit.estimates.robust else []
 
 
 def _gaps(fit: Record) -> list[str]:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxglm.display.tables import Table, format_df, format_number, format_p
 from jaxglm.errors import InputError
-from jaxglm.fitting.record import Record
-from jaxglm.inference.comparison import check_fits
-from jaxglm.inference.tables import Table, format_df, format_number, format_p
-from jaxglm.inference.wald.coefficients import METHOD_NAMES, robust_notes
-from jaxglm.inference.wald.contrasts import Wald, independent_rows
+from jaxglm.fitting import Record, check_fits, independent_rows
+from jaxglm.inference.estimands import Estimands, each, jointly
+from jaxglm.inference.wald.coefficients import METHOD_NAMES, error_notes
 from jaxglm.inference.wald.linear_forms import read_equations
+from jaxglm.inference.wald.robust import with_options
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,8 +53,8 @@ def hypothesis(
     check_fits(fit)
     labels, forms = _read(constraints, list(fit.names))
     contrasts, values = np.pad(forms[:, :-1], [(0, 0), (int(fit.family.ordinal), 0)]), -forms[:, -1]
-    mean = fit.setup.columns[0]
-    if aliased := [mean.names[j] for j in np.flatnonzero(contrasts.any(0)) if j not in mean.kept]:
+    involved = fit.names[forms[:, :-1].any(0) & fit.coef.isna()]
+    if aliased := [name for name in involved if name not in fit.diagnostics.infinite]:
         raise InputError(f"{aliased[0]} is aliased with earlier columns, so it has no estimate to test.")
     if empty := [label for label, row in zip(labels, contrasts) if not row.any()]:
         raise InputError(f"{empty[0]!r} says nothing of any coefficient.")
@@ -63,17 +63,22 @@ def hypothesis(
     if len(chosen) < len(labels) and not np.allclose(implied, values, 0, 1e-8 * np.abs(values).max()):
         raise InputError(f"The constraints contradict each other: {', '.join(labels)}.")
 
-    wald = Wald.of(fit, "asymptotic" if ddf is None and fit.kind == "glm" else ddf, cov, cluster)
-    test = wald.jointly(contrasts[chosen], values[chosen])
-    if wald.method == "asymptotic":
+    fit = with_options(fit, cov, cluster)
+    uncertainty = fit.uncertainty("asymptotic" if ddf is None and fit.kind == "glm" else ddf)
+    test = jointly(Estimands.linear(fit, contrasts[chosen], -values[chosen]), uncertainty)
+    if uncertainty.df.name == "asymptotic":
         title, name = "Wald chi-square test", f"chi-square({test.df})"
     else:
-        title, name = f"F test with {METHOD_NAMES[wald.method]}", f"F({test.df}, {format_df(test.den_df, 'NaN')})"
+        title, name = (
+            f"F test with {METHOD_NAMES[uncertainty.df.name]}",
+            f"F({test.df}, {format_df(test.den_df, 'NaN')})",
+        )
     result = f"{name} = {format_number(test.statistic, 5, 'NaN')}, p-value {format_p(test.p_value, 'NaN')}"
-    notes = robust_notes(cov, cluster)
+    notes = error_notes(fit)
     if fit.separated and np.isnan(test.statistic):
         notes.append("Separation leaves no Wald test; compare fits with jg.anova.")
-    return Hypothesis(*test, Table.of(wald.each(contrasts, values), f"{title}\n{result}", notes, labels))
+    alone = each(Estimands.linear(fit, contrasts, -values), uncertainty)
+    return Hypothesis(*test, Table.of(alone, f"{title}\n{result}", notes, labels))
 
 
 def _read(constraints: Any, names: list[str]) -> tuple[list[str], np.ndarray]:

@@ -10,10 +10,10 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.patheffects import withStroke
 
 from jaxglm.design import Factor, Levels
+from jaxglm.display.figures import INK, MAX_POINTS, Figure, chosen_names, cloud, legend, literal, one_panel
 from jaxglm.errors import InputError
-from jaxglm.fitting.record import Record
+from jaxglm.fitting import Record
 from jaxglm.inference.effects.prediction import mean_needs_trials, predict
-from jaxglm.report.plots.figures import INK, MAX_POINTS, Figure, chosen_names, cloud, legend, literal, one_panel
 
 _N_POINTS = 80
 _MOST_COLOURS = 10
@@ -25,7 +25,7 @@ class _Data:
     """The variables of a fit on its rows: labels as a factor, and the rest as numbers."""
 
     def __init__(self, fit: Record) -> None:
-        self.fit, self.design = fit, fit.setup.design
+        self.fit, self.design = fit, fit.design
         self.levels = fit.recipe.predictors(everything=True)
         for name in (name for bar in fit.formula.random for term in bar.terms for n in term.nodes for name in n.names):
             if name in fit.recipe.variables:
@@ -64,8 +64,8 @@ class _Data:
         table = table.reset_index(drop=True).assign(**{x: along if levels is None else np.array(levels)[along]})
         if fit.recipe.has_array_offset:
             options["offset"] = np.nanmean(fit.specification.offset)
-        if mean_needs_trials(fit) and fit.setup.observed.trials is not None:
-            options["trials"] = np.round(fit.setup.observed.trials.mean())
+        if mean_needs_trials(fit) and fit.observed.trials is not None:
+            options["trials"] = np.round(fit.observed.trials.mean())
         values = predict(fit, table, "probs" if fit.family.ordinal else "response", **options).to_numpy()
         return np.split(values.reshape(len(table), -1), np.cumsum(sizes[:-1]))
 
@@ -139,7 +139,7 @@ def _band(ax: Axes, grid: np.ndarray, curve: np.ndarray, colour: str, discrete: 
 
 
 def _means(ax: Axes, data: _Data, x: str, by: str | None, held: dict[str, Any], level: float) -> None:
-    along, discrete, (_, y, trials, *_) = data.positions(x), data.levels[x] is not None, data.fit.setup.observed
+    along, discrete, (_, y, trials, *_) = data.positions(x), data.levels[x] is not None, data.fit.observed
     y = y if trials is None else np.divide(y, trials, np.full(len(y), np.nan), where=trials > 0)
     values: Any = [None]
     subsets: list[Any] = [slice(None)]
@@ -168,9 +168,11 @@ def _means(ax: Axes, data: _Data, x: str, by: str | None, held: dict[str, Any], 
 
 def _groups(ax: Axes, data: _Data, x: str, by: str, at: dict[str, Any]) -> None:
     fit, along = data.fit, data.positions(x)
-    (group,) = (group for group in fit.setup.groups if group.name == by)
+    (group,) = (group for group in fit.likelihood.groups if group.name == by)
     ranks = np.linspace(0, group.n_levels - 1, min(group.n_levels, _MOST_GROUPS)).round().astype(int)
-    subsets = [np.flatnonzero(group.factor.codes == code) for code in np.argsort(fit.modes[by][:, 0])[ranks]]
+    subsets = [
+        np.flatnonzero(group.factor.codes == code) for code in np.argsort(fit.estimates.groups[by].modes[:, 0])[ranks]
+    ]
     held = [row | at for row in data.typical(subsets)]
     names = {name for bar in fit.formula.random for node in bar.grouping.nodes for name in node.names}
     for name in names.intersection(fit.recipe.variables):

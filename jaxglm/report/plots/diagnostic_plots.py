@@ -6,10 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from jaxglm.fitting.record import Record
-from jaxglm.fitting.residuals import quantile_residuals, residuals
-from jaxglm.inference.checks.leverage import influence
-from jaxglm.report.plots.figures import (
+from jaxglm.display.figures import (
     GREY,
     MAX_POINTS,
     Figure,
@@ -20,6 +17,9 @@ from jaxglm.report.plots.figures import (
     spread_ranks,
     trend,
 )
+from jaxglm.fitting import Record, quantile_residuals
+from jaxglm.inference.checks.leverage import influence
+from jaxglm.inference.checks.residuals import residuals
 
 _N_NAMED = 3
 _QQ_EXTREMES, _QQ_SAMPLE = 2000, 20_000
@@ -32,8 +32,8 @@ def plot(self: Record) -> Figure:
     horizontal axis is the linear predictor, and the Q-Q plot is of quantile residuals where the family has a CDF, since
     those are normal under the model even for counts.
     """
-    design = self.setup.design
-    labels, eta, table = design.row_labels, self.predictors[0], influence(self)
+    design = self.design
+    labels, eta, table = design.row_labels, self.likelihood.predictors[0], influence(self)
     hat, cooks, standardised = (
         design.kept(table[name].to_numpy()) for name in ("hat", "cooks_distance", "std_residual")
     )
@@ -56,7 +56,7 @@ def plot(self: Record) -> Figure:
 
     randomised = self.family.has_cdf and not self.is_linear
     rows, counts = _representatives(standardised)
-    values = quantile_residuals(self, 0, rows) if randomised else standardised[rows]
+    values = quantile_residuals(self.likelihood, 0, rows) if randomised else standardised[rows]
     _normal_quantiles(normal, values, counts, labels[rows])
     normal.set(
         title="Normal Q-Q", xlabel="Theoretical quantiles", ylabel="Quantile residuals" if randomised else standard

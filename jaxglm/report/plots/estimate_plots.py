@@ -1,18 +1,14 @@
 """Plots of estimates with their uncertainty: random effects, coefficients and likelihood profiles."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtri
 
-from jaxglm.errors import InputError
-from jaxglm.fitting.record import Record
-from jaxglm.report.digest import default_table
-from jaxglm.report.plots.figures import (
+from jaxglm.display.figures import (
     GREY,
     INK,
     Figure,
@@ -24,6 +20,9 @@ from jaxglm.report.plots.figures import (
     spread_ranks,
     upper_tail,
 )
+from jaxglm.errors import InputError
+from jaxglm.fitting import Record
+from jaxglm.inference.wald.coefficients import coef_table
 
 _NAMED_LEVELS = 50
 _DRAWN_LEVELS = 300
@@ -45,11 +44,14 @@ def plot_ranef(self: Record, group: str | None = None, level: float = 0.95) -> F
         raise InputError("This model has no random effects to plot. For its coefficients, use plot_coef().")
     groups = chosen_names(group, list(self.varcorr), "group")
     effects = [(name, j) for name in groups for j in range(len(self.varcorr[name]))]
-    n_named = max(len(self.modes[name]) if len(self.modes[name]) <= _NAMED_LEVELS else 16 for name in groups)
+    n_named = max(
+        len(self.estimates.groups[name].modes) if len(self.estimates.groups[name].modes) <= _NAMED_LEVELS else 16
+        for name in groups
+    )
     quantile = ndtri(upper_tail(level))
     figure, axes = panels(len(effects), size=(3.8, max(2.4, 1.0 + 0.17 * n_named)))
     for ax, (name, j) in zip(axes, effects):
-        modes, count = self.modes[name], len(self.modes[name])
+        modes, count = self.estimates.groups[name].modes, len(self.estimates.groups[name].modes)
         named, ranks = count <= _NAMED_LEVELS, spread_ranks(count, _DRAWN_LEVELS)
         rows = np.argsort(modes[:, 0 if named else j], kind="stable")[ranks]
         centre, reach = modes[rows, j], quantile * self.mode_sds[name][rows, j]
@@ -79,7 +81,7 @@ def plot_coef(
         exponentiate: Show odds or rate ratios on a log axis.
         ax: Axes to draw on, in place of a new figure.
     """
-    table: pd.DataFrame = default_table(self)
+    table: pd.DataFrame = coef_table(self, level=level)
     if table.empty:
         raise InputError("This model has no coefficients to plot.")
     if names is not None:
@@ -89,7 +91,7 @@ def plot_coef(
     total = len(table)
     if names is None:
         table = table.iloc[np.sort(np.argsort(-table["statistic"].abs().to_numpy())[:_DRAWN_COEFFICIENTS])]
-    reach = (stdtrit(table["df"].fillna(np.inf), upper_tail(level)) * table["se"]).to_numpy()
+    reach = (table["upper"] - table["estimate"]).to_numpy()
     centre = np.where(np.isfinite(reach), table["estimate"], np.nan)
     with np.errstate(over="ignore"):
         low, centre, high = (np.exp(v) if exponentiate else v for v in (centre - reach, centre, centre + reach))
@@ -120,24 +122,3 @@ def _ratio_axis(ax: Axes) -> None:
     ax.xaxis.set_major_locator(MaxNLocator(6) if decades < 1 else LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
     ax.xaxis.set_major_formatter("{x:g}")
     ax.minorticks_off()
-
-
-def plot_profile(profile: Any, names: str | Sequence[str] | None = None, level: float = 0.95) -> Figure:
-    """The signed root deviance of each parameter, which is a straight line where the Wald interval is exact.
-
-    Args:
-        profile: From `fit.profile()`.
-        names: The parameters to show, in place of all.
-        level: The dotted lines cut each curve at the ends of the interval with this coverage.
-    """
-    table, cutoff = profile.table, ndtri(upper_tail(level))
-    chosen = chosen_names(names, list(table["parameter"].unique()), "parameter")
-    figure, axes = panels(len(chosen))
-    for ax, name in zip(axes, chosen):
-        curve = table[table["parameter"] == name].sort_values("value")
-        ax.plot(curve["value"], curve["zeta"], ".-", color=INK, markersize=4)
-        for height in (-cutoff, 0, cutoff):
-            reference_line(ax, y=height)
-        ax.set(xlabel=literal(name), ylim=(-1.8 * cutoff, 1.8 * cutoff))
-    figure.supylabel("Signed root deviance", fontsize="medium")
-    return figure

@@ -8,7 +8,7 @@ from pathlib import Path
 from datasets import load
 
 import jaxglm as jg
-from jaxglm.report.storage.archive import VERSION
+from jaxglm.saving.archive import VERSION
 
 FITS = {
     "lm": lambda: jg.lm("mpg ~ poly(wt, 2) + factor(cyl)", load("mtcars"), weights="gear"),

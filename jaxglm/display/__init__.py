@@ -1,0 +1,1 @@
+"""How results print and draw. Nothing here knows of a fit."""

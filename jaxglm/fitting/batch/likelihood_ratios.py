@@ -1,0 +1,93 @@
+"""The likelihood-ratio statistic of two nested models, for a batch of responses."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxglm.fitting.batch import statuses
+from jaxglm.fitting.batch.refitter import FOR_LIKELIHOODS, Refitter, off_boundary
+from jaxglm.fitting.batch.responses import Draws, for_drawing
+from jaxglm.fitting.batch.shapes import Changes
+from jaxglm.fitting.record import Record
+from jaxglm.fitting.setup import Setup
+from jaxglm.runtime.batches import concatenate, run_blocks
+from jaxglm.solve.newton import Solution
+
+ROUNDING = 1e-5
+"""Statistics closer than this are ties: those at 0 on a boundary, and those of equal discrete responses."""
+
+
+@dataclass(frozen=True, eq=False)
+class NestedPair:
+    """`carry` maps a change in the null's x to the like change in the full model's."""
+
+    null: Refitter
+    full: Refitter
+    carry: np.ndarray
+
+    def fit(self, changes: Changes, tolerance: float = FOR_LIKELIHOODS) -> tuple[Solution, Solution]:
+        """Both models, the full one starting from where the null ends."""
+        null = self.null.fit(changes, tolerance)
+        self.null.retry(changes, null, ~null.converged)
+        moved = np.where(self.null.is_sound(null)[:, None], null.x - self.null.start, 0)
+        full = self.full.fit(
+            changes, tolerance, off_boundary(self.full.problem, self.full.start + moved @ self.carry.T)
+        )
+        self.full.retry(changes, full, ~full.converged | (full.value > null.value + ROUNDING))
+        return null, full
+
+    def statistics(self, changes: Changes) -> tuple[np.ndarray, np.ndarray]:
+        """The statistics and the statuses. Separation is no failure here, since the likelihood has a finite limit."""
+        null, full = self.fit(changes)
+        with np.errstate(invalid="ignore"):
+            statistics = 2 * (null.value - full.value)
+        usable = null.converged & full.converged & (statistics > -1e-3)
+        statistics = np.where(usable, np.where(statistics < ROUNDING, 0.0, statistics), np.nan)
+        return statistics, statuses.judge(changes["y"], usable, full.least_sds)
+
+
+def null_statistics(
+    null: Record, full: Record, n: int, seed: int, executor: Any, progress: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The statistic and the status of `n` responses drawn from the null."""
+    small, big = for_drawing(null.likelihood.setup), for_drawing(full.likelihood.setup)
+    draws = Draws.of(small, null.likelihood.solution.x, seed)
+    pair = _pair(small, null.likelihood.solution.x, big, full.likelihood.solution.x, draws)
+    return concatenate(run_blocks(partial(_replicate, draws, pair), n, pair.full.chunk, executor, progress))
+
+
+def _replicate(draws: Draws, pair: NestedPair, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return pair.statistics(draws(indices))
+
+
+def _pair(small: Setup, small_x: np.ndarray, big: Setup, big_x: np.ndarray, draws: Draws) -> NestedPair:
+    """The data say where the full model's estimates lie only for parameters that the null does not have."""
+    carry = np.zeros((len(big_x), len(small_x)))
+    own, theirs = big.columns[0], small.columns[0]
+    for j, unit in enumerate(np.eye(theirs.predictor.width)[: len(theirs.kept)]):
+        if (same := own.coordinates_of(theirs.times(unit, small.design.n_rows))) is not None:
+            carry[: len(same), j] = same
+    names = _other_parameters(small)
+    for name, position in _other_parameters(big).items():
+        if name in names:
+            carry[position, names[name]] = 1
+    centre = np.where(carry.any(1) | (np.arange(len(big_x)) < own.predictor.width), carry @ small_x, big_x)
+    pilots, width = draws.pilots(), len(big.columns[0].kept)
+    full = Refitter.of(big, centre, pilots)
+    # Spare columns cost little, and spare a compilation when the models differ in nothing else.
+    null = Refitter.of(small, small_x, pilots, width if names.keys() == _other_parameters(big).keys() else 1)
+    return NestedPair(null, full, carry[np.ix_(full.positions, null.positions)])
+
+
+def _other_parameters(setup: Setup) -> dict[Any, int]:
+    """The positions in x of the shared extra parameters and of theta, by keys that mean the same in any model."""
+    _, shared, theta = setup.problem.positions
+    keys: list[Any] = [
+        item for item in enumerate(setup.problem.family.extra_names) if item[0] not in setup.problem.modelled
+    ]
+    for group, factor in zip(setup.groups, setup.random.factors if setup.random else ()):
+        for term, (structure, k) in zip(group.terms, factor.terms):
+            keys += [(group.name, term.matrix.names, structure, j) for j in range(structure.size(k))]
+    return dict(zip(keys, [*shared, *theta]))

@@ -1,0 +1,277 @@
+"""Refitting one model to a batch of replicates: a quick pass for all, then more care for those that need it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxglm.fitting.batch.shapes import Changes, changed, footprint, tighten, widen
+from jaxglm.fitting.conventions import Maximum
+from jaxglm.fitting.maximise import evaluate, maximise
+from jaxglm.fitting.setup import Setup
+from jaxglm.model.independent import expected_information
+from jaxglm.model.objectives import objective_of
+from jaxglm.model.problem import Problem
+from jaxglm.runtime.batches import call_size, chunk_size, in_chunks, stop_if_abandoned, take, to_host, vectorise
+from jaxglm.runtime.programs import COMPILER_OPTIONS, ONE_CORE, WIDE_VECTORS, program, to_device
+from jaxglm.solve.doubts import EXTREME_SD, NEAR_BOUNDARY, Doubt, reviewed
+from jaxglm.solve.newton import Method, Solution, minimise
+from jaxglm.solve.search import Attempt, Origin, Outcome, attempts
+from jaxglm.solve.start import completed
+
+FOR_LIKELIHOODS, FOR_ESTIMATES, _PROBE = 1e-8, 1e-11, 1e-3  # tolerances on the Newton decrement
+_NEWTON_EVALUATIONS = 40
+_DRIFT = 4.0
+_FLAT = 1e3  # a variance this large, in standardised units, belongs to an estimate on its way to infinity
+
+
+def _refit(
+    problem: Problem, budget: Any, tolerance: Any, batch: Any, *, method: Method, chunk: int, completes: bool
+) -> Solution:
+    """`completes` says that the starts may have NaN entries, which takes a larger program."""
+
+    def one(replicate: tuple[Changes, Array, Array | None]) -> Solution:
+        changes, start, inverse = replicate
+        own = changed(problem, changes).eased()
+        start, fallback = completed(own, start) if completes else (start, start)
+        end = reviewed(own, minimise(objective_of(own), start, fallback, own.free, method, budget, tolerance, inverse))
+        unused: dict[str, Any] = dict.fromkeys(("gradient", "step", "decrement", "evaluations", "roots", "at_edge"))
+        return end._replace(by_products=end.by_products._replace(effects=None, information=None), **unused)
+
+    return vectorise(one, batch[0], batch[1], chunk)
+
+
+# XLA's own options take longer to compile, which only the sums by group in a GLMM's inner loop repay.
+_refit_quickly, _refit_optimised = (
+    program(_refit, COMPILER_OPTIONS | ONE_CORE),
+    program(_refit, WIDE_VECTORS | ONE_CORE),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Refitter:
+    """A model, ready for batches. It holds only NumPy arrays, so that it can go to another process.
+
+    Attributes:
+        parent: The problem as single fits have it, whose program is compiled already.
+        problem: The same in tight shapes. Every x here is this one's.
+        positions: Of that x in the parent's.
+        start: Where replicates start: never on the boundary, which is a stationary point.
+        inverse: The inverse Hessian that they start with.
+        chunk: The replicates in one call.
+    """
+
+    parent: Problem
+    problem: Problem
+    positions: np.ndarray
+    start: np.ndarray
+    inverse: np.ndarray
+    chunk: int
+
+    @staticmethod
+    def of(setup: Setup, x: np.ndarray, pilots: Sequence[Changes] = ({},), width: int = 1) -> "Refitter":
+        """For replicates whose estimates lie around the setup's `x`. The `pilots` show the typical curvature there."""
+        problem, positions = tighten(setup, width)
+        parent = setup.problem
+        x, hessian = _start([widen(parent, pilot) for pilot in pilots], np.where(parent.free, x, 0.0))
+        inverse = _first_inverse(problem, x[positions], hessian[np.ix_(positions, positions)])
+        return Refitter(to_host(parent), problem, positions, x[positions], inverse, chunk_size(footprint(problem)))
+
+    def _run(self, method: Method, budget: int, tolerance: float, *replicates: Any) -> Solution:
+        refit = _refit_optimised if self.problem.random and not self.problem.is_linear else _refit_quickly
+        call = partial(
+            refit,
+            to_device(self.problem),
+            np.int32(budget),
+            tolerance,
+            method=method,
+            chunk=self.chunk,
+            completes=method == "newton" or self.has_rival_starts,
+        )
+        positions = np.arange(len(jax.tree.leaves(replicates)[0]))
+        return in_chunks(call, (replicates, positions), call_size(self.chunk))
+
+    def fit(self, changes: Changes, tolerance: float, start: np.ndarray | None = None) -> Solution:
+        """Maximise by BFGS, from the common start or one for each replicate."""
+        n, random = len(jax.tree.leaves(changes)[0]), self.problem.random
+        start = np.broadcast_to(self.start, (n, len(self.start))) if start is None else start
+        inverse = np.broadcast_to(self.inverse, (n, *self.inverse.shape))
+        budget = max(8, 7 + random.n_params if random else 0)  # evaluations, enough for about nine replicates in ten
+        found = self._descend(budget, tolerance, changes, start, inverse)
+        doubts, previous = found.doubts.copy(), found.x
+        for attempt in self._other_attempts:
+            if not len(rows := np.flatnonzero(doubts[:, attempt.doubt])):
+                continue
+            origins = {Origin.BEST: found.x, Origin.PREVIOUS: previous}
+            start = origins.get(attempt.origin, found.x + np.nan)[rows]
+            start = np.where(self.problem.free, attempt.moved(self.problem, start), found.x[rows])
+            eased = replace(self, problem=replace(self.problem, easing=attempt.easing))
+            other = eased._descend(budget, _PROBE, take(changes, rows), start, inverse[: len(rows)])
+            if attempt.outcome == Outcome.LEADS_ON:
+                previous = other.x
+            else:
+                self._keep_better(budget, tolerance, take(changes, rows), other, found, rows)
+        # Whatever needs more than another start is left to a single fit.
+        found.converged[found.doubts[:, Doubt.POLE]] = False
+        if not self.problem.is_linear:
+            # BFGS cannot tell a maximum from the plateau at an end of an extra parameter's range.
+            found.converged[(np.abs(found.x - self.start)[:, _extras(self.problem)] >= _DRIFT).any(1)] = False
+        return found
+
+    @cached_property
+    def _other_attempts(self) -> list[Attempt]:
+        """Those of a single fit's search, but for the long paths. Among rival starts, the automatic one counts too."""
+        table = [a for a in attempts(self.problem, has_start=False) if a.doubt in (Doubt.ALWAYS, Doubt.VARIANCE)]
+        return table if any(attempt.doubt == Doubt.ALWAYS for attempt in table[1:]) else table[1:]
+
+    @property
+    def has_rival_starts(self) -> bool:
+        """Whether the likelihood often has several maxima, so that every replicate is searched from several starts."""
+        return any(attempt.origin == Origin.GIVEN for attempt in self._other_attempts)
+
+    def _keep_better(
+        self, budget: int, tolerance: float, changes: Changes, other: Solution, found: Solution, rows: Any
+    ) -> None:
+        """Finish the rough ends of another attempt for these `rows` of `found`, and keep what is better."""
+        # Most probes are plainly on their way back to the same point.
+        near = (other.least_sds < NEAR_BOUNDARY).any(1) | (np.abs(other.x - found.x[rows]).max(1) < NEAR_BOUNDARY)
+        if len(apart := np.flatnonzero(~(near & (other.value > found.value[rows]) & found.converged[rows]))):
+            rows, other = rows[apart], take(other, apart)
+            other = self._descend(budget, tolerance, take(changes, apart), other.x, other.inverse)
+            better = (other.value < found.value[rows] - 1e-7) | ~found.converged[rows] & other.converged
+            _update(found, rows[better], take(other, better))
+
+    def _descend(
+        self, budget: int, tolerance: float, changes: Changes, start: np.ndarray, inverse: np.ndarray
+    ) -> Solution:
+        """A chunk waits for its slowest member, so each round stops early and the next gathers the stragglers."""
+        found = self._run("secant", budget, tolerance, changes, start, inverse)
+        for factor in (1, 2, 6):
+            if len(rows := np.flatnonzero(~found.converged & np.isfinite(found.value))):
+                state = take((changes, found.x, found.inverse), rows)
+                _update(found, rows, self._run("secant", factor * budget, tolerance, *state))
+        return found
+
+    def fit_by_newton(self, changes: Changes, start: np.ndarray | None = None) -> Solution:
+        """Maximise as a single fit does, from automatic start values unless given. This adds the exact `curvature`."""
+        if self.problem.is_linear and self.problem.random is None:
+            return self.fit(changes, FOR_ESTIMATES)  # least squares takes no step
+        start = np.tile(np.where(self.problem.free, np.nan, 0.0), (len(changes["y"]), 1)) if start is None else start
+        return self._run("newton", _NEWTON_EVALUATIONS, FOR_ESTIMATES, changes, start, None)
+
+    def retry(self, changes: Changes, found: Solution, doubtful: np.ndarray) -> None:
+        """Fit the `doubtful` replicates one at a time, with all the care of a single fit, and amend `found`."""
+        for row in np.flatnonzero(doubtful & np.isfinite(changes["y"]).all(1)):
+            stop_if_abandoned()
+            single = maximise(widen(self.parent, take(changes, row)), np.where(self.parent.free, np.nan, 0.0))
+            if not found.converged[row] or single.value < found.value[row]:
+                # Without random effects, only separation leaves a gain this small unfinished.
+                done = single.converged or (self.parent.random is None and single.decrement < 1e-3)
+                found.x[row], found.value[row], found.converged[row] = single.x[self.positions], single.value, done
+                found.least_sds[row] = single.least_sds
+
+    def is_sound(self, found: Solution) -> np.ndarray:
+        """Which replicates converged to estimates that are plainly finite."""
+        if self.problem.is_linear:
+            return found.converged
+        n_params = _extras(self.problem).stop
+        variances = np.diagonal(found.inverse, axis1=1, axis2=2)[:, :n_params]
+        return found.converged & (variances < _FLAT).all(1) & (np.abs(found.x[:, n_params:]) < EXTREME_SD).all(1)
+
+    def has_full_rank(self, changes: Changes) -> np.ndarray:
+        """Which replicates still determine every coefficient, although they lack some rows."""
+        grams = in_chunks(partial(_grams, to_device(self.problem)), changes, self.chunk)
+        full = np.ones(len(grams[0]), bool)
+        for gram, free in zip(grams, self.problem.split(self.problem.free).coefs):
+            values = np.linalg.eigvalsh(gram[:, free][:, :, free])
+            full &= (values > 1e-10 * values[:, -1:]).all(1)
+        return full
+
+    def holding(self, positions: np.ndarray) -> "Refitter":
+        """The model with these of the mean's coefficients held at 0, for the same compiled program."""
+        free, inverse = self.parent.free.copy(), self.inverse
+        free[positions] = False
+        parent, problem = replace(self.parent, free=free), replace(self.problem, free=free[self.positions])
+        inverse = (
+            inverse - inverse[:, positions] @ np.linalg.pinv(inverse[positions][:, positions]) @ inverse[positions]
+        )
+        inverse *= problem.free & problem.free[:, None]
+        return replace(self, parent=parent, problem=problem, start=self.start * problem.free, inverse=inverse)
+
+
+class Maxima(Maximum):
+    """A batch of refits by Newton's method, with the statistics that single fits would have."""
+
+    def __init__(
+        self, refitter: Refitter, changes: Changes, found: Solution, n_rows: int, column_root: np.ndarray
+    ) -> None:
+        super().__init__(changed(refitter.problem, changes), n_rows, column_root)
+        self.refitter, self.changes, self.solution = refitter, changes, found
+
+    def expected_information(self, x: np.ndarray) -> np.ndarray:
+        return in_chunks(
+            partial(_informations, to_device(self.refitter.problem)), (self.changes, x), self.refitter.chunk
+        )
+
+
+@program
+def _informations(problem: Problem, chunk: tuple[Changes, Array]) -> Array:
+    return jax.vmap(lambda changes, x: expected_information(changed(problem, changes), x))(*chunk)
+
+
+@program
+def _grams(problem: Problem, chunk: Changes) -> list[Array]:
+    def one(changes: Changes) -> list[Array]:
+        own = changed(problem, changes)
+        return [predictor.gram(own.observations.counts) for predictor in own.predictors]
+
+    return jax.vmap(one)(chunk)
+
+
+def off_boundary(problem: Problem, x: np.ndarray) -> np.ndarray:
+    """A start near each x with no variance near 0, from where no gradient leads away."""
+    if problem.random is None:
+        return x
+    least = problem.random.start() / 4
+    rest, theta = np.split(x, [x.shape[-1] - len(least)], axis=-1)
+    return np.concatenate([rest, np.where(np.abs(theta) < np.abs(least), least, theta)], axis=-1)
+
+
+def _update(found: Solution, rows: Any, new: Solution) -> None:
+    for values, replacements in zip(jax.tree.leaves(found), jax.tree.leaves(new)):
+        values[rows] = replacements
+
+
+def _extras(problem: Problem) -> slice:
+    """The part of x that belongs to the extra parameters."""
+    return slice(problem.predictors[0].width, len(problem.free) - (problem.random.n_params if problem.random else 0))
+
+
+def _start(pilots: list[Problem], x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A point near x that is on no boundary or plateau, and the pilots' mean Hessian there."""
+    problem = pilots[0]
+    x, extras = off_boundary(problem, x), _extras(problem)
+    for _ in range(8):
+        hessians = [at.curvature for pilot in pilots if np.isfinite((at := evaluate(pilot, x)).value)]
+        hessian = np.mean(hessians, axis=0) if hessians else problem.n_rows * np.eye(len(x))
+        flat = (np.abs(np.diagonal(hessian)) < 0.1)[extras] & (np.abs(x[extras]) > 1)
+        if not flat.any():
+            break
+        x[extras] *= np.where(flat, 0.6, 1)
+    return x, hessian
+
+
+def _first_inverse(problem: Problem, x: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    """Made positive, and bounded so that a flat direction cannot throw the first step."""
+    free, size = problem.free, np.maximum(np.abs(x), 1)
+    both = free & free[:, None]
+    values, vectors = np.linalg.eigh(np.where(both, hessian * size * size[:, None], np.eye(len(x))))
+    inverse = (vectors / np.maximum(np.abs(values), 1.0)) @ vectors.T * size * size[:, None] * both
+    if problem.is_linear:  # beta and sigma are profiled out, so they take no steps of their own
+        stepping = np.arange(len(x)) > problem.predictors[0].width
+        inverse *= stepping & stepping[:, None]
+    return inverse

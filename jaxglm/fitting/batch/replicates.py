@@ -1,0 +1,113 @@
+"""One replicate as a model of its own, for a user's statistic and for the refits that need a diagnosis."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.design import Design, Factor, Response, Table
+from jaxglm.errors import InputError
+from jaxglm.fitting.batch import statuses
+from jaxglm.fitting.estimates import MEAN
+from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.record import Record
+from jaxglm.fitting.setup import Setup
+from jaxglm.fitting.specification import Specification
+from jaxglm.runtime.batches import stop_if_abandoned
+
+SINGLES = 2  # the runner's chunk for fits that go one at a time, which keeps its blocks short
+
+Replicate = tuple[Specification, Design]
+
+
+class _Outdated(Table):
+    """A table in which some columns no longer describe the replicate, so that no refit reads them by mistake."""
+
+    def __init__(self, table: Table, outdated: Collection[str]) -> None:
+        super().__init__(table.names, table.n_rows)
+        self._table, self._outdated = table, outdated
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return self._table.index
+
+    def _series(self, name: str) -> pd.Series:
+        if name in self._outdated:
+            raise InputError(f"A replicate's table does not hold its own {name!r}, so it cannot be refitted from it.")
+        return self._table._series(name)
+
+
+def as_response(setup: Setup, y: np.ndarray, trials: np.ndarray | None) -> Response:
+    """The response that the setup's family would read as y, with its trials if any."""
+    label = str(setup.design.recipe.formula.response)
+    if trials is not None:
+        return Response(label, np.column_stack([y, trials - y]))
+    return Response(label, y, setup.observed.levels)
+
+
+def with_response(setup: Setup, y: np.ndarray) -> Replicate:
+    design, observed = setup.design, setup.observed
+    left = design.recipe.formula.left
+    table = _Outdated(design.table, left.names if left else ())
+    response = as_response(setup, y, observed.trials)
+    return setup.specification, replace(design, table=table, response=response, weights=observed.weights)
+
+
+def on_rows(replicate: Replicate, rows: np.ndarray, copied: Mapping[str, np.ndarray] | None = None) -> Replicate:
+    """These of the rows that were used, with the same columns. `copied` has new codes for some grouping factors."""
+    (spec, design), copied = replicate, copied or {}
+    positions = rows if design.rows is None else design.rows[rows]
+    arrays = {name: getattr(spec, name) for name in ("weights", "offset")}
+    arrays = {name: design.argument(name, a)[positions] for name, a in arrays.items() if not isinstance(a, str | None)}
+    new = design.recipe.apply(design.table.take(positions), offset=arrays.get("offset"))
+    factors = {term.group: term.factor.drop_unused() for term in new.random}
+    factors |= {name: Factor(codes, tuple(map(str, range(codes.max() + 1)))) for name, codes in copied.items()}  # type: ignore[arg-type]
+    regrouped = [
+        column for bar in design.recipe.formula.random if bar.group in copied for column in bar.grouping.columns
+    ]
+    assert design.response is not None
+    return replace(spec, **arrays), replace(  # type: ignore[arg-type]
+        new,
+        recipe=replace(new.recipe, groups={name: factor.levels for name, factor in factors.items()}),
+        table=_Outdated(new.table, regrouped),
+        response=replace(design.response, values=design.response.values[rows]),
+        weights=None if design.weights is None else design.weights[rows],
+        random=tuple(replace(term, factor=factors[term.group]) for term in new.random),
+    )
+
+
+def refit(kind: type[Record], parent: Setup, replicate: Replicate) -> tuple[Record | None, int]:
+    """The single fit and its status. There is no fit where it failed outright."""
+    stop_if_abandoned()
+    spec, design = replicate
+    if design.response is None or not np.isfinite(design.response.values).all():
+        return None, statuses.INVALID_DRAW
+    try:
+        setup = Setup.from_design(replace(spec, start=None, max_iter=None), design)
+    except InputError:  # such as a grouping factor or an ordinal response left with one level
+        return None, statuses.LOST_LEVEL
+    try:
+        fit = kind.of(Likelihood.maximised(setup.with_nodes(int(parent.problem.nagq)), keep_nodes=True))
+    except InputError:  # the likelihood was nowhere finite
+        return None, statuses.NOT_CONVERGED
+    if fit.separated:
+        return fit, statuses.SEPARATED
+    if not fit.converged:
+        return None, statuses.NOT_CONVERGED
+    if fit.n_params < np.sum(parent.problem.free) - fit.family.quasi:
+        return fit, statuses.LOST_LEVEL
+    return fit, statuses.BOUNDARY if fit.singular or fit.diagnostics.at_limit else statuses.OK
+
+
+def changed_meaning(fit: Record, parent: Setup) -> list[str]:
+    """The coefficients that, once a level is lost, no longer estimate what the parent's do."""
+    mean, before = fit.likelihood.setup.columns[0], parent.columns[0]
+    if len(mean.kept) == len(before.kept):
+        return []
+    return [
+        before.names[j]
+        for j, known in zip(before.kept, fit.estimates.predictors[MEAN].estimable(before.aliases()))
+        if not known
+    ]

@@ -1,0 +1,145 @@
+"""A fit's parameters, or any statistic of it, in each of many resamples."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.batch import replicates, statuses
+from jaxglm.fitting.batch.refitter import FOR_ESTIMATES, Refitter
+from jaxglm.fitting.batch.responses import Draws, check_estimates, for_drawing, reported_x, sigma_correction
+from jaxglm.fitting.batch.row_samples import RowSamples, cluster_codes
+from jaxglm.fitting.batch.shapes import changed
+from jaxglm.fitting.parameters import ParameterTable, coefficient_maps, natural_values, parameters_of
+from jaxglm.fitting.record import Record
+from jaxglm.fitting.setup import Setup
+from jaxglm.model.problem import Problem
+from jaxglm.runtime.batches import concatenate, in_chunks, run_blocks
+from jaxglm.runtime.programs import program
+from jaxglm.solve.doubts import SINGULAR_SD
+
+Source = Draws | RowSamples
+Statistic = Callable[[Any], Any]
+
+
+def resampled(
+    fit: Record,
+    n: int,
+    seed: int,
+    kind: str,
+    cluster: str | None,
+    statistic: Statistic | None,
+    executor: Any,
+    progress: Any,
+) -> tuple[pd.Series, np.ndarray, np.ndarray]:
+    """The fit's own values, and each replicate's values and status. The arguments are those of `Fit.bootstrap`."""
+    check_estimates(fit)
+    setup, x = fit.likelihood.setup, reported_x(fit)
+    source: Source
+    if kind == "parametric":
+        source = Draws.of(setup := for_drawing(setup), x, seed)
+    else:
+        source = RowSamples.of(setup, cluster_codes(setup, cluster) if kind == "cluster" else None, seed)
+    estimate = _estimates(fit) if statistic is None else _as_series(statistic(fit))
+    if statistic is None:
+        refitter = Refitter.of(setup, x, source.pilots() if isinstance(source, Draws) else [{}])
+        solutions, n_obs, codes = concatenate(
+            run_blocks(partial(_batched, source, refitter), n, refitter.chunk, executor, progress)
+        )
+        full = np.zeros((n, len(x)))
+        full[:, refitter.positions] = solutions
+        values, pending = (
+            _natural(setup, full, n_obs, codes == statuses.BOUNDARY),
+            np.flatnonzero(codes > statuses.BOUNDARY),
+        )
+    else:
+        values, codes, pending = np.empty((n, len(estimate))), np.empty(n, int), np.arange(n)
+    if len(pending):
+        # The user's statistic need not be safe in threads, and single fits would gain little from them.
+        singly, remote = (
+            partial(_one_by_one, type(fit), setup, source, statistic, estimate.index),
+            statistic and executor,
+        )
+        blocks = run_blocks(
+            singly, len(pending), replicates.SINGLES, remote, progress, inputs=pending.take, threads=False
+        )
+        values[pending], codes[pending] = concatenate(blocks)
+    if statistic is None and fit.diagnostics.undetermined:  # there the refits only stay where they started
+        values[:, estimate.isna()] = np.nan
+    return estimate, values, codes
+
+
+def _batched(source: Source, refitter: Refitter, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each replicate's x, number of rows and status. Whatever is in doubt counts as not converged."""
+    problem, n = refitter.problem, len(indices)
+    x, n_obs, codes = np.empty((n, len(refitter.start))), np.empty(n), np.empty(n, int)
+    drawn = isinstance(source, Draws)
+    for rows, changes in (
+        [(np.arange(n), source(indices))] if isinstance(source, Draws) else source.batches(problem, indices)
+    ):
+        found = refitter.fit(changes, FOR_ESTIMATES)
+        sound = refitter.is_sound(found) & (drawn or refitter.has_full_rank(changes))
+        x[rows], codes[rows] = found.x, statuses.judge(None, sound, found.least_sds)
+        n_obs[rows] = changed(problem, changes).observations.counts.sum(-1)
+    return x, n_obs, codes
+
+
+def _one_by_one(
+    kind: type[Record], setup: Setup, source: Source, statistic: Statistic | None, names: pd.Index, indices: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(source, Draws):
+        samples = (replicates.with_response(setup, y) for y in source.responses(indices))
+    else:
+        whole = (setup.specification, setup.design)
+        samples = (
+            replicates.on_rows(whole, rows, {setup.groups[j].name: codes for j, codes in copied.items()})
+            for rows, copied in map(source.draw, indices)
+        )
+    values, codes = np.full((len(indices), len(names)), np.nan), np.empty(len(indices), int)
+    for row, replicate in enumerate(samples):
+        fit, codes[row] = replicates.refit(kind, setup, replicate)
+        if fit is None or fit.diagnostics.separated_groups:
+            continue
+        if statistic is None:
+            values[row] = _estimates(fit).drop(replicates.changed_meaning(fit, setup), errors="ignore").reindex(names)
+        elif codes[row] != statuses.LOST_LEVEL:
+            found = _as_series(statistic(fit))
+            values[row] = found if found.index.equals(names) else found.reindex(names)
+    return values, codes
+
+
+def _as_series(value: Any) -> pd.Series:
+    try:
+        if isinstance(value, pd.Series | Mapping):
+            return pd.Series(value, dtype=float, name="estimate")
+        values = np.asarray(value, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"statistic must return numbers, alone or in an array, dict or Series: {error}.") from error
+    if value is None or not values.size:
+        raise InputError(f"statistic must return at least one number, not {value!r}.")
+    return pd.Series(values.ravel(), None if values.ndim else ["statistic"], name="estimate")
+
+
+def _estimates(fit: Record) -> pd.Series:
+    table = ParameterTable(fit)
+    return pd.Series(table.values, table.names, float, name="estimate")
+
+
+def _natural(setup: Setup, x: np.ndarray, n_obs: Any, singular: np.ndarray) -> np.ndarray:
+    """The named parameters for each row of x, as a fit would report them."""
+    _, shared, theta = setup.problem.split(x)
+    if setup.problem.is_linear:
+        shared[:, 0] += sigma_correction(setup, n_obs)
+    theta[singular[:, None] & (np.abs(theta) < SINGULAR_SD)] = 0
+    values = in_chunks(partial(_natural_values, setup.problem, coefficient_maps(setup)), x, 256)
+    return values[:, [row.position for row in parameters_of(setup)]]
+
+
+@program
+def _natural_values(problem: Problem, maps: tuple[Array, ...], x: Array) -> Array:
+    return jax.vmap(partial(natural_values, problem, maps))(x)

@@ -1,0 +1,125 @@
+"""Resamples of a fit's rows, singly or in clusters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.batch.shapes import Changes
+from jaxglm.fitting.setup import Setup
+from jaxglm.model.layout import parents_of
+from jaxglm.model.problem import Problem
+from jaxglm.runtime.arguments import seed_words
+from jaxglm.runtime.tiles import pad_rows, tiled
+
+
+@dataclass(frozen=True, eq=False)
+class RowSamples:
+    """Draws clusters with replacement. In the case bootstrap each row is a cluster.
+
+    Attributes:
+        members: The rows, ordered by cluster.
+        sizes: The number of rows in each cluster.
+        inside: By position, the codes of each grouping factor whose groups lie within clusters. Each copy of such a
+            group is a new group.
+    """
+
+    members: np.ndarray
+    sizes: np.ndarray
+    inside: dict[int, np.ndarray]
+    words: np.ndarray
+
+    @staticmethod
+    def of(setup: Setup, clusters: np.ndarray | None, seed: int) -> "RowSamples":
+        trials = setup.observed.trials
+        rows = np.arange(setup.design.n_rows) if trials is None else np.flatnonzero(trials > 0)
+        if clusters is None:
+            return RowSamples(rows, np.ones(len(rows), int), {}, seed_words(seed))
+        sizes = np.unique(clusters[rows], return_counts=True)[1]
+        if len(sizes) < 2:
+            raise InputError("There is only one cluster, so every resample would be the data.")
+        inside = {
+            j: g.factor.codes for j, g in enumerate(setup.groups) if parents_of(g.factor.codes, clusters) is not None
+        }
+        return RowSamples(rows[np.argsort(clusters[rows], kind="stable")], sizes, inside, seed_words(seed))
+
+    def draw(self, index: int) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        """One replicate's rows, and its codes for the factors `inside`."""
+        chosen = np.random.default_rng([*self.words, index]).integers(len(self.sizes), size=len(self.sizes))
+        if len(self.sizes) == len(self.members) and not self.inside:
+            return self.members[chosen], {}
+        sizes = self.sizes[chosen]
+        copy = np.arange(len(chosen)).repeat(sizes)
+        rows = self.members[np.arange(len(copy)) + (np.cumsum(self.sizes)[chosen] - np.cumsum(sizes))[copy]]
+        keys = {j: copy * len(codes) + codes[rows] for j, codes in self.inside.items()}
+        return rows, {j: np.unique(key, return_inverse=True)[1].astype(np.int32) for j, key in keys.items()}
+
+    def batches(self, problem: Problem, indices: np.ndarray) -> Iterator[tuple[np.ndarray, Changes]]:
+        """Positions in `indices` with their changes to a tight problem, in batches of one shape."""
+        if not self.inside:
+            counts = [np.bincount(self.draw(index)[0], minlength=problem.n_rows) for index in indices]
+            yield np.arange(len(indices)), {"counts": np.array(counts, float)}
+            return
+        n_rows, n_groups = tiled(_ample(self.sizes)), {}
+        owner = np.arange(len(self.sizes)).repeat(self.sizes)
+        for j, codes in self.inside.items():
+            n_groups[j] = _ample(np.bincount(owner[np.unique(codes[self.members], return_index=True)[1]]))
+        by_shape: dict[object, list[tuple[int, Changes]]] = {}
+        for position, index in enumerate(indices):
+            changes = _regrouped(problem, *self.draw(index), n_rows, n_groups)
+            leaves, tree = jax.tree.flatten(changes)
+            by_shape.setdefault((tree, *map(np.shape, leaves)), []).append((position, changes))
+        for alike in by_shape.values():
+            positions, changes_of = zip(*alike)
+            yield np.array(positions), jax.tree.map(lambda *leaves: np.array(leaves), *changes_of)
+
+
+def _ample(sizes: np.ndarray) -> int:
+    """A size that nearly every resample's total stays within, so that they share a program."""
+    return int(sizes.sum() + 4 * sizes.std() * len(sizes) ** 0.5)
+
+
+def _regrouped(
+    problem: Problem, rows: np.ndarray, copied: dict[int, np.ndarray], n_rows: int, n_groups: dict[int, int]
+) -> Changes:
+    assert problem.random is not None
+    n_rows = n_rows if len(rows) <= n_rows else tiled(_power_of_two(len(rows)))
+    padded, factors = pad_rows(rows, n_rows), []
+    for j, factor in enumerate(problem.random.factors):
+        codes, size = factor.codes[padded], factor.n_groups
+        if j in copied:
+            codes, needed = pad_rows(copied[j], n_rows), int(copied[j].max()) + 1
+            size = n_groups[j] if needed <= n_groups[j] else _power_of_two(needed)
+        factors.append(replace(factor, codes=codes, z=factor.z[:, padded], n_groups=size))
+    observations = jax.tree.map(lambda values: values[padded], problem.observations)
+    return {
+        "observations": observations._replace(counts=observations.counts * (np.arange(n_rows) < len(rows))),
+        "offset": problem.offset[padded],
+        "predictors": tuple(
+            replace(p, stored=jax.tree.map(lambda values: values[..., padded], p.stored)) for p in problem.predictors
+        ),
+        "random": problem.random.with_factors(factors, _power_of_two),
+    }
+
+
+def _power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def cluster_codes(setup: Setup, cluster: str | None) -> np.ndarray:
+    """Each row's cluster: a grouping factor or a column, and by default the factor in which all others nest."""
+    factors = {group.name: group.factor.codes for group in setup.groups}
+    if cluster is None:
+        for codes in factors.values():
+            if all(parents_of(other, codes) is not None for other in factors.values()):
+                return codes
+        cause = f"The factors {', '.join(factors)} are crossed" if factors else "The model has no grouping factor"
+        raise InputError(f"{cause}, so say what to resample, as in cluster={next(iter(factors), 'site')!r}.")
+    if not isinstance(cluster, str):
+        raise InputError(f"cluster must name a grouping factor or a column, not {cluster!r}.")
+    codes = factors[cluster] if cluster in factors else setup.design.table.factor(cluster).take(setup.design.rows).codes
+    if codes.min() < 0:
+        raise InputError(f"The cluster column {cluster!r} has missing values in rows that the fit used.")
+    return codes

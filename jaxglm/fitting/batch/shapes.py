@@ -1,0 +1,76 @@
+"""A problem in the shapes that suit a batch, and the changes that turn it into one replicate's."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm.fitting.setup import Setup
+from jaxglm.model.predictor import Predictor, Stored
+from jaxglm.model.problem import Observations, Problem
+from jaxglm.runtime.tiles import pad_rows, tiled
+
+Changes = dict[str, Any]
+"""New values for fields of a problem or of its observations. In a batch, each has a first axis of replicates."""
+
+
+def changed(problem: Problem, changes: Changes) -> Problem:
+    """What is not changed stays unbatched under `vmap`, and so is worked on once for a whole chunk."""
+    observed = {name: value for name, value in changes.items() if name in Observations._fields}
+    others = {name: value for name, value in changes.items() if name not in observed}
+    return replace(replace(problem, observations=problem.observations._replace(**observed)), **others)
+
+
+def tight_rows(n_rows: int) -> int:
+    return tiled(-(-n_rows // 4) * 4)
+
+
+def tighten(setup: Setup, width: int = 1) -> tuple[Problem, np.ndarray]:
+    """The problem without the padding that lets single fits share programs, and where its x lies in the setup's.
+
+    The mean keeps at least `width` columns, so that two models can still share one.
+    """
+    problem, n_rows = jax.tree.map(np.asarray, setup.problem), tight_rows(setup.design.n_rows)
+    widths = [max(len(columns.kept), 1) for columns in setup.columns]
+    widths[0] = min(max(widths[0], width), problem.predictors[0].width)
+    coefs, shared, theta = problem.positions
+    positions = np.concatenate([*(part[:kept] for part, kept in zip(coefs, widths)), shared, theta])
+    random = setup.random and setup.random.without_spare_groups().map_rows(lambda rows: pad_rows(rows, n_rows))
+    tight = replace(
+        problem,
+        observations=jax.tree.map(lambda rows: rows[:n_rows], problem.observations),
+        offset=problem.offset[:n_rows],
+        predictors=tuple(_narrow(p, kept, n_rows) for p, kept in zip(problem.predictors, widths)),
+        random=random,
+        free=problem.free[positions],
+        rule=problem.rule if problem.nagq > 1 else None,
+    )
+    return tight, positions
+
+
+def _narrow(predictor: Predictor, width: int, n_rows: int) -> Predictor:
+    stored = jax.tree.map(lambda rows: np.ascontiguousarray(rows[..., :n_rows]), predictor.stored)
+    basis = predictor.basis[:, :width]
+    if stored.codes:
+        return Predictor(stored, basis, predictor.unit)
+    return Predictor(Stored(basis.T @ stored.dense, near=stored.near), np.diag(basis.any(0) * 1.0), predictor.unit)
+
+
+def widen(problem: Problem, changes: Changes) -> Problem:
+    """A padded problem with one replicate's response or counts, which are on the rows of the tight one."""
+    padded = {
+        name: np.pad(rows, (0, problem.n_rows - len(rows)), "constant" if name == "counts" else "edge")
+        for name, rows in changes.items()
+    }
+    return changed(problem, padded)
+
+
+def footprint(problem: Problem) -> int:
+    """Roughly the numbers that one replicate's evaluation works on."""
+    width, random = len(problem.free), problem.random
+    if random is None:
+        return problem.n_rows + width**2
+    if problem.is_linear:  # its iterations touch no row
+        return problem.n_rows // 4 + width**2 + random.work + random.n_effects * width
+    return problem.n_rows + width**2 + random.work

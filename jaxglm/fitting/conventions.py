@@ -1,0 +1,214 @@
+"""R's conventions for the statistics of a maximum: written once, for a single fit and for a batch of refits."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxglm.fitting.information import invert_information
+from jaxglm.fitting.pointwise import pointwise
+from jaxglm.fitting.uncertainty import DegreesOfFreedom, Satterthwaite
+from jaxglm.model.arrays import criterion
+from jaxglm.model.independent import expected_information
+from jaxglm.model.problem import Observations, Problem
+from jaxglm.runtime.programs import program
+from jaxglm.solve.newton import Solution
+
+expected_information_at = program(expected_information)
+
+
+class RowStatistics(NamedTuple):
+    """Each row's mean, weighted deviance and, if the family has a variance, Pearson residual as R scales it."""
+
+    mean: np.ndarray
+    deviance: np.ndarray
+    pearson: Any = None
+
+
+class Maximum:
+    """A problem at its solution. In a batch, the solution and the responses have a first axis of replicates.
+
+    Attributes:
+        column_root: Maps the mean's estimated coefficients to their part of x.
+    """
+
+    solution: Solution
+
+    def __init__(self, problem: Problem, n_rows: int, column_root: np.ndarray) -> None:
+        self.problem, self.n_rows, self.column_root, self.family = problem, n_rows, column_root, problem.family
+        self.is_classical = self.family.classical and problem.random is None and not problem.modelled
+        self.has_pearson_dispersion = self.is_classical and self.family.dispersion is not None
+        self.rank, self.width = len(column_root), problem.predictors[0].width
+
+    @cached_property
+    def rows(self) -> Observations:
+        """Without padding."""
+        return Observations(
+            *(None if a is None else np.asarray(a)[..., : self.n_rows] for a in self.problem.observations)
+        )
+
+    @cached_property
+    def n_counted(self) -> Any:
+        """The rows that carry information."""
+        return self.rows.counts.sum(-1).astype(int)[()]
+
+    @cached_property
+    def nobs(self) -> Any:
+        """As in `MASS::polr`, an ordinal model's weights count observations."""
+        if not self.family.ordinal or self.rows.weights is None:
+            return self.n_counted
+        total = self._total(self.rows.weights)
+        return total.astype(int) if (total % 1 == 0).all() else total
+
+    @cached_property
+    def n_params(self) -> int:
+        return int(np.sum(self.problem.free)) - self.family.quasi
+
+    @cached_property
+    def df_resid(self) -> Any:
+        return self.nobs - (self.rank if self.is_classical else self.n_params)
+
+    def predictors_at(self, x: np.ndarray, effects: Any = None) -> tuple[np.ndarray, tuple[Any, ...]]:
+        """The mean's predictor and the raw extra parameters on each row, with standardised `effects`."""
+        problem, (coefs, shared, _) = self.problem, self.problem.split(x)
+        etas = tuple(p.times_on_host(part, self.n_rows) for p, part in zip(problem.predictors, coefs))
+        eta = etas[0] + np.asarray(problem.offset)[: self.n_rows]
+        if problem.random is not None and effects is not None:
+            eta += problem.random.times_on_host(effects, self.n_rows)
+        return eta, problem.raw(etas, shared if x.ndim == 1 else shared.T[..., None])
+
+    @cached_property
+    def predictors(self) -> tuple[np.ndarray, tuple[Any, ...]]:
+        """Those at the maximum and the conditional modes."""
+        return self.predictors_at(self.solution.x, self.solution.by_products.effects)
+
+    def pointwise(self, *wanted: str, raw: tuple[Any, ...] | None = None) -> list[np.ndarray]:
+        """The family's quantities (see `fitting.pointwise`) on each row, weights included."""
+        eta, own = self.predictors
+        return pointwise(self.family, wanted, eta, own if raw is None else raw, *self.rows[:3])
+
+    def statistics_at(self, eta: np.ndarray, raw: tuple[Any, ...]) -> RowStatistics:
+        family, (y, trials, weights, _) = self.family, self.rows
+        if self.problem.is_linear:
+            pearson = (y - eta) * (1.0 if weights is None else np.sqrt(weights))
+            return RowStatistics(eta, pearson**2, pearson)
+        raw = (0.0,) if family.dispersion and not self.problem.modelled else raw
+        wanted = ("mean", "deviance", "variance")[: 2 + family.has_variance]
+        mean, deviance, *variances = pointwise(family, wanted, eta, raw, y, trials, weights)
+        if not variances:
+            return RowStatistics(mean, deviance)
+        variance = variances[0] / (1.0 if weights is None or family.uses_weights else weights)
+        return RowStatistics(
+            mean, deviance, np.divide(y - mean, np.sqrt(variance), np.zeros(mean.shape), where=variance > 0)
+        )
+
+    @cached_property
+    def row_statistics(self) -> RowStatistics:
+        return self.statistics_at(*self.predictors)
+
+    def _total(self, values: np.ndarray) -> Any:
+        return np.where(self.rows.counts > 0, values * self.rows.counts, 0).sum(-1)
+
+    @cached_property
+    def criterion(self) -> Any:
+        """What was maximised: the log-likelihood, with REML's or Firth's term."""
+        return criterion(self.problem, self.column_root, self.solution.value)
+
+    @cached_property
+    def loglik(self) -> Any:
+        """As R's `logLik`."""
+        if self.family.quasi:
+            return self.criterion + np.nan
+        if self.problem.firth:
+            return self._total(self.pointwise("log_density")[0])
+        if not self.has_pearson_dispersion:
+            return self.criterion
+        loglik = np.where(self.df_resid == 0, np.inf, self.criterion)
+        if self.family.dispersion == "shape":  # R takes this likelihood at the dispersion deviance / n
+            size = self.nobs if self.rows.weights is None else self._total(self.rows.weights)
+            with np.errstate(all="ignore"):
+                raw = self.family.raw_dispersion(self.deviance / size)
+                at_mean_deviance = self._total(self.pointwise("log_density", raw=(raw[..., None],))[0])
+            loglik = np.where(self.deviance > 0, at_mean_deviance, loglik)
+        return loglik[()]
+
+    @cached_property
+    def deviance(self) -> Any:
+        is_lmer = self.problem.is_linear and self.problem.random is not None
+        return -2 * self.loglik if is_lmer else self._total(self.row_statistics.deviance)
+
+    @cached_property
+    def pearson_chisq(self) -> Any:
+        return (
+            self.deviance
+            if self.problem.is_linear and self.is_classical
+            else self._total(self.row_statistics.pearson**2)
+        )
+
+    @property
+    def test_df(self) -> Any:
+        """`df_resid`, or NaN where there are none."""
+        return np.where(self.df_resid > 0, self.df_resid, np.nan)[()]
+
+    @property
+    def pearson_ratio(self) -> Any:
+        return self.pearson_chisq / self.test_df
+
+    @cached_property
+    def dispersion(self) -> Any:
+        """As R's `summary.glm`: Pearson's estimate where the family has a dispersion, else 1."""
+        if self.has_pearson_dispersion:
+            return self.pearson_ratio
+        if self.family.dispersion is None or self.problem.modelled:
+            return np.nan if self.family.dispersion else 1.0
+        return np.exp(self.problem.split(self.solution.x).shared[..., 0] / self.family.traits.dispersion_power)
+
+    @property
+    def exact(self) -> Solution:
+        """The solution with the exact Hessian."""
+        return self.solution
+
+    def inverse(self, information: np.ndarray) -> np.ndarray:
+        return invert_information(information, self.problem.free[: information.shape[-1]], self.width)
+
+    def expected_information(self, x: np.ndarray) -> np.ndarray:
+        """X'WX for the mean's part of x."""
+        return expected_information_at(self.problem, x)
+
+    @cached_property
+    def observed_cov(self) -> np.ndarray:
+        """The inverse observed information in all of x."""
+        return self.inverse(self.exact.curvature)
+
+    @cached_property
+    def x_cov(self) -> np.ndarray:
+        """The covariance of x. In a linear or classical model, of the mean's part alone."""
+        problem, solution, width = self.problem, self.solution, self.width
+        if problem.is_linear and problem.random is not None:
+            return self.inverse(solution.by_products.precision)
+        if not self.is_classical or (self.family.has_canonical_link and not problem.firth):
+            return self.observed_cov
+        if problem.is_linear:
+            information = solution.by_products.precision * np.exp(2 * solution.x[..., width, None, None])
+        else:
+            at_unit_dispersion = (
+                solution.x * (np.arange(width + 1) < width) if self.has_pearson_dispersion else solution.x
+            )
+            information = self.expected_information(at_unit_dispersion)
+        return np.asarray(self.dispersion)[..., None, None] * self.inverse(information)
+
+    def default_df(self, basis: np.ndarray | None = None) -> DegreesOfFreedom:
+        """Satterthwaite's for `lmer`, in log sigma and theta with their observed information; otherwise R's."""
+        if self.has_pearson_dispersion:
+            return DegreesOfFreedom("residual", self.test_df)
+        if not self.problem.is_linear:
+            return DegreesOfFreedom("asymptotic")
+        rank, covariance = self.rank, self.x_cov[..., None, : self.rank, : self.rank]
+        in_theta = -covariance @ self.exact.by_products.precision_slopes[..., :rank, :rank] @ covariance
+        slopes, spread = (
+            np.concatenate([2 * covariance, in_theta], axis=-3),
+            self.observed_cov[..., self.width :, self.width :],
+        )
+        return Satterthwaite(
+            "satterthwaite", np.nan, basis, covariance=covariance[..., 0, :, :], slopes=slopes, spread=spread
+        )

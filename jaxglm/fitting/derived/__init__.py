@@ -1,0 +1,1 @@
+"""What follows from the likelihood around its maximum: scores, sensitivities, profiles and residuals."""

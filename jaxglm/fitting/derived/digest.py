@@ -1,0 +1,100 @@
+"""The few numbers of a summary that come from the rows, which a saved fit keeps in their place."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxglm.fitting.derived.residuals import scaled_residuals
+from jaxglm.fitting.estimates import Estimates
+from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.pointwise import natural
+
+_STEP = 1e-5
+_RUNNING = 1e-2  # a parameter that one more Newton step moves this far is on its way to infinity
+
+
+class Digest(NamedTuple):
+    """Plain lists and numbers, so that JSON holds them.
+
+    Attributes:
+        residual_kind: What `quantiles` are of, as a heading; empty if the model has no useful residuals.
+        extras: The name, estimate and standard error of each shared extra parameter or threshold.
+        terms: By grouping factor, each random term's structure, number of effects and reported entries.
+        n_missing: Rows dropped for a missing value.
+        n_weightless: Other rows of the table that do not count, since their weight or their trials are 0.
+    """
+
+    residual_kind: str
+    quantiles: list[float]
+    extras: list[tuple[str, float, float]]
+    terms: dict[str, list[tuple[str, int, list[tuple[int, int]]]]]
+    n_missing: int
+    n_weightless: int
+
+    @staticmethod
+    def of(fit: Likelihood, estimates: Estimates) -> "Digest":
+        design, random, (kind, values) = fit.design, fit.problem.random, _residuals(fit)
+        quantiles = np.quantile(values, [0, 0.25, 0.5, 0.75, 1]).tolist() if kind else []
+        terms = {
+            group.name: [
+                (term.structure, k, structure.entries(k)) for term, (structure, k) in zip(group.terms, factor.terms)
+            ]
+            for group, factor in zip(fit.groups, random.factors if random else ())
+        }
+        n_missing = len(design.missing_rows)
+        n_weightless = design.table.n_rows - n_missing - int(fit.n_counted)
+        return Digest(kind, quantiles, _extras(fit, estimates), terms, n_missing, n_weightless)
+
+
+def _residuals(fit: Likelihood) -> tuple[str, np.ndarray]:
+    family, y, trials, weights, *_ = fit.observed
+    if family.ordinal or fit.diagnostics.undetermined_sigma or (fit.has_pearson_dispersion and fit.df_resid == 0):
+        return "", y
+    if fit.setup.specification.kind == "lm":
+        return "Residuals" if weights is None else "Weighted residuals", fit.row_statistics.pearson
+    if fit.is_classical:
+        kind, values = "Deviance residuals", scaled_residuals(fit, "deviance")
+    elif family.has_deviance and family.has_variance and not fit.problem.modelled:
+        kind, values = "Scaled residuals", fit.row_statistics.pearson / np.sqrt(fit.dispersion)
+    elif family.has_variance:  # `row_statistics` would search for each row's saturated likelihood
+        mean, variance = fit.pointwise("mean", "variance")
+        kind, values = "Scaled residuals", np.divide(y - mean, np.sqrt(variance), np.zeros(len(y)), where=variance > 0)
+    else:
+        scale = 1.0 if trials is None or family.has_mean else trials
+        kind, values = "Response residuals", y - scale * fit.pointwise("mean")[0]
+    return kind, values if trials is None else values[trials > 0]
+
+
+def _extras(fit: Likelihood, reported: Estimates) -> list[tuple[str, float, float]]:
+    """Standard errors by the delta method. The slopes are differences, which need no further compilation."""
+    problem, family = fit.problem, fit.family
+    if problem.is_linear or fit.has_pearson_dispersion or problem.n_shared == 0:
+        return []
+    levels = fit.observed.levels or ()
+    names = (
+        [f"{low}|{high}" for low, high in zip(levels, levels[1:])] if family.ordinal else list(reported.family_params)
+    )
+    estimates = np.hstack(list(reported.family_params.values()))
+    index = problem.positions.shared
+
+    def values(shift: np.ndarray) -> np.ndarray:
+        raw = problem.raw((0.0,) * len(problem.predictors), fit.solution.x[index] + shift)
+        found = natural(tuple(map(float, raw)), family=family)
+        return np.hstack([found[name] for name in reported.family_params])
+
+    jacobian = np.array([values(shift) - values(-shift) for shift in _STEP * np.eye(len(index))]).T / (2 * _STEP)
+    with np.errstate(all="ignore"):
+        if reported.robust is not None and not fit.is_classical:
+            positions = reported.positions(family.extra_names)
+            root = reported.robust.root[np.concatenate([positions[name] for name in reported.family_params])]
+            covariance = root @ root.T
+        elif fit.is_classical:  # as in MASS::glm.nb, given the coefficients
+            covariance = np.diag(1 / np.diagonal(fit.exact.curvature)[index])
+        else:
+            covariance = fit.observed_cov[index[:, None], index]
+        errors = np.sqrt(np.diagonal(jacobian @ covariance @ jacobian.T))
+    if family.ordinal and fit.diagnostics.infinite:
+        running = np.abs(jacobian @ fit.solution.step[index]) > _RUNNING
+        estimates, errors = np.where(running, np.nan, estimates), np.where(running, np.nan, errors)
+    no_error = [name in fit.diagnostics.at_limit or fit.diagnostics.has_no_errors for name in names]
+    return list(zip(names, estimates.tolist(), np.where(no_error, np.nan, errors).tolist()))

@@ -1,0 +1,155 @@
+"""`Estimates`: what a fit found, as plain arrays in the caller's units. It holds no rows, and is what a file keeps."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxglm.fitting.diagnosis import Diagnostics
+from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.pointwise import natural
+from jaxglm.fitting.uncertainty import Uncertainty
+from jaxglm.solve.doubts import SINGULAR_SD
+
+MEAN = ""
+"""The key of the mean's predictor, beside those of the submodels."""
+
+
+class Coefficients(NamedTuple):
+    """Those of one predictor.
+
+    Attributes:
+        names: Of the reported ones. An ordinal model's mean has one more column in front, its idle intercept.
+        finite: A number for every column, to compute with: 0 where aliased, and merely large where separated.
+        estimate: As reported: NaN where aliased, and the limit where separated.
+        null_space: N such that a row x of the model matrix is estimable if |x N| < 1.
+    """
+
+    names: tuple[str, ...]
+    finite: np.ndarray
+    estimate: np.ndarray
+    se: np.ndarray
+    null_space: np.ndarray
+
+    @property
+    def shown(self) -> slice:
+        """The reported columns."""
+        return slice(len(self.finite) - len(self.names), None)
+
+    def estimable(self, rows: np.ndarray) -> np.ndarray:
+        """For each linear function, whether its value is the same whichever aliased columns are left out."""
+        return (np.abs(rows @ self.null_space) < 1).all(1)
+
+
+class GroupEstimates(NamedTuple):
+    """The random effects of one grouping factor.
+
+    Attributes:
+        covariance: With every entry finite, to compute with. On the boundary it is exactly singular.
+        modes: The conditional modes, shaped (levels, effects).
+    """
+
+    names: tuple[str, ...]
+    covariance: np.ndarray
+    modes: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """A fit's parameters, with their errors.
+
+    Attributes:
+        predictors: The `MEAN`, and then each submodel by the name of its extra parameter.
+        vcov: Of the mean's reported coefficients.
+        raw_extras: In the order of `family.extra_names`: the link-scale value, or a submodel's finite coefficients.
+        family_params: The extra parameters that have no submodel, on their natural scales.
+        robust: The covariance that replaces the model's own in every analysis, if any.
+    """
+
+    predictors: dict[str, Coefficients]
+    vcov: np.ndarray
+    raw_extras: list[np.ndarray]
+    family_params: dict[str, Any]
+    groups: dict[str, GroupEstimates]
+    robust: Uncertainty | None = None
+
+    @classmethod
+    def of(cls, likelihood: Likelihood) -> Self:
+        setup, problem, found = likelihood.setup, likelihood.problem, likelihood.diagnostics
+        parts, shared, _ = problem.split(likelihood.solution.x)
+        predictors, covariances = {}, []
+        for name, columns, part, index in zip(
+            [MEAN, *setup.submodel_names], setup.columns, parts, problem.positions.coefs
+        ):
+            first = int(name == MEAN and problem.family.ordinal)  # the thresholds stand for the intercept
+            names, values = columns.names[first:], columns.coef(part)
+            estimate = (
+                np.array([found.infinite.get(label(name, n), v) for n, v in zip(names, values[first:])])
+                if found.infinite
+                else values[first:]
+            )
+            block = likelihood.x_cov[index[:, None], index]
+            covariances.append(
+                _reported(columns.in_callers_units(columns.in_callers_units(block).T)[first:, first:], estimate, found)
+            )
+            null_space = columns.null_space(np.append(np.arange(first), columns.kept))
+            predictors[name] = Coefficients(
+                names, np.nan_to_num(values), estimate, np.sqrt(np.diagonal(covariances[-1])), null_space
+            )
+        raw = [np.asarray(value) for value in problem.raw(tuple(own.finite for own in predictors.values()), shared)]
+        if likelihood.has_pearson_dispersion and likelihood.dispersion > 0:
+            raw[0] = np.asarray(problem.family.raw_dispersion(likelihood.dispersion))
+        return cls(predictors, covariances[0], raw, _family_params(likelihood), _groups(likelihood))
+
+    def positions(self, extra_names: tuple[str, ...]) -> dict[str, np.ndarray]:
+        """Where each predictor's coefficients, and each other extra parameter, lie among the stacked parameters."""
+        names = np.repeat([MEAN, *extra_names], [len(self.predictors[MEAN].finite), *map(np.size, self.raw_extras)])
+        return {str(name): np.flatnonzero(names == name) for name in (MEAN, *extra_names)}
+
+    def under(self, robust: Uncertainty, extra_names: tuple[str, ...], found: Diagnostics) -> Self:
+        """The same estimates with another covariance."""
+        positions, predictors, covariances = self.positions(extra_names), {}, []
+        for name, own in self.predictors.items():
+            root = robust.root[positions[name][own.shown]]
+            covariances.append(_reported(root @ root.T, own.estimate, found))
+            predictors[name] = own._replace(se=np.sqrt(np.diagonal(covariances[-1])))
+        return replace(self, predictors=predictors, vcov=covariances[0], robust=robust)
+
+
+def label(predictor: str, column: str) -> str:
+    """A coefficient's name among all the parameters."""
+    return column if predictor == MEAN else f"{predictor}:{column}"
+
+
+def _reported(covariance: np.ndarray, estimate: np.ndarray, found: Diagnostics) -> np.ndarray:
+    known = np.isfinite(estimate) & (not found.has_no_errors)
+    return covariance if known.all() else np.where(known & known[:, None], covariance, np.nan)
+
+
+def _family_params(likelihood: Likelihood) -> dict[str, Any]:
+    family, problem, found = likelihood.family, likelihood.problem, likelihood.diagnostics
+    if problem.is_linear:
+        sigma = np.nan if found.undetermined_sigma else np.sqrt(likelihood.dispersion) * ("sigma" not in found.at_limit)
+        return {"sigma": float(sigma)}
+    if family.quasi:
+        return {"phi": float(likelihood.dispersion)}
+    raw = problem.raw((0.0,) * len(problem.predictors), problem.split(likelihood.solution.x).shared)
+    raw = tuple(float(found.at_limit.get(name, value)) for name, value in zip(family.extra_names, raw))
+    values = natural(raw, family=family) if problem.n_shared else {}
+    return {name: values[name] if values[name].ndim else float(values[name]) for name in likelihood.setup.shared_names}
+
+
+def _groups(likelihood: Likelihood) -> dict[str, GroupEstimates]:
+    random, solution, found = likelihood.problem.random, likelihood.solution, {}
+    least = SINGULAR_SD / np.sqrt(max(solution.by_products.information or 1.0, 1.0))
+    for index, (group, root) in enumerate(zip(likelihood.groups, solution.roots)):
+        assert random is not None
+        if group.name in likelihood.diagnostics.singular_groups:
+            _, sizes, axes = np.linalg.svd(root)
+            kept = axes[:-1][sizes[:-1] >= least]
+            root = root @ kept.T @ kept * (np.linalg.norm(root, axis=1, keepdims=True) >= least)
+        scaling = random.factors[index].scaling
+        root = likelihood.effects_scale * scaling @ root
+        modes = solution.by_products.effects[index][: group.n_levels] @ scaling.T * root.any(1)
+        found[group.name] = GroupEstimates(tuple(group.columns), root @ root.T, modes)
+    return found

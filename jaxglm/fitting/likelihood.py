@@ -1,0 +1,203 @@
+"""`Likelihood`: a model at its maximum on its data. It answers whatever an analysis needs the rows for."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from jaxglm.design import Design
+from jaxglm.errors import InputError
+from jaxglm.fitting import nodes
+from jaxglm.fitting.conventions import Maximum
+from jaxglm.fitting.derived.effects import ConditionalModes, row_weights
+from jaxglm.fitting.derived.kenward_roger import kenward_roger
+from jaxglm.fitting.diagnosis import Diagnostics, diagnose
+from jaxglm.fitting.given_start import starting_point
+from jaxglm.fitting.groups import Group
+from jaxglm.fitting.information import covariance_root
+from jaxglm.fitting.maximise import evaluate, has_exact_hessian, maximise
+from jaxglm.fitting.response import FamilyResponse
+from jaxglm.fitting.setup import Setup
+from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
+from jaxglm.model.arrays import ModelArrays
+from jaxglm.runtime.programs import program
+from jaxglm.solve.newton import Solution
+
+_FLAT_ROW = 1e-9
+
+
+class Likelihood(Maximum):
+    """Outside `fitting`, nothing reads its `setup`, `problem` or `solution`, which are in the solver's terms.
+
+    Each statistic is computed when first asked for. A loaded fit passes a function that gives the solution, so that
+    the likelihood is not compiled until something needs it.
+    """
+
+    def __init__(
+        self, setup: Setup, solution: Solution | Callable[[Setup], Solution], diagnostics: Diagnostics | None = None
+    ) -> None:
+        super().__init__(setup.problem, setup.design.n_rows, setup.columns[0].root)
+        self.setup, self._solution, self._diagnostics = setup, solution, diagnostics
+        self.design: Design = setup.design
+        self.observed: FamilyResponse = setup.observed
+        self.groups: list[Group] = setup.groups
+        self.estimated = setup.columns[0].kept
+        """The positions of the columns of the model matrix that are not aliased."""
+        self.response_levels, self.trials_source = setup.observed.levels, setup.observed.trials_source
+        self.nodes = int(setup.problem.nagq)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Likelihood, (self.setup, self._solution, self.diagnostics)
+
+    @classmethod
+    def maximised(cls, setup: Setup, start: np.ndarray | None = None, *, keep_nodes: bool = False) -> Self:
+        """Fit, from the solver's x or else as the specification says. `keep_nodes` keeps the setup's quadrature."""
+        spec = setup.specification
+        start = starting_point(setup, spec.start) if start is None else start
+        found = cls(setup, maximise(setup.problem, start, spec.max_iter))._without_far_rows()
+        if keep_nodes or not spec.is_mixed or spec.is_linear or found.nodes > 1:
+            return found
+        if spec.nagq != "auto":
+            return cls(*nodes.refined(found.setup, found.solution)) if found._has_flat_modes() else found
+        found = cls(*nodes.refined(found.setup, found.solution))
+        if found.diagnostics.converged and (groups := nodes.uncorrected_groups(found.setup, found.solution)):
+            return cls(found.setup, found.solution, found.diagnostics.with_inexact(groups))
+        return found
+
+    def _without_far_rows(self) -> Self:
+        """A far row dominates the standardisation. If the fit then gives it no weight, standardise without it."""
+        setup, solution = self.setup, self.solution
+        variances = np.diagonal(solution.inverse)[: self.rank]
+        if self.problem.is_linear or setup.specification.max_iter or not variances.max(initial=0) > 1e3:
+            return self
+        score, curvature = np.abs(self.pointwise("score", "curvature"))
+        near = score + curvature > _FLAT_ROW
+        if near.all() or near.sum() < max(self.rank, self.n_rows / 2):
+            return self
+        other = Setup.from_design(setup.specification, setup.design, near)
+        if len(other.columns[0].kept) < self.rank:  # the other rows leave a direction free: this is separation
+            return self
+        start = np.append(
+            other.columns[0].part(setup.columns[0].coef(solution.x[: self.width])), solution.x[self.width :]
+        )
+        again = maximise(other.problem, start)
+        return type(self)(other, again) if again.converged and again.value < solution.value + 1e-6 else self
+
+    def _has_flat_modes(self) -> bool:
+        """Where a density is not log-concave a group's mode can be flat, and Laplace's approximation has no maximum."""
+        stopped = (
+            not self.solution.converged and np.isfinite(self.solution.value) and not self.setup.specification.max_iter
+        )
+        return bool(stopped and not self.family.log_concave and (self.row_weights < 0).any())
+
+    @cached_property
+    def solution(self) -> Solution:  # type: ignore[override]
+        return self._solution(self.setup) if callable(self._solution) else self._solution
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        return self._diagnostics or diagnose(self.setup, self)
+
+    @cached_property
+    def exact(self) -> Solution:
+        """A large linear model computes its exact Hessian only now."""
+        return (
+            self.solution if has_exact_hessian(self.problem, self.solution) else evaluate(self.problem, self.solution.x)
+        )
+
+    def inverse(self, information: np.ndarray) -> np.ndarray:
+        if self.diagnostics.at_edge:
+            return information + np.nan
+        if self.diagnostics.infinite:  # the ridge keeps the infinite variances from swamping the finite ones' digits
+            ridge = 1e-9 * max(np.diagonal(information)[: self.width].max(), 1)
+            information = information + np.diag(ridge * (np.arange(len(information)) < self.width))
+        return super().inverse(information)
+
+    @cached_property
+    def observed_cov(self) -> np.ndarray:
+        found = self.diagnostics
+        plain = self.exact.converged and not (found.terms or found.at_limit or found.at_edge)
+        return self.exact.inverse if plain else self.inverse(self.exact.curvature)
+
+    @cached_property
+    def x_root(self) -> np.ndarray:
+        """A square root of `x_cov` with a row for every entry of x, 0 for those that it leaves out."""
+        return np.pad(covariance_root(self.x_cov), [(0, len(self.problem.free) - len(self.x_cov)), (0, 0)])
+
+    @cached_property
+    def cov_root(self) -> np.ndarray:
+        """The `root` of the model's own `Uncertainty`."""
+        return self.setup.in_callers_units(self.x_root)
+
+    def small_sample(self, method: str) -> Uncertainty:
+        """Of a linear mixed model, by "satterthwaite" or "kenward-roger"."""
+        return self._kenward_roger if method == "kenward-roger" else Uncertainty(self.cov_root, self._satterthwaite)
+
+    @cached_property
+    def _satterthwaite(self) -> DegreesOfFreedom:
+        return self.default_df(self.setup.in_callers_units(np.eye(len(self.problem.free), self.rank)))
+
+    @cached_property
+    def _kenward_roger(self) -> Uncertainty:
+        if not self.setup.specification.reml:
+            raise InputError("Kenward and Roger's method needs REML estimates. Refit with reml=True.")
+        return kenward_roger(self.setup, self)
+
+    @cached_property
+    def effects_scale(self) -> float:
+        """What theta is relative to."""
+        return self.dispersion**0.5 if self.problem.is_linear else 1.0
+
+    @cached_property
+    def row_weights(self) -> np.ndarray:
+        """The W of Z'WZ on the padded rows, relative to `effects_scale`."""
+        return row_weights(self.problem, self.solution.x, self.solution.by_products.effects)
+
+    def conditional_modes(self, weights: np.ndarray | None = None) -> ConditionalModes:
+        """The random effects given the data, for the fit's row weights or for others."""
+        padded = self.row_weights if weights is None else np.pad(weights, (0, self.problem.n_rows - self.n_rows))
+        return ConditionalModes(self.setup, self.problem.split(self.solution.x).theta, padded)
+
+    @cached_property
+    def null_deviance(self) -> float:
+        """The deviance with no terms but the intercept and the offset, at this fit's extra parameters."""
+        if self.problem.random is not None:
+            return np.nan
+        (y, trials, weights, _), mean = self.rows, self.setup.columns[0]
+        if self.is_classical and mean.intercept and self.design.offset is None and not self.problem.firth:
+            average = np.average(y, weights=weights) / (1.0 if trials is None else np.average(trials, weights=weights))
+            eta: Any = average if self.problem.is_linear else None
+            if eta is None and self.n_rows >= 100_000:  # on fewer rows, a refit costs less than compiling the link
+                eta = program(self.family.link.forward)(float(average))
+            if eta is not None and np.isfinite(eta):
+                return self._total(self.statistics_at(np.full(self.n_rows, eta), self.predictors[1]).deviance)
+        setup = self.setup.with_columns(mean.select(np.arange(int(mean.intercept and not self.family.ordinal))))
+        problem, start = setup.problem, None
+        if not (self.family.dispersion or self.family.ordinal):
+            is_mean = np.arange(len(problem.free)) < self.width
+            problem = replace(problem, free=problem.free & is_mean)
+            start = np.where(is_mean, np.nan, self.solution.x)
+        null = maximise(problem, start, hessian=False)
+        return Likelihood(setup, null).deviance if np.isfinite(null.value) else np.nan
+
+    def arrays(self) -> ModelArrays:
+        return self.setup.arrays()
+
+    def fixed_predictors(self) -> tuple[np.ndarray, tuple[Any, ...]]:
+        """`predictors` with the random effects at 0."""
+        return self.predictors_at(self.solution.x)
+
+    def collinear_columns(self) -> np.ndarray:
+        """Which columns of the model matrix are aliased, or take part in the combination that aliases another."""
+        mean = self.setup.columns[0]
+        null_space, sizes = (
+            mean.null_space(np.append(np.arange(int(self.family.ordinal)), mean.kept)),
+            np.linalg.norm(mean.coordinates, axis=0),
+        )
+        return (np.abs(null_space) * sizes[:, None] > 1).any(1) | ~np.isin(np.arange(len(sizes)), mean.kept)
+
+    def aliases(self) -> np.ndarray:
+        """Each column of the model matrix as a combination of the estimated ones, shaped (estimated, all)."""
+        return self.setup.columns[0].aliases()

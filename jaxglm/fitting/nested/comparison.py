@@ -1,0 +1,119 @@
+"""What makes the likelihoods of several fits comparable."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.record import Record
+
+R = TypeVar("R", bound=Record)
+
+REFITTED = "Likelihoods are those of refits by ML, since REML criteria are not comparable."
+
+
+def comparable(*fits: R) -> tuple[R, ...]:
+    """The fits, with those by REML refitted by ML, and all with the finest quadrature that any has.
+
+    Raises:
+        InputError: If their rows, responses or weights differ, or a family has no likelihood.
+    """
+    check_same_data(*fits)
+    for fit in fits:
+        check_likelihood(fit)
+    return on_equal_terms(*fits)
+
+
+def on_equal_terms(*fits: R) -> tuple[R, ...]:
+    """Each fit itself, or its refit by ML with the most nodes that any of them uses."""
+    return tuple(by_ml(fit, max(fit.nagq for fit in fits)) for fit in fits)
+
+
+def by_ml(fit: R, n_nodes: int | None = None) -> R:
+    """The fit itself, or its refit by ML, with `n_nodes` if given."""
+    own = fit.likelihood.setup
+    setup = (own.by_ml() if fit.reml else own).with_nodes(n_nodes or fit.nagq)
+    if setup is own:
+        return fit
+    refit = fit.of(Likelihood.maximised(setup, np.asarray(fit.likelihood.solution.x), keep_nodes=True))
+    if not refit.converged:
+        refit.diagnostics.warn()
+    return refit
+
+
+def model_names(fits: Sequence[Record], names: Any) -> list[str]:
+    """The caller's names for the fits, or else their numbers."""
+    if names is None:
+        return [f"model {number}" for number in range(1, len(fits) + 1)]
+    labels = [str(name) for name in names] if pd.api.types.is_list_like(names) else []
+    if not len(labels) == len(set(labels)) == len(fits):
+        raise InputError(f"names must be a list of {len(fits)} different names, one for each fit, not {names!r}.")
+    return labels
+
+
+def listing(fits: Sequence[Record], names: Sequence[str]) -> str:
+    """A line for each model, with its family where those differ."""
+    differ = any(fit.family != fits[0].family for fit in fits)
+    lines = []
+    for label, fit in zip(names, fits):
+        details = [f"{fit.family.name}, {fit.family.link.name} link"] * differ
+        details += [f"{name} {text}" for name, text in fit.recipe.submodels.items()]
+        lines.append("; ".join([f"{label}: {fit.formula}", *details]))
+    return "\n".join(lines)
+
+
+def check_fits(*fits: Any) -> None:
+    if not fits:
+        raise InputError("Pass at least one fitted model.")
+    for fit in fits:
+        if not isinstance(fit, Record):
+            raise InputError(f"Expected a fitted model, from jg.lm, glm, lmer or glmer, but got {type(fit).__name__}.")
+
+
+def check_likelihood(fit: Record) -> None:
+    if fit.family.quasi:
+        raise InputError(
+            f"The {fit.family.name} family has no likelihood, so there is no AIC and no likelihood-ratio test. Use "
+            "the F test (test='f' in jg.anova or jg.drop1, criterion='p' in jg.step), the chi-square of the scaled "
+            "deviance (test='Chisq'), or a full family such as nbinom2 or betabinomial."
+        )
+
+
+def check_same_data(*fits: Record) -> None:
+    """Refuse fits that do not describe the same observations."""
+    check_fits(*fits)
+    for number, fit in enumerate(fits[1:], 2):
+        pair = f"Models 1 and {number}"
+        _check_rows(fits[0], fit, pair)
+        own, theirs = fits[0].observed, fit.observed
+        if not (_equal(own.y, theirs.y) and _equal(own.trials, theirs.trials)):
+            first, other = fits[0].formula.response, fit.formula.response
+            cause = f"{first} and {other}" if first != other else f"{first} has other values, trials or row order"
+            raise InputError(f"{pair} have different responses ({cause}), so they cannot be compared.")
+        if not _equal(own.weights, theirs.weights):
+            raise InputError(f"{pair} have different weights, so they cannot be compared. Refit with the same weights.")
+
+
+def _check_rows(first: Record, other: Record, pair: str) -> None:
+    own, theirs = first.design, other.design
+    same = own.n_rows == theirs.n_rows
+    if same and own.table.index.equals(theirs.table.index) and own.rows is not None and theirs.rows is not None:
+        same = np.array_equal(own.rows, theirs.rows)
+    if same:
+        return
+    advice = "Fit both to the same table."
+    if len(own.missing_rows) or len(theirs.missing_rows):
+        differing = sorted(set(first.recipe.variables) ^ set(other.recipe.variables))
+        among = f" (look at {', '.join(differing[:8])})" if differing else ""
+        advice = f"Missing values{among} drop other rows from each; remove those rows from the table and refit both."
+    raise InputError(
+        f"{pair} were fitted to different rows ({own.n_rows:,} and {theirs.n_rows:,}), so they cannot be compared. "
+        + advice
+    )
+
+
+def _equal(a: np.ndarray | None, b: np.ndarray | None) -> bool:
+    return a is b or np.allclose(1.0 if a is None else a, 1.0 if b is None else b, rtol=1e-12, atol=0)

@@ -1,0 +1,1 @@
+"""The posterior density of a fit's parameters, and chains that sample it."""

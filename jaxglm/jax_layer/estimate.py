@@ -1,0 +1,136 @@
+"""`estimate`: the maximum likelihood as a pure function of a `Model`, with one implicit derivative."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jaxglm.errors import InputError
+from jaxglm.jax_layer.checks import require_x64
+from jaxglm.jax_layer.model import Model
+from jaxglm.jax_layer.optax_search import descend_with
+from jaxglm.jax_layer.prepared import prepare
+from jaxglm.model.implicit import implicit_root
+from jaxglm.model.inverses import invert
+from jaxglm.model.objectives import objective_of
+from jaxglm.model.params import Params
+from jaxglm.model.problem import Problem
+from jaxglm.solve.newton import Solution
+from jaxglm.solve.search import attempts, search
+from jaxglm.solve.stages import MAX_EVALUATIONS, climb, stages
+
+_OPTAX_STEPS = 20_000
+
+
+class Estimate(NamedTuple):
+    """The result of `estimate`. Check `converged`: under `jit` and `vmap` nothing can warn.
+
+    Attributes:
+        params: The maximiser.
+        vcov: The inverse observed information, in the order of `jax.flatten_util.ravel_pytree(params)`: the fixed
+            effects come first. In a Gaussian model they are uncorrelated with the rest, as in `lmer`.
+        decrement: Twice the log-likelihood that one more Newton step would gain.
+    """
+
+    params: Params
+    vcov: Array
+    loglik: Array
+    converged: Array
+    decrement: Array
+    iterations: Array
+
+    @property
+    def beta(self) -> Array:
+        return self.params.beta
+
+    @property
+    def se(self) -> Array:
+        """The standard errors of `beta`."""
+        return jnp.sqrt(jnp.diagonal(self.vcov, axis1=-2, axis2=-1)[..., : self.beta.shape[-1]])
+
+
+def estimate(
+    model: Model, optimizer: Any = None, *, start: Params | None = None, max_iter: int | None = None
+) -> Estimate:
+    """Maximise `model.loglik`. Works under `jit`, `vmap`, `grad`, `jacfwd`, `hessian` and their compositions.
+
+    Derivatives with respect to the model's arrays come from the implicit function theorem at the maximum, so they
+    cost the same however many iterations it took.
+
+    Args:
+        model: The model and its data.
+        optimizer: An Optax optimiser to use in place of Newton's method. It works on standardised parameters.
+        start: Where to start, such as an earlier estimate's `params`.
+        max_iter: The most evaluations of the likelihood. Setting it also turns off the tries from other starts.
+    """
+    require_x64()
+    if not isinstance(model, Model):
+        raise InputError(f"estimate takes a jg.Model, such as fit.model, not a {type(model).__name__}.")
+    if optimizer is not None and not hasattr(optimizer, "update"):
+        raise InputError(f"optimizer must be an Optax optimiser, such as optax.lbfgs(), not {optimizer!r}.")
+    return _estimate(model, start, max_iter, optimizer)
+
+
+def _score(x: Array, problem: Problem) -> Array:
+    return objective_of(problem).evaluate(x, exact=False).gradient
+
+
+def _inverse(hessian: Array) -> Array:
+    # A singular covariance leaves directions in theta along which nothing changes; the ridge ignores them.
+    scale = jax.lax.stop_gradient(jax.lax.rsqrt(jnp.abs(jnp.diagonal(hessian)) + 1e-200))
+    return invert(hessian * scale * scale[:, None] + 1e-14 * jnp.eye(len(hessian)))[0] * scale * scale[:, None]
+
+
+def _cancel(x: Array, problem: Problem, change: Array) -> Array:
+    return -_inverse(objective_of(problem).evaluate(x, exact=True).curvature()) @ change
+
+
+def _search(problem: Problem, start: Array | None, max_iter: Any) -> Solution:
+    plan, table = stages(problem, start is not None), attempts(problem, start is not None)
+
+    @jax.jit  # so that it is traced once
+    def from_start(problem: Problem, start: Array, budget: Array) -> Solution:
+        return climb(problem, start, budget, plan=plan)
+
+    return search(
+        problem,
+        jnp.full(len(problem.free), jnp.nan) if start is None else start,
+        jnp.asarray(MAX_EVALUATIONS if max_iter is None else max_iter, int),
+        lambda problem, start, budget, rival: from_start(problem, start, budget),
+        table if max_iter is None else table[:1],
+    )
+
+
+@partial(jax.jit, static_argnames="optimizer")
+def _estimate(model: Model, start: Params | None, max_iter: Any, optimizer: Any) -> Estimate:
+    prepared = prepare(model)
+    problem = prepared.problem
+    frozen, first = jax.lax.stop_gradient((problem, None if start is None else prepared.to_x(start)))
+    if optimizer is None:
+        solution = _search(frozen, first, max_iter)
+    else:
+        solution = descend_with(optimizer, frozen, first, _OPTAX_STEPS if max_iter is None else max_iter)
+    x = implicit_root(solution.x, problem, _score, _cancel)
+
+    # Evaluated again in the open, so that these are differentiable too; jit drops what the caller does not use.
+    end = objective_of(problem).evaluate(x, exact=True)
+    hessian = end.curvature()
+    if problem.is_linear:
+        is_beta = jnp.arange(len(x)) < problem.predictors[0].width
+        hessian *= is_beta == is_beta[:, None]
+    jacobian = jax.jacfwd(lambda x: ravel_pytree(prepared.to_params(x))[0])(x)
+    vcov = jnp.where(solution.at_edge, jnp.nan, jacobian @ _inverse(hessian) @ jacobian.T)
+    # An estimate that runs to infinity gains nothing more, but its steps stay long.
+    mean, step = frozen.predictors[0], problem.split(solution.step).coefs[0]
+    settled = (jnp.abs(step).max(initial=0) < 1e-2) & (jnp.abs(mean.times(step)).max() < 0.1 * mean.unit)
+    converged = solution.converged & settled & _full_rank(prepared.roots)
+    return Estimate(
+        prepared.to_params(x), vcov, prepared.loglik(end.value), converged, solution.decrement, solution.evaluations
+    )
+
+
+def _full_rank(roots: list[Array]) -> Array:
+    return jnp.concatenate([jnp.abs(jnp.diagonal(root)) > 1e-12 * jnp.abs(root).sum(0) for root in roots]).all()

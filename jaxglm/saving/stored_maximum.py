@@ -1,0 +1,84 @@
+"""The maximum in a saved file. It is kept in the caller's units, which do not change when the solver does."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.maximise import evaluate
+from jaxglm.fitting.setup import Setup
+from jaxglm.model.covariances import STRUCTURES, Covariance
+from jaxglm.runtime.programs import program
+from jaxglm.saving.archive import Archive
+from jaxglm.solve.newton import Solution
+
+
+class StoredMaximum(NamedTuple):
+    """A point in parameter space.
+
+    Attributes:
+        coefs: The coefficients of the mean and of each submodel: 0 where aliased, and finite under separation.
+        extras: The other extra parameters, on their link scales.
+        covariances: For each random term, grouped by factor, L with L L' its covariance, which in a linear model is
+            relative to the residual variance. For a user's own structure, that structure's parameters.
+        criterion: The maximised log-likelihood, with REML's or Firth's term.
+    """
+
+    coefs: list[np.ndarray]
+    extras: np.ndarray
+    covariances: list[np.ndarray]
+    criterion: float
+    converged: bool
+
+    @classmethod
+    def of(cls, likelihood: Likelihood) -> Self:
+        solution, random = likelihood.solution, likelihood.problem.random
+        parts, shared, theta = likelihood.problem.split(solution.x)
+        coefs = [np.nan_to_num(columns.coef(part)) for columns, part in zip(likelihood.setup.columns, parts)]
+        covariances = []
+        for term in random.terms() if random else ():
+            assert random is not None
+            root = (random.factors[term.factor].scaling @ solution.roots[term.factor])[term.effects, term.effects]
+            covariances.append(root if term.structure in STRUCTURES.values() else theta[None, term.theta])
+        return cls(coefs, shared, covariances, float(likelihood.criterion), bool(solution.converged))
+
+    @classmethod
+    def read(cls, archive: Archive, stored: dict[str, Any]) -> Self:
+        coefs = [archive.array(name, None) for name in stored["coefs"]]
+        covariances = [archive.array(name, None, None) for name in stored["covariances"]]
+        extras = archive.array(stored["extras"], None)
+        return cls(coefs, extras, covariances, float(stored["criterion"]), bool(stored["converged"]))
+
+    def fits(self, setup: Setup) -> bool:
+        """Whether its shapes are those of the setup's parameters."""
+        terms = list(setup.problem.random.terms()) if setup.problem.random else []
+        shapes: list[tuple[int, ...]] = [
+            (t.k, t.k) if t.structure in STRUCTURES.values() else (1, t.structure.size(t.k)) for t in terms
+        ]
+        shapes += [(setup.problem.n_shared,), *((len(columns.names),) for columns in setup.columns)]
+        return shapes == [array.shape for array in (*self.covariances, self.extras, *self.coefs)]
+
+    def solution(self, relative_covariances: list[np.ndarray], setup: Setup) -> Solution:
+        """One evaluation of the likelihood, and no search. The covariances are each grouping factor's."""
+        pieces, random = (
+            [columns.part(coef) for columns, coef in zip(setup.columns, self.coefs)] + [self.extras],
+            setup.problem.random,
+        )
+        for term, stored in zip(random.terms() if random else (), self.covariances):
+            assert random is not None
+            structure, scaling = term.structure, random.factors[term.factor].scaling[term.effects, term.effects]
+            if structure in STRUCTURES.values():
+                root, near = stored, structure.start(term.k)
+            elif structure.invariant_to == "nothing":
+                pieces.append(stored[0])
+                continue
+            else:  # its parameters belong to the columns as they were standardised then
+                values, vectors = np.linalg.eigh(relative_covariances[term.factor][term.effects, term.effects])
+                root, near = vectors * np.sqrt(values.clip(0)), stored[0]
+            pieces.append(_theta_of(np.linalg.solve(scaling, root), near, structure=structure))
+        return evaluate(setup.problem, np.concatenate(pieces))._replace(converged=np.bool_(self.converged))
+
+
+@program
+def _theta_of(root: Any, near: Any, *, structure: Covariance) -> Any:
+    return structure.theta_of(root, near)

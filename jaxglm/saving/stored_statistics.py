@@ -1,0 +1,143 @@
+"""A fit's statistics in a saved file: all that `summary` and `predict` would otherwise compute from the rows."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.design import Recipe
+from jaxglm.display.tables import Table
+from jaxglm.families import Family
+from jaxglm.fitting.derived.digest import Digest
+from jaxglm.fitting.diagnosis import Diagnostics
+from jaxglm.fitting.estimates import MEAN, Coefficients, Estimates, GroupEstimates
+from jaxglm.fitting.maximise import has_exact_hessian
+from jaxglm.fitting.record import Record
+from jaxglm.saving.archive import Archive
+
+_COUNTS = ("nobs", "rank", "n_params", "df_resid")
+_NUMBERS = ("loglik", "deviance", "null_deviance", "dispersion")
+
+
+def write_statistics(fit: Record, with_rows: bool) -> dict[str, Any]:
+    """A file with rows leaves out what is slow to compute and can wait until it is asked for."""
+    estimates = fit.estimates
+    tests_wait = with_rows and not has_exact_hessian(fit.likelihood.problem, fit.likelihood.solution)
+    waiting = ("deviance", "null_deviance") if with_rows and not fit.is_classical else ()
+    return {
+        **{name: getattr(fit, name) for name in (*_COUNTS, *_NUMBERS) if name not in waiting},
+        "nodes": fit.nagq,
+        "predictors": {name: own._asdict() for name, own in estimates.predictors.items()},
+        "vcov": estimates.vcov,
+        "coefficient_df": None if tests_wait else fit.coefficient_df,
+        "path": None if fit.path is None else _write_table(fit.path),
+        "family_params": {name: np.ravel(value) for name, value in estimates.family_params.items()},
+        "raw_extras": [np.ravel(value) for value in estimates.raw_extras],
+        "cov_root": None if with_rows else fit.cov_root,
+        "response_levels": fit.response_levels,
+        "trials_source": fit.trials_source,
+        "indicators": () if with_rows else fit.indicators,
+        "groups": {
+            name: own._asdict() | {"mode_sds": None if with_rows else fit.mode_sds[name]}
+            for name, own in estimates.groups.items()
+        },
+        "digest": fit.digest._asdict(),
+        "diagnostics": asdict(fit.diagnostics),
+    }
+
+
+def read_estimates(archive: Archive, stored: dict[str, Any], recipe: Recipe, family: Family) -> Estimates:
+    predictors = {}
+    for name in (MEAN, *(name for name in dict.fromkeys(family.extra_names) if name in recipe.submodels)):
+        entry = stored["predictors"][name]
+        n_shown = len(entry["names"])
+        width = n_shown + (name == MEAN and family.ordinal)
+        shapes = {"finite": (width,), "estimate": (n_shown,), "se": (n_shown,), "null_space": (width, None)}
+        arrays = (archive.array(entry[key], *shape) for key, shape in shapes.items())
+        predictors[name] = Coefficients(tuple(map(str, entry["names"])), *arrays)
+
+    def extra(name: str, is_vector: bool) -> np.ndarray:
+        return archive.array(name, None) if is_vector else archive.array(name, 1).reshape(())
+
+    raw_extras = [
+        extra(name, key in predictors) for name, key in zip(stored["raw_extras"], family.extra_names, strict=True)
+    ]
+    family_params = {key: extra(name, family.ordinal) for key, name in stored["family_params"].items()}
+    groups = {}
+    for name, levels in recipe.groups.items():
+        entry = stored["groups"][name]
+        k = len(entry["names"])
+        arrays = (archive.array(entry[key], size, k) for key, size in (("covariance", k), ("modes", len(levels))))
+        groups[name] = GroupEstimates(tuple(map(str, entry["names"])), *arrays)
+    vcov = archive.array(stored["vcov"], *[len(predictors[MEAN].names)] * 2)
+    return Estimates(
+        predictors, vcov, raw_extras, {n: v if v.ndim else float(v) for n, v in family_params.items()}, groups
+    )
+
+
+def read_known(archive: Archive, stored: dict[str, Any], estimates: Estimates) -> dict[str, Any]:
+    """The statistics that came from the rows, by the names under which a `Record` asks for them."""
+    known = {
+        **{name: stored[name] + 0 for name in _COUNTS},
+        **{name: float(stored[name]) for name in _NUMBERS if name in stored},
+        "nodes": int(stored["nodes"]),
+        "response_levels": stored["response_levels"] and tuple(map(str, stored["response_levels"])),
+        "trials_source": stored["trials_source"],
+        "indicators": tuple(map(str, stored["indicators"])),
+        "digest": _digest(stored["digest"]),
+        "diagnostics": _diagnostics(stored["diagnostics"]),
+    }
+    if stored["coefficient_df"] is not None:
+        known["coefficient_df"] = archive.array(stored["coefficient_df"], len(estimates.vcov))
+    if stored["cov_root"] is not None:
+        known["cov_root"] = archive.array(stored["cov_root"], None, None)
+        groups = estimates.groups.items()
+        known["mode_sds"] = {n: archive.array(stored["groups"][n]["mode_sds"], *own.modes.shape) for n, own in groups}
+    return known
+
+
+def _write_table(table: Table) -> dict[str, Any]:
+    labels = {"index": list(table.index), "columns": list(table.columns)}
+    return {**labels, "values": table.to_numpy(float), "heading": table.heading, "notes": table.notes}
+
+
+def read_table(archive: Archive, stored: dict[str, Any]) -> Table:
+    index, columns = _index(stored["index"]), _index(stored["columns"])
+    values = archive.array(stored["values"], len(index), len(columns))
+    return Table.of(dict(zip(columns, values.T)), str(stored["heading"]), map(str, stored["notes"]), index)
+
+
+def _index(names: list[str]) -> pd.Index:
+    return pd.Index(list(map(str, names)), object)
+
+
+def _digest(stored: dict[str, Any]) -> Digest:
+    return Digest(
+        str(stored["residual_kind"]),
+        list(map(float, stored["quantiles"])),
+        [(str(name), float(estimate), float(se)) for name, estimate, se in stored["extras"]],
+        {
+            group: [(str(name), int(k), [(int(i), int(j)) for i, j in entries]) for name, k, entries in terms]
+            for group, terms in stored["terms"].items()
+        },
+        int(stored["n_missing"]),
+        int(stored["n_weightless"]),
+    )
+
+
+def _diagnostics(stored: dict[str, Any]) -> Diagnostics:
+    return Diagnostics(
+        converged=bool(stored["converged"]),
+        iterations=int(stored["iterations"]),
+        decrement=float(stored["decrement"]),
+        singular_groups=tuple(map(str, stored["singular_groups"])),
+        infinite={name: float(limit) for name, limit in stored["infinite"].items()},
+        separated_groups=tuple(map(str, stored["separated_groups"])),
+        at_limit={name: float(limit) for name, limit in stored["at_limit"].items()},
+        messages=tuple((str(category), str(text)) for category, text in stored["messages"]),
+        undetermined={group: list(map(int, places)) for group, places in stored["undetermined"].items()},
+        undetermined_sigma=bool(stored["undetermined_sigma"]),
+        at_edge=bool(stored["at_edge"]),
+        inexact_groups=tuple(map(str, stored["inexact_groups"])),
+    )

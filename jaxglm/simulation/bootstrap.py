@@ -1,0 +1,117 @@
+"""The parametric, case and cluster bootstraps of a fit's parameters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.display.tables import Table
+from jaxglm.errors import InputError, check_choice, check_level
+from jaxglm.fitting import Record, resampled, statuses
+from jaxglm.runtime.arguments import check_count
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap:
+    """The result of `Fit.bootstrap`.
+
+    Attributes:
+        kind: "parametric", "case" or "cluster".
+        estimate: The fit's own values.
+        samples: A row for each replicate. A value is NaN where the replicate does not determine it, and infinite
+            where it is separated or at an end of its range.
+        status: What became of each replicate.
+    """
+
+    kind: str
+    estimate: pd.Series
+    samples: pd.DataFrame
+    status: pd.Series
+
+    @property
+    def n_failed(self) -> int:
+        """The replicates that did not converge, were separated or lost a level. Boundary fits are not failures."""
+        return statuses.count_failed(self.status)
+
+    @property
+    def se(self) -> pd.Series:
+        """The SD of each column of `samples`; NaN for one that has an infinite value."""
+        infinite = np.isinf(self.samples)
+        return self.samples.mask(infinite).std().mask(infinite.any()).rename("se")
+
+    def confint(self, level: float = 0.95, method: str = "percentile") -> pd.DataFrame:
+        """`lower` and `upper` by parameter. Infinite values count, and NaNs are left out.
+
+        Args:
+            level: The confidence level.
+            method: "percentile" takes quantiles of the samples; "basic" reflects them about the estimate.
+        """
+        check_level(level)
+        check_choice("method", method, ("percentile", "basic"))
+        shares = np.array([1 - level, 1 + level]) / 2
+        ends = np.array([_quantiles(column, shares) for column in self.samples.to_numpy().T]).reshape(-1, 2)
+        if method == "basic":
+            with np.errstate(invalid="ignore"):
+                ends = 2 * self.estimate.to_numpy()[:, None] - ends[:, ::-1]
+        return pd.DataFrame(ends, self.samples.columns, ["lower", "upper"])
+
+    def plot(self) -> Any:
+        """A histogram of each parameter's samples."""
+        from jaxglm.display.result_plots import plot_bootstrap
+
+        return plot_bootstrap(self)
+
+    def __repr__(self) -> str:
+        columns = {"estimate": self.estimate, "se": self.se, **self.confint()}
+        heading = f"{self.kind.capitalize()} bootstrap with 95% percentile intervals\n{statuses.describe(self.status)}"
+        return repr(Table.of(columns, heading))
+
+
+def _quantiles(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """NumPy's, except that between a number and an infinity lies that infinity."""
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return np.full(len(shares), np.nan)
+    below, above = (np.quantile(values, shares, method=side) for side in ("lower", "higher"))
+    with np.errstate(invalid="ignore"):
+        return np.select([np.isinf(below), np.isinf(above)], [below, above], np.quantile(values, shares))
+
+
+def bootstrap(
+    self: Record,
+    n: int = 1000,
+    seed: int = 0,
+    kind: str = "parametric",
+    *,
+    cluster: str | None = None,
+    statistic: Callable[[Any], Any] | None = None,
+    progress: bool | None = None,
+    executor: Any = None,
+) -> Bootstrap:
+    """Refit the model to `n` resamples. The columns of the result's `samples` are the rows of `confint`.
+
+    Args:
+        n: The number of replicates.
+        seed: Any integer.
+        kind: "parametric" draws responses from the fit, with new random effects. "case" resamples rows. "cluster"
+            resamples whole groups, and a group that is drawn twice counts as two.
+        cluster: For "cluster", the grouping factor or column to resample. By default, the outermost grouping factor.
+        statistic: A function from a fit to a number, an array, a dict or a Series, to record in place of the
+            parameters. Each replicate then becomes a fit of its own, which is slower.
+        progress: Whether to show a progress bar; by default, only for long work.
+        executor: A Dask client or a `concurrent.futures` executor to do the work.
+    """
+    n = check_count(n)
+    check_choice("kind", kind, ("parametric", "case", "cluster"))
+    if cluster is not None and kind != "cluster":
+        raise InputError("cluster= is for kind='cluster'.")
+    if statistic is not None and not callable(statistic):
+        raise InputError(f"statistic must be a function of a fit, such as lambda fit: fit.r2, not {statistic!r}.")
+    if kind == "parametric" and self.family.quasi:
+        raise InputError(f"The {self.family.name} family has no distribution to draw from. Use kind='case'.")
+    estimate, values, codes = resampled(self, n, seed, kind, cluster, statistic, executor, progress)
+    status = statuses.as_series(codes)
+    statuses.warn_of_failures(status)
+    return Bootstrap(kind, estimate, pd.DataFrame(values, columns=estimate.index), status)

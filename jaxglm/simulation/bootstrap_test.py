@@ -1,0 +1,119 @@
+"""The parametric bootstrap of a likelihood-ratio test."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from jaxglm.display.tables import format_number, format_p
+from jaxglm.errors import InputError
+from jaxglm.fitting import ROUNDING, Record, comparable, is_nested, null_statistics, statuses
+from jaxglm.runtime.arguments import check_count
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BootstrapTest:
+    """The result of `bootstrap_lrt`.
+
+    Attributes:
+        statistic: Twice the observed gain in log-likelihood.
+        df: The difference in the number of parameters.
+        samples: The statistic of each replicate; NaN where it failed.
+        status: What became of each replicate.
+    """
+
+    statistic: float
+    df: int
+    samples: np.ndarray
+    status: pd.Series
+
+    @property
+    def n_failed(self) -> int:
+        """The replicates that have no statistic. They are left out of `p_value`."""
+        return statuses.count_failed(self.status)
+
+    @property
+    def p_value(self) -> float:
+        """(1 + exceedances) / (1 + replicates), where ties count as exceedances."""
+        n = len(self.samples) - self.n_failed
+        return float((1 + (self.samples >= self.statistic - ROUNDING).sum()) / (1 + n)) if n else np.nan
+
+    @property
+    def mc_se(self) -> float:
+        """The Monte Carlo standard error of `p_value`."""
+        return float(np.sqrt(self.p_value * (1 - self.p_value) / max(len(self.samples) - self.n_failed, 1)))
+
+    @property
+    def chi_square_p_value(self) -> float:
+        """The usual large-sample p-value, for comparison."""
+        return float(chdtrc(self.df, self.statistic))
+
+    def plot(self) -> Any:
+        """The simulated statistics beside the chi-square density."""
+        from jaxglm.display.result_plots import plot_null
+
+        return plot_null(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"Parametric bootstrap likelihood-ratio test\nstatistic {format_number(self.statistic)} on {self.df} df, "
+            f"p = {format_p(self.p_value, 'NaN')} (Monte Carlo SE {self.mc_se:.2g}; the chi-square gives "
+            f"{format_p(self.chi_square_p_value)})\n{statuses.describe(self.status)}"
+        )
+
+
+def bootstrap_lrt(
+    null: Record,
+    full: Record,
+    n: int = 1000,
+    seed: int = 0,
+    *,
+    nested: bool = False,
+    progress: bool | None = None,
+    executor: Any = None,
+) -> BootstrapTest:
+    """Test `null` against `full` by refitting both to responses drawn from the null.
+
+    This is the test to use for a variance, or in a small sample, where the chi-square distribution is wrong. REML
+    fits are first refitted by ML. The null may be an `lm` or `glm`.
+
+    Args:
+        null: The smaller model.
+        full: A model that contains it, fitted to the same rows.
+        n: The number of replicates.
+        seed: Any integer.
+        nested: Your word that the null's family lies within the other's, which cannot be checked for your own.
+        progress: Whether to show a progress bar; by default, only for long work.
+        executor: A Dask client or a `concurrent.futures` executor to do the work.
+    """
+    n = check_count(n)
+    null, full = comparable(null, full)
+    _check_pair(null, full, nested)
+    samples, codes = null_statistics(null, full, n, seed, executor, progress)
+    statistic = float(2 * (full.likelihood.criterion - null.likelihood.criterion))
+    status = statuses.as_series(codes)
+    statuses.warn_of_failures(status)
+    return BootstrapTest(statistic if statistic > ROUNDING else 0.0, full.n_params - null.n_params, samples, status)
+
+
+def _check_pair(null: Record, full: Record, nested: bool) -> None:
+    if null.specification.firth or full.specification.firth:
+        raise InputError("The test compares plain likelihoods, which are finite under separation: use firth=False.")
+    if null.n_params >= full.n_params:
+        raise InputError(
+            f"The null has {null.n_params} parameters and the full model {full.n_params}. Pass the smaller model first."
+        )
+    if not is_nested(null, full, nested):
+        if is_nested(null, full, True):
+            raise InputError(
+                f"The {null.family.name} family is not known to lie within the {full.family.name} family. If it does, "
+                "pass nested=True; otherwise compare the fits by jg.compare."
+            )
+        raise InputError(f"{null.formula} is not nested in {full.formula}. Compare such models by jg.compare.")
+    for name, fit in (("null", null), ("full", full)):
+        if not fit.converged:
+            raise InputError(f"The {name} model did not converge, so its likelihood cannot be tested.")
+    if full.likelihood.criterion < null.likelihood.criterion - 1e-3:
+        raise InputError("The full model has a lower likelihood than the null. Refit it with start=.")

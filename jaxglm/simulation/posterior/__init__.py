@@ -1,1 +1,0 @@
-"""Posterior samples by NUTS on the marginal likelihood."""

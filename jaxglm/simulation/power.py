@@ -1,0 +1,186 @@
+"""The power of a term's test, by simulation."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jaxglm.design import as_table
+from jaxglm.design.table import suggest
+from jaxglm.display.tables import Table
+from jaxglm.errors import InputError, check_level
+from jaxglm.fitting import Record, TermTest, check_estimates, check_fits, statuses
+from jaxglm.runtime.arguments import check_count
+from jaxglm.runtime.batches import concatenate, run_blocks
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Power:
+    """The result of `power`.
+
+    Attributes:
+        power: The share of replicates that reject, among those that did not fail.
+        lower: With `upper`, the exact 95% interval for the Monte Carlo error.
+        p_values: Of each replicate; NaN where it failed.
+        status: What became of each replicate.
+    """
+
+    term: str
+    test: str
+    alpha: float
+    power: float
+    lower: float
+    upper: float
+    p_values: np.ndarray
+    status: pd.Series
+
+    @property
+    def n_failed(self) -> int:
+        return statuses.count_failed(self.status)
+
+    def __repr__(self) -> str:
+        return (
+            f"Power for {self.term} ({self.test} at alpha = {self.alpha:g}): {self.power:.3f}, with a 95% interval of "
+            f"{self.lower:.3f} to {self.upper:.3f}\n{statuses.describe(self.status)}"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PowerCurve:
+    """The result of `power_curve`. `table` has `power, lower, upper, n_failed` for each effect size or design."""
+
+    term: str
+    table: pd.DataFrame
+
+    def plot(self) -> Any:
+        """Power, with its intervals, against the table's index."""
+        from jaxglm.display.result_plots import plot_power
+
+        return plot_power(self)
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+
+def power(
+    fit: Record,
+    term: str,
+    n: int = 1000,
+    seed: int = 0,
+    coef: Mapping[str, float] | None = None,
+    data: Any = None,
+    *,
+    alpha: float = 0.05,
+    progress: bool | None = None,
+    executor: Any = None,
+) -> Power:
+    """How often the test of a fixed term rejects, in responses drawn from the fit with new random effects.
+
+    The test is that the term's coefficients are all 0, given every other column: by F for `lm` and for an estimated
+    dispersion, by Satterthwaite's F for `lmer`, and otherwise by the likelihood ratio.
+
+    Args:
+        fit: Supplies the model, and every parameter that `coef` does not.
+        term: A term of the formula, or the name of one coefficient.
+        n: The number of replicates.
+        seed: Any integer.
+        coef: Coefficients to use in place of the estimates, by name. Choose the smallest effect that matters.
+        data: Another design, which may have other groups. It needs no response, except to give `cbind` its trials.
+        alpha: The level of the test.
+        progress: Whether to show a progress bar; by default, only for long work.
+        executor: A Dask client or a `concurrent.futures` executor to do the work.
+    """
+    check_fits(fit)
+    check_level(alpha, "alpha")
+    n, columns, beta = check_count(n), _columns_of(fit, term), _coefficients(fit, coef)
+    test = TermTest.of(fit, term, columns, beta, data, seed)
+    p_values, codes = concatenate(run_blocks(test, n, test.chunk, executor, progress))
+    status = statuses.as_series(codes)
+    statuses.warn_of_failures(status)
+    return Power(term, test.name, alpha, *_share(p_values[~np.isnan(p_values)] < alpha), p_values, status)
+
+
+def power_curve(
+    fit: Record,
+    term: str,
+    effects: Iterable[float] | Mapping[Any, Mapping[str, float]] | None = None,
+    designs: Iterable[Any] | Mapping[Any, Any] | None = None,
+    **options: Any,
+) -> PowerCurve:
+    """`power` at several effect sizes, or for several designs.
+
+    Args:
+        fit: As for `power`.
+        term: As for `power`.
+        effects: Values of the term's coefficient. For a term with several, a dict from a label to a `coef` dict.
+        designs: Tables, which are labelled by their numbers of rows, or a dict from a label to a table.
+        **options: `n`, `seed`, `coef` and the other arguments of `power`.
+    """
+    check_fits(fit)
+    points: list[tuple[Any, dict[str, Any]]]
+    if isinstance(effects, Iterable) and designs is None:
+        axis, points = "effect", _effects(fit, term, effects, options.pop("coef", None) or {})
+    elif isinstance(designs, Mapping) and effects is None:
+        axis, points = "design", [(label, {"data": table}) for label, table in designs.items()]
+    elif isinstance(designs, list | tuple) and effects is None:
+        axis, points = "rows", [(as_table(table).n_rows, {"data": table}) for table in designs]
+    else:
+        points = []
+    if not points:
+        raise InputError("Pass either effects=, a list of effect sizes, or designs=, a list or dict of tables.")
+    results = [power(fit, term, **options | changes) for _, changes in points]
+    columns = {name: [getattr(r, name) for r in results] for name in ("power", "lower", "upper", "n_failed")}
+    heading = f"Power for {term} ({results[0].test} at alpha = {results[0].alpha:g}), with 95% intervals"
+    index = pd.Index([label for label, _ in points], name=axis, tupleize_cols=False)
+    return PowerCurve(term, Table.of(columns, heading, index=index))
+
+
+def _effects(fit: Record, term: str, effects: Any, coef: Mapping[str, float]) -> list[tuple[Any, dict[str, Any]]]:
+    if isinstance(effects, Mapping):
+        return [(label, {"coef": {**coef, **own}}) for label, own in effects.items()]
+    names = [fit.design.fixed.names[j] for j in _columns_of(fit, term)]
+    if len(names) > 1:
+        example = {"small": dict.fromkeys(names[:2], 0.1)}
+        raise InputError(f"{term} has {len(names)} coefficients, so name them, as in effects={example}.")
+    return [(value, {"coef": {**coef, names[0]: value}}) for value in effects]
+
+
+def _columns_of(fit: Record, term: str) -> np.ndarray:
+    fixed = fit.design.fixed
+    labels = [own.label for own in fixed.terms]
+    if isinstance(term, str):
+        for number, label in enumerate(labels, 1):
+            if sorted(label.replace(" ", "").split(":")) == sorted(term.replace(" ", "").split(":")):
+                return np.flatnonzero(fixed.assign == number)
+        if term in fit.names:
+            return np.array([fixed.names.index(term)])
+    raise InputError(
+        f"{term!r} is not a fixed term or a coefficient of this fit.{suggest(str(term), labels)} The terms are "
+        f"{', '.join(labels) or 'none'}."
+    )
+
+
+def _coefficients(fit: Record, coef: Mapping[str, float] | None) -> np.ndarray:
+    """For every column of the model matrix."""
+    if coef is not None and not isinstance(coef, Mapping | pd.Series):
+        raise InputError(f"coef must be a dict from coefficients' names to values, not {coef!r}.")
+    beta, given = fit.beta.copy(), {} if coef is None else dict(coef)
+    for name, value in given.items():
+        if name not in fit.names:
+            raise InputError(f"coef names {name!r}, which is not among {', '.join(fit.names)}.")
+        if not isinstance(value, int | float | np.number) or not np.isfinite(value):
+            raise InputError(f"coef gives {name} the value {value!r}, which is not a finite number.")
+        beta[fit.design.fixed.names.index(name)] = value
+    check_estimates(fit, given)
+    return beta
+
+
+def _share(rejected: np.ndarray) -> tuple[float, float, float]:
+    """With Clopper and Pearson's interval."""
+    n, k = len(rejected), int(rejected.sum())
+    lower = special.betaincinv(k, n - k + 1, 0.025) if k else 0.0
+    upper = special.betaincinv(k + 1, n - k, 0.975) if k < n else 1.0
+    return k / n if n else np.nan, float(lower), float(upper)

@@ -1,0 +1,56 @@
+"""`fit.sample_posterior()`: the posterior of a fit's parameters, with the random effects integrated out."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxglm.errors import ConvergenceWarning, InputError, check_level, warn
+from jaxglm.fitting import Record, posterior_values
+from jaxglm.runtime.arguments import check_count
+from jaxglm.simulation.posterior_draws import Posterior
+
+
+def sample_posterior(
+    self: Record,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int = 0,
+    *,
+    warmup: int = 500,
+    target_accept: float | None = None,
+    level: float = 0.95,
+    progress: bool | None = None,
+    executor: Any = None,
+) -> Posterior:
+    """Sample the posterior by NUTS, from the marginal (ML) likelihood and weak priors scaled to the data.
+
+    Args:
+        draws: Kept from each chain.
+        chains: Independent chains, run side by side.
+        seed: The same seed gives the same draws.
+        warmup: Transitions that tune each chain and are not kept.
+        target_accept: The acceptance rate to tune for. By default 0.9, and a run with divergences is repeated at 0.99.
+        level: The mass of the table's HPD intervals.
+        progress: Whether to show a bar. By default one appears if sampling takes long.
+        executor: A Dask client or a `concurrent.futures` executor, to run a chain in each task.
+
+    Returns:
+        A result with `.table`, `.samples`, `.draws`, `.priors`, `.divergences` and `.plot()`.
+    """
+    check_level(level)
+    draws, chains = check_count(draws, 10, "draws"), check_count(chains, 1, "chains")
+    warmup = check_count(warmup, 50, "warmup")
+    if target_accept is not None:
+        check_level(target_accept, "target_accept")
+    if self.family.quasi:
+        raise InputError(
+            f"The {self.family.name} family has no likelihood, so no posterior. Try nbinom2 or betabinomial."
+        )
+    rows, values, divergent, priors = posterior_values(
+        self, draws, chains, seed, warmup, target_accept, progress, executor
+    )
+    signed = np.array([row.kind in ("coef", "cor") and row.position >= 0 for row in rows])
+    result = Posterior([row.name for row in rows], values, signed, divergent, priors, level)
+    for doubt in result.doubts:
+        warn(doubt, ConvergenceWarning)
+    return result
