@@ -266,7 +266,7 @@ def with_beta(descr, shape):
 @pytest.mark.parametrize(
     "change, options, message",
     [
-        (lambda d, m: d.update(version=2), {}, "Upgrade jaxglm"),
+        (lambda d, m: d.update(version=99), {}, "Upgrade jaxglm"),
         (lambda d, m: d.update(format="other"), {}, "not a saved jaxglm fit"),
         (lambda d, m: d["statistics"].update(nobs=5), {"sign": False}, "changed after saving"),
         (lambda d, m: None, {"compression": zipfile.ZIP_DEFLATED}, "compressed"),
