@@ -1,14 +1,16 @@
-"""What the plots share: a figure that pyplot does not track, literal text, and point clouds of any size."""
+"""What the plots share: a figure that pyplot does not track, literal text, legends, colours and point clouds."""
 
 import io
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import figure, ticker
+from matplotlib import colormaps, figure, ticker
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_rgba
+from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_hex, to_rgba
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from jaxglm.design import Levels
 from jaxglm.errors import InputError, check_level
@@ -20,6 +22,8 @@ _MAX_PANELS = 64
 _SMOOTHED_POINTS = 10_000
 _CELLS = (130, 90)
 _LONGEST_LABEL = 48
+_MOST_TICKS = 30
+_LEGEND_ROWS = 14
 
 
 class Figure(figure.Figure):
@@ -70,22 +74,97 @@ def literal(name: object) -> str:
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Sequence[object], title: str | None = None) -> None:
+    """A legend to the right of the axes, where it can cover nothing."""
     # matplotlib drops a label that starts with an underscore, so the text goes in afterwards.
-    box = ax.legend(handles, [" "] * len(handles), title=title and literal(title), fontsize="small", framealpha=0.7)
+    box = ax.legend(
+        handles,
+        [" "] * len(handles),
+        title=title and literal(title),
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        ncols=-(-len(handles) // _LEGEND_ROWS),
+        fontsize="small",
+        alignment="left",
+        frameon=False,
+    )
     for text, name in zip(box.get_texts(), names):
         text.set_text(literal(name))
+    if ax.figure.get_layout_engine() is None:
+        _shrink(ax, right=box.get_window_extent().width)
 
 
-def cloud(ax: Axes, x: np.ndarray, y: np.ndarray, colour: Any = INK, limit: int = MAX_POINTS) -> None:
-    """A scatter plot. Past `limit` points, one stands for each cell of a fine grid, darker for a fuller cell."""
+def caption(ax: Axes, notes: Sequence[str]) -> None:
+    """Sentences in small print under the axes, wrapped to their width. Draw any legend first."""
+    if not notes:
+        return
+    # The axes have not been laid out yet, and a legend will take some of their width.
+    box, laid_out = ax.get_legend(), ax.figure.get_layout_engine() is not None
+    pixels = ax.bbox.width + (box.get_window_extent().width * (not laid_out) if box else 0)
+    lines = textwrap.fill(" ".join(notes), max(int(pixels / ax.figure.dpi * 16), 30)).replace("$", r"\$")
+    under_label: Any = ("axes fraction", ax.xaxis.label)
+    text = ax.annotate(lines, (0, 0), (0, -6), xycoords=under_label, textcoords="offset points", annotation_clip=False)
+    text.set(va="top", fontsize="small", color="0.35")
+    if not laid_out:
+        _shrink(ax, below=text.get_window_extent().height)
+
+
+def _shrink(ax: Axes, right: float = 0.0, below: float = 0.0) -> None:
+    """Give up some pixels of the axes, in a figure of the caller's that has no layout engine to do it."""
+    left, bottom, width, height = ax.get_position().bounds
+    across, up = min(right / ax.bbox.width, 0.5) * width, min(below / ax.bbox.height, 0.5) * height
+    ax.set_position((left, bottom + up, width - across, height - up))
+    ax.set_in_layout(True)  # set_position would hide the axes from a later tight_layout
+
+
+def colours(count: int, ordered: bool = False) -> list[str]:
+    """A different colour for each level: from dark to light if the levels have an order."""
+    if ordered and count > 1:
+        return [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0.05, 0.85, count))]
+    if count <= 10:
+        return [f"C{j}" for j in range(count)]
+    return [to_hex(colour) for colour in colormaps["turbo"](np.linspace(0.03, 0.97, count))]
+
+
+def level_axis(ax: Axes, labels: Sequence[object]) -> None:
+    """Name the positions 0, 1, 2 ... of the horizontal axis, or some of them if there are many."""
+    ticks = np.arange(len(labels))[:: len(labels) // _MOST_TICKS + 1]
+    names = [literal(labels[tick]) for tick in ticks]
+    ax.set_xticks(ticks, names, rotation=90 * (len(names) * max(map(len, names)) > 56))
+    ax.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def date_axis(ax: Axes) -> None:
+    """Read the horizontal axis as days since 1970, which is how a model holds a date."""
+    ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def ratio_axis(ax: Axes) -> None:
+    """Make the horizontal axis logarithmic, with plain numbers at its ticks."""
+    ax.set_xscale("log")
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    steps = (1, 2, 5) if decades < 3 else (1,)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(6) if decades < 1 else ticker.LogLocator(subs=steps))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.minorticks_off()
+
+
+def cloud(
+    ax: Axes, x: np.ndarray, y: np.ndarray, colour: Any = INK, limit: int = MAX_POINTS, total: int | None = None
+) -> None:
+    """A scatter plot. Past `limit` points, one stands for each cell of a fine grid, darker for a fuller cell.
+
+    Points are smaller where there are more. The clouds of one plot share its `total`, and so their size.
+    """
     if not (finite := np.isfinite(x) & np.isfinite(y)).all():
         x, y = x[finite], y[finite]
-    if len(x) <= limit:
-        if len(x) <= _FEW_POINTS:  # each one matters, so they lie above any curve
-            ax.scatter(x, y, s=28, color=colour, edgecolors="white", linewidths=0.6, zorder=4.5)
-        else:
-            size, alpha = (16, 0.65) if len(x) <= 400 else (7, 0.4)
-            ax.scatter(x, y, s=size, color=colour, alpha=alpha, linewidths=0)
+    total = len(x) if total is None else total
+    if total <= _FEW_POINTS:  # each one matters, so they lie above any curve
+        ax.scatter(x, y, s=28, color=colour, edgecolors="white", linewidths=0.6, zorder=4.5)
+        return
+    size, alpha = (16, 0.65) if total <= 400 else (7, 0.4)
+    if len(x) <= limit or total <= MAX_POINTS:
+        ax.scatter(x, y, s=size, color=colour, alpha=alpha, linewidths=0)
         return
     cells = _cell(x, _CELLS[0]) * _CELLS[1] + _cell(y, _CELLS[1])
     counts = np.bincount(cells)
@@ -94,7 +173,7 @@ def cloud(ax: Axes, x: np.ndarray, y: np.ndarray, colour: Any = INK, limit: int 
     rows = np.union1d(chosen[counts > 0], [x.argmin(), x.argmax(), y.argmin(), y.argmax()])
     shades = LinearSegmentedColormap.from_list("", [to_rgba(colour, 0.25), to_rgba(colour, 1.0)])
     norm = LogNorm(1, max(counts.max(), 10))
-    ax.scatter(x[rows], y[rows], s=7, c=counts[cells[rows]], cmap=shades, norm=norm, linewidths=0, rasterized=True)
+    ax.scatter(x[rows], y[rows], s=size, c=counts[cells[rows]], cmap=shades, norm=norm, linewidths=0, rasterized=True)
 
 
 def _cell(values: np.ndarray, n_cells: int) -> np.ndarray:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, MaxNLocator
 from scipy.special import ndtri
 
 from jaxglm.display.figures import (
@@ -16,6 +15,7 @@ from jaxglm.display.figures import (
     literal,
     one_panel,
     panels,
+    ratio_axis,
     reference_line,
     spread_ranks,
     upper_tail,
@@ -107,18 +107,10 @@ def plot_coef(
         reason = "separated: no estimate" if lost else "aliased" if aliased else "no standard error"
         ax.text(0.02, row, reason, color=GREY, va="center", transform=ax.get_yaxis_transform())
     if exponentiate:
-        _ratio_axis(ax)
+        ratio_axis(ax)
     ax.set_yticks(rows, map(literal, table.index))
     scale = "exp(estimate)" if exponentiate else "Estimate"
     ax.set(ylim=(len(table) - 0.5, -0.5), xlabel=f"{scale} with {100 * level:g}% interval")
     if len(table) < total:
         ax.set_title(f"The {len(table)} clearest of {total:,} coefficients")
     return figure
-
-
-def _ratio_axis(ax: Axes) -> None:
-    ax.set_xscale("log")
-    decades = np.ptp(np.log10(ax.get_xlim()))
-    ax.xaxis.set_major_locator(MaxNLocator(6) if decades < 1 else LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.minorticks_off()
