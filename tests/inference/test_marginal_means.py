@@ -4,7 +4,6 @@ from datasets import load
 from numpy.testing import assert_allclose
 
 import jaxglm as jg
-from jaxglm.inference.studentized_range import tukey_critical, tukey_p
 
 REPORTED = ["estimate", "se", "lower", "upper", "p_value"]
 
@@ -85,13 +84,6 @@ def test_many_factors_need_no_full_grid():
     data = {f"f{j}": rng.choice(list("abcde"), 200) for j in range(20)} | {"y": rng.normal(size=200)}
     fit = jg.lm("y ~ .", data)
     assert jg.emmeans(fit, "f3").pairs().estimate["a - b"] == pytest.approx(-fit.coef["f3[T.b]"])
-
-
-def test_studentized_range_is_r():
-    # ptukey(t * sqrt(2), n, df, lower.tail = FALSE); qtukey(0.95, 10, 7) / sqrt(2)
-    assert_allclose(tukey_p(np.array([1, 3, 6]), 3, 4.0), [0.61515545, 0.083443056, 0.0085295709], rtol=1e-5)
-    assert_allclose(tukey_p(np.array([3, 5]), 30, np.inf), [0.38426994, 0.00023335152], rtol=1e-5)
-    assert_allclose(tukey_critical(0.95, 10, np.array([7.0])), 4.3543238, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

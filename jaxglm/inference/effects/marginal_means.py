@@ -22,8 +22,9 @@ from jaxglm.inference import multiplicity
 from jaxglm.inference.effects.new_rows import fitted_offset
 from jaxglm.inference.effects.quantities import inverse_link
 from jaxglm.inference.effects.reference_grid import averaged_matrix, crossed, find_variable, grid_values
-from jaxglm.inference.estimands import ADJUSTMENTS, Columns, Estimands, adjusted, each
+from jaxglm.inference.estimands import Columns, Estimands, each
 from jaxglm.inference.limits import carried, mean_range
+from jaxglm.inference.simultaneous import ADJUSTMENTS, adjusted
 
 _LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 _LARGEST_FAMILY = 1000
@@ -156,7 +157,7 @@ class MarginalMeans:
         tests = self._tests(
             self._estimands(self.matrix[first] - self.matrix[second], self.offsets[first] - self.offsets[second])
         )
-        table = pd.DataFrame(adjusted(tests, adjust, self.level, np.split(np.arange(len(first)), len(starts))))
+        table = pd.DataFrame(adjusted(tests, adjust, self.level, len(starts), None))
 
         scale, operator = _scale(self.fit), " - "
         heading = "Pairwise differences" + f" on the {scale.name} scale" * (scale.name != "identity")
