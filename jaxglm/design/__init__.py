@@ -5,9 +5,10 @@ from jaxglm.design.factor import Factor, Levels
 from jaxglm.design.formula import Formula, parse
 from jaxglm.design.matrix import Coded, Matrix
 from jaxglm.design.recipe import Design, RandomTerm, Recipe, Response
+from jaxglm.design.sources import as_table
 from jaxglm.design.storage import recipe_from_json, recipe_to_json
 from jaxglm.design.syntax import quote_name
-from jaxglm.design.table import Table, as_table
+from jaxglm.design.table import Table
 from jaxglm.design.terms import Bar, Term
 
 __all__ = [

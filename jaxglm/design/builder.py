@@ -15,8 +15,9 @@ from jaxglm.design.formula import Formula, expand_dot, parse
 from jaxglm.design.frame import Frame
 from jaxglm.design.matrix import FactorPart, NumericPart, Part
 from jaxglm.design.recipe import Design, Recipe, add_predictors, group_names
+from jaxglm.design.sources import as_table
 from jaxglm.design.syntax import quote_name
-from jaxglm.design.table import Table, as_table, unknown_column
+from jaxglm.design.table import Table, unknown_column
 from jaxglm.design.terms import Bar
 from jaxglm.design.values import numbers
 from jaxglm.errors import InputError
@@ -50,6 +51,11 @@ def build(
         formula = expand_dot(formula, table.names, formula.left)
     _check_formula(formula)
     extra = {name: _submodel(name, text, formula, table) for name, text in _named("submodels", submodels).items()}
+
+    sides = [side for each in (formula, *extra.values()) for side in (each.left, each.right) if side is not None]
+    table.detach(
+        [*(name for side in sides for name in side.names), *(n for n in (weights, offset) if isinstance(n, str))]
+    )
 
     frame = Frame(Evaluator(table, functions))
     observed = None if formula.left is None else frame.evaluate(formula.left)

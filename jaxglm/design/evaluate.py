@@ -16,6 +16,7 @@ from jaxglm.design.bases import Constants
 from jaxglm.design.columns import Column, parse_numbers, refuse_numbers_as_text, to_column
 from jaxglm.design.factor import LOGICAL_LEVELS, Factor, Levels
 from jaxglm.design.functions import FACTOR_MAKERS, FUNCTIONS, Learned
+from jaxglm.design.labels import tidy_label
 from jaxglm.design.syntax import Node
 from jaxglm.design.table import Table, suggest, unknown_column
 from jaxglm.errors import InputError
@@ -39,6 +40,7 @@ class Memory:
     kinds: dict[str, str] = field(default_factory=dict)  # by column: "number", a Factor's kind, or "label"
     constants: dict[str, Constants] = field(default_factory=dict)  # by the text of a call
     orders: dict[str, Levels] = field(default_factory=dict)  # by the text of a factor whose level order was used
+    old_rules: bool = False  # those of the fit's `Table`
 
     def label_columns(self, variables: Iterable[Node]) -> list[str]:
         """The columns that these variables read as labels: factors, text, booleans, and the x of `factor(x)`."""
@@ -57,7 +59,7 @@ class Evaluator:
     def __init__(self, table: Table, functions: Mapping[str, Any], memory: Memory | None = None) -> None:
         self.table, self.functions = table, functions
         self.learning = memory is None
-        self.memory = Memory() if memory is None else memory
+        self.memory = Memory(old_rules=table.old_rules) if memory is None else memory
         self._undefined: set[str] = set()  # variables that took the log of a negative number, or the like
 
     def variable(self, node: Node, *, constant: bool = False) -> Column:
@@ -122,8 +124,8 @@ class Evaluator:
             return self._value(node)
 
     def _value(self, node: Node) -> Any:
-        if node.kind == "constant":
-            return node.value
+        if node.kind == "constant":  # text is spelt as the labels are, so that it matches them
+            return tidy_label(node.value) if isinstance(node.value, str) and not self.memory.old_rules else node.value
         if node.kind == "name":
             return self.column(node.value) if self._is_column(node.value) else _CONSTANTS[node.value]
         if node.kind == "brackets":
@@ -191,6 +193,8 @@ class Evaluator:
         children = node.children[:1] if node.value == "C" else node.children  # C's second names a contrast
         for keyword, child in zip(node.keywords, children):
             value = self._as_labels(child) if node.value in FACTOR_MAKERS else self._value(child)
+            if keyword == "sep" and child.kind == "constant":
+                value = child.value
             if node.value in _NUMBER_MAKERS:
                 value = self._in_fitted_order(child, value)
             if keyword is None:
@@ -208,7 +212,9 @@ class Evaluator:
         return name not in _CONSTANTS or name in (self.table if self.learning else self.memory.kinds)
 
     def _call_own(self, node: Node) -> Any:
-        given = [_for_caller(self._value(child)) for child in node.children]
+        given = [
+            _for_caller(child.value if child.kind == "constant" else self._value(child)) for child in node.children
+        ]
         arguments = [value for keyword, value in zip(node.keywords, given) if keyword is None]
         options = {keyword: value for keyword, value in zip(node.keywords, given) if keyword is not None}
         with np.errstate(invalid="ignore"):  # a NaN from the caller's function is taken to be meant
@@ -220,9 +226,8 @@ class Evaluator:
             raise ValueError(f"it returned shape {shape}, but the table has {self.table.n_rows:,} rows")
         if len(shape) == 2:
             return np.array(result, dtype=np.float64)
-        return to_column(
-            pd.Series(result if isinstance(result, pd.Series | pd.Categorical) else np.array(result)), node.text
-        )
+        series = pd.Series(result if isinstance(result, pd.Series | pd.Categorical) else np.array(result), copy=True)
+        return to_column(series, node.text)
 
 
 def recode_seen(factor: Factor, levels: Levels, name: str, advice: str = "") -> Factor:

@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxglm.design.alignment import match_rows
 from jaxglm.design.columns import Column, refuse_numbers_as_text, to_column
 from jaxglm.design.evaluate import Evaluator
 from jaxglm.design.factor import Factor, label_of
 from jaxglm.design.limits import check_cells, check_columns
+from jaxglm.design.sources import for_pandas
 from jaxglm.design.syntax import Node
+from jaxglm.design.table import Table
 from jaxglm.design.terms import Term
 from jaxglm.design.values import is_labelled, numbers
 from jaxglm.errors import InputError
@@ -81,7 +84,10 @@ class Frame:
         if isinstance(given, str) and given not in self.table and not set(given).isdisjoint("(/*^"):
             way = f"Write offset({given}) in the formula" if role == "offset" else "Compute it and pass the array"
             raise InputError(f"{role}= takes a column's name, and the table has no column {given!r}. {way}.")
-        column = self.evaluator.column(given) if isinstance(given, str) else self._array(role, given)
+        if isinstance(given, str):
+            column = self.evaluator.column(given)
+        else:
+            column = to_column(row_values(role, given, self.table, "number"), role)
         if isinstance(column, Factor) and is_labelled(column):
             refuse_numbers_as_text(column, given if isinstance(given, str) else role)
             raise InputError(f"{title} must be numeric, but it holds {column.levels.preview()}.")
@@ -89,29 +95,6 @@ class Frame:
         if not required:
             self._gaps.pop(title, None)
         return values
-
-    def _array(self, role: str, given: Any) -> Column:
-        n_rows, index = self.table.n_rows, self.table.index
-        try:
-            shape = np.shape(given)
-        except ValueError as error:
-            raise InputError(f"{role} must hold one number for each row of the table.") from error
-        if not shape and np.asarray(given).dtype == object:
-            raise InputError(f"{role} must be a column's name or an array, not {type(given).__name__}.")
-        if shape not in ((n_rows,), ()):
-            raise InputError(f"{role} has shape {shape}, but the table has {n_rows:,} rows.")
-        if shape and np.ma.isMaskedArray(given):
-            return to_column(pd.Series(given, copy=True), role)
-        if not isinstance(given, pd.Series):
-            return to_column(pd.Series(np.array(np.broadcast_to(given, n_rows)), copy=False), role)
-        if (
-            not given.index.equals(index)
-            and given.index.is_unique
-            and index.is_unique
-            and index.isin(given.index).all()
-        ):
-            given = given.loc[index]  # the same rows in another order
-        return to_column(given.copy(), role)
 
     def _inspect(self, title: str, value: Column, node: Node | None) -> None:
         """Note missing and infinite values. A complete column costs one pass and no mask."""
@@ -181,6 +164,24 @@ class Frame:
     def kept(self, values: np.ndarray | None) -> Any:
         """The kept rows of an array over the table."""
         return values if values is None or self.rows is None else values[self.rows]
+
+
+def row_values(role: str, given: Any, table: Table, noun: str, rows: np.ndarray | None = None) -> pd.Series:
+    """A copy of the values for the table's rows, or for those at `rows`. A single value serves for all."""
+    given = for_pandas(given)
+    try:
+        shape = (len(given),) if isinstance(given, pd.Series | pd.api.extensions.ExtensionArray) else np.shape(given)
+    except ValueError as error:
+        raise InputError(f"{role} must hold one {noun} for each row of the table.") from error
+    if not shape:
+        if np.asarray(given).dtype == object:
+            raise InputError(f"{role} must be a column's name or an array, not {type(given).__name__}.")
+        given = np.full(table.n_rows, given)
+    elif len(shape) > 1:
+        raise InputError(f"{role} has shape {shape}, but needs one {noun} for each of the {table.n_rows:,} rows.")
+    positions = match_rows(role, given, table.rows_to_match, rows)
+    is_known = isinstance(given, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | np.ndarray | list)
+    return pd.Series(given if is_known else np.asarray(given), copy=True).iloc[positions]
 
 
 def _any_in_row(mask: Any) -> np.ndarray:

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design.columns import Column
+from jaxglm.design.columns import Column, to_factor
 from jaxglm.design.contrasts import Coding
 from jaxglm.design.evaluate import Evaluator, Memory, recode_seen
 from jaxglm.design.factor import Factor, Levels, cross
 from jaxglm.design.formula import Formula, parse
-from jaxglm.design.frame import Frame
+from jaxglm.design.frame import Frame, row_values
+from jaxglm.design.labels import tidy, warn_of_doubtful_labels
 from jaxglm.design.matrix import FactorPart, Matrix, NumericPart, Part
+from jaxglm.design.sources import as_table
 from jaxglm.design.syntax import Node
-from jaxglm.design.table import Table, as_table
+from jaxglm.design.table import Table
 from jaxglm.design.terms import Bar, Term
 from jaxglm.design.values import numbers
 from jaxglm.errors import InputError
@@ -72,6 +74,23 @@ class Design:
     def argument(self, role: str, given: Any) -> np.ndarray:
         """A column's name, a number or an array, as one number for each row of the table."""
         return Frame(Evaluator(self.table, {})).argument(role, given)
+
+    def labels(self, role: str, given: Any) -> Factor:
+        """The name of a grouping factor or a column, or a label for each row, as a factor on the kept rows.
+
+        It has only the levels that occur there, and the code -1 where a label is missing.
+        """
+        table = self.table
+        if isinstance(given, str):
+            if groups := [term.factor for term in self.random if term.group == given]:
+                return groups[0].drop_unused()
+            factor = table.factor(given).take(self.rows).drop_unused()
+            table.vet(given, factor, is_term=False)
+            return factor
+        factor = to_factor(row_values(role, given, table, "label", self.rows), role).drop_unused()
+        if not table.old_rules and (factor := tidy(factor)).kind == "text":
+            warn_of_doubtful_labels(factor.levels, role, is_term=False)
+        return factor
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """The reverse of `kept`: one entry for each row of the table, NaN where the row was left out."""
@@ -143,7 +162,7 @@ class Recipe:
                 "The offset of this fit was an array, so it is unknown for new data. Put it in a column of both "
                 "tables and refit with offset='that_column', or with offset(that_column) in the formula."
             )
-        frame = Frame(Evaluator(as_table(newdata), self.functions, self.memory))
+        frame = Frame(Evaluator(as_table(newdata, old_rules=self.memory.old_rules), self.functions, self.memory))
         bars = self.formula.random if random else ()
         observed = frame.evaluate(self.formula.left) if response and self.formula.left else None
         add_predictors(frame, self.formula, bars if grouped else (), map(parse, self.submodels.values()))

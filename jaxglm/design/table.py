@@ -1,11 +1,11 @@
-"""A snapshot of the caller's table, whichever library it came from. Columns are converted when first used."""
+"""Named columns, which are converted when first used."""
 
 from __future__ import annotations
 
 import difflib
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +14,9 @@ import pandas as pd
 
 from jaxglm.design.columns import Column, to_column, to_factor
 from jaxglm.design.factor import Factor, Levels
+from jaxglm.design.labels import tidy, warn_of_doubtful_labels
 from jaxglm.design.syntax import quote_name
 from jaxglm.errors import InputError
-
-_ALWAYS_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
 def suggest(word: str, known: Sequence[str]) -> str:
@@ -41,15 +40,25 @@ def unknown_column(name: str, names: Sequence[str], advice: str = "") -> InputEr
 
 
 class Table(ABC):
-    """Named columns of equal length, which later changes to the caller's table do not reach."""
+    """Named columns of equal length, which later changes to the caller's table do not reach.
 
-    advice = ""  # added to the message for a column that is not here
+    Attributes:
+        advice: Added to the message for a column that is not here.
+        has_labels: Whether `index` came from the caller, so that a Series is aligned with it.
+        old_rules: Whether it belongs to a fit from a file of format 1, which must keep its answers. Labels then stay
+            as they are spelt, text may be ordinal or the times of `ar1`, times without rows are no steps, and all
+            levels after the first of a binomial response are events.
+        vetted: The columns whose labels have had their warnings, which refits need not repeat.
+    """
+
+    advice, has_labels, old_rules = "", False, False
 
     def __init__(self, names: tuple[str, ...], n_rows: int) -> None:
         self.names, self.n_rows = names, n_rows
         self._positions = {name: position for position, name in enumerate(names)}
         self._columns: dict[str, Column] = {}
         self._factors: dict[str, Factor] = {}
+        self.vetted: set[str] = set()
 
     def __contains__(self, name: str) -> bool:
         return name in self._positions
@@ -61,6 +70,14 @@ class Table(ABC):
     def index(self) -> pd.Index:
         """The row labels of a pandas table, and 0, 1, 2, ... for any other."""
         return pd.RangeIndex(self.n_rows)
+
+    @property
+    def rows_to_match(self) -> pd.Index | int:
+        """What `match_rows` needs of a table."""
+        return self.index if self.has_labels else self.n_rows
+
+    def detach(self, names: Iterable[str]) -> None:  # noqa: B027
+        """Copy these columns, and the others if that is cheap, out of any memory that the caller could write to."""
 
     def column(self, name: str) -> Column:
         """Read-only float64 with NaN where missing, or a `Factor` for categories, text and booleans."""
@@ -80,6 +97,12 @@ class Table(ABC):
             self._factors[name] = self._read_factor(self._checked(name))
         return self._factors[name]
 
+    def vet(self, name: str, used: Factor, *, is_term: bool) -> None:
+        """Warn, once, if the column is text and the labels that a model has `used` of it are doubtful."""
+        if used.kind == "text" and name not in self.vetted and not self.old_rules:
+            warn_of_doubtful_labels(used.levels, name, is_term=is_term)
+            self.vetted.add(name)
+
     def take(self, positions: Any) -> Table:
         """The rows at these positions, which may repeat."""
         return _Rows(self, np.arange(self.n_rows)[positions])
@@ -92,94 +115,25 @@ class Table(ABC):
     def _checked(self, name: str) -> str:
         if name not in self._positions:
             raise unknown_column(name, self.names, self.advice)
-        if len(self._positions) < len(self.names) and self.names.count(name) > 1:
+        if not self._is_unique(name):
             raise InputError(f"The table has {self.names.count(name)} columns named {name!r}; rename all but one.")
         return name
+
+    def _is_unique(self, name: str) -> bool:
+        return len(self._positions) == len(self.names) or self.names.count(name) == 1
 
     @abstractmethod
     def _series(self, name: str) -> pd.Series: ...
 
     def _read_column(self, name: str) -> Column:
-        return to_column(self._series(name), name)
+        column = to_column(self._series(name), name)
+        return self._tidied(column) if isinstance(column, Factor) else column
 
     def _read_factor(self, name: str) -> Factor:
-        return to_factor(self._series(name), name)
+        return self._tidied(to_factor(self._series(name), name))
 
-
-class _PandasTable(Table):
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self._keys = frame.columns.tolist()
-        super().__init__(tuple(map(str, self._keys)), len(frame))
-        self._frame = frame
-        if labels := [str(name) for name in frame.index.names if name is not None]:
-            self.advice = f" The index ({Levels(labels).preview()}) can be used after data.reset_index()."
-
-    @cached_property
-    def index(self) -> pd.Index:
-        return self._frame.index
-
-    def _series(self, name: str) -> pd.Series:
-        return self._frame[self._keys[self._positions[name]]]
-
-
-class _ArrowTable(Table):
-    def __init__(self, frame: Any) -> None:
-        super().__init__(tuple(frame.column_names), frame.num_rows)
-        self._frame = frame
-
-    def _series(self, name: str) -> pd.Series:
-        column = self._frame.column(name)
-        # Whole numbers with gaps would become floats, which merges identifiers above 2**53.
-        exact = column.null_count and str(column.type) in ("int64", "uint64")
-        return column.to_pandas(types_mapper=pd.ArrowDtype if exact else None)
-
-
-class _PolarsTable(Table):
-    """Reads through narwhals and NumPy, since Polars' own `to_pandas` needs pyarrow."""
-
-    def __init__(self, frame: Any) -> None:
-        super().__init__(tuple(frame.columns), len(frame))
-        self._frame = frame
-
-    def _series(self, name: str) -> pd.Series:
-        import narwhals as nw
-
-        column = self._frame.get_column(name)
-        if column.dtype in (nw.Categorical, nw.Enum):
-            return pd.Series(self._read_factor(name).to_pandas())
-        if column.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
-            return pd.Series(column.to_list(), dtype=object)
-        if column.dtype.is_integer() and column.null_count():
-            return pd.Series(pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy()))
-        if column.dtype.is_nested():
-            return pd.Series(column.to_list(), dtype=object)
-        return pd.Series(column.to_numpy(), copy=False)
-
-    def _is_text(self, name: str) -> bool:
-        import narwhals as nw
-
-        return self._frame.get_column(name).dtype in (nw.String, nw.Categorical, nw.Enum)
-
-    def _read_column(self, name: str) -> Column:
-        return self._read_factor(name) if self._is_text(name) else super()._read_column(name)
-
-    def _read_factor(self, name: str) -> Factor:
-        if not self._is_text(name):
-            return super()._read_factor(name)
-        import polars as pl
-
-        column = self._frame.get_column(name).to_native()
-        kind = "text" if column.dtype == pl.String else "factor"
-        if kind == "text":
-            column = column.cast(pl.Enum(column.unique().drop_nulls().sort()))
-        codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        if column.dtype == pl.Enum:
-            return Factor(codes, Levels(column.dtype.categories.to_numpy()), kind=kind)
-        # The codes of a Categorical are an accident of how it was read, so its labels are sorted.
-        distinct = column.unique().drop_nulls()
-        distinct = distinct.gather(distinct.cast(pl.String).arg_sort())
-        positions = pd.Index(distinct.to_physical().cast(pl.Int32).to_numpy()).get_indexer(codes)
-        return Factor(positions, Levels(distinct.cast(pl.String).to_numpy()))
+    def _tidied(self, factor: Factor) -> Factor:
+        return factor if self.old_rules else tidy(factor)
 
 
 class _Rows(Table):
@@ -188,6 +142,7 @@ class _Rows(Table):
     def __init__(self, parent: Table, rows: np.ndarray) -> None:
         super().__init__(parent.names, len(rows))
         self._parent, self._rows = parent, rows
+        self.has_labels, self.old_rules, self.vetted = parent.has_labels, parent.old_rules, parent.vetted
 
     @cached_property
     def index(self) -> pd.Index:
@@ -201,50 +156,3 @@ class _Rows(Table):
 
     def _read_factor(self, name: str) -> Factor:
         return self._parent.factor(name).take(self._rows)
-
-
-def as_table(data: Any) -> Table:
-    """Snapshot a pandas, Polars or Arrow table or a dict of columns."""
-    if isinstance(data, Table):
-        return data
-    if isinstance(data, pd.DataFrame):
-        shallow_is_safe = _ALWAYS_COPY_ON_WRITE or pd.options.mode.copy_on_write is True
-        return _PandasTable(data.copy(deep=not shallow_is_safe))
-    if isinstance(data, Mapping):
-        return _PandasTable(_frame_of(data))
-    import narwhals as nw
-
-    frame = nw.from_native(data, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        frame = frame.collect()
-    if isinstance(frame, nw.DataFrame):
-        return _PolarsTable(frame.clone()) if frame.implementation.is_polars() else _ArrowTable(frame.to_arrow())
-    if hasattr(data, "column_names"):  # an Arrow RecordBatch, which narwhals does not wrap
-        return _ArrowTable(data)
-    raise InputError(f"data must be a pandas, Polars or Arrow table or a dict of columns, not {type(data).__name__}.")
-
-
-def _frame_of(columns: Mapping[str, Any]) -> pd.DataFrame:
-    one_row = bool(columns) and all(map(pd.api.types.is_scalar, columns.values()))
-    columns = {name: _for_pandas(column) for name, column in columns.items()}
-    try:
-        frame = pd.DataFrame(columns, index=[0] if one_row else None, copy=True)
-    except (TypeError, ValueError) as error:
-        sizes = {
-            name: np.shape(column) if getattr(column, "ndim", 1) != 1 else len(column)
-            for name, column in columns.items()
-            if hasattr(column, "__len__") and not isinstance(column, str)
-        }
-        raise InputError(
-            f"The columns must be one-dimensional and of one length; their lengths are {sizes}."
-        ) from error
-    frame.index = pd.RangeIndex(len(frame))
-    return frame
-
-
-def _for_pandas(column: Any) -> Any:
-    """pandas would read a Polars or Arrow column through NumPy, and lose the order of its levels."""
-    library = type(column).__module__.partition(".")[0]
-    if library == "polars" and hasattr(column, "to_frame"):
-        return as_table(column.to_frame("column"))._series("column").array
-    return column.to_pandas().array if library == "pyarrow" and hasattr(column, "to_pandas") else column

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.design import Design, Formula, build, parse
+from jaxglm.design.sources import snapshot
 from jaxglm.design.table import suggest
 from jaxglm.errors import InputError
 from jaxglm.families import Family, resolve
@@ -37,9 +38,10 @@ class Specification:
         if unknown := options.keys() - _OPTIONS:
             raise InputError(f"There is no option {min(unknown)}. The options are {', '.join(sorted(_OPTIONS))}.")
         formula = formula if isinstance(formula, Formula) else parse(formula)
-        for name in ("weights", "offset"):
-            if isinstance(options.get(name), np.ndarray | list):
-                options[name] = options[name].copy()  # a refit must not see the caller's later changes
+        for name in options.keys() & {"weights", "offset", "contrasts", "start", "submodels"}:
+            options[name] = snapshot(options[name])  # a refit must not see the caller's later changes
+        if isinstance(options.get("functions"), Mapping):
+            options["functions"] = dict(options["functions"])
         return Specification(kind, formula, resolve(family, link), **options)
 
     @property

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from jaxglm.design import Design, as_table
+from jaxglm.design.alignment import match_rows
 from jaxglm.errors import InputError
 from jaxglm.fitting import Record, refit_each, statuses
 
@@ -54,7 +55,8 @@ def refit_many(self: Record, Y: Any, *, progress: bool | None = None, executor: 
     """Fit this model's design to each column of `Y`, with the numbers that single fits would give.
 
     Args:
-        Y: A table or a matrix, with the rows of the fit's table in their order, or only those that the fit used.
+        Y: A table or a matrix, with the rows of the fit's table or only those that the fit used. They match by
+            label if both are from pandas, and otherwise by position.
             Values are on the scale of the formula's left side, as `simulate` gives them. A NaN drops that row from
             that response alone.
         progress: Whether to show a progress bar; by default, only for long work.
@@ -72,10 +74,12 @@ def refit_many(self: Record, Y: Any, *, progress: bool | None = None, executor: 
 
 def _read(design: Design, responses: Any) -> tuple[np.ndarray, pd.Index]:
     """Shaped (responses, rows used), and the responses' names."""
+    has_labels = isinstance(responses, pd.Series | pd.DataFrame)
     if isinstance(responses, pd.Series):
         responses = responses.to_frame()
     elif not isinstance(responses, pd.DataFrame) and (isinstance(responses, dict) or hasattr(responses, "schema")):
-        responses = as_table(responses).to_pandas()
+        table = as_table(responses)
+        responses, has_labels = table.to_pandas(), table.has_labels
     try:
         values = (
             responses.to_numpy(float, na_value=np.nan)
@@ -85,15 +89,9 @@ def _read(design: Design, responses: Any) -> tuple[np.ndarray, pd.Index]:
     except (TypeError, ValueError) as error:
         raise InputError(f"Y must hold numbers only: {error}.") from error
     values = values[:, None] if values.ndim == 1 else values
-    if values.ndim != 2 or len(values) not in (design.n_rows, design.table.n_rows) or not values.size:
+    if values.ndim != 2 or not values.size:
         raise InputError(f"Y must have {design.n_rows:,} rows and a column for each response, but is {values.shape}.")
-    labels = pd.RangeIndex(values.shape[1])
-    if isinstance(responses, pd.DataFrame):
-        labels, own = responses.columns, design.row_labels if len(values) == design.n_rows else design.table.index
-        if (
-            not isinstance(responses.index, pd.RangeIndex)
-            and not responses.index.equals(own)
-            and responses.index.isin(own).all()
-        ):
-            raise InputError("Y has the table's row labels in another order. Align it first: Y.loc[data.index].")
-    return (values if len(values) == design.n_rows else values[design.rows]).T, labels
+    labels = responses.columns if isinstance(responses, pd.DataFrame) else pd.RangeIndex(values.shape[1])
+    return values[
+        match_rows("Y", responses if has_labels else values, design.table.rows_to_match, design.rows)
+    ].T, labels

@@ -240,7 +240,8 @@ def peak_memory(action):
 @pytest.mark.skipif(pd.__version__ < "3", reason="without copy-on-write a snapshot is a copy")
 def test_numeric_columns_are_not_copied():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(100_000, 10))).add_prefix("x")
-    assert peak_memory(lambda: build("x0 ~ .", data)) < data.x0.nbytes / 4
+    first = build("x0 ~ x1", data)  # an earlier fit refers to the same memory
+    assert peak_memory(lambda: build("x0 ~ .", data)) < first.response.values.nbytes / 4
 
 
 def test_wide_factors_cost_no_square_matrix():

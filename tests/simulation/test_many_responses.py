@@ -54,11 +54,17 @@ def test_responses_may_span_the_table_or_the_rows_used():
     data = load("mtcars").set_axis(np.arange(32)[::-1] * 2)
     data.loc[4, "wt"] = np.nan
     fit = jg.lm("mpg ~ wt + hp", data)
-    for responses in (data[["mpg"]], data.dropna().mpg, data.mpg.to_numpy()):
+    for responses in (
+        data[["mpg"]],
+        data[["mpg"]].sort_index(),
+        data.dropna().mpg,
+        data.dropna().mpg.sort_values(),
+        data.mpg.to_numpy(),
+    ):
         np.testing.assert_allclose(fit.refit_many(responses).coef.iloc[0], fit.coef)
     for responses, words in [
         (np.ones((5, 2)), "31 rows"),
-        (data[["mpg"]].sort_index(), "order"),
+        (data[["mpg"]].rename(str), "no row labelled"),
         ([["a"]] * 32, "numbers"),
     ]:
         with pytest.raises(jg.InputError, match=words):

@@ -1,0 +1,233 @@
+"""A snapshot of the caller's table, whichever library it came from."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.design.alignment import match_rows
+from jaxglm.design.columns import Column
+from jaxglm.design.factor import Factor, Levels
+from jaxglm.design.labels import tidy
+from jaxglm.design.sharing import is_private
+from jaxglm.design.table import Table
+from jaxglm.errors import InputError
+
+_ALWAYS_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+_SMALL_TABLE = 1_000_000  # cells, which take a few milliseconds to copy
+_COLUMN_OVERHEAD = 5_000  # handling one more column takes as long as copying this many cells
+
+
+class _Source(Table):
+    """Edits through the table's own library never reach it, but its memory may be a NumPy array of the caller's."""
+
+    def __init__(self, frame: Any, names: tuple[str, ...]) -> None:
+        super().__init__(names, len(frame))
+        self._frame = frame
+        self._copies: dict[str, pd.Series] = {}
+
+    def detach(self, names: Iterable[str]) -> None:
+        is_small = len(self.names) * (self.n_rows + _COLUMN_OVERHEAD) <= _SMALL_TABLE
+        for name in self.names if is_small else names:
+            if name in self and name not in self._copies and self._may_share(name):
+                self._copies[name] = _copied(self._shared(name))
+
+    def _series(self, name: str) -> pd.Series:
+        return self._copies[name] if name in self._copies else self._shared(name)
+
+    @abstractmethod
+    def _shared(self, name: str) -> pd.Series: ...
+
+    @abstractmethod
+    def _may_share(self, name: str) -> bool: ...
+
+
+def _copied(series: pd.Series) -> pd.Series:
+    # pandas takes Arrow's memory to be immutable, so its own copy would share it.
+    is_arrow = isinstance(series.dtype, pd.ArrowDtype) and series.dtype.kind in "fiumM"
+    return series.take(np.arange(len(series))) if is_arrow else series.copy()
+
+
+class _PandasTable(_Source):
+    def __init__(self, frame: pd.DataFrame, *, is_copy: bool, has_labels: bool = True) -> None:
+        self._keys = frame.columns.tolist()
+        super().__init__(frame, tuple(map(str, self._keys)))
+        self._is_copy, self.has_labels = is_copy, has_labels
+        self._private: set[str] | None = None
+        if labels := [str(name) for name in frame.index.names if name is not None]:
+            self.advice = f" The index ({Levels(labels).preview()}) can be used after data.reset_index()."
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return self._frame.index
+
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        return self._frame.dtypes.tolist()
+
+    def _shared(self, name: str) -> pd.Series:
+        return self._frame[self._keys[self._positions[name]]]
+
+    def detach(self, names: Iterable[str]) -> None:
+        names = [name for name in dict.fromkeys(names) if name in self]
+        if self._private is None:  # only during the first fit is the caller's frame sure to exist
+            self._private = set() if self._is_copy else {n for n in names if is_private(self._shared(self._checked(n)))}
+        super().detach(name for name in names if name not in self._private)
+
+    def _may_share(self, name: str) -> bool:
+        is_shared = not self._is_copy or isinstance(self._dtypes[self._positions[name]], pd.ArrowDtype)
+        return is_shared and self._is_unique(name)
+
+
+class _ArrowTable(_Source):
+    def __init__(self, frame: Any) -> None:
+        super().__init__(frame, tuple(frame.column_names))
+
+    def _may_share(self, name: str) -> bool:
+        kind = str(self._frame.schema.types[self._positions[name]])
+        is_plain = kind.startswith(("int", "uint", "half", "float", "double", "timestamp", "duration", "dictionary"))
+        return is_plain and self._is_unique(name)
+
+    def _shared(self, name: str) -> pd.Series:
+        column = self._frame.column(name)
+        # Whole numbers with gaps would become floats, which merges identifiers above 2**53.
+        exact = column.null_count and str(column.type) in ("int64", "uint64")
+        return column.to_pandas(types_mapper=pd.ArrowDtype if exact else None)
+
+
+class _PolarsTable(_Source):
+    """Reads through narwhals and NumPy, since Polars' own `to_pandas` needs pyarrow."""
+
+    def __init__(self, frame: Any) -> None:
+        super().__init__(frame, tuple(frame.columns))
+
+    def _may_share(self, name: str) -> bool:
+        dtype = self._frame.get_column(name).dtype
+        return dtype.is_integer() or dtype.is_float() or dtype.is_temporal()
+
+    def _shared(self, name: str) -> pd.Series:
+        import narwhals as nw
+
+        column = self._frame.get_column(name)
+        if column.dtype in (nw.Categorical, nw.Enum):
+            return pd.Series(self._read_factor(name).to_pandas())
+        if column.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
+            return pd.Series(column.to_list(), dtype=object)
+        if column.dtype.is_integer() and column.null_count():
+            return pd.Series(pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy()))
+        if column.dtype.is_nested():
+            return pd.Series(column.to_list(), dtype=object)
+        series = pd.Series(column.to_numpy(), copy=False)
+        zone = None if self.old_rules else getattr(column.dtype, "time_zone", None)
+        return series if zone is None else series.dt.tz_localize("UTC").dt.tz_convert(zone)
+
+    def _is_text(self, name: str) -> bool:
+        import narwhals as nw
+
+        return self._frame.get_column(name).dtype in (nw.String, nw.Categorical, nw.Enum)
+
+    def _read_column(self, name: str) -> Column:
+        return self._read_factor(name) if self._is_text(name) else super()._read_column(name)
+
+    def _read_factor(self, name: str) -> Factor:
+        if not self._is_text(name):
+            return super()._read_factor(name)
+        import polars as pl
+
+        column = self._frame.get_column(name).to_native()
+        kind = "text" if column.dtype == pl.String else "factor"
+        if kind == "text":
+            column = column.cast(pl.Enum(column.unique().drop_nulls().sort()))
+        codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        if column.dtype == pl.Enum:
+            return self._tidied(Factor(codes, Levels(column.dtype.categories.to_numpy()), kind=kind))
+        # The codes of a Categorical are an accident of how it was read, so its labels are sorted.
+        distinct = column.unique().drop_nulls()
+        distinct = distinct.gather(distinct.cast(pl.String).arg_sort())
+        positions = pd.Index(distinct.to_physical().cast(pl.Int32).to_numpy()).get_indexer(codes)
+        factor = Factor(positions, Levels(distinct.cast(pl.String).to_numpy()))
+        return factor if self.old_rules else tidy(factor, sort=True)
+
+
+def as_table(data: Any, *, old_rules: bool = False) -> Table:
+    """Snapshot a pandas, Polars or Arrow table or a dict of columns. `Table` describes `old_rules`."""
+    if isinstance(data, Table):
+        return data
+    table = _snapshot(data)
+    table.old_rules = old_rules
+    return table
+
+
+def _snapshot(data: Any) -> Table:
+    if isinstance(data, pd.DataFrame):
+        shallow_is_safe = _ALWAYS_COPY_ON_WRITE or pd.options.mode.copy_on_write is True
+        deep = not shallow_is_safe or data.size < _SMALL_TABLE
+        return _PandasTable(data.copy(deep=deep), is_copy=deep)
+    if isinstance(data, Mapping):
+        has_labels = any(isinstance(column, pd.Series) for column in data.values())
+        return _PandasTable(_frame_of(data), is_copy=True, has_labels=has_labels)
+    import narwhals as nw
+
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if isinstance(frame, nw.DataFrame):
+        return _PolarsTable(frame.clone()) if frame.implementation.is_polars() else _ArrowTable(frame.to_arrow())
+    if hasattr(data, "column_names"):  # an Arrow RecordBatch, which narwhals does not wrap
+        return _ArrowTable(data)
+    raise InputError(f"data must be a pandas, Polars or Arrow table or a dict of columns, not {type(data).__name__}.")
+
+
+def _frame_of(columns: Mapping[str, Any]) -> pd.DataFrame:
+    one_row = bool(columns) and all(map(pd.api.types.is_scalar, columns.values()))
+    columns = {name: for_pandas(column) for name, column in columns.items()}
+    series = {name: column for name, column in columns.items() if isinstance(column, pd.Series)}
+    index = pd.RangeIndex(1) if one_row else None
+    if series:  # the first of the longest gives the rows their order and labels, and the others align with it
+        index = max((column.index for column in series.values()), key=len)
+        columns |= {name: _aligned(name, column, index) for name, column in series.items()}
+    try:
+        frame = pd.DataFrame(columns, index=index, copy=True)
+    except (TypeError, ValueError) as error:
+        sizes = {
+            name: np.shape(column) if getattr(column, "ndim", 1) != 1 else len(column)
+            for name, column in columns.items()
+            if hasattr(column, "__len__") and not isinstance(column, str)
+        }
+        raise InputError(
+            f"The columns must be one-dimensional and of one length; their lengths are {sizes}."
+        ) from error
+    if not series:
+        frame.index = pd.RangeIndex(len(frame))
+    return frame
+
+
+def _aligned(name: str, column: pd.Series, index: pd.Index) -> pd.Series:
+    """A shorter column, such as one from `diff().dropna()`, is missing in the rows that it has no label for."""
+    if len(column) < len(index) and column.index.is_unique and column.index.isin(index).all():
+        return column.reindex(index)
+    return column.iloc[match_rows(f"data[{name!r}]", column, index)].set_axis(index)
+
+
+def snapshot(given: Any) -> Any:
+    """A copy of an argument that holds arrays, which later edits to the caller's own do not reach."""
+    if isinstance(given, Mapping):
+        return {key: snapshot(value) for key, value in given.items()}
+    if isinstance(given, list) and given and isinstance(given[0], list):
+        return list(map(snapshot, given))
+    if isinstance(given := for_pandas(given), pd.Series):
+        return _copied(given)
+    return given.copy() if hasattr(given, "copy") else given
+
+
+def for_pandas(column: Any) -> Any:
+    """pandas would read a Polars or Arrow column through NumPy, and lose the order of its levels."""
+    library = type(column).__module__.partition(".")[0]
+    if library == "polars" and hasattr(column, "to_frame"):
+        return _snapshot(column.to_frame("column"))._series("column").array
+    return column.to_pandas().array if library == "pyarrow" and hasattr(column, "null_count") else column
