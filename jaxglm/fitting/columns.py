@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.design import Coded, Matrix
+from jaxglm.fitting.triangular import sparse_times, upper_inverse, upper_times
 from jaxglm.model.predictor import Predictor, Stored
 from jaxglm.runtime.programs import program, to_device
 from jaxglm.runtime.tiles import aligned_empty, pad_rows
@@ -15,6 +16,7 @@ _ALIASED = 1e-7  # R's tolerance, but relative to the centred column, so that a 
 _WIDE_FACTOR = 16
 _LONG_TABLE = 8192
 _CHUNK = 16_384
+_PANEL = 64
 _UNTHREADED = 200_000
 
 _weighted_gram = program(Predictor.gram)
@@ -70,6 +72,7 @@ class Columns:
 
     def in_unit(self, predictor: Predictor) -> "Columns":
         """With this predictor, which differs only in its unit."""
+        predictor = replace(predictor, basis=np.asarray(predictor.basis))  # Products with JAX's would be in 32 bits.
         return replace(self, predictor=predictor, root=self.root * (self.predictor.unit / predictor.unit))
 
     def _with(self, kept: np.ndarray, directions: np.ndarray, root: np.ndarray) -> "Columns":
@@ -90,7 +93,7 @@ class Columns:
     def to_coef(self) -> np.ndarray:
         """The matrix that maps the predictor's padded coefficients to those of the kept columns."""
         mapping = np.zeros((len(self.kept), self.predictor.width))
-        mapping[:, : len(self.kept)] = np.linalg.inv(self.root)
+        mapping[:, : len(self.kept)] = upper_inverse(self.root)
         return mapping
 
     @property
@@ -106,8 +109,8 @@ class Columns:
     def part(self, coef: np.ndarray) -> np.ndarray:
         """The predictor's part of x that comes closest to the fit of these coefficients, with NaN as 0."""
         part, chosen = np.zeros(self.predictor.width), self.coordinates[:, self.kept]
-        directions = chosen @ self.to_coef[:, : len(self.kept)] / self.predictor.unit**2
-        part[: len(self.kept)] = directions.T @ (self.coordinates @ np.nan_to_num(coef))
+        products = self.coordinates @ np.nan_to_num(coef) @ chosen / self.predictor.unit**2
+        part[: len(self.kept)] = products @ self.to_coef[:, : len(self.kept)]
         return part
 
     def times(self, part: np.ndarray, n_rows: int) -> np.ndarray:
@@ -135,7 +138,7 @@ class Columns:
     def in_callers_units(self, rows: np.ndarray) -> np.ndarray:
         """A matrix with a row for each entry of the predictor's part of x, as one for each column: 0 where aliased."""
         converted = np.zeros((len(self.names), rows.shape[1]))
-        converted[self.kept] = self.to_coef @ rows
+        converted[self.kept] = upper_times(self.to_coef[:, : len(self.kept)], rows[: len(self.kept)])
         return converted
 
     def null_space(self, spanning: np.ndarray) -> np.ndarray:
@@ -144,9 +147,13 @@ class Columns:
         directions, dependent = np.zeros((len(self.names), len(aliased))), self.coordinates[:, aliased]
         if not len(aliased):
             return directions
-        basis, root = np.linalg.qr(self.coordinates[:, spanning])
-        directions[aliased], directions[spanning] = np.eye(len(aliased)), -np.linalg.solve(root, basis.T @ dependent)
-        constant = basis[:, : int(self.intercept)]
+        own, constant = self.coordinates[:, spanning], self.coordinates[:, : int(self.intercept)]
+        inverse = self.to_coef[:, : len(self.kept)] / self.predictor.unit
+        if not np.array_equal(spanning, self.kept):
+            inverse = upper_inverse(np.linalg.qr(own, mode="r"))
+        directions[aliased], constant = np.eye(len(aliased)), constant / np.linalg.norm(constant, axis=0)
+        for _ in range(3):  # The normal equations lose digits, which the later rounds win back.
+            directions[spanning] -= inverse @ (inverse.T @ (own.T @ (dependent + own @ directions[spanning])))
         spread = np.linalg.norm(dependent - constant @ (constant.T @ dependent), axis=0)
         return directions / (100 * _ALIASED * spread + 1e-11 * np.linalg.norm(dependent, axis=0) + 1e-13)
 
@@ -175,14 +182,14 @@ def _gram(dense: np.ndarray, wide: list[Coded]) -> np.ndarray:
 def _by_cholesky(gram: np.ndarray, loading: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """The frame and the coordinates, unless the columns are too near dependence for their cross-products."""
     with np.errstate(over="ignore", invalid="ignore"):
-        products = loading.T @ gram @ loading
+        products = sparse_times(loading.T, sparse_times(loading.T, gram).T)
     try:
         root = np.linalg.cholesky(products).T
-        inverse = np.linalg.inv(root)
+        inverse = upper_inverse(root)
     except np.linalg.LinAlgError:
         return None
     inflation = (inverse**2).sum(1) * np.diagonal(products)
-    return (loading @ inverse, root) if (inflation < 1e5).all() else None
+    return (sparse_times(loading, inverse), root) if (inflation < 1e5).all() else None
 
 
 def _by_qr(
@@ -216,7 +223,7 @@ def _by_qr(
     sizes = np.sqrt(np.diagonal(gram) + (np.diagonal(gram) == 0))
     values, vectors = np.linalg.eigh(gram / sizes / sizes[:, None])
     vectors, values = vectors[:, values > 1e-11], np.sqrt(values[values > 1e-11])
-    return vectors / values / sizes[:, None], (vectors * values * sizes[:, None]).T @ loading * nonzero
+    return vectors / values / sizes[:, None], sparse_times(loading.T, vectors * values * sizes[:, None]).T * nonzero
 
 
 def _chunks(dense: np.ndarray) -> list[np.ndarray]:
@@ -235,9 +242,19 @@ def _gram_schmidt(columns: np.ndarray, centred: bool) -> tuple[np.ndarray, np.nd
     if len(root) == columns.shape[1] and (np.abs(np.diagonal(root)) > least).all():
         return np.ones(len(root), bool), directions, root
     independent, found, rank = np.zeros(columns.shape[1], bool), np.zeros((len(columns),) * 2), 0
-    for index, column in enumerate(columns.T):
-        for _ in range(2):  # once more, to remove what rounding left
-            column = column - (found[:rank] @ column) @ found[:rank]
-        if rank < len(columns) and (length := np.linalg.norm(column)) > least[index]:
-            independent[index], found[rank], rank = True, column / length, rank + 1
+    for start in range(0, columns.shape[1], _PANEL):
+        # One product of matrices serves a whole panel, and is many times quicker than one for each column.
+        panel, before = _without(found[:rank], columns.T[start : start + _PANEL]), rank
+        for index, column in enumerate(panel, start):
+            column = _without(found[before:rank], column)
+            if rank < len(columns) and (length := np.linalg.norm(column)) > least[index]:
+                independent[index], found[rank], rank = True, column / length, rank + 1
+        found[before:rank] -= found[before:rank] @ found[:before].T @ found[:before]
     return independent, *np.linalg.qr(columns[:, independent])
+
+
+def _without(directions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """What is left of the rows beside these orthonormal directions."""
+    for _ in range(2):  # The second round removes what rounding left.
+        rows = rows - rows @ directions.T @ directions
+    return rows

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from jaxglm.fitting.triangular import positive_inverse
+
 _FLAT = 1e-8
 _INFLATED = 1e4
 
@@ -23,12 +25,11 @@ def invert_information(information: np.ndarray, free: np.ndarray, n_leading: int
 
 def _inverses(blocks: np.ndarray, n_leading: int) -> np.ndarray:
     try:
-        halves = np.linalg.inv(np.linalg.cholesky(blocks))
+        inverses = positive_inverse(blocks)
     except np.linalg.LinAlgError:
         if len(blocks) > 1:
             return np.concatenate([_inverses(half, n_leading) for half in np.array_split(blocks, 2)])
-        halves = np.full(blocks.shape, np.nan)
-    inverses = halves.mT @ halves
+        inverses = np.full(blocks.shape, np.nan)
     inflation = np.diagonal(inverses, axis1=1, axis2=2) * (np.diagonal(blocks, axis1=1, axis2=2) + 1e-12)
     for row in np.flatnonzero(~(inflation.max(1) < _INFLATED)):
         inverses[row] = _without_flat_directions(blocks[row], n_leading)
@@ -66,11 +67,13 @@ def covariance_root(covariance: np.ndarray) -> np.ndarray:
 
 def independent_rows(matrix: np.ndarray) -> list[int]:
     """The positions of the rows that are no combination of earlier ones."""
-    chosen, basis = [], np.zeros((0, matrix.shape[1]))
+    chosen: list[int] = []
+    found = np.zeros(matrix.shape)
     for index, row in enumerate(matrix):
+        basis = found[: len(chosen)]
         left = row - (basis @ row) @ basis
         left -= (basis @ left) @ basis
         if (length := np.linalg.norm(left)) > 1e-9 * np.linalg.norm(row):
+            found[len(chosen)] = left / length
             chosen.append(index)
-            basis = np.vstack([basis, left / length])
     return chosen
