@@ -4,23 +4,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
-from jaxglm.display.layout import Section, as_html, as_text
-from jaxglm.display.tables import format_p
-from jaxglm.fitting import Record
-from jaxglm.inference.wald.coefficients import METHOD_NAMES, coef_table, error_notes
+from jaxglm.display.layout import Section
+from jaxglm.display.numbers import column, criterion, format_p, number
+from jaxglm.display.random_effects import NO_ESTIMATES, random_grid
+from jaxglm.display.results import Result
+from jaxglm.display.tables import Table
+from jaxglm.fitting import Record, label
+from jaxglm.inference.wald.coefficients import coef_table, error_notes, event, method_name
 from jaxglm.inference.wald.robust import with_options
 from jaxglm.report import summary_tables as tables
-from jaxglm.report.summary_tables import criterion, number
 
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 _MOST_CORRELATED = 12  # as in lme4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Summary:
+class Summary(Result):
     """A fit's summary, which prints as text and shows as HTML in a notebook.
 
     Attributes:
@@ -30,14 +33,11 @@ class Summary:
     sections: tuple[Section, ...]
     coefficients: pd.DataFrame
 
-    def __repr__(self) -> str:
-        return as_text(self.sections)
+    def _shown(self) -> tuple[Section, ...]:
+        return self.sections
 
     def __contains__(self, text: str) -> bool:
         return text in str(self)
-
-    def _repr_html_(self) -> str:
-        return as_html(self.sections)
 
 
 def summary(
@@ -49,7 +49,7 @@ def summary(
         ddf: As in `coef_table`.
         cov: As in `coef_table`.
         cluster: As in `coef_table`.
-        correlation: Whether to show the correlations of the coefficients under the model. The default is to do so for
+        correlation: Whether to show the correlations of the coefficients. The default is to do so for
             a mixed model with at most 12, unless the standard errors are robust.
     """
     fit = with_options(self, cov, cluster)
@@ -57,12 +57,21 @@ def summary(
     sections = [
         *_opening(fit, method),
         *_random_effects(fit),
-        *_coefficients(fit, table, method, robust),
+        *_coefficients(fit, table, ddf, robust),
         *_goodness(fit, bool(robust)),
         *_correlations(fit, False if robust and correlation is None else correlation),
         *_closing(fit),
     ]
     return Summary(tuple(sections), table)
+
+
+def overview_html(self: Record) -> str:
+    """What a notebook shows of the fit itself: its coefficients and their errors, which need no further work."""
+    predictors = self.estimates.predictors
+    names = [label(own, name) for own, values in predictors.items() for name in values.names]
+    columns = {key: np.concatenate([getattr(own, key) for own in predictors.values()]) for key in ("estimate", "se")}
+    notes = [*error_notes(self), *(text for _, text in self.diagnostics.messages), "summary() has the tests."]
+    return Table.of(columns, repr(self).strip("<>"), notes, names)._repr_html_()
 
 
 def _title(fit: Record) -> str:
@@ -82,10 +91,12 @@ def _title(fit: Record) -> str:
 def _opening(fit: Record, method: str) -> Iterator[Section]:
     spec, lines = fit.specification, [_title(fit)]
     if method not in ("asymptotic", "residual"):
-        lines.append(f"t-tests use {METHOD_NAMES[method]}")
+        lines.append(f"t-tests use {method_name(method)}")
     if not fit.is_linear:
         variance = f", variance {fit.family.traits.variance_function}" if fit.family.name == "quasi" else ""
         lines.append(f"Family: {fit.family.name} ({fit.family.link.name} link{variance})")
+    if event(fit):
+        lines.append(f"Event: {event(fit)} (rather than {(fit.response_levels or ())[0]})")
     given = {role: getattr(spec, role) for role in ("weights", "offset") if getattr(spec, role) is not None}
     arguments = {role: value if isinstance(value, str) else "<array>" for role, value in given.items()}
     if isinstance(spec.contrasts, str):
@@ -116,23 +127,25 @@ def _submodel_formulas(fit: Record) -> dict[str, str]:
 def _random_effects(fit: Record) -> Iterator[Section]:
     if fit.is_mixed:
         groups = "; ".join(f"{name}, {len(fit.recipe.groups[name])}" for name in fit.varcorr)
-        yield Section("Random effects", tables.random_grid(fit), [f"Number of obs: {fit.nobs}, groups: {groups}"])
+        sigma = fit.sigma if fit.is_linear else None
+        grid = random_grid(fit.varcorr, fit.digest.terms, sigma, fit.diagnostics.has_no_errors)
+        yield Section("Random effects", grid, [f"Number of obs: {fit.nobs}, groups: {groups}"])
 
 
-def _coefficients(fit: Record, table: pd.DataFrame, method: str, robust: list[str]) -> Iterator[Section]:
-    title, with_df = "Fixed effects" if fit.is_mixed else "Coefficients", method not in ("asymptotic", "residual")
+def _coefficients(fit: Record, table: pd.DataFrame, ddf: str | None, robust: list[str]) -> Iterator[Section]:
+    title, rule = "Fixed effects" if fit.is_mixed else "Coefficients", fit.df_rule(ddf)
     if aliased := len(fit.names) - fit.rank:
         title += f" ({aliased} not defined because of singularities)"
     sections, p_values = [Section(lines=["No coefficients"])], [table["p_value"]]
     if len(table):
-        sections = [Section(title, tables.coefficient_grid(fit, table, with_df=with_df), robust)]
-    for name, coef in fit.submodel_coef.items():
-        own = tables.z_table(coef, fit.submodel_se[name])
+        sections = [Section(title, tables.coefficient_grid(fit, table, rule))]
+    for name in fit.submodel_coef:
+        own = coef_table(fit, ddf, component=name)
         title = f"Submodel of {name} ({fit.family.params[name].name} link)"
-        sections.append(Section(title, tables.coefficient_grid(fit, own, f"{name}:")))
+        sections.append(Section(title, tables.coefficient_grid(fit, own, rule, f"{name}:")))
         p_values.append(own["p_value"])
-    if any((p < 0.1).any() for p in p_values):
-        sections[-1] = sections[-1]._replace(lines=[*sections[-1].lines, "---", _LEGEND])
+    legend = ["---", _LEGEND] if any((p < 0.1).any() for p in p_values) else []
+    sections[-1] = sections[-1]._replace(lines=[*sections[-1].lines, *robust, *legend])
     yield from sections
     if fit.digest.extras:
         yield Section("Thresholds" if fit.family.ordinal else "Family parameters", tables.extras_grid(fit))
@@ -149,7 +162,7 @@ def _goodness(fit: Record, robust: bool) -> Iterator[Section]:
         yield Section(lines=[f"(Dispersion parameter for {fit.family.name} family taken to be {dispersion})"])
     lines = []
     if fit.family.has_deviance and not (fit.recipe.submodels or fit.family.ordinal):
-        null, residual = tables.column([fit.null_deviance, fit.deviance], [max(fit.null_deviance, fit.deviance)], 5)
+        null, residual = column([fit.null_deviance, fit.deviance], [max(fit.null_deviance, fit.deviance)], 5)
         lines = [
             f"    Null deviance: {null} on {fit.df_null} degrees of freedom",
             f"Residual deviance: {residual:>{len(null)}} on {fit.nobs - fit.rank} degrees of freedom",
@@ -201,7 +214,7 @@ def _closing(fit: Record) -> Iterator[Section]:
             + " nagq=1 gives Laplace's fit, as lme4 does." * (fit.specification.nagq == "auto")
         )
     if fit.diagnostics.has_no_errors:
-        notes.append("Numbers in brackets are where the optimiser stopped. They are not estimates.")
+        notes.append(NO_ESTIMATES)
     if not fit.family.has_mean and not fit.family.ordinal:
         notes.append("This family has no `mean` function, so fitted values and predictions are mu.")
     if notes:

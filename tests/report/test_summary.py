@@ -8,7 +8,7 @@ from datasets import load
 
 import jaxglm as jg
 from jaxglm.display.layout import width
-from jaxglm.report.summary_tables import column
+from jaxglm.display.numbers import column
 from jaxglm.runtime import programs
 
 
