@@ -8,12 +8,14 @@ V_i is the length of W, which has a chi distribution, times a function of its di
 integrated numerically, on fixed points, and that one integral serves every t, level and number of degrees of freedom.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import special
 
 from jaxglm.inference.largest_t import NODES, STEP, LargestT
 
-MOST_TESTS = 2000
+MOST_TESTS = 1000
 _POINTS = 1 << 17  # directions, over all the statistics together
 _DEPENDENT = 1e-10  # a statistic with less than this share of its variance left is a combination of the earlier ones
 
@@ -46,29 +48,30 @@ def _cholesky(correlation: np.ndarray) -> np.ndarray:
 def _thresholds(root: np.ndarray) -> np.ndarray:
     """V_i at a W of length 1, for each statistic and each of its directions."""
     n_tests, rank = root.shape
-    count = 2 if rank == 2 else 1024 if rank == 3 else min(1 << int(np.log2(_POINTS / n_tests)), 8192)
     found = []
-    for i, own in enumerate(root):
-        # A reflection takes this statistic to the first axis, and leaves W on the others.
+    for i, (own, directions) in enumerate(zip(root, _directions(rank - 1, n_tests))):
+        # This reflection exchanges the statistic with the first axis, so it takes the other axes to where W lies.
         mirror = own + np.eye(1, rank)[0] * (1 if own[0] > -0.7 else -1)
-        others = np.delete(root, i, 0)
-        rest, r = others[:, 1:] - np.outer(others @ mirror, 2 * mirror[1:] / (mirror @ mirror)), others @ own
-        w = rest @ _directions(rank - 1, count, i)
-        found.append(np.maximum(w / (1 - r)[:, None], -w / (1 + r)[:, None]).max(0))
+        w = root[:, 1:] @ directions - np.outer(root @ mirror, 2 * mirror[1:] @ directions / (mirror @ mirror))
+        w, r = np.delete(w, i, 0), np.delete(root @ own, i)[:, None]
+        found.append(np.maximum(w / (1 - r), -w / (1 + r)).max(0))
     return np.concatenate(found)
 
 
-def _directions(dimension: int, count: int, block: int) -> np.ndarray:
-    """Unit vectors in columns, spread evenly over the sphere. Each `block` has its own, so that errors average out."""
+def _directions(dimension: int, n_tests: int) -> Iterator[np.ndarray]:
+    """For each statistic, unit vectors in columns that are spread evenly over the sphere."""
     if dimension <= 2:
-        angles = 2 * np.pi * np.arange(count) / count
-        return np.array([np.cos(angles), np.sin(angles)])[:dimension]
+        angles = np.linspace(0, 2 * np.pi, 2 if dimension == 1 else 1024, endpoint=False)
+        yield from [np.array([np.cos(angles), np.sin(angles)])[:dimension]] * n_tests
+        return
     from scipy.stats import qmc
 
-    sobol = qmc.Sobol(dimension, scramble=False)
-    points = (sobol.fast_forward(block * count) if block else sobol).random(count)
-    normal = special.ndtri(points.T + 0.5 / _POINTS)
-    return normal / np.linalg.norm(normal, axis=0)
+    # Each statistic takes its own stretch of Sobol's sequence, so that their errors average out.
+    total = _POINTS if n_tests <= 64 else _POINTS // 4
+    sobol, count = qmc.Sobol(dimension, scramble=False), min(1 << int(np.log2(total / n_tests)), 8192)
+    for _ in range(n_tests):
+        normal = special.ndtri(sobol.random(count).T + 0.5 / total)
+        yield normal / np.linalg.norm(normal, axis=0)
 
 
 def _histogram(places: np.ndarray) -> tuple[int, np.ndarray]:

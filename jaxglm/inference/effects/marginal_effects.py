@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design import Design, Factor, Matrix, Table, parse
+from jaxglm.design import Design, Factor, Matrix, Table
 from jaxglm.design.columns import Column
 from jaxglm.design.factor import label_of
 from jaxglm.design.row_products import multiplier, squared_lengths
@@ -15,13 +15,12 @@ from jaxglm.display import tables
 from jaxglm.errors import InputError, check_level, warn
 from jaxglm.fitting import Record, check_fits
 from jaxglm.inference.effects import quantities
+from jaxglm.inference.effects.grid_averages import either_side, is_cut, spread_of
 from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, row_argument, row_trials
 from jaxglm.inference.effects.prediction import check_quantity
-from jaxglm.inference.effects.reference_grid import find_variable, variable_values
+from jaxglm.inference.effects.reference_grid import find_variable, terms_of, variable_values
 from jaxglm.inference.effects.row_predictors import LOST_SE, Random, RowPredictors, check_random
 from jaxglm.inference.estimands import Estimands, each
-
-_STEP = 1e-5  # in SDs of the variable, for the derivative of the model matrix
 
 
 def slopes(
@@ -79,9 +78,7 @@ def _requests(fit: Record, variables: Any) -> list[tuple[str, Column | None]]:
     """Each variable, with the values to compare or None for a derivative."""
     known = fit.recipe.predictors(everything=True)
     if variables is None:
-        terms = [
-            term for formula in (fit.formula, *map(parse, fit.recipe.submodels.values())) for term in formula.terms
-        ]
+        terms = terms_of(fit)
         variables = [name for name in known if any(name in term.columns for term in terms)]
     if not isinstance(variables, Mapping):
         variables = dict.fromkeys([variables] if isinstance(variables, str) else variables)
@@ -191,13 +188,11 @@ class _Averages:
     def _derivative(self, name: str) -> Estimands:
         """The family is differentiated exactly, and the formula's NumPy transforms by a central difference."""
         advice = f" Compare two values with variables={{{name!r}: (a, b)}}"
-        if any(name in parse(f"~ {label}").right.names for label in self.fit.recipe.codings):
+        if is_cut(self.fit, name):
             return self._unknown(name, f"has no derivative, since the formula cuts it into levels.{advice}")
         x = np.asarray(self.table.column(name), float)
-        scale = x.std() if np.ptp(x) else abs(x[0]) or 1.0
-        # Next to 0, a step must not leave the domain of a logarithm or a root.
-        step = np.clip(1e-3 * x, 1e-6 * _STEP * scale, _STEP * scale) if x.min() > 0 else _STEP * scale
-        ends = x - step, x + step
+        scale = spread_of(x)
+        ends = either_side(x, scale)
         try:
             below, above = (self._at(name, end) for end in ends)
         except InputError:

@@ -1,32 +1,84 @@
-"""The reference grid of marginal means: the values of each variable, and the model matrix averaged over them."""
+"""The reference grid of marginal means: the values of each variable, and weighted averages over them."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxglm.design import Design, Factor, Levels
+from jaxglm.design import Factor, Levels, parse
 from jaxglm.design.columns import Column, to_column
 from jaxglm.design.factor import label_of
 from jaxglm.design.limits import check_cells
-from jaxglm.design.row_products import dense_columns
+from jaxglm.design.parser import parse_sides
+from jaxglm.design.syntax import Node
 from jaxglm.design.table import suggest
+from jaxglm.design.terms import Term
 from jaxglm.errors import InputError
-from jaxglm.fitting import Record
+from jaxglm.fitting import MEAN, Record
+
+WEIGHTS = ("equal", "proportional", "cells")
+_RUN = 1 << 21  # numbers that are computed at once
+_MOST_POINTS = 20_000_000
+
+
+def terms_of(fit: Record, predictor: str | None = None) -> list[Term]:
+    """The fixed terms of the mean or of a submodel; by default, of them all."""
+    formulas = {MEAN: fit.formula} | {name: parse(text) for name, text in fit.recipe.submodels.items()}
+    return [term for name, formula in formulas.items() if predictor in (None, name) for term in formula.terms]
 
 
 def find_variable(fit: Record, given: Any, known: Mapping[str, Any]) -> str:
     """The column that `given` names, by itself or as the formula writes it, as in `factor(z)`."""
     if isinstance(given, str):
-        nodes = (node for term in fit.formula.terms for node in term.nodes if node.text == given.strip())
+        nodes = (node for term in terms_of(fit) for node in term.nodes if node.text == given.strip())
         names = [given] if given in known else [name for node in nodes for name in node.names if name in known]
         if len(set(names)) == 1:
             return names[0]
     hint = suggest(str(given), list(known)) or f" They are {Levels(list(known)).preview(20) or 'none'}."
     raise InputError(f"{given!r} is not one of the variables of the model's fixed terms.{hint}")
+
+
+def read_specs(fit: Record, specs: Any, by: Any, known: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+    """The variables that are compared, and those within whose levels they are."""
+    right = _formula(specs, known)
+    if right is not None and right.kind == "chain" and right.value == ("|",):
+        if by is not None:
+            raise InputError(f"{specs!r} has a | and by= is given too. Use one of them.")
+        specs, by = right.children
+    compared, within = (
+        list(dict.fromkeys(find_variable(fit, name, known) for name in _names(given, known))) for given in (specs, by)
+    )
+    compared = [name for name in compared if name not in within]
+    if within and not compared:
+        raise InputError("Every variable of specs is also in by, so there is nothing to compare.")
+    return compared, within
+
+
+def _formula(given: Any, known: Mapping[str, Any]) -> Node | None:
+    """The right side of a text such as `~ a * b | c`, in which the `~` may be left out."""
+    if not isinstance(given, str) or given in known or not any(sign in given for sign in "~*:+|("):
+        return None
+    left, right = parse_sides(given if "~" in given else f"~ {given}")
+    if left is not None:
+        method = left.text if left.kind == "name" else "pairwise"
+        raise InputError(
+            f"The means and their contrasts are two calls here. In place of {given!r}, pass {'~ ' + right.text!r} and "
+            f"call .contrast({method!r}) on the result."
+        )
+    return right
+
+
+def _names(given: Any, known: Mapping[str, Any]) -> list[Any]:
+    node = given if isinstance(given, Node) else _formula(given, known)
+    if node is None:
+        return [] if given is None else list(given) if pd.api.types.is_list_like(given) else [given]
+    if node.kind == "brackets" or (node.kind == "chain" and set(node.value) <= set("*:+/")):
+        return [name for child in node.children for name in _names(child, known)]
+    return [] if node.text == "1" else [node.title]
 
 
 def variable_values(name: str, levels: tuple[str, ...] | None, given: Any) -> Column:
@@ -63,45 +115,104 @@ def grid_values(fit: Record, at: Any, shown: list[str]) -> dict[str, Column]:
     return grid
 
 
-def crossed(grid: Mapping[str, Column], varied: list[str]) -> pd.DataFrame:
-    """All combinations of the `varied` variables, the first varying fastest, with the others at their first value."""
-    sizes = [len(grid[name]) for name in varied]
-    n_rows = math.prod(sizes)
-    check_cells("The reference grid", n_rows, len(grid))
-    positions = dict(zip(varied, np.unravel_index(np.arange(n_rows), sizes, order="F"))) if varied else {}
-    columns = {name: values.take(positions.get(name, np.zeros(n_rows, int))) for name, values in grid.items()}
-    return pd.DataFrame({n: c.to_pandas() if isinstance(c, Factor) else c for n, c in columns.items()}, range(n_rows))
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Every combination of some `values`. A *cell* is a combination of the `kept` variables, the first varying fastest.
 
-
-def averaged_matrix(
-    fit: Record, grid: Mapping[str, Column], kept: list[str], offset: float | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The model matrix and the offset for each row of `crossed(grid, kept)`, averaged over the other variables.
-
-    Each term is averaged over the variables that it reads, so the whole grid is never formed.
+    Attributes:
+        weights: How the combinations within a cell are averaged; one of `WEIGHTS`.
     """
-    n_cells = math.prod(len(grid[name]) for name in kept)
-    check_cells("The table of means", n_cells, len(fit.beta))
 
-    def varying(names: Any) -> tuple[str, ...]:
-        return tuple(name for name in grid if name in names and name not in kept and len(grid[name]) > 1)
+    fit: Record
+    values: dict[str, Column]
+    kept: list[str]
+    weights: str = "equal"
 
-    def design_over(names: tuple[str, ...]) -> Design:
-        design = fit.recipe.apply(crossed(grid, [*kept, *names]), random=False, offset=offset)
-        if design.rows is not None:
-            raise InputError("Some terms have no value on the reference grid. Choose other values with at=.")
-        return design
+    @property
+    def n_cells(self) -> int:
+        return math.prod(self._sizes(self.kept))
 
-    terms: dict[tuple[str, ...], list[int]] = defaultdict(list, {(): [0]})
-    for position, term in enumerate(fit.formula.terms, 1):
-        terms[varying(term.columns)].append(position)
-    matrix = np.empty((n_cells, len(fit.beta)))
-    for names, positions in terms.items():
-        fixed = design_over(names).fixed
-        columns = np.flatnonzero(np.isin(fixed.assign, positions))
-        check_cells("The reference grid", fixed.n_rows, len(columns))
-        values = dense_columns(fixed, columns)
-        matrix[:, columns] = values.reshape(fixed.n_rows // n_cells, n_cells, len(columns)).mean(0)
-    read = [fit.recipe.offset_column, *(name for node in fit.formula.offset_nodes for name in node.names)]
-    offsets = design_over(varying(read)).offset
-    return matrix, np.zeros(n_cells) if offsets is None else offsets.reshape(-1, n_cells).mean(0)
+    def cells(self) -> pd.DataFrame:
+        """The values of the kept variables in each cell."""
+        return self._frame(self._crossed(self.kept, np.arange(self.n_cells)), self.n_cells)[self.kept]
+
+    def varying(self, names: Iterable[str | None]) -> tuple[str, ...]:
+        """Those among `names` that are averaged over."""
+        names = set(names).difference(self.kept)
+        return tuple(name for name, values in self.values.items() if name in names and len(values) > 1)
+
+    def average(self, function: Callable[[pd.DataFrame], np.ndarray], names: tuple[str, ...], width: int) -> np.ndarray:
+        """For each cell, the average of a function that gives `width` numbers for each row of a table.
+
+        Beside the kept variables it may depend only on `names`, so the others need not be crossed with them.
+        A cell whose weights are all 0 gets NaN.
+        """
+        from scipy.sparse import coo_array
+
+        check_cells("The table of means", self.n_cells, width)
+        weighted = {"equal": (), "proportional": names, "cells": (*self.kept, *names)}[self.weights]
+        observed, counts = self._combinations(weighted)
+        free = [name for name in (*self.kept, *names) if name not in observed]
+        n_points = len(counts) * math.prod(self._sizes(free))
+        if n_points > _MOST_POINTS:
+            raise InputError(
+                f"The reference grid would have {n_points:,} points; the limit is {_MOST_POINTS:,}. Choose fewer "
+                "values with at=, or use weights='cells', which visits only the combinations in the data."
+            )
+        sums, totals = np.zeros((self.n_cells, width)), np.zeros(self.n_cells)
+        length = max(_RUN // max(width, 1), 256)
+        for start in range(0, n_points, length):
+            others, rows = np.divmod(np.arange(start, min(start + length, n_points)), len(counts))
+            positions = self._crossed(free, others) | {name: codes[rows] for name, codes in observed.items()}
+            cells = np.zeros(len(rows), int)
+            for name in reversed(self.kept):
+                cells = cells * len(self.values[name]) + positions[name]
+            present, cells = np.unique(cells, return_inverse=True)
+            summing = coo_array((counts[rows], (cells, np.arange(len(rows)))))
+            sums[present] += summing @ function(self._frame(positions, len(rows)))
+            totals[present] += summing.sum(1)
+        sums /= np.where(totals > 0, totals, np.nan)[:, None]
+        return sums
+
+    def _sizes(self, names: list[str]) -> list[int]:
+        return [len(self.values[name]) for name in names]
+
+    def _crossed(self, names: list[str], places: np.ndarray) -> dict[str, np.ndarray]:
+        """The position among each variable's values, at some places in the list of all their combinations."""
+        return dict(zip(names, np.unravel_index(places, self._sizes(names), order="F"))) if names else {}
+
+    def _frame(self, positions: Mapping[str, np.ndarray], n_rows: int) -> pd.DataFrame:
+        """A table in which the variables without `positions` have their first value."""
+        first = np.zeros(n_rows, int)
+        columns = {name: values.take(positions.get(name, first)) for name, values in self.values.items()}
+        return pd.DataFrame(
+            {name: c.to_pandas() if isinstance(c, Factor) else c for name, c in columns.items()}, range(n_rows)
+        )
+
+    def _combinations(self, names: Iterable[str]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The combinations of those `names` that the data give weights to, as positions, and the weights."""
+        if not (counted := [name for name in names if name in self._counts.index.names]):
+            return {}, np.ones(1)
+        counts = self._counts.groupby(counted).sum()
+        return {name: counts.index.get_level_values(name).to_numpy() for name in counted}, counts.to_numpy()
+
+    @cached_property
+    def _counts(self) -> pd.Series:
+        """The data's total weight in each combination on the grid, as in R: a row counts as its weight or its trials.
+
+        Only factors count, and covariates whose every value is on the grid.
+        """
+        design, (_, _, trials, weights, *_) = self.fit.design, self.fit.observed
+        positions = {}
+        for name, values in self.values.items():
+            if isinstance(values, Factor):
+                codes = design.table.factor(name).recode(values.levels.take(values.codes)).codes
+                positions[name] = design.kept(codes)
+            elif len(values) > 1:
+                codes = pd.Index(values).get_indexer(design.kept(np.asarray(design.table.column(name))))
+                positions |= {name: codes} if codes.min() >= 0 else {}
+        if not positions:
+            return pd.Series([1.0])
+        rows = pd.DataFrame(positions)
+        sizes = pd.Series(math.prod((part for part in (trials, weights) if part is not None), start=1.0), rows.index)
+        return sizes[(rows >= 0).all(axis=1)].groupby([rows[name] for name in rows]).sum()

@@ -1,0 +1,163 @@
+"""Plots of marginal means and of their contrasts."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from jaxglm.design.factor import label_of
+from jaxglm.display.figures import (
+    Figure,
+    caption,
+    colours,
+    legend,
+    level_axis,
+    literal,
+    one_panel,
+    panels,
+    ratio_axis,
+    reference_line,
+)
+from jaxglm.display.tables import Table
+from jaxglm.errors import InputError
+
+_MOST_NAMED = 28  # levels in a legend
+_MOST_MARKED = 15  # values of a covariate; more are drawn as a curve with a band
+_MOST_ROWS = 60  # named contrasts
+
+
+def plot_means(table: Table, cells: pd.DataFrame, label: str, ax: Axes | None = None) -> Figure:
+    """The table's estimates against the first column of `cells`, coloured by the second, in panels by the rest."""
+    across, by_colour, by_panel = cells.iloc[:, :1], cells.iloc[:, 1:2], cells.iloc[:, 2:]
+    (places, names), (shades, shade_names), (pages, titles) = map(_levels, (across, by_colour, by_panel))
+    if ax is not None and len(titles) > 1:
+        raise InputError(f"These means need a panel for each level of {_title(by_panel)}, so leave out ax=.")
+    if len(titles) > 1:
+        figure, axes = panels(len(titles), size=(4.0, 3.4))
+    else:
+        figure, ax = one_panel(ax)
+        axes = [ax]
+    numeric = across.dtypes.iloc[0].kind in "fiu"
+    x = across.iloc[:, 0].to_numpy(float) if numeric else places.astype(float)
+    as_curve = numeric and len(names) > _MOST_MARKED
+    room = 0.0 if as_curve else np.diff(np.unique(x)).min() if len(names) > 1 else 1.0
+    x = x + room * _shifts(len(shade_names))[shades]
+    palette, values = colours(len(shade_names), _is_ordered(by_colour)), _values(table)
+
+    for page, (ax, title) in enumerate(zip(axes, titles)):
+        handles = []
+        for shade, colour in enumerate(palette):
+            rows = np.flatnonzero((pages == page) & (shades == shade))
+            rows = rows[np.argsort(x[rows])]
+            estimate, lower, upper = values[:, rows]
+            if as_curve:
+                ax.fill_between(x[rows], lower, upper, color=colour, alpha=0.18, linewidth=0)
+            else:
+                ax.vlines(x[rows], lower, upper, colour, linewidth=1.5)
+            # Lines show an interaction, or a trend. Between the levels of one unordered factor they would show nothing.
+            joined = "-" if _is_ordered(across) or len(palette) > 1 else ""
+            style = {
+                "marker": "" if as_curve else "o",
+                "markersize": _size(len(cells) // len(titles)),
+                "linewidth": 1.1,
+            }
+            handles += ax.plot(x[rows], estimate, linestyle=joined, color=colour, **style)
+        if not numeric:
+            level_axis(ax, names)
+        elif not as_curve:
+            ax.set_xticks(np.unique(across))
+        ax.set_xlabel(literal(_title(across)))
+        if len(titles) > 1:
+            ax.sharey(axes[0]) if page else None
+            ax.set_title(literal(f"{_title(by_panel)} = {title}"), fontsize="medium")
+    n_columns = sum(own.get_subplotspec().is_first_row() for own in axes) if len(axes) > 1 else 1  # type: ignore[union-attr]
+    for ax in axes[::n_columns]:
+        ax.set_ylabel(_wrapped(label))
+    _name_colours(axes[n_columns - 1], handles, shade_names, by_colour)
+    _explain(figure, axes, table)
+    return figure
+
+
+def plot_contrasts(table: Table, groups: pd.DataFrame, ratios: bool, ax: Axes | None = None) -> Figure:
+    """A row for each contrast, and a colour for each row of `groups`, within which the table repeats them."""
+    shades, shade_names = _levels(groups)
+    count = len(table) // len(groups)
+    labels = table.index.to_frame(allow_duplicates=True).iloc[:count, groups.shape[1] :].agg(", ".join, axis=1).tolist()
+    figure, ax = one_panel(ax, (6.4, min(1.9 + count * (0.2 + 0.1 * len(groups)), 12.0)))
+    palette, handles = colours(len(groups), _is_ordered(groups)), {}
+    for shade, (estimate, lower, upper) in zip(shades, _values(table).reshape(3, len(groups), count).swapaxes(0, 1)):
+        y = np.arange(count) + 1.3 * _shifts(len(groups))[shade]
+        ax.hlines(y, lower, upper, palette[shade], linewidth=1.5)
+        (handles[shade],) = ax.plot(estimate, y, "o", color=palette[shade], markersize=_size(len(table)))
+    reference_line(ax, x=float(ratios))
+    if ratios:
+        ratio_axis(ax)
+    ticks = np.arange(count)[:: count // _MOST_ROWS + 1]
+    ax.set_yticks(ticks, [literal(labels[tick]) for tick in ticks])
+    ax.set(ylim=(count - 0.5, -0.5), xlabel=_wrapped(table.heading))
+    _name_colours(ax, [handles[shade] for shade in sorted(handles)], shade_names, groups)
+    _explain(figure, [ax], table)
+    return figure
+
+
+def _values(table: Table) -> np.ndarray:
+    """Estimates, lower and upper limits. An infinite limit stops a little beyond everything else."""
+    values = table[["estimate", "lower", "upper"]].to_numpy().T
+    if not len(finite := values[np.isfinite(values)]):
+        return values
+    reach = 0.15 * np.ptp(finite)
+    return values.clip(finite.min() - reach, finite.max() + reach)
+
+
+def _is_ordered(columns: pd.DataFrame) -> bool:
+    return columns.shape[1] == 1 and bool(
+        getattr(columns.dtypes.iloc[0], "ordered", columns.dtypes.iloc[0].kind == "f")
+    )
+
+
+def _levels(columns: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
+    """Each row's level among the combinations of the columns, and the names of the levels."""
+    if not columns.shape[1]:
+        return np.zeros(len(columns), int), [""]
+    codes = columns.groupby(list(columns), sort=_is_ordered(columns), observed=True).ngroup().to_numpy()
+    examples = columns.iloc[np.unique(codes, return_index=True)[1]]
+    return codes, [", ".join(map(_name, row)) for row in examples.itertuples(index=False)]
+
+
+def _name(value: Any) -> str:
+    return label_of(float(f"{value:.6g}") if isinstance(value, float) else value)
+
+
+def _title(columns: pd.DataFrame) -> str:
+    return ", ".join(map(str, columns))
+
+
+def _wrapped(label: str) -> str:
+    return textwrap.fill(label, 48, max_lines=3).replace("$", r"\$")
+
+
+def _shifts(count: int) -> np.ndarray:
+    """Of the points of each colour from their shared position, so that their intervals do not overlap."""
+    return (np.arange(count) - (count - 1) / 2) * min(0.14, 0.55 / count)
+
+
+def _size(n_points: int) -> float:
+    return 5.5 if n_points <= 60 else 3.5 if n_points <= 300 else 1.5
+
+
+def _name_colours(ax: Axes, handles: list[Any], names: list[str], columns: pd.DataFrame) -> None:
+    if columns.shape[1]:
+        shown = np.unique(np.linspace(0, len(names) - 1, _MOST_NAMED).round().astype(int))
+        legend(ax, [handles[j] for j in shown], [names[j] for j in shown], _title(columns))
+
+
+def _explain(figure: Figure, axes: list[Axes], table: Table) -> None:
+    """The table's notes, under the plot."""
+    notes = [note.replace("A blank row", "A missing point") for note in table.notes]
+    if len(axes) == 1:
+        caption(axes[0], notes)
+    else:
+        text = textwrap.fill(" ".join(notes), int(15 * figure.get_figwidth())).replace("$", r"\$")
+        figure.supxlabel(text, x=0.01, ha="left", fontsize="small", color="0.35")

@@ -1,0 +1,79 @@
+"""`CellMeans`: a value and a gradient for each cell of a grid, and the estimands that are combinations of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxglm.fitting import Record
+from jaxglm.inference.effects.contrast_weights import Contrasts, crossed_weights
+from jaxglm.inference.estimands import Estimands, is_estimable, is_separated
+
+_ROUNDING = 1e-13  # a sum that is this small beside its terms is 0
+
+ByRows = Callable[[Any], Estimands]
+"""Gives some of a long list of estimands, so that the gradients of them all need never be held."""
+
+
+@dataclass(frozen=True, eq=False)
+class CellMeans:
+    """The `values` of linear functions are finite even where the data do not determine them, as a contrast may.
+
+    Attributes:
+        offsets: The part of `values` that depends on no parameter.
+        linear: Whether the values are linear in the parameters. If not, those that are undetermined are NaN already.
+        bounds: The range of values that are not linear, if intervals are to stay within it.
+        unit: For slopes, a typical change in their variable, which gives their gradients the size of a mean's.
+        latent: Whether they are on an ordinal model's latent scale.
+    """
+
+    fit: Record
+    values: np.ndarray
+    gradients: np.ndarray
+    offsets: np.ndarray
+    linear: bool = True
+    bounds: tuple[float, float] | None = None
+    unit: float = 1.0
+    latent: bool = False
+
+    def each(self, rows: Any) -> Estimands:
+        """Some of the means themselves."""
+        ones = np.ones(len(self.values))[rows]
+        return self._estimands(self.values[rows], self.gradients[rows], ones, ones)
+
+    def contrasts(self, factors: Sequence[Contrasts], n_families: int) -> ByRows:
+        """Every combination of the factors' contrasts, within each of `n_families` equal runs of cells."""
+        weights = crossed_weights(factors, n_families)
+        given = np.column_stack([self.values, np.ones(len(self.values)), self.gradients])
+        stacked = given.reshape(n_families, *(factor.weights.shape[1] for factor in reversed(factors)), -1)
+        for axis, factor in enumerate(reversed(factors), 1):
+            stacked = stacked - stacked.mean(axis, keepdims=True) if factor.centred else stacked
+        stacked, sizes = stacked.reshape(given.shape), np.abs(given)
+
+        def by_rows(rows: Any) -> Estimands:
+            found, absolute = weights[rows] @ stacked, abs(weights[rows])
+            found[np.abs(found) <= _ROUNDING * (absolute @ sizes)] = 0
+            return self._estimands(found[:, 0], found[:, 2:], found[:, 1], absolute.sum(1))
+
+        return by_rows
+
+    def _estimands(self, values: np.ndarray, gradients: np.ndarray, totals: np.ndarray, sizes: np.ndarray) -> Estimands:
+        """From combinations whose weights have these sums, and these sums of absolute values."""
+        fit = self.fit
+        if not self.linear:
+            return Estimands(values, gradients)
+        known = is_estimable(fit, gradients * (self.unit / sizes)[:, None]) & ~is_separated(fit, gradients)
+        if self.latent:
+            # A latent scale has no origin but the coding's, so measure from the mean threshold. The raw parameters
+            # are the first threshold and the logs of the gaps, each of which moves all later ones.
+            thresholds = fit.family_params["thresholds"]
+            shares = np.append(1, np.diff(thresholds)) * np.arange(len(thresholds), 0, -1) / len(thresholds)
+            if np.isfinite([estimate for _, estimate, _ in fit.digest.extras]).all():
+                values, gradients = (
+                    values - totals * thresholds.mean(),
+                    np.hstack([gradients, -np.outer(totals, shares)]),
+                )
+            else:
+                known &= totals == 0
+        return Estimands(np.where(known, values, np.nan), gradients)

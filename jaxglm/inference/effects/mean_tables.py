@@ -1,0 +1,306 @@
+"""`MarginalMeans`: the table of the means, their contrasts, their letters and their plots."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.design import Factor
+from jaxglm.design.row_products import runs
+from jaxglm.display.results import Result
+from jaxglm.display.tables import Table
+from jaxglm.errors import InputError, check_choice, check_level
+from jaxglm.fitting import Record
+from jaxglm.inference import multiplicity
+from jaxglm.inference.effects.cell_means import ByRows, CellMeans
+from jaxglm.inference.effects.contrast_weights import DEFAULT_ADJUSTMENTS, Contrasts, cell_label
+from jaxglm.inference.effects.letter_display import letters_for
+from jaxglm.inference.effects.response_scale import Scale
+from jaxglm.inference.estimands import Columns, each
+from jaxglm.inference.limits import within
+from jaxglm.inference.simultaneous import ADJUSTMENTS, adjusted
+
+_UNKNOWN = "A blank row is not estimable: it rests on an empty cell, an aliased column or an infinite coefficient."
+_OUTSIDE = "A mean with a test but no standard error lies outside the values that the response's transform can take."
+_FIXED = "A row with a standard error of 0 is fixed by the form of the model, so it has no test."
+_HEADINGS = {
+    "pairwise": "Pairwise differences",
+    "trt.vs.ctrl": "Differences from the control",
+    "consec": "Consecutive differences",
+    "eff": "Differences from the average",
+    "poly": "Polynomial contrasts",
+    "custom": "Contrasts",
+    "interaction": "Interaction contrasts",
+}
+
+Method = str | Mapping[str, Any] | pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MarginalMeans(Result):
+    """What `emmeans` and `emtrends` return.
+
+    Attributes:
+        cells: The values of the variables for each mean: the `n_by` of `by`, then those that are compared.
+        subject: What each estimate is, as the label of an axis.
+    """
+
+    fit: Record
+    means: CellMeans
+    cells: pd.DataFrame
+    n_by: int
+    heading: str
+    subject: str
+    scale: Scale
+    type: str
+    ddf: str | None
+    level: float
+    notes: tuple[str, ...]
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """The linear function of `fit.beta` for each mean. For another component, further parameters follow."""
+        return self.means.gradients
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """What is added to each linear function."""
+        return self.means.offsets
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """`estimate, se, df, statistic, p_value, lower, upper` for each mean. The test is of 0 on the link scale."""
+        columns, heading, notes = self._tests(self.means.each, len(self.cells)), self.heading + self._on_scale, []
+        centre, margin = columns["estimate"], columns["upper"] - columns["estimate"]
+        if self.type == "response" and self.scale.name:
+            columns |= self.scale.back(centre, columns["se"], margin)
+            heading = f"{self.heading}, back-transformed from the {self.scale.name} scale"
+            heading += f" to {self.scale.response}" * bool(self.scale.steps)
+            notes += [_OUTSIDE] * bool((np.isnan(columns["se"]) & np.isfinite(margin)).any())
+        elif self.means.bounds is not None:
+            columns["lower"], columns["upper"] = within(centre, margin, self.means.bounds)
+        return self._finished(columns, self.cells, heading, notes)
+
+    def contrast(
+        self,
+        method: Method | None = None,
+        adjust: str | None = None,
+        *,
+        ref: Any = None,
+        interaction: Method | Sequence[Method] | None = None,
+        reverse: bool = False,
+    ) -> pd.DataFrame:
+        """Contrasts of the means within each level of `by`.
+
+        With `type="response"`, a log scale gives ratios and a logit scale odds ratios. Other scales, and weights
+        that do not sum to 0, give contrasts on the scale of the linear predictor.
+
+        Args:
+            method: "pairwise" (the default); "trt.vs.ctrl", each against `ref`; "consec", each against the one
+                before; "eff", each against the average; "poly", polynomial trends; or a dict of weights by name.
+                Weights are a list with one for each mean, or a dict by the means' labels.
+            adjust: "tukey", "mvt" (the multivariate t) or any method of `p_adjust`. The default is "tukey" for
+                "pairwise", "mvt" for "trt.vs.ctrl" and "consec", "bh" for "eff", and otherwise "none". Intervals are
+                adjusted too: by Bonferroni's rule, where the method has none of its own.
+            ref: The label of the control, by default the first. In an interaction, it may be a dict by variable.
+            interaction: Instead of `method`, one for each compared variable, or one name for them all. The result
+                has every combination of their contrasts.
+            reverse: Change each sign, so that "pairwise" gives later minus earlier.
+
+        Returns:
+            The columns of `table`, with a row for each contrast.
+        """
+        return self._contrast(method, adjust, ref, interaction, reverse)[0]
+
+    def pairs(self, adjust: str = "tukey", reverse: bool = False) -> pd.DataFrame:
+        """Compare every two means within each level of `by`. It is short for `contrast("pairwise")`."""
+        return self.contrast("pairwise", adjust, reverse=reverse)
+
+    def letters(self, adjust: str = "tukey", alpha: float | None = None) -> pd.DataFrame:
+        """The means with a column `letters`, in which two share a letter exactly when `pairs` finds no difference.
+
+        Args:
+            adjust: As in `pairs`.
+            alpha: The significance level, by default 1 - `level`.
+        """
+        alpha = 1 - self.level if alpha is None else alpha
+        check_level(alpha, "alpha")
+        table, n_means = self.table, len(self._labels)
+        adjust = _adjustment(adjust, "pairwise")
+        pairs = self._adjusted([Contrasts.of("pairwise", self._labels, None, False, "")], adjust)
+        p_values = np.where(pairs["se"] == 0, pairs["estimate"] == 0, pairs["p_value"])
+        letters, upper = np.full((self._n_families, n_means), "", object), np.triu_indices(n_means, 1)
+        by_family = (np.reshape(values, (self._n_families, -1)) for values in (table["estimate"].to_numpy(), p_values))
+        for found, estimates, tests in zip(letters, *by_family):
+            p_value = np.zeros((n_means, n_means))
+            p_value[upper] = p_value[upper[::-1]] = tests
+            order = np.argsort(estimates, kind="stable")[: np.isfinite(estimates).sum()]
+            order = order[np.isfinite(p_value[np.ix_(order, order)]).all(1)]
+            found[order] = letters_for(p_value[np.ix_(order, order)] >= alpha)
+        note = (
+            f"Means{' in one group' * bool(self.n_by)} that share a letter do not differ at the {100 * alpha:g}% level "
+            f"(adjustment: {adjust}). That does not show that they are equal."
+        )
+        shown = table[["estimate", "se", "df", "lower", "upper"]].assign(letters=letters.ravel())
+        return Table.of(shown, table.heading, [*table.notes, note])
+
+    def plot(self, ax: Any = None) -> Any:
+        """The means and their intervals against the first variable. A second gets colours, and any others panels."""
+        from jaxglm.display.mean_plots import plot_means
+
+        cells = self.cells[[*self.cells.columns[self.n_by :], *self.cells.columns[: self.n_by]]]
+        label = self.subject if self.type == "response" else self.subject + self._on_scale
+        return plot_means(self.table, self._with_order(cells), label, ax)
+
+    def plot_contrasts(
+        self,
+        method: Method | None = None,
+        adjust: str | None = None,
+        *,
+        ref: Any = None,
+        interaction: Method | Sequence[Method] | None = None,
+        reverse: bool = False,
+        ax: Any = None,
+    ) -> Any:
+        """The contrasts that `contrast` gives for the same arguments, with a colour for each level of `by`."""
+        from jaxglm.display.mean_plots import plot_contrasts
+
+        table, ratios = self._contrast(method, adjust, ref, interaction, reverse)
+        return plot_contrasts(table, self._with_order(self._families), ratios, ax)
+
+    @cached_property
+    def _labels(self) -> list[str]:
+        """Of the means in one level of `by`."""
+        compared = self.cells.iloc[:, self.n_by :].drop_duplicates()
+        return [cell_label(cell) for cell in compared.itertuples(index=False, name=None)]
+
+    @property
+    def _families(self) -> pd.DataFrame:
+        """The levels of `by`."""
+        return self.cells.iloc[:: len(self._labels), : self.n_by]
+
+    @property
+    def _n_families(self) -> int:
+        return len(self.cells) // len(self._labels)
+
+    @property
+    def _on_scale(self) -> str:
+        return f" on the {self.scale.name} scale" * bool(self.scale.name)
+
+    def _with_order(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """With levels marked as ordered if the data's are, or are numbers."""
+        table, marked = self.fit.design.table, cells.copy()
+        for name, values in cells.select_dtypes("category").items():
+            if name in table and (not isinstance(column := table.column(str(name)), Factor) or column.ordered):
+                marked[name] = values.cat.as_ordered()
+        return marked
+
+    def _contrast(self, method: Any, adjust: Any, ref: Any, interaction: Any, reverse: bool) -> tuple[Table, bool]:
+        """The table, and whether it holds ratios."""
+        if interaction is not None and method is not None:
+            raise InputError("Give either method or interaction=, which has a method for each variable.")
+        method = "pairwise" if method is None and interaction is None else method
+        plans = {"contrast": (method, self._labels, ref)} if interaction is None else self._crossed(interaction, ref)
+        names = [own if isinstance(own, str) else "custom" for own, _, _ in plans.values()]
+        if ref is not None and "trt.vs.ctrl" not in names:
+            raise InputError("ref= names the control of the method 'trt.vs.ctrl', and has no meaning for another.")
+
+        def built(operator: str) -> list[Contrasts]:
+            # One change of sign reverses an interaction.
+            return [
+                Contrasts.of(own, labels, control, reverse and not position, operator)
+                for position, (own, labels, control) in enumerate(plans.values())
+            ]
+
+        ratios = self.scale.ratios if self.type == "response" else None
+        factors = built(" / " if ratios else " - ")
+        if ratios and not any(factor.sum_to_zero for factor in factors):
+            ratios, factors = None, built(" - ")
+        kind = names[0] if interaction is None else "interaction"
+        adjust = _adjustment(adjust, kind)
+        columns = self._adjusted(factors, adjust)
+        heading = _HEADINGS[kind] + self._on_scale
+        if ratios:
+            heading, columns = f"{ratios[0]}, tested{self._on_scale}", _as_ratios(columns, ratios[1])
+
+        rows, repeats = {}, 1
+        for name, factor in zip(plans, factors):
+            rows[name] = np.resize(np.array(factor.labels, object).repeat(repeats), len(columns["df"]))
+            repeats *= len(factor.labels)
+        families = self._families.iloc[np.arange(self._n_families).repeat(repeats)].reset_index(drop=True)
+        count = f"{len(self._labels)} means" if kind == "pairwise" else f"{repeats} contrast{'s' * (repeats > 1)}"
+        notes = ["The polynomials take the levels as equally spaced."] * ("poly" in names)
+        notes += [f"Adjustment: {adjust}{f', for {count}' * (adjust != 'none')}."]
+        return self._finished(columns, pd.concat([families, pd.DataFrame(rows)], axis=1), heading, notes), bool(ratios)
+
+    def _crossed(self, interaction: Any, ref: Any) -> dict[str, tuple[Any, list[str], Any]]:
+        """For each compared variable: its method, the labels of its values, and its control."""
+        names = list(self.cells.columns[self.n_by :])
+        if isinstance(interaction, Mapping) and set(interaction) == set(names):
+            interaction = [interaction[name] for name in names]
+        methods = [interaction] * len(names) if isinstance(interaction, str) else interaction
+        if not isinstance(methods, list | tuple) or len(methods) != len(names):
+            raise InputError(
+                f"interaction needs a method for each of the compared variables ({', '.join(names)}), as in "
+                f"{['pairwise'] * len(names)}, not {interaction!r}."
+            )
+        controls = ref if isinstance(ref, Mapping) else dict.fromkeys(names, ref)
+        if unknown := [name for name in controls if name not in names]:
+            raise InputError(
+                f"ref names {unknown[0]!r}, which is not among the compared variables: {', '.join(names)}."
+            )
+        return {
+            f"{name}_{own if isinstance(own, str) else 'custom'}": (
+                own,
+                [cell_label(value) for value in self.cells[name].unique()],
+                controls.get(name),
+            )
+            for name, own in zip(names, methods)
+        }
+
+    def _adjusted(self, factors: list[Contrasts], adjust: str) -> Columns:
+        contrasts, uncertainty = self.means.contrasts(factors, self._n_families), self.fit.uncertainty(self.ddf)
+        tests = self._tests(contrasts, self._n_families * math.prod(len(factor.labels) for factor in factors))
+        return adjusted(
+            tests, adjust, self.level, self._n_families, lambda rows: uncertainty.covariance(contrasts(rows).along)
+        )
+
+    def _tests(self, estimands: ByRows, count: int) -> Columns:
+        uncertainty = self.fit.uncertainty(self.ddf)
+        parts = [each(estimands(span), uncertainty, self.level) for span in runs(count, self.matrix.shape[1])]
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        fixed = columns["se"] == 0
+        columns["statistic"][fixed] = columns["p_value"][fixed] = np.nan
+        return columns
+
+    def _finished(self, columns: Columns, rows: pd.DataFrame, heading: str, notes: list[str]) -> Table:
+        fit = self.fit
+        index = pd.MultiIndex.from_frame(rows) if rows.shape[1] > 1 else pd.Index(rows.iloc[:, 0])
+        source = list(fit.uncertainty(self.ddf).notes)
+        if fit.is_linear and fit.is_mixed and not source:
+            source = [f"Degrees of freedom: {fit.df_rule(self.ddf).title()}."]
+        notes = [*self.notes, *source, *notes, f"Intervals are {100 * self.level:g}%."]
+        notes += [_FIXED] * bool((columns["se"] == 0).any())
+        notes += [_UNKNOWN] * bool((np.isnan(columns["estimate"]) & np.isnan(columns["statistic"])).any())
+        return Table.of(columns, heading, notes, index)
+
+
+def _adjustment(given: Any, kind: str) -> str:
+    adjust = DEFAULT_ADJUSTMENTS.get(kind, "none") if given is None else multiplicity.method_name(given)
+    check_choice("adjust", adjust, ADJUSTMENTS)
+    if adjust == "tukey" and kind != "pairwise":
+        raise InputError("adjust='tukey' holds only for all pairs. Use adjust='mvt', which is exact for any contrasts.")
+    return adjust
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _as_ratios(columns: Columns, rate: float) -> Columns:
+    """From differences d, the ratios exp(rate * d)."""
+    estimate = np.exp(rate * columns["estimate"])
+    lower, upper = np.sort(np.exp(rate * np.array([columns["lower"], columns["upper"]])), axis=0)
+    changed = {"estimate": estimate, "se": abs(rate) * estimate * columns["se"], "lower": lower, "upper": upper}
+    return columns | changed | {"statistic": np.sign(rate) * columns["statistic"]}
