@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from jaxglm.display.layout import Grid, Section, as_html
+from jaxglm.display.layout import Grid, Section
 from jaxglm.display.numbers import column
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
@@ -18,7 +18,7 @@ class ByGroup(dict[str, pd.DataFrame]):
     """A dict with a DataFrame for each grouping factor, which a notebook shows as tables."""
 
     def _repr_html_(self) -> str:
-        return as_html([part for name, table in self.items() for part in Table.of(table, name)._sections(brief=True)])
+        return "".join(Table.of_terms(table, name)._repr_html_() for name, table in self.items())
 
 
 class VarCorr(Result, dict[str, pd.DataFrame]):

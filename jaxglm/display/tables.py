@@ -84,6 +84,13 @@ class Table(Result, pd.DataFrame):
         values = {name: np.array(column, float) for name, column in columns.items()}
         return cls.of(values, heading, notes, pd.Index([label for label, _ in rows], object))
 
+    @classmethod
+    def of_terms(cls, frame: pd.DataFrame, heading: str) -> "Table":
+        """For columns that carry the user's names, of which none should be printed as a p-value or a weight."""
+        table = cls.of(frame, heading)
+        table._first_names = {name: (name,) for name in frame.columns}
+        return table
+
     def _role(self, name: Hashable) -> Hashable:
         return self._first_names.get(name, name)
 
