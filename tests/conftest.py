@@ -1,8 +1,27 @@
+import os
+import tempfile
+from unittest import mock
+
 import jax
 import matplotlib
 import pytest
 
 matplotlib.use("Agg")
+
+
+def pytest_configure(config):
+    """One new cache folder for the run. Parallel workers and subprocesses inherit it."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="jaxglm-tests-", ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAXGLM_CACHE"] = folder.name
+
+
+@pytest.fixture(autouse=True)
+def no_cache_for_patched_code(request):
+    """The cache knows the package by its source files, so it would not notice a patched constant."""
+    with mock.patch.dict(os.environ, {"JAXGLM_CACHE": "off"} if "monkeypatch" in request.fixturenames else {}):
+        yield
 
 
 @pytest.fixture

@@ -3,14 +3,17 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial, wraps
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
+
+from jaxglm.runtime import store
+from jaxglm.runtime.devices import for_programs, refuse_a_fork
+from jaxglm.runtime.executables import Executable, Request, build
 
 MAX_PROGRAMS = 96
 WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has them
@@ -25,13 +28,17 @@ COMPILER_OPTIONS = WIDE_VECTORS | {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):
     COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
-_programs: OrderedDict[Any, Callable[..., Any]] = OrderedDict()
+# A Python float shares its program with a NumPy one. A Python int takes the type of whatever it meets.
+_SCALARS = {float: ((), np.dtype(float)), bool: ((), np.dtype(bool)), int: ((), int)}
+
+_programs: OrderedDict[Request, "_Slot"] = OrderedDict()
 _lock = threading.Lock()
 
 
 @contextmanager
 def own_settings() -> Iterator[None]:
     """64 bits and NumPy's promotions, which a user's density may count on, whatever the caller has set."""
+    refuse_a_fork()
     with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         yield
 
@@ -48,43 +55,85 @@ def snapshot(function: Callable[..., Any], *arguments: Any) -> ClosedJaxpr:
 
 
 def program(function: Callable[..., Any], options: dict[str, Any] = COMPILER_OPTIONS) -> Callable[..., Any]:
-    """Like `jax.jit`, with positional arguments traced and keyword arguments static. Results are NumPy arrays."""
+    """Like `jax.jit`, with positional arguments traced and keyword arguments static. Results are NumPy arrays.
+
+    A later process loads the program without tracing it, so a trace must depend on nothing but the package's source,
+    the static arguments and the shapes.
+    """
 
     @wraps(function)
     def run(*args: Any, **static: Any) -> Any:
-        compiled, _ = _look_up(function, options, args, static)
+        leaves, tree = jax.tree.flatten(args)
+        slot, _ = _look_up(function, options, leaves, tree, static)
         with own_settings():
-            return jax.tree.map(np.asarray, compiled(*args))
+            if jax.config.jax_disable_jit:  # someone is stepping through their family
+                return jax.tree.map(np.asarray, jax.jit(partial(function, **static))(*args))
+            return slot.run(leaves)
 
+    vars(run)["compiler_options"] = options
     return run
 
 
-@contextmanager
-def compiling(function: Callable[..., Any], *args: Any, **static: Any) -> Iterator[None]:
-    """Compile `program(function)` for these arguments on another thread, while the block runs."""
-    compiled, is_new = _look_up(function, COMPILER_OPTIONS, args, static)
+def compiling(function: Callable[..., Any], *args: Any, **static: Any) -> AbstractContextManager[None]:
+    """Start loading or compiling a program for these arguments on another thread. A call of it waits for that.
 
-    def compile_it() -> None:
-        with own_settings():
-            compiled.lower(*args).compile()
+    `function` is a `program`, or a function to make one of. A `jax.ShapeDtypeStruct` can stand for any array. The
+    result is a context that does nothing, to mark the work that goes on meanwhile.
+    """
+    options = getattr(function, "compiler_options", None)
+    function = function if options is None else vars(function)["__wrapped__"]
+    slot, is_new = _look_up(function, COMPILER_OPTIONS if options is None else options, *jax.tree.flatten(args), static)
 
-    with ThreadPoolExecutor(1) as pool:
-        if is_new:
-            pool.submit(compile_it)  # the call itself raises any error again
-        yield
+    def get_ready() -> None:
+        with suppress(Exception), own_settings():  # the call itself raises any error again
+            slot.ready()
+
+    if is_new:
+        threading.Thread(target=get_ready, name="jaxglm-compiler").start()
+    return nullcontext()
 
 
-def _look_up(function: Callable[..., Any], options: dict[str, Any], args: Any, static: Any) -> tuple[Any, bool]:
-    leaves, tree = jax.tree.flatten(args)
-    key = (function, tree, *[getattr(leaf, "shape", ()) for leaf in leaves], *static.items(), *options.items())
+class _Slot:
+    """One program, which the first thread to need it builds while any others wait."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, self._folder, self._lock = request, store.location(), threading.Lock()
+        self._executable: Executable | None = None
+
+    def ready(self) -> Executable:
+        with self._lock:
+            if self._executable is None:
+                with jax.default_device(self._request.device):
+                    self._executable = build(self._request, self._folder)
+            return self._executable
+
+    def run(self, leaves: list[Any]) -> Any:
+        compiled, results, constants, entry = self.ready()
+        try:
+            return jax.tree.unflatten(results, map(np.asarray, compiled(*constants, *leaves)))
+        except jax.errors.JaxRuntimeError:
+            if entry is None or self._folder is None:
+                raise
+        # A stored program can load and still lack something. Whatever else was wrong will happen again.
+        store.remove(self._folder, entry)
+        with jax.default_device(self._request.device):
+            self._executable = build(self._request, None)
+        return self.run(leaves)
+
+
+def _look_up(function: Any, options: dict[str, Any], leaves: list[Any], tree: Any, static: Any) -> tuple[_Slot, bool]:
+    device = for_programs()
+    if device.platform != "cpu":
+        options = {}  # ours were all chosen for a CPU
+    shapes = tuple([_SCALARS.get(type(leaf)) or (leaf.shape, leaf.dtype) for leaf in leaves])
+    request = Request(function, tuple(sorted(static.items())), tree, shapes, tuple(options.items()), device)
     with _lock:
-        if is_new := (compiled := _programs.pop(key, None)) is None:
-            # JAX holds a program as long as its function lives, so each gets a function of its own.
-            compiled = jax.jit(partial(function, **static), compiler_options=options)
-        _programs[key] = compiled
+        if is_new := (slot := _programs.pop(request, None)) is None:
+            slot = _Slot(request)
+        _programs[request] = slot
         if len(_programs) > MAX_PROGRAMS:
             _programs.popitem(last=False)
-    return compiled, is_new
+    return slot, is_new
 
 
 def to_device(tree: Any) -> Any:
@@ -93,7 +142,7 @@ def to_device(tree: Any) -> Any:
     long = [index for index, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray) and leaf.size > 20_000]
     if not long:
         return tree
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), jax.default_device(for_programs()):
         for index in long:
             leaves[index] = jax.device_put(leaves[index], may_alias=True)
     return jax.tree.unflatten(structure, leaves)

@@ -65,6 +65,6 @@ def map_tangents(along: Callable[[jax.Array], Any], n_tangents: int, size: int, 
 
 def map_wanted(function: Callable[[Any], Any], inputs: Any, wanted: Any) -> Any:
     """`lax.map`, with zeros and no work where not `wanted`."""
-    function = jax.jit(function)  # so that it is traced once
+    function = jax.jit(function, inline=True)  # traced once, and with no array sealed inside
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, jax.tree.map(lambda a: a[0], inputs)))
     return jax.lax.map(lambda pair: jax.lax.cond(pair[0], function, lambda _: zeros, pair[1]), (wanted, inputs))
