@@ -36,6 +36,8 @@ def plot_means(table: Table, cells: pd.DataFrame, label: str, ax: Axes | None = 
         raise InputError(f"These means need a panel for each level of {_title(by_panel)}, so leave out ax=.")
     if len(titles) > 1:
         figure, axes = panels(len(titles), size=(4.0, 3.4))
+        for other in axes[1:]:
+            other.sharey(axes[0])
     else:
         figure, ax = one_panel(ax)
         axes = [ax]
@@ -70,7 +72,6 @@ def plot_means(table: Table, cells: pd.DataFrame, label: str, ax: Axes | None = 
             ax.set_xticks(np.unique(across))
         ax.set_xlabel(literal(_title(across)))
         if len(titles) > 1:
-            ax.sharey(axes[0]) if page else None
             ax.set_title(literal(f"{_title(by_panel)} = {title}"), fontsize="medium")
     n_columns = sum(own.get_subplotspec().is_first_row() for own in axes) if len(axes) > 1 else 1  # type: ignore[union-attr]
     for ax in axes[::n_columns]:
@@ -84,7 +85,7 @@ def plot_contrasts(table: Table, groups: pd.DataFrame, ratios: bool, ax: Axes | 
     """A row for each contrast, and a colour for each row of `groups`, within which the table repeats them."""
     shades, shade_names = _levels(groups)
     count = len(table) // len(groups)
-    labels = table.index.to_frame(allow_duplicates=True).iloc[:count, groups.shape[1] :].agg(", ".join, axis=1).tolist()
+    labels = [", ".join(row[groups.shape[1] :]) if isinstance(row, tuple) else row for row in table.index[:count]]
     figure, ax = one_panel(ax, (6.4, min(1.9 + count * (0.2 + 0.1 * len(groups)), 12.0)))
     palette, handles = colours(len(groups), _is_ordered(groups)), {}
     for shade, (estimate, lower, upper) in zip(shades, _values(table).reshape(3, len(groups), count).swapaxes(0, 1)):
@@ -155,7 +156,7 @@ def _name_colours(ax: Axes, handles: list[Any], names: list[str], columns: pd.Da
 
 def _explain(figure: Figure, axes: list[Axes], table: Table) -> None:
     """The table's notes, under the plot."""
-    notes = [note.replace("A blank row", "A missing point") for note in table.notes]
+    notes = [note.replace("A blank row", "A missing point").replace("; consider by=", "") for note in table.notes]
     if len(axes) == 1:
         caption(axes[0], notes)
     else:

@@ -1,5 +1,6 @@
 """Average marginal effects: how the prediction changes with each variable, averaged over the rows."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -16,9 +17,10 @@ from jaxglm.errors import InputError, check_level, warn
 from jaxglm.fitting import Record, check_fits
 from jaxglm.inference.effects import quantities
 from jaxglm.inference.effects.grid_averages import either_side, is_cut, spread_of
-from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, row_argument, row_trials
+from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, row_trials
 from jaxglm.inference.effects.prediction import check_quantity
 from jaxglm.inference.effects.reference_grid import find_variable, terms_of, variable_values
+from jaxglm.inference.effects.row_groups import RowGroups
 from jaxglm.inference.effects.row_predictors import LOST_SE, Random, RowPredictors, check_random
 from jaxglm.inference.estimands import Estimands, each
 
@@ -32,6 +34,7 @@ def slopes(
     level: float = 0.95,
     *,
     weights: Any = None,
+    by: str | Iterable[str] | None = None,
 ) -> pd.DataFrame:
     """Average marginal effects, with standard errors by the delta method.
 
@@ -48,16 +51,18 @@ def slopes(
         random: As in `predict`. "marginal" gives population-averaged effects.
         level: The coverage of the intervals.
         weights: A column or array that weights the average.
+        by: A column or several, which need not be in the model. Each of their levels gets the average over its rows.
 
     Returns:
-        `estimate, se, df, statistic, p_value, lower, upper`, with rows such as `x` and `f[T.level]`.
+        `estimate, se, df, statistic, p_value, lower, upper`, with rows such as `x` and `f[T.level]`,
+        each within the levels of `by`.
     """
     check_fits(fit)
     quantity, random = check_quantity(fit, type), check_random(random)
     check_level(level)
     if quantity in fit.family.params or (quantity == "link" and random == "marginal"):
         random = False
-    averages = _Averages(fit, newdata, quantity, random, weights)
+    averages = _Averages(fit, newdata, quantity, random, weights, by)
     effects = dict(effect for item in _requests(fit, variables) for effect in averages.effects(*item))
 
     columns = each(Estimands(*map(np.concatenate, zip(*effects.values()))), fit.uncertainty(), level)
@@ -65,13 +70,15 @@ def slopes(
     untested = (columns["se"] == 0) | fit.diagnostics.has_no_errors
     for name in ("statistic", "p_value", *["se", "lower", "upper"] * fit.diagnostics.has_no_errors):
         columns[name] = np.where(untested, np.nan, columns[name])
-    index = pd.Index(list(effects), name="variable")
+    variable, group, outcome = np.unravel_index(np.arange(len(untested)), (len(effects), *averages.shape))
+    levels = [pd.Index(list(effects), name="variable")[variable], *(own[group] for own in averages.groups.levels)]
     if quantity == "probs":
-        index = pd.MultiIndex.from_product([index, pd.Index(fit.response_levels, name=fit.formula.response)])
-    table = pd.DataFrame(columns, index)
+        levels.append(pd.Index(fit.response_levels, name=fit.formula.response)[outcome])
+    table = pd.DataFrame(columns, pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0])
+    notes = fit.uncertainty().notes
     groups = {True: ", at the conditional modes", False: ", at random effects of 0", "marginal": ", over all groups"}
     scale = f"the {quantity} scale" if quantity in ("response", "link") else quantity
-    return tables.Table.of(table, f"Average marginal effects on {scale}{groups[random] * fit.is_mixed}")
+    return tables.Table.of(table, f"Average marginal effects on {scale}{groups[random] * fit.is_mixed}", notes)
 
 
 def _requests(fit: Record, variables: Any) -> list[tuple[str, Column | None]]:
@@ -101,6 +108,7 @@ class _Changed(Table):
     def __init__(self, parent: Table, name: str, values: Column) -> None:
         super().__init__(parent.names, parent.n_rows)
         self._parent, self._name, self._values = parent, name, values
+        self.old_rules = parent.old_rules
 
     def _series(self, name: str) -> pd.Series:
         return pd.Series(self._values.to_pandas() if isinstance(self._values, Factor) else self._values)
@@ -117,7 +125,7 @@ class _Changed(Table):
 class _Averages:
     """Averages of a predicted quantity over fixed rows, with one variable changed."""
 
-    def __init__(self, fit: Record, newdata: Any, quantity: str, random: Random, weights: Any) -> None:
+    def __init__(self, fit: Record, newdata: Any, quantity: str, random: Random, weights: Any, by: Any) -> None:
         self.fit, self.quantity, self.random = fit, quantity, random
         self.options: dict[str, Any] = {"random": random is not False, "grouped": random is True}
         design = fit.design if newdata is None else fit.recipe.apply(newdata, **self.options)
@@ -127,11 +135,8 @@ class _Averages:
         self.table = design.table if design.rows is None else design.table.take(design.rows)
         self.options |= {"new_levels": True, "offset": fitted_offset(fit) if newdata is None else None}
         self.trials = row_trials(fit, design, newdata is None, None) if mean_needs_trials(fit) else None
-        shares = np.ones(design.n_rows) if weights is None else np.nan_to_num(row_argument(design, "weights", weights))
-        if not shares.any():
-            raise InputError("weights is 0 or missing in every row.")
-        self.shares = shares[:, None] / shares.sum()
-        self.width = len(fit.response_levels or ()) if quantity == "probs" else 1
+        self.groups = RowGroups.of(fit, design, by, weights)
+        self.shape = self.groups.n_groups, len(fit.response_levels or ()) if quantity == "probs" else 1
 
     def effects(self, name: str, compared: Column | None) -> Iterator[tuple[str, Estimands]]:
         if compared is None and name in self.fit.indicators:
@@ -145,11 +150,10 @@ class _Averages:
         base = self._average(first)
         for k, other in enumerate(settings, 1):
             effect = Estimands(*(new - old for new, old in zip(self._average(other), base)))
-            if not (first.estimable.all() and other.estimable.all()):
-                effect = self._unknown(name, "is not estimable, because of aliased columns")
-            elif self._runs_away(first.design, other.design, 1.0):
-                determined = not (first.lost() & other.lost()).all()
-                effect = Estimands(effect.values + (0 if determined else np.nan), effect.gradients + np.nan)
+            runs_away = self._runs_away(first.design, other.design, 1.0)
+            undetermined = runs_away & ~self.groups.any(~(first.lost() & other.lost()))
+            effect = self._blanked(effect, undetermined, runs_away)
+            effect = self._where_estimable(name, effect, ~(first.estimable & other.estimable))
             if isinstance(compared, Factor):
                 yield f"{name}[T.{compared.levels[compared.codes[k]]}]", effect
             else:
@@ -162,7 +166,7 @@ class _Averages:
         return RowPredictors(self.fit, design, self.random)
 
     def _evaluate(self, rows: RowPredictors, along: list[Any] | None = None) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The average, and its derivatives in each row's inputs."""
+        """The average in each group, and the derivatives of each row's part of it in the row's inputs."""
         if self.quantity == "link" or (self.quantity == "response" and self.fit.is_linear):
             zero = np.zeros((1, 1))
             values = (rows.inputs if along is None else along)[0][:, None]
@@ -172,14 +176,16 @@ class _Averages:
             values, gradient = quantities.evaluate(
                 family, self.quantity, rows.inputs, self.trials, along=along, gradient=True
             )
-        return (self.shares * values).sum(0), [self.shares * slope for slope in gradient]
+        shares = self.groups.shares[:, None]
+        return self.groups.sums(shares * values).ravel(), [shares * slope for slope in gradient]
 
     @cached_property
     def _derivatives(self) -> list[np.ndarray]:
         return self._evaluate(self.rows)[1]
 
     def _gradients(self, rows: RowPredictors, gradient: list[np.ndarray]) -> np.ndarray:
-        return np.array([rows.total_gradient([slope[:, k] for slope in gradient]) for k in range(self.width)])
+        found = [self.groups.gradients(rows, [slope[:, k] for slope in gradient]) for k in range(self.shape[1])]
+        return np.stack(found, axis=1).reshape(math.prod(self.shape), -1)
 
     def _average(self, rows: RowPredictors) -> Estimands:
         value, gradient = self._evaluate(rows)
@@ -198,27 +204,43 @@ class _Averages:
         except InputError:
             return self._unknown(name, f"has no derivative on some rows.{advice}")
         gap = ends[1] - ends[0]
-        if self._leaves_estimable(below.design, above.design, scale / gap):
-            return self._unknown(name, "is not estimable, because of aliased columns")
         along = [(high - low) / gap if np.ndim(low) else 0.0 for low, high in zip(below.inputs, above.inputs)]
         value, curvature = self._evaluate(self.rows, along)
         gradient = [slope / gap[:, None] for slope in self._derivatives]
         gradients = self._gradients(self.rows, curvature) + self._gradients(above, gradient)
-        blank = np.nan if self._runs_away(below.design, above.design, scale / gap) else 0.0
-        return Estimands(value + blank, gradients - self._gradients(below, gradient) + blank)
+        effect = Estimands(value, gradients - self._gradients(below, gradient))
+        runs_away = self._runs_away(below.design, above.design, scale / gap)
+        effect = self._blanked(effect, runs_away, runs_away)
+        return self._where_estimable(name, effect, self._leaves_estimable(below.design, above.design, scale / gap))
 
-    def _leaves_estimable(self, old: Design, new: Design, scale: Any) -> bool:
+    def _leaves_estimable(self, old: Design, new: Design, scale: Any) -> np.ndarray:
+        """For each row, whether it or its change depends on which aliased columns were left out."""
+        found = ~self.rows.estimable
         for name, own in self.fit.estimates.predictors.items():
-            null = own.null_space
-            before, after = (design.submodels[name] if name else design.fixed for design in (old, new))
-            if null.size and (_distances(before, after, null) * scale > 1).any():
-                return True
-        return not self.rows.estimable.all()
+            if own.null_space.size:
+                before, after = (design.submodels[name] if name else design.fixed for design in (old, new))
+                found |= _distances(before, after, own.null_space) * scale > 1
+        return found
 
-    def _runs_away(self, old: Design, new: Design, scale: Any) -> bool:
-        """Whether the change involves a coefficient that separation has made infinite."""
+    def _runs_away(self, old: Design, new: Design, scale: Any) -> np.ndarray:
+        """For each group, whether the change involves a coefficient that separation has made infinite."""
+        if not self.fit.diagnostics.infinite:
+            return np.zeros(self.groups.n_groups, bool)
         root = self.fit.cov_root[: len(self.fit.beta)]
-        return bool(self.fit.diagnostics.infinite and (_distances(old.fixed, new.fixed, root) * scale > LOST_SE).any())
+        return self.groups.any(_distances(old.fixed, new.fixed, root) * scale > LOST_SE)
+
+    def _where_estimable(self, name: str, effect: Estimands, inestimable_rows: np.ndarray) -> Estimands:
+        if (blank := self.groups.any(inestimable_rows)).any():
+            where = "" if blank.all() else " in some levels of by"
+            warn(f"An effect of {name} is NaN{where}: it is not estimable, because of aliased columns.")
+        return self._blanked(effect, blank, blank)
+
+    def _blanked(self, effect: Estimands, no_value: np.ndarray, no_error: np.ndarray) -> Estimands:
+        """With NaN in the groups that have no value, or no standard error."""
+        no_value, no_error = (groups.repeat(self.shape[1]) for groups in (no_value, no_error))
+        return Estimands(
+            np.where(no_value, np.nan, effect.values), np.where(no_error[:, None], np.nan, effect.gradients)
+        )
 
     @cached_property
     def _n_stacked(self) -> int:
@@ -226,7 +248,8 @@ class _Averages:
 
     def _unknown(self, name: str, reason: str) -> Estimands:
         warn(f"An effect of {name} is NaN: it {reason}.")
-        return Estimands(np.full(self.width, np.nan), np.full((self.width, self._n_stacked), np.nan))
+        count = math.prod(self.shape)
+        return Estimands(np.full(count, np.nan), np.full((count, self._n_stacked), np.nan))
 
 
 def _distances(old: Matrix, new: Matrix, right: np.ndarray) -> np.ndarray:

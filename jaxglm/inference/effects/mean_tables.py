@@ -83,6 +83,8 @@ class MarginalMeans(Result):
             notes += [_OUTSIDE] * bool((np.isnan(columns["se"]) & np.isfinite(margin)).any())
         elif self.means.bounds is not None:
             columns["lower"], columns["upper"] = within(centre, margin, self.means.bounds)
+            if self.means.bounds[0] >= 0:  # such a mean cannot be 0, so there is nothing to test
+                columns["statistic"][:] = columns["p_value"][:] = np.nan
         return self._finished(columns, self.cells, heading, notes)
 
     def contrast(
@@ -285,7 +287,7 @@ class MarginalMeans(Result):
             source = [f"Degrees of freedom: {fit.df_rule(self.ddf).title()}."]
         notes = [*self.notes, *source, *notes, f"Intervals are {100 * self.level:g}%."]
         notes += [_FIXED] * bool((columns["se"] == 0).any())
-        notes += [_UNKNOWN] * bool((np.isnan(columns["estimate"]) & np.isnan(columns["statistic"])).any())
+        notes += [_UNKNOWN] * bool((np.isnan(columns["estimate"]) & np.isnan(columns["df"])).any())
         return Table.of(columns, heading, notes, index)
 
 
