@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,9 @@ from jaxglm.design.frame import Frame
 from jaxglm.design.matrix import FactorPart, NumericPart, Part
 from jaxglm.design.recipe import Design, Recipe, add_predictors, group_names
 from jaxglm.design.sources import as_table
+from jaxglm.design.steps import steps_of
 from jaxglm.design.syntax import quote_name
 from jaxglm.design.table import Table, unknown_column
-from jaxglm.design.terms import Bar
 from jaxglm.design.values import numbers
 from jaxglm.errors import InputError
 
@@ -67,9 +68,8 @@ def build(
 
     _check_contrasts(contrasts, frame)
     parts = {label: _part(label, frame, contrasts) for label in frame.variables}
-    for bar in formula.random:
-        if bar.structure in over_steps:
-            _check_steps(bar, parts)
+    steps = {bar.label: steps_of(bar, frame, parts) for bar in formula.random if bar.structure in over_steps}
+    _vet_labels(frame, formula, observed)
     groups = {
         name: cross([frame.groupings[label].take(frame.rows) for label in grouping.variables]).drop_unused()
         for grouping, name in group_names(formula.random).items()
@@ -85,6 +85,7 @@ def build(
         memory=frame.evaluator.memory,
         codings={label: part.coding for label, part in parts.items() if isinstance(part, FactorPart)},
         widths={label: part.width for label, part in parts.items() if isinstance(part, NumericPart)},
+        steps={label: levels for label, levels in steps.items() if levels is not None},
         groups={name: factor.levels for name, factor in groups.items()},
         column_levels=_column_levels(frame, formula, parts),
         response_levels=observed.levels if isinstance(observed, Factor) else None,
@@ -105,17 +106,13 @@ def _check_formula(formula: Formula) -> None:
         raise InputError(f"The response {response} is also on the right of the formula; remove it there.")
 
 
-def _check_steps(bar: Bar, parts: Mapping[str, Part]) -> None:
-    """A structure such as `ar1` needs a column for each time. A numeric time would quietly give a slope."""
-    labels = [node.text for term in bar.terms for node in term.nodes]
-    time = labels[0] if len(labels) == 1 else "time"
-    is_slope = len(labels) == 1 and isinstance(part := parts[time], NumericPart) and part.width == 1
-    if bar.intercept or is_slope:
-        time = time if len(labels) == 1 and not is_slope else f"factor({time})"
-        raise InputError(
-            f"{bar.label} needs one column for each time, and no intercept: write "
-            f"{bar.structure}(0 + {time} | {bar.group})."
-        )
+def _vet_labels(frame: Frame, formula: Formula, observed: Column | None) -> None:
+    """Warn of doubtful labels in the text columns that the model reads as they stand."""
+    uses = [(node, frame.variables[label], True) for label, node in frame.nodes.items()]
+    uses += [(node, frame.groupings[node.text], False) for bar in formula.random for node in bar.grouping.nodes]
+    for node, value, is_term in [*uses, (formula.left, observed, False)]:
+        if isinstance(value, Factor) and node is not None and node.kind == "name":
+            frame.table.vet(node.value, frame.rows, is_term=is_term)
 
 
 def _submodel(name: str, text: str | Formula, main: Formula, table: Table) -> Formula:
@@ -124,7 +121,10 @@ def _submodel(name: str, text: str | Formula, main: Formula, table: Table) -> Fo
         raise InputError(f"The submodel of {name!r} must be one-sided, as in '~ {submodel.right.text}'.")
     if unsupported := [*submodel.offsets, *(bar.label for bar in submodel.random)]:
         raise InputError(f"The submodel of {name!r} takes fixed effects only, so not {unsupported[0]}.")
-    return expand_dot(submodel, table.names, main.left) if submodel.has_dot else submodel
+    if not submodel.has_dot:
+        return submodel
+    fixed = parse(replace(main, left=None, random=(), offset_nodes=()).term_by_term())
+    return expand_dot(submodel, table.names, main.left, fixed.right.text)
 
 
 def _check_contrasts(contrasts: Any, frame: Frame) -> None:

@@ -8,9 +8,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from jaxglm.design.factor import Factor, Levels
+from jaxglm.design.alignment import only_counts
+from jaxglm.design.factor import Factor, Levels, label_of
 from jaxglm.design.functions import FACTOR_MAKERS
+from jaxglm.design.labels import tidy_label
+from jaxglm.design.sources import as_table
 from jaxglm.design.syntax import Node
 from jaxglm.errors import InputError
 
@@ -22,11 +26,13 @@ _MAX_POLY_LEVELS = 95
 class Coding:
     """A levels-by-columns matrix, described so that a wide one need not be formed.
 
-    `scheme` is one of `SCHEMES`, "full" (an indicator for every level) or the caller's own matrix.
+    `scheme` is one of `SCHEMES`, "full" (an indicator for every level) or the caller's own matrix, whose columns
+    may have `column_names`.
     """
 
     levels: Levels
     scheme: Any
+    column_names: tuple[str, ...] | None = None
 
     @property
     def name(self) -> str:
@@ -40,12 +46,18 @@ class Coding:
     def suffixes(self) -> list[str]:
         """What each column adds to the name of the factor."""
         if self.name == "custom":
-            return [f"[{column + 1}]" for column in range(self.width)]
+            return [f"[{column}]" for column in self.column_names or range(1, self.width + 1)]
         if self.name == "poly":
             return [f"[.{'LQC'[k]}]" if k < 3 else f"[^{k + 1}]" for k in range(self.width)]
         tag = {"full": "", "treatment": "T.", "sum": "S.", "helmert": "H."}[self.name]
         first = int(self.name in ("treatment", "helmert"))
         return [f"[{tag}{level}]" for level in self.levels[first : first + self.width]]
+
+    def as_given(self) -> Any:
+        """The entry of `contrasts=` that gives this coding."""
+        if self.column_names is None:
+            return self.scheme
+        return pd.DataFrame(self.scheme, list(self.levels), list(self.column_names))
 
     @cached_property
     def _stored(self) -> np.ndarray:
@@ -120,6 +132,7 @@ def checked_coding(name: str, levels: Levels, scheme: Any) -> Coding:
                 "Use it as a number, or choose contrasts='treatment'."
             )
         return Coding(levels, scheme)
+    scheme, column_names = _by_level(name, levels, scheme)
     wanted = f"The contrasts of {name} must be a name or a finite matrix with {len(levels)} rows and fewer columns."
     try:
         matrix = np.array(scheme, dtype=np.float64)
@@ -128,7 +141,32 @@ def checked_coding(name: str, levels: Levels, scheme: Any) -> Coding:
     matrix = matrix[:, None] if matrix.ndim == 1 else matrix
     if matrix.ndim != 2 or not 0 < matrix.shape[1] < len(matrix) == len(levels) or not np.isfinite(matrix).all():
         raise InputError(wanted)
-    return Coding(levels, matrix)
+    return Coding(levels, matrix, column_names)
+
+
+def _by_level(name: str, levels: Levels, scheme: Any) -> tuple[Any, tuple[str, ...] | None]:
+    """A table of contrasts with its rows in the order of the levels, and the names of its columns if it has any."""
+    if isinstance(scheme, pd.Series):
+        scheme = scheme.to_frame()
+    elif not isinstance(scheme, pd.DataFrame):
+        if not hasattr(scheme, "schema"):
+            return scheme, None
+        table = as_table(scheme)  # from Polars or Arrow, which label no rows
+        return table.to_pandas(), table.names
+    names = None if only_counts(scheme.columns) else tuple(map(label_of, scheme.columns))
+    if names and len(set(names)) < len(names):
+        raise InputError(f"The columns of the contrasts of {name} name its coefficients, so they must all differ.")
+    rows = pd.Index([label_of(label) for label in scheme.index], dtype=object)
+    if not set(levels) <= set(rows):
+        rows = rows.map(tidy_label)
+    if rows.is_unique and (found := rows.get_indexer(list(levels))).min() >= 0:
+        return scheme.iloc[found], names
+    if only_counts(scheme.index):
+        return scheme, names
+    raise InputError(
+        f"The rows of the contrasts of {name} are labelled {Levels(list(rows)).preview()}, but it needs one for each "
+        f"of its levels, {levels.preview()}. To match them by position instead, pass the table's .to_numpy()."
+    )
 
 
 def scheme_name(text: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -13,6 +14,8 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.design.syntax import number_text
+
+_ZONED = re.compile(r":\d\d(\.\d+)?[-+]\d\d:\d\d$")
 
 
 def label_of(value: Any) -> str:
@@ -53,7 +56,13 @@ class Levels(Sequence[str]):
             return np.arange(len(self))
         if self.values.dtype == other.values.dtype == np.int64 and type(self) is type(other) is Levels:
             return pd.Index(self.values).get_indexer(other.values)
-        return self._by_label.get_indexer(other._by_label)
+        found = self._by_label.get_indexer(other._by_label)
+        if getattr(other.values, "tz", None) is not None and (found < 0).any():  # the same instants in another zone
+            zoned = [label if _ZONED.search(label) else None for label in self.labels]
+            instants = pd.to_datetime(zoned, errors="coerce", utc=True, format="ISO8601")
+            first = np.flatnonzero(instants.notna() & ~instants.duplicated())
+            found = np.append(first, -1)[instants[first].get_indexer(pd.DatetimeIndex(other.values).tz_convert("UTC"))]
+        return found
 
     def __len__(self) -> int:
         return len(self.values)

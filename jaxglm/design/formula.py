@@ -95,11 +95,11 @@ def _join(left: str | None, right: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def expand_dot(formula: Formula, names: tuple[str, ...], response: Node | None) -> Formula:
-    """Replace `.` by every column that the response does not use."""
+def expand_dot(formula: Formula, names: tuple[str, ...], response: Node | None, terms: str | None = None) -> Formula:
+    """Replace `.` by `terms`, or else by every column that the response does not use."""
     for node in formula.right.walk():
         if node.kind == "call" and "." in (inner.text for inner in node.walk()):
-            raise InputError(f"'.' stands for all other columns, so it cannot be used inside {node.text}.")
+            raise InputError(f"'.' stands for a sum of terms, so it cannot be used inside {node.text}.")
         # A misspelling in `. - x` would otherwise leave x in the model unnoticed.
         if node.kind == "chain" and "-" in node.value:
             for operator, operand in zip(node.value, node.children[1:]):
@@ -107,9 +107,9 @@ def expand_dot(formula: Formula, names: tuple[str, ...], response: Node | None) 
                     raise unknown_column(operand.value, names)
     for bar in formula.random:
         if any("." in term.variables for term in (*bar.terms, bar.grouping)):
-            raise InputError(f"'.' stands for all other columns, so it cannot be used inside {bar.label}.")
+            raise InputError(f"'.' stands for a sum of terms, so it cannot be used inside {bar.label}.")
     taken = () if response is None else response.names
-    others = " + ".join(quote_name(name) for name in names if name not in taken)
+    others = terms or " + ".join(quote_name(name) for name in names if name not in taken)
     if not others:
         raise InputError("'.' stands for all other columns, but the table has none beside the response.")
     expanded = parse(_join(formula.response, replace_dot(formula.right.text, f"({others})")))

@@ -18,6 +18,7 @@ from jaxglm.design.frame import Frame, row_values
 from jaxglm.design.labels import tidy, warn_of_doubtful_labels
 from jaxglm.design.matrix import FactorPart, Matrix, NumericPart, Part
 from jaxglm.design.sources import as_table
+from jaxglm.design.steps import sorted_text
 from jaxglm.design.syntax import Node
 from jaxglm.design.table import Table
 from jaxglm.design.terms import Bar, Term
@@ -27,12 +28,16 @@ from jaxglm.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """`values` is (n,), or (n, 2) for `cbind`. For a factor or text it holds positions in `levels`."""
+    """`values` is (n,), or (n, 2) for `cbind`. For a factor or text it holds positions in `levels`.
+
+    `sorted_text` names the column if it is text, so that the levels have no order but the alphabet's.
+    """
 
     label: str
     values: np.ndarray
     levels: tuple[str, ...] | None = None
     ordered: bool = False
+    sorted_text: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +89,8 @@ class Design:
         if isinstance(given, str):
             if groups := [term.factor for term in self.random if term.group == given]:
                 return groups[0].drop_unused()
-            factor = table.factor(given).take(self.rows).drop_unused()
-            table.vet(given, factor, is_term=False)
-            return factor
+            table.vet(given, self.rows, is_term=False)
+            return table.factor(given).take(self.rows).drop_unused()
         factor = to_factor(row_values(role, given, table, "label", self.rows), role).drop_unused()
         if not table.old_rules and (factor := tidy(factor)).kind == "text":
             warn_of_doubtful_labels(factor.levels, role, is_term=False)
@@ -117,6 +121,7 @@ class Recipe:
     memory: Memory = field(repr=False)
     codings: dict[str, Coding] = field(repr=False)  # by the label of a factor variable
     widths: dict[str, int] = field(repr=False)  # by the label of a numeric variable
+    steps: dict[str, Levels] = field(repr=False)  # by the label of a term such as `ar1` that has times without rows
     groups: dict[str, Levels] = field(repr=False)
     column_levels: dict[str, Levels] = field(repr=False)  # by the name of a column that some term reads as labels
     response_levels: Levels | None = field(repr=False)
@@ -172,7 +177,10 @@ class Recipe:
         weights = frame.weights(self.weights_column if has_weights else None, required=response)
         frame.select(weights=weights if response else None)
 
-        parts = {label: self._part(node, frame) for label, node in frame.nodes.items()}
+        coded: list[Formula | Bar] = [self.formula, *map(parse, self.submodels.values())]
+        coded += [bar for bar in bars if bar.label not in self.steps]
+        nodes = {node.text: node for source in coded for term in source.terms for node in term.nodes}
+        parts = {label: self._part(node, frame) for label, node in nodes.items()}
         groups = {}
         for grouping, name in group_names(bars).items():
             if not grouped:
@@ -188,10 +196,10 @@ class Recipe:
             observed = frame.kept(numbers(observed))
         return self.assemble(frame, parts, bars, groups, observed, offsets, weights)
 
-    def _part(self, node: Node, frame: Frame) -> Part:
+    def _part(self, node: Node, frame: Frame, steps: Levels | None = None) -> Part:
         value = frame.variables[node.text]
         if isinstance(value, Factor) and node.text in self.codings:
-            coding = self.codings[node.text]
+            coding = self.codings[node.text] if steps is None else Coding(steps, "full")
             return FactorPart(recode_seen(value.take(frame.rows), coding.levels, node.title).codes, coding)
         if isinstance(value, Factor) or (part := NumericPart(value, frame.rows)).width != self.widths.get(node.text):
             raise InputError(f"{node.text} gives another kind or number of columns on the new data than in the fit.")
@@ -210,11 +218,16 @@ class Recipe:
         """The last step of both `build` and `apply`. Only `offset` and `weights` still span the whole table."""
 
         def matrix(source: Formula | Bar) -> Matrix:
-            return Matrix(source.terms, source.intercept, parts, frame.n_rows)
+            own = parts
+            if isinstance(source, Bar) and source.label in self.steps:
+                time = source.terms[0].nodes[0]
+                own = {time.text: self._part(time, frame, self.steps[source.label])}
+            return Matrix(source.terms, source.intercept, own, frame.n_rows)
 
         label, response = str(self.formula.response), None
         if isinstance(observed, Factor):
-            response = Response(label, observed.codes.astype(np.float64), observed.levels.labels, observed.ordered)
+            text = self.formula.left and sorted_text(self.formula.left, frame)
+            response = Response(label, observed.codes.astype(float), observed.levels.labels, observed.ordered, text)
         elif observed is not None:
             response = Response(label, observed)
         names = group_names(bars)

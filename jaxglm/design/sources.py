@@ -50,7 +50,7 @@ class _Source(Table):
 def _copied(series: pd.Series) -> pd.Series:
     # pandas takes Arrow's memory to be immutable, so its own copy would share it.
     is_arrow = isinstance(series.dtype, pd.ArrowDtype) and series.dtype.kind in "fiumM"
-    return series.take(np.arange(len(series))) if is_arrow else series.copy()
+    return pd.Series(series.array.take(np.arange(len(series))), series.index) if is_arrow else series.copy()
 
 
 class _PandasTable(_Source):

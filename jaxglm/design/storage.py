@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from jaxglm.design.contrasts import checked_coding
+from jaxglm.design.contrasts import Coding, checked_coding
 from jaxglm.design.evaluate import Memory
 from jaxglm.design.factor import CrossedLevels, Levels
 from jaxglm.design.formula import Formula, parse
@@ -36,14 +37,17 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
         "kinds": dict(recipe.memory.kinds),
         "constants": copy.deepcopy(recipe.memory.constants),
         "orders": _each(recipe.memory.orders, _levels_to_json),
+        "old_rules": recipe.memory.old_rules,
         "codings": {
             label: {
                 "levels": _levels_to_json(coding.levels),
                 "scheme": coding.scheme.tolist() if coding.name == "custom" else coding.name,
+                "names": coding.column_names and list(coding.column_names),
             }
             for label, coding in recipe.codings.items()
         },
         "widths": dict(recipe.widths),
+        "steps": _each(recipe.steps, _levels_to_json),
         "groups": _each(recipe.groups, _levels_to_json),
         "column_levels": _each(recipe.column_levels, _levels_to_json),
         "response_levels": None if recipe.response_levels is None else _levels_to_json(recipe.response_levels),
@@ -81,16 +85,21 @@ def _read(stored: Mapping[str, Any], functions: dict[str, Any]) -> Recipe:
             kinds=_each(stored["kinds"], lambda kind: _KINDS[_KINDS.index(kind)]),
             constants=_each(stored["constants"], lambda constants: _each(constants, _constant)),
             orders=_each(stored["orders"], _levels_from_json),
+            old_rules=_typed(stored["old_rules"], bool),
         ),
-        codings={
-            label: checked_coding(label, _levels_from_json(coding["levels"]), coding["scheme"])
-            for label, coding in _typed(stored["codings"], dict).items()
-        },
+        codings={label: _coding(label, coding) for label, coding in _typed(stored["codings"], dict).items()},
         widths=_each(stored["widths"], lambda width: _typed(width, int)),
+        steps=_each(stored["steps"], _levels_from_json),
         groups=_each(stored["groups"], _levels_from_json),
         column_levels=_each(stored["column_levels"], _levels_from_json),
         response_levels=None if response_levels is None else _levels_from_json(response_levels),
     )
+
+
+def _coding(label: str, stored: Mapping[str, Any]) -> Coding:
+    levels, names = _levels_from_json(stored["levels"]), stored["names"]
+    scheme = pd.DataFrame(stored["scheme"], list(levels), _texts(names)) if names else stored["scheme"]
+    return checked_coding(label, levels, scheme)
 
 
 def _check_complete(recipe: Recipe) -> None:

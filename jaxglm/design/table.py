@@ -97,10 +97,10 @@ class Table(ABC):
             self._factors[name] = self._read_factor(self._checked(name))
         return self._factors[name]
 
-    def vet(self, name: str, used: Factor, *, is_term: bool) -> None:
-        """Warn, once, if the column is text and the labels that a model has `used` of it are doubtful."""
-        if used.kind == "text" and name not in self.vetted and not self.old_rules:
-            warn_of_doubtful_labels(used.levels, name, is_term=is_term)
+    def vet(self, name: str, rows: np.ndarray | None, *, is_term: bool) -> None:
+        """Warn, once, if the column is text and its labels in these rows are doubtful."""
+        if name not in self.vetted and not self.old_rules and (factor := self.factor(name)).kind == "text":
+            warn_of_doubtful_labels(factor.take(rows).drop_unused().levels, name, is_term=is_term)
             self.vetted.add(name)
 
     def take(self, positions: Any) -> Table:

@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxglm.design import Design, Factor, RandomTerm
+from jaxglm.design.limits import MAX_EFFECTS_PER_GROUP
 from jaxglm.errors import InputError
 from jaxglm.fitting.specification import Specification
 from jaxglm.model.checks import check_levels
 from jaxglm.model.covariances import Covariance
 from jaxglm.model.random_effects import FactorColumns
-
-MAX_EFFECTS_PER_GROUP = 64
 
 
 class Group(NamedTuple):
@@ -44,13 +43,17 @@ def groups_of(design: Design) -> list[Group]:
 def factor_columns(group: Group, spec: Specification) -> FactorColumns:
     """The group as the model layer takes it."""
     n_rows, gaussian = len(group.factor.codes), spec.family.dispersion == "sigma" and not spec.submodels
-    check_levels(group.name, group.n_levels, n_rows, gaussian)
+    structures = [_structure(term, spec) for term in group.terms]
+    are_series = [structure.over_steps for structure in structures]
+    if group.n_levels > 1 or not all(are_series):  # the steps of a single series determine its variance
+        check_levels(group.name, group.n_levels, n_rows, gaussian)
     if len(group.columns) > MAX_EFFECTS_PER_GROUP:
+        way = f"For a factor f with many levels, write (1 | {group.name}:f)."
         raise InputError(
             f"{group.name} has {len(group.columns)} random effects in each level; the limit is "
-            f"{MAX_EFFECTS_PER_GROUP}. For a factor f with many levels, write (1 | {group.name}:f)."
+            f"{MAX_EFFECTS_PER_GROUP}. {'Group the times into fewer steps.' if any(are_series) else way}"
         )
-    terms = [(term.matrix.dense().T, _structure(term, spec)) for term in group.terms]
+    terms = [(term.matrix.dense().T, structure) for term, structure in zip(group.terms, structures)]
     for term, (columns, structure) in zip(group.terms, terms):
         k = len(columns)
         if gaussian and k > 1 and k * group.n_levels >= n_rows and structure.is_saturated(k):
@@ -58,7 +61,8 @@ def factor_columns(group: Group, spec: Specification) -> FactorColumns:
                 f"{term.label} has {len(columns) * group.n_levels} random effects for {n_rows} rows, so in a Gaussian "
                 "model they cannot be told from the residuals. Remove a slope, or use || for uncorrelated effects."
             )
-        if unused := [name for name, column in zip(term.matrix.names, columns) if not column.any()]:
+        unused = [name for name, column in zip(term.matrix.names, columns) if not column.any()]
+        if unused and not structure.over_steps:
             raise InputError(f"In {term.label}, {unused[0]} is 0 in every row, so it has no variance to estimate.")
     return FactorColumns(group.factor.codes, group.n_levels, terms)
 

@@ -1,11 +1,12 @@
 """The response as a family reads it: successes and trials, level codes, or plain numbers."""
 
+import json
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxglm.design import Design, Response
-from jaxglm.errors import InputError
+from jaxglm.design import Design, Levels, Response, quote_name
+from jaxglm.errors import InputError, warn
 from jaxglm.families import Family
 
 MOST_LEVELS = 100  # of an ordinal response
@@ -35,6 +36,8 @@ def read_response(design: Design, family: Family) -> FamilyResponse:
             f"The response {response.label} has two columns, which only a family with trials reads, such as binomial; "
             f"the {family.name} family needs one."
         )
+    if response.levels is not None and not design.recipe.memory.old_rules:
+        _check_labels(design, response, family)
     if family.ordinal:
         observed = _ordinal(response, family, weights)
     elif family.uses_trials:
@@ -50,6 +53,26 @@ def read_response(design: Design, family: Family) -> FamilyResponse:
     if family.base.traits.constructor == "betabinomial" and (observed.trials is None or observed.trials.max() <= 1):
         raise InputError(f"{response.label} has one trial a row, which cannot show overdispersion. Use binomial.")
     return observed
+
+
+def _check_labels(design: Design, response: Response, family: Family) -> None:
+    """Refuse labels whose meaning would be left to the alphabet."""
+    levels, label = Levels(response.levels), response.label
+    if family.ordinal and (name := response.sorted_text) is not None:
+        problem = f"{name} is text, which has no order but the alphabet's: {levels.preview()}."
+        way = f"Make it a categorical with its levels in order, or write factor({quote_name(name)}, levels = c(...))."
+        if label == quote_name(name):
+            raise InputError(f"The ordinal family needs ordered levels, but {problem} {way}")
+        if name not in design.table.vetted:
+            warn(f"{problem} If that is not the order of the response, {way[0].lower()}{way[1:]}")
+            design.table.vetted.add(name)
+    elif family.uses_trials and len(levels) != 2:
+        event = json.dumps(levels[-1], ensure_ascii=False)
+        way = f"For one level against all others write I({label} == {event}); to leave a level out, drop its rows."
+        raise InputError(
+            f"The {family.name} family needs a response with two levels, but {label} has {len(levels):,}: "
+            f"{levels.preview()}. {way if len(levels) > 2 else 'Every row has the same outcome.'}"
+        )
 
 
 def _ordinal(response: Response, family: Family, weights: np.ndarray | None) -> FamilyResponse:

@@ -82,17 +82,15 @@ def read(
         )
         if stored["data"] is None:
             return cls(spec, recipe, None, estimates, known, steps)
-        likelihood = _read_likelihood(archive, spec, estimates, known)
+        likelihood = _read_likelihood(archive, spec, recipe, estimates, known)
         return cls(likelihood.setup.specification, likelihood.design.recipe, likelihood, estimates, known, steps)
 
 
 def _write_call(fit: Record) -> dict[str, Any]:
-    spec, contrasts = fit.specification, fit.specification.contrasts
-    if isinstance(contrasts, Mapping):
-        contrasts = {label: coding["scheme"] for label, coding in recipe_to_json(fit.recipe)["codings"].items()}
+    spec = fit.specification
     return {
         **{name: getattr(spec, name) for name in ("kind", "firth", "reml", "nagq", "missing", "max_iter")},
-        "contrasts": contrasts,
+        "contrasts": {} if isinstance(spec.contrasts, Mapping) else spec.contrasts,  # the recipe has those by column
         "weighted": spec.weights is not None,
     }
 
@@ -101,6 +99,9 @@ def _read_call(stored: dict[str, Any], recipe: Recipe, family: Family) -> Specif
     if stored["kind"] not in ("lm", "glm", "lmer", "glmer"):
         raise ValueError("its kind of model is unknown")
     unknown = np.empty(0)  # an array that was not saved: a refit must stop, and not go on without it
+    contrasts = stored["contrasts"]
+    if isinstance(contrasts, dict):
+        contrasts = {label: coding.as_given() for label, coding in recipe.codings.items()}
     return Specification(
         stored["kind"],
         recipe.formula,
@@ -109,7 +110,8 @@ def _read_call(stored: dict[str, Any], recipe: Recipe, family: Family) -> Specif
         weights=recipe.weights_column or (unknown if stored["weighted"] else None),
         offset=unknown if recipe.has_array_offset else recipe.offset_column,
         functions=recipe.functions,
-        **{name: stored[name] for name in ("firth", "reml", "nagq", "missing", "max_iter", "contrasts")},
+        contrasts=contrasts,
+        **{name: stored[name] for name in ("firth", "reml", "nagq", "missing", "max_iter")},
     )
 
 
@@ -140,10 +142,12 @@ def _read_family(archive: Archive, given: FamilyLike | None, link: Link | None) 
     return family
 
 
-def _read_likelihood(archive: Archive, spec: Specification, estimates: Estimates, known: dict[str, Any]) -> Likelihood:
+def _read_likelihood(
+    archive: Archive, spec: Specification, recipe: Recipe, estimates: Estimates, known: dict[str, Any]
+) -> Likelihood:
     """The likelihood is evaluated now only to check the user's code. Otherwise its compilation can wait."""
     maximum = StoredMaximum.read(archive, archive.document["estimates"])
-    spec, design = read_rows(archive, archive.document["data"], spec)
+    spec, design = read_rows(archive, archive.document["data"], spec, recipe)
     own_functions = archive.document["recipe"]["functions"]
     matrices = {MEAN: design.fixed.names[spec.family.ordinal :]} | {k: m.names for k, m in design.submodels.items()}
     if {k: list(names) for k, names in matrices.items()} != {

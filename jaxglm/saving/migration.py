@@ -14,6 +14,11 @@ def _from_version_1(archive: Archive) -> None:
     document = archive.document
     stored, null_spaces = document["statistics"], document["statistics"]["null_spaces"]
     stored["nodes"], stored["indicators"] = document["call"]["nagq"], []
+    document["recipe"] |= {"old_rules": True, "steps": {}}
+    for coding in document["recipe"]["codings"].values():
+        coding["names"] = None
+    if document["data"] is not None:
+        document["data"]["index"]["has_labels"] = True
     stored["diagnostics"]["inexact_groups"] = []
     mean = {"names": stored["names"], "finite": stored["beta"], "estimate": stored["coef"], "se": stored["se"]}
     stored["predictors"] = {"": mean | {"null_space": null_spaces[""]}}

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design import Design, Factor, as_table
+from jaxglm.design import Design, Factor, Recipe, as_table
 from jaxglm.design.columns import to_column
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.specification import Specification
 from jaxglm.saving.archive import Archive
+from jaxglm.saving.stored_times import read_times, write_times
 
 _NATIVE = "biufmM"
 _NARROW = ("Float32", "float[pyarrow]")
@@ -36,6 +37,7 @@ def write_rows(fit: Record, more_columns: Sequence[str]) -> dict[str, Any]:
         "columns": columns,
         "index": {
             "names": [name if isinstance(name, str | int) else None for name in index.names],
+            "has_labels": table.has_labels,
             "range": [index.start, index.step] if counted else None,
             "levels": [_write_column(level, "index") for level in levels],
         },
@@ -55,9 +57,7 @@ def _write_column(series: pd.Series, name: str) -> dict[str, Any]:
     if dtype.kind == "m" or pd.api.types.infer_dtype(series) == "timedelta":
         return {"type": "plain", "values": pd.TimedeltaIndex(series).to_numpy()}
     if dtype.kind == "M" or pd.api.types.infer_dtype(series) in ("date", "datetime"):
-        zone = getattr(dtype, "tz", None)
-        times = pd.DatetimeIndex(pd.to_datetime(series, utc=True)).tz_localize(None).to_numpy()
-        return {"type": "time", "values": times, "zone": zone and str(zone)}
+        return write_times(series)
     if pd.api.types.infer_dtype(series) == "period":
         periods = pd.PeriodIndex(series)
         return {"type": "period", "values": periods.asi8, "frequency": periods.freqstr}
@@ -71,7 +71,9 @@ def _write_factor(factor: Factor) -> dict[str, Any]:
     return {"type": factor.kind, "values": factor.codes, "levels": list(factor.levels), "ordered": factor.ordered}
 
 
-def read_rows(archive: Archive, stored: dict[str, Any], spec: Specification) -> tuple[Specification, Design]:
+def read_rows(
+    archive: Archive, stored: dict[str, Any], spec: Specification, recipe: Recipe
+) -> tuple[Specification, Design]:
     """The specification with its arrays put back, and the design built as it was for the fit."""
     n_rows, labels = int(stored["n_rows"]), stored["index"]
     table = pd.DataFrame({name: _read_column(archive, column, n_rows) for name, column in stored["columns"].items()})
@@ -85,7 +87,9 @@ def read_rows(archive: Archive, stored: dict[str, Any], spec: Specification) -> 
     arrays = {role: archive.array(name, n_rows) for role, name in stored["arguments"].items()}
     spec = replace(spec, weights=arrays.get("weights", spec.weights), offset=arrays.get("offset", spec.offset))
     subset = stored["subset"] and archive.array(stored["subset"], None, kinds="i")
-    saved = as_table(table)
+    saved = as_table(table, old_rules=recipe.memory.old_rules)
+    saved.has_labels = bool(labels["has_labels"])
+    saved.vetted.update(recipe.variables)  # the fit has had its warnings
     saved.advice = " A saved fit has only the columns that it reads, and those named in save(columns=...)."
     return spec, spec.design_on(saved, subset)
 
@@ -97,8 +101,7 @@ def _read_column(archive: Archive, stored: dict[str, Any], n_rows: int) -> Any:
     if kind == "integer":
         return pd.arrays.IntegerArray(values, archive.array(stored["missing"], n_rows, kinds="b"))
     if kind == "time":
-        times = pd.DatetimeIndex(values)
-        return times.array if stored["zone"] is None else times.tz_localize("UTC").tz_convert(stored["zone"]).array
+        return read_times(archive, stored, values)
     if kind == "period":
         return pd.PeriodIndex.from_ordinals(values, freq=stored["frequency"]).array
     if kind == "logical":

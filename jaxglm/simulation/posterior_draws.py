@@ -13,6 +13,23 @@ _MAX_RHAT = 1.05
 _MIN_ESS = 100
 
 
+class _Draws(dict[str, np.ndarray]):
+    """Lists each parameter by a name that ArviZ keeps, and finds it by its own name too."""
+
+    def __init__(self, draws: dict[str, np.ndarray]) -> None:
+        self._renamed: dict[str, str] = {}
+        for name, values in draws.items():
+            safe = name.replace("/", "_")
+            while safe in ("draw", "chain") or safe in self or (safe != name and safe in draws):
+                safe += "_"
+            self[safe], self._renamed[name] = values, safe
+
+    def __missing__(self, name: str) -> np.ndarray:
+        if self._renamed.get(name) not in self:
+            raise KeyError(name)
+        return self[self._renamed[name]]
+
+
 class Posterior:
     """Draws from a posterior. The parameters are named as the rows of `confint`.
 
@@ -21,7 +38,8 @@ class Posterior:
             rarer side of 0, for coefficients and correlations. `ess` is the bulk effective sample size and `rhat`
             the rank-normalised split R-hat.
         samples: All draws, a column for each parameter, chain after chain.
-        draws: A (chain, draw) array for each parameter that is not aliased, as ArviZ reads them.
+        draws: A (chain, draw) array for each parameter that is not aliased, as ArviZ reads them. It would drop
+            `draw` and `chain` and refuse a slash, so those are listed as `draw_`, `chain_` and with `_` for `/`.
         priors: Each parameter's prior, in words.
         divergences: How many kept transitions diverged.
         divergent: Which did, shaped (chain, draw).
@@ -40,7 +58,7 @@ class Posterior:
         self.priors, self.level, self.divergent, self.divergences = priors, level, divergent, int(divergent.sum())
         pooled, known = values.reshape(len(names), -1), ~np.isnan(values).all((1, 2))
         self.samples = pd.DataFrame(pooled.T, columns=pd.Index(names, object))
-        self.draws = {name: draws for name, draws, sampled in zip(names, values, known) if sampled}
+        self.draws = _Draws({name: draws for name, draws, sampled in zip(names, values, known) if sampled})
 
         rarer, intervals = np.minimum((pooled > 0).sum(1), (pooled < 0).sum(1)), self.hpd(level)
         varies = np.ptp(pooled, axis=1) > 0  # a structure may fix a correlation

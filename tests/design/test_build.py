@@ -90,7 +90,7 @@ def test_random_terms(data):
 
 
 def test_submodels_share_the_rows(data):
-    design = build("y ~ dose", data[["y", "dose", "gap"]], submodels={"zi": "~ .", "theta": "~ 1"})
+    design = build("y ~ dose", data[["y", "dose", "gap"]], submodels={"zi": "~ . + gap", "theta": "~ 1"})
     assert design.submodels["zi"].names == ("Intercept", "dose", "gap")
     assert design.submodels["theta"].dense().shape == (4, 1) == (design.n_rows, 1)
     assert reloaded(design.recipe).apply({"dose": 2, "gap": 5}).submodels["zi"].dense().tolist() == [[1, 2, 5]]
