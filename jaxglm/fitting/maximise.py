@@ -5,18 +5,25 @@ from typing import Any
 import numpy as np
 
 from jaxglm.model.problem import Problem
-from jaxglm.runtime.programs import compiling, program
+from jaxglm.runtime.programs import program
 from jaxglm.solve.doubts import Doubt
+from jaxglm.solve.host import HostObjective
 from jaxglm.solve.newton import Method, Solution
 from jaxglm.solve.search import Origin, attempts, search
-from jaxglm.solve.stages import MAX_EVALUATIONS, climb, descend, stages
+from jaxglm.solve.stages import MAX_EVALUATIONS, climb, descend, is_large, stages
 
+_INFLATED = 1e3  # of a variance, by the other parameters
 _descend = program(descend)
 
 
-def evaluate(problem: Problem, x: np.ndarray, method: Method = "newton") -> Solution:
-    """The objective, its gradient and its exact Hessian at x, from the program that fits the problem."""
-    return _descend(problem, np.asarray(x, float), np.int32(0), 0.0, 1, method=method)
+def evaluate(problem: Problem, x: np.ndarray, exact: bool = True) -> Solution:
+    """The objective, its gradient and its Hessian at x. Unless that is `exact`, no new program is needed."""
+    x = np.asarray(x, float)
+    if not is_large(problem):
+        return _descend(problem, x, np.int32(0), 0.0, 1, method="newton")
+    return HostObjective(problem, x).descend(
+        x, 0, 0.0, 1, method="newton" if exact else stages(problem, True)[0].method
+    )
 
 
 def has_exact_hessian(problem: Problem, solution: Solution) -> bool:
@@ -44,16 +51,23 @@ def maximise(
     plan, table = stages(problem, start is not None), attempts(problem, start is not None)
     needs_hessian = not problem.firth and hessian and (not problem.is_linear or _may_repeat(problem))
 
-    def stage(*args: Any, method: Method) -> Solution:
-        if method == "newton" or problem.is_linear or not needs_hessian:
-            return _descend(*args, method=method)
-        with compiling(descend, *args, method="newton"):  # the next stage
-            return _descend(*args, method=method)
-
     def from_start(problem: Problem, start: np.ndarray, budget: Any, rival: float) -> Solution:
         def enough(solution: Solution) -> bool:
             sound = solution.converged and not solution.doubts[Doubt.VARIANCE]
             return bool((sound and not needs_hessian) or (solution.converged and solution.value > rival - 1e-7))
+
+        if not is_large(problem):
+            return climb(problem, start, int(budget), _descend, enough, plan)
+        objective = HostObjective(problem, start)
+
+        def stage(problem: Problem, *arguments: Any, method: Method) -> Solution:
+            objective.by_differences = method == "newton" and problem.random is not None and not problem.is_linear
+            end = objective.descend(*arguments, method=method)
+            # Differences cannot show a direction along which the likelihood is flat.
+            if objective.by_differences and not (np.diagonal(end.inverse * end.curvature) < _INFLATED).all():
+                objective.by_differences = False
+                return objective.descend(end.x, *arguments[1:], method=method)
+            return end
 
         return climb(problem, start, int(budget), stage, enough, plan)
 

@@ -12,7 +12,6 @@ from jaxglm.fitting.setup import Setup
 from jaxglm.model.quadrature import Rule, finest_factor
 from jaxglm.solve.doubts import EXTREME_SD
 from jaxglm.solve.newton import Solution
-from jaxglm.solve.stages import stages
 
 _LADDERS = {
     1: (5, 11, 25, 51, 100),
@@ -63,7 +62,7 @@ def uncorrected_groups(setup: Setup, solution: Solution) -> tuple[str, ...]:
     for index, (group, factor) in enumerate(zip(setup.groups, random.factors)):
         if index != finest_factor(random) and factor.width in _LADDERS and _has_small_groups(setup, index):
             rules = (Rule.of(n_nodes, index) for n_nodes in (1, _LADDERS[factor.width][0]))
-            plain, finer = (evaluate(replace(setup.problem, rule=rule), solution.x, "scoring") for rule in rules)
+            plain, finer = (evaluate(replace(setup.problem, rule=rule), solution.x, exact=False) for rule in rules)
             if _in_standard_errors(setup, solution, finer.gradient - plain.gradient) > _MISLEADING:
                 names.append(group.name)
     return tuple(names)
@@ -75,7 +74,7 @@ def _has_small_groups(setup: Setup, index: int) -> bool:
 
 
 def _distance(setup: Setup, solution: Solution, finer: Setup) -> float:
-    gradient = evaluate(finer.problem, solution.x, stages(finer.problem)[0].method).gradient
+    gradient = evaluate(finer.problem, solution.x, exact=False).gradient
     return _in_standard_errors(setup, solution, gradient)
 
 

@@ -25,7 +25,9 @@ class _Objective(NamedTuple):
     def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
         return (), ByProducts()
 
-    def evaluate(self, x: Array, exact: bool, warm: Any = None, profile: Any = False) -> Evaluation:
+    def evaluate(
+        self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
+    ) -> Evaluation:
         (value, gradient), along = jax.linearize(jax.value_and_grad(lambda x: -self.loglik(x)), x)
         return Evaluation(x, value, gradient, lambda: jax.vmap(along)(jnp.eye(len(x)))[1], (), ByProducts())
 

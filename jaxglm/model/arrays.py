@@ -12,7 +12,8 @@ from jaxglm.model.predictor import Predictor
 from jaxglm.model.problem import Observations, Problem
 from jaxglm.model.quadrature import Rule, finest_factor
 from jaxglm.model.random_effects import RandomEffects
-from jaxglm.model.units import effects_unit, namespace, predictor_unit
+from jaxglm.model.units import effects_unit, predictor_unit
+from jaxglm.runtime.control import namespace
 from jaxglm.runtime.tiles import pad_rows
 
 

@@ -80,14 +80,15 @@ def firth_penalty(problem: Problem, x: Array) -> Array:
 class Independent:
     """The objective of a GLM. A `stride` above 1 uses that fraction of a long table, for a cheap start."""
 
-    def __init__(self, problem: Problem, stride: Any = 1) -> None:
-        self.problem, self.stride = problem, stride
-        self.rows = prepare_rows(problem.family, problem.observations)
+    def __init__(self, problem: Problem, rows: Rows, stride: Any = 1) -> None:
+        self.problem, self.rows, self.stride = problem, rows, stride
 
     def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
         return (), ByProducts()
 
-    def evaluate(self, x: Array, exact: bool, warm: Any = None, profile: Any = False) -> Evaluation:
+    def evaluate(
+        self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
+    ) -> Evaluation:
         problem = self.problem
         value, gradient, *hessian = row_sums(problem, self.rows, x, 1 + exact, self.stride)
         if problem.firth:

@@ -143,7 +143,9 @@ class Laplace:
         )
         return -problem.pull_back(d_etas, d_shared, d_theta + to_theta(d_covariances)[0]), found
 
-    def evaluate(self, x: Array, exact: bool, warm: Any = None, profile: Any = False) -> Evaluation:
+    def evaluate(
+        self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
+    ) -> Evaluation:
         problem, random = self.problem, self.random
         alpha = self.modes(x) if warm is None else find_modes(problem, random, self.rows, x, warm)
         if exact:
@@ -171,5 +173,5 @@ class Laplace:
             return block_diagonal([given[:width, :width] - absorbed, given[width:, width:], own])
 
         by_products = ByProducts(found.effects, found.weights.sum() / problem.observations.counts.sum())
-        warm = Warm.of(random, found.eta, found.system)
+        warm = Warm.of(random, found.eta, found.system, alpha)
         return Evaluation(x, found.value, gradient, hessian if exact else information, warm, by_products)

@@ -30,48 +30,70 @@ class _Found(NamedTuple):
     d_covariances: Any = None
 
 
+class Sums(NamedTuple):
+    """All that the likelihood needs of the rows.
+
+    Attributes:
+        origin: The least-squares coefficients. Working from their residual r keeps a large mean or a close fit from
+            cancelling digits.
+        gram: [X r]' W [X r].
+        products: Z'WZ.
+        rhs: Z'W [X r].
+    """
+
+    n_obs: Array
+    log_weights: Array
+    least_variance: Array
+    origin: Array
+    gram: Array
+    products: Any = None
+    rhs: Any = None
+
+    @staticmethod
+    def of(problem: Problem) -> "Sums":
+        random, design, (y, _, prior, counts) = problem.random, problem.predictors[0], problem.observations
+        weights, n_obs, log_weights = counts, counts.sum(), jnp.zeros(())
+        if prior is not None:
+            weights, n_obs = counts * prior, jnp.where(prior > 0, counts, 0).sum()
+            log_weights = (counts * jnp.log(jnp.where(prior > 0, prior, 1))).sum()
+        gram, target = design.gram(weights), y - problem.offset
+        origin = lax.stop_gradient(_invert(gram, problem.free[: design.width])[0] @ design.totals(weights * target))
+        residual = target - design.times(origin)
+        border = jnp.append(design.totals(weights * residual), (weights * residual) @ residual)
+        gram = jnp.concatenate([jnp.concatenate([gram, border[None, :-1]]), border[:, None]], axis=1)
+        least_variance = lax.stop_gradient(1e-32 * (weights * target) @ target / n_obs + 1e-290)
+        sums = Sums(n_obs, log_weights, least_variance, origin, gram)
+        if random is None:
+            return sums
+        parts = zip(design.by_group(random, weights), random.totals(weights * residual))
+        rhs = [jnp.concatenate([columns, own[..., None]], axis=2) for columns, own in parts]
+        return sums._replace(products=elimination.cross_products(random, weights), rhs=rhs)
+
+
+def _invert(gram: Array, estimated: Array) -> tuple[Array, Array]:
+    both = estimated[None] & estimated[:, None]
+    inverse, logdet = invert_positive(jnp.where(both, gram, jnp.eye(len(gram))))
+    return jnp.where(both, inverse, 0), logdet
+
+
 class Linear:
     """The objective of `lm` and `lmer`. For REML it lacks the log-determinant of the columns' standardisation."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.random, design = problem, problem.random, problem.predictors[0]
-        y, _, prior, counts = problem.observations
-        weights = counts if prior is None else counts * prior
-        if prior is None:
-            self.n_obs, self.log_weights = counts.sum(), jnp.zeros(())
-        else:
-            self.n_obs = (counts * (prior > 0)).sum()
-            self.log_weights = (counts * jnp.log(jnp.where(prior > 0, prior, 1))).sum()
-        self.estimated = problem.free[: design.width]
-        self.n_left = self.n_obs - problem.reml * self.estimated.sum()
-
-        # Working from least-squares residuals keeps a large mean or a close fit from cancelling digits.
-        gram, target = design.gram(weights), y - problem.offset
-        self.origin = lax.stop_gradient(self._invert(gram)[0] @ design.totals(weights * target))
-        residual = target - design.times(self.origin)
-        border = jnp.append(design.totals(weights * residual), (weights * residual) @ residual)
-        self.gram = jnp.concatenate([jnp.concatenate([gram, border[None, :-1]]), border[:, None]], axis=1)
-        self.least_variance = lax.stop_gradient(1e-32 * (weights * target) @ target / self.n_obs + 1e-290)
-        if self.random is not None:
-            self.products = elimination.cross_products(self.random, weights)
-            parts = zip(design.by_group(self.random, weights), self.random.totals(weights * residual))
-            self.rhs = [jnp.concatenate([columns, own[..., None]], axis=2) for columns, own in parts]
-
-    def _invert(self, gram: Array) -> tuple[Array, Array]:
-        both = self.estimated & self.estimated[:, None]
-        inverse, logdet = invert_positive(jnp.where(both, gram, jnp.eye(len(gram))))
-        return inverse * both, logdet
+    def __init__(self, problem: Problem, sums: Sums | None = None) -> None:
+        self.problem, self.random, self.sums = problem, problem.random, sums or Sums.of(problem)
+        self.estimated = problem.free[: problem.predictors[0].width]
+        self.n_left = self.sums.n_obs - problem.reml * self.estimated.sum(dtype=float)
 
     def reduce(self, covariances: list[Array]) -> tuple[Array, tuple[Array, list[Array], list[Array]]]:
         """log det V; then R, and alpha and b for each of its columns. `covariances` are by group."""
         assert self.random is not None
-        system = elimination.eliminate(self.random, self.products, covariances)
-        alpha, effects = elimination.solve(self.random, system, self.rhs)
-        explained = sum(_flat(rhs).T @ _flat(b) for rhs, b in zip(self.rhs, effects))
-        return system.logdet, (self.gram - explained, alpha, effects)
+        system = elimination.eliminate(self.random, self.sums.products, covariances)
+        alpha, effects = elimination.solve(self.random, system, self.sums.rhs)
+        explained = sum(_flat(rhs).T @ _flat(b) for rhs, b in zip(self.sums.rhs, effects))
+        return system.logdet, (self.sums.gram - explained, alpha, effects)
 
     def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
-        precision = jnp.zeros((len(self.origin),) * 2)
+        precision = jnp.zeros((len(self.sums.origin),) * 2)
         if self.random is None:
             return (), ByProducts(precision=precision)
         slopes = jnp.zeros((self.random.n_params, *precision.shape)) if exact else None
@@ -81,25 +103,25 @@ class Linear:
         """The gradient and the precision of beta, which the Hessian differentiates in theta; then the rest."""
         problem, random = self.problem, self.random
         (beta,), (log_sigma,), _ = problem.split(x)
-        logdet, reduced = jnp.zeros(()), self.gram
+        logdet, reduced = jnp.zeros(()), self.sums.gram
         if random is not None:
             covariances, to_theta = jax.vjp(random.covariances, theta)
             by_group = elimination.by_group(random, covariances)
             (logdet, (reduced, alpha, effects)), precisions = jax.value_and_grad(self.reduce, has_aux=True)(by_group)
-        inverse, logdet_fixed = self._invert(reduced[:-1, :-1])
+        inverse, logdet_fixed = _invert(reduced[:-1, :-1], self.estimated)
         if profile is not False:
-            best = beta + inverse @ (reduced[:-1] @ jnp.append(self.origin - beta, 1))
+            best = beta + inverse @ (reduced[:-1] @ jnp.append(self.sums.origin - beta, 1))
             beta = lax.stop_gradient(jnp.where(profile, best, beta))
-        contrast = jnp.append(self.origin - beta, 1)
+        contrast = jnp.append(self.sums.origin - beta, 1)
         moments = reduced @ contrast
         squares = contrast @ moments
         if random is not None:  # what is left after this much cancellation is only rounding
-            squares = jnp.where(squares < 1e-14 * self.gram[-1, -1], jnp.nan, squares)
+            squares = jnp.where(squares < 1e-14 * self.sums.gram[-1, -1], jnp.nan, squares)
         if profile is not False:
-            best = jnp.log(jnp.maximum(squares / self.n_left, self.least_variance)) / 2
+            best = jnp.log(jnp.maximum(squares / self.n_left, self.sums.least_variance)) / 2
             log_sigma = lax.stop_gradient(jnp.where(profile & problem.free[len(beta)], best, log_sigma))
         scale = jnp.exp(-2 * log_sigma)
-        constant = self.n_left * jnp.log(2 * jnp.pi) - self.log_weights
+        constant = self.n_left * jnp.log(2 * jnp.pi) - self.sums.log_weights
         value = self.n_left * log_sigma + (constant + logdet + scale * squares + problem.reml * logdet_fixed) / 2
         gradient = jnp.append(-scale * moments[:-1], self.n_left - scale * squares)
         found = _Found(jnp.concatenate([beta, log_sigma[None], theta]), value, scale * squares)
@@ -110,15 +132,17 @@ class Linear:
             gradient = jnp.concatenate([gradient, *to_theta(d_covariances)])
             found = _Found(
                 *found[:3],
-                1e-15 * scale * self.gram[-1, -1],
+                1e-15 * scale * self.sums.gram[-1, -1],
                 [b @ contrast for b in effects],
                 precisions,
                 d_covariances,
             )
         return (gradient, scale * reduced[:-1, :-1]), found
 
-    def evaluate(self, x: Array, exact: bool, warm: Any = None, profile: Any = False) -> Evaluation:
-        random, theta, width = self.random, self.problem.split(x).theta, len(self.origin)
+    def evaluate(
+        self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
+    ) -> Evaluation:
+        random, theta, width = self.random, self.problem.split(x).theta, len(self.sums.origin)
         precision_slopes = None
         if exact and random is not None:
             (gradient, precision), along, found = jax.linearize(lambda t: self._at(x, t, profile), theta, has_aux=True)
@@ -142,7 +166,7 @@ class Linear:
         assert self.random is not None
         (with_sigma,) = jax.vjp(self.random.covariances, theta)[1]([p.sum(0) for p in precisions])
         own = elimination.covariance_information(self.random, theta, precisions, d_covariances)
-        return jnp.concatenate([jnp.zeros((len(theta), len(self.origin))), with_sigma[:, None], own], axis=1)
+        return jnp.concatenate([jnp.zeros((len(theta), len(self.sums.origin))), with_sigma[:, None], own], axis=1)
 
 
 def _flat(by_group: Array) -> Array:

@@ -26,23 +26,31 @@ _COSTLY_BLOCK = 100  # from this order of the dense block, steps keep a factoris
 
 
 class Warm(NamedTuple):
-    """The mean's predictor at the modes of a nearby point, if `known`, and there any costly factorisation."""
+    """What the search at a nearby point leaves for the next, if that is `known`.
+
+    Attributes:
+        eta: The mean's predictor at the modes.
+        system: The factorisation there, if it is costly, and `alpha` the modes that it goes on to correct.
+        adjacent: Whether the point is so near that the linear prediction of the modes needs no further step.
+    """
 
     eta: Array
     known: Array
-    system: elimination.Elimination | None
+    system: elimination.Elimination | None = None
+    alpha: list[Array] | None = None
+    adjacent: Any = None
 
     @staticmethod
-    def of(random: RandomEffects, eta: Array, system: elimination.Elimination) -> "Warm":
-        return Warm(eta, jnp.bool(True), system if random.n_dense >= _COSTLY_BLOCK else None)
+    def of(random: RandomEffects, eta: Array, system: elimination.Elimination, alpha: list[Array]) -> "Warm":
+        return Warm(eta, jnp.bool(True), *[system, alpha] * (random.n_dense >= _COSTLY_BLOCK))
 
     @staticmethod
     def cold(random: RandomEffects, n_rows: int) -> "Warm":
-        eta, system = jnp.zeros(n_rows), None
-        if random.n_dense >= _COSTLY_BLOCK:
-            shapes = jax.eval_shape(elimination.factorise, random, eta, [f.scaling for f in random.factors])
-            system = jax.tree.map(jnp.zeros_like, shapes)
-        return Warm(eta, jnp.bool(False), system)
+        warm = Warm(jnp.zeros(n_rows), jnp.bool(False))
+        if random.n_dense < _COSTLY_BLOCK:
+            return warm
+        shapes = jax.eval_shape(elimination.factorise, random, warm.eta, [f.scaling for f in random.factors])
+        return warm._replace(system=jax.tree.map(jnp.zeros_like, shapes), alpha=random.zeros())
 
 
 class _State(NamedTuple):
@@ -84,6 +92,7 @@ def find_modes(problem: Problem, random: RandomEffects, rows: Rows, x: Array, wa
         value = values.sum() - inner(alpha, effects) / 2
         # Where the density is not log-concave, only steps close to the mode trust its curvature.
         cautious = (state.decrement > 1e-2) | (state.length < 1)
+        cautious = cautious if warm.adjacent is None else cautious & ~warm.adjacent
         floored = cautious & (weights < 0)
         weights = jnp.where(floored, 0, weights)
         residual = [t - a for t, a in zip(random.totals(scores + weights * (centre - eta)), alpha)]
@@ -99,6 +108,7 @@ def find_modes(problem: Problem, random: RandomEffects, rows: Rows, x: Array, wa
         # Floored weights or an old factorisation converge only linearly.
         linear = floored.any() if kept is None else floored.any() | ~renew
         done &= ~linear | (jnp.abs(decrement) * jnp.where(rate > 0, rate, 1) < tolerance * 1e-8)
+        done = done if warm.adjacent is None else done | warm.adjacent
         value = jnp.where(predicting, -jnp.inf, value)
         decrement = jnp.where(predicting, jnp.inf, decrement)
         moved = _State(alpha, direction, jnp.ones(()), value, decrement, state.steps + 1, done)
@@ -112,7 +122,13 @@ def find_modes(problem: Problem, random: RandomEffects, rows: Rows, x: Array, wa
 
     zeros = random.zeros()
     start = _State(
-        zeros, zeros, jnp.ones(()), -jnp.full((), jnp.inf), jnp.full((), jnp.inf), jnp.int32(0), jnp.bool(False)
+        warm.alpha or zeros,
+        zeros,
+        jnp.ones(()),
+        -jnp.full((), jnp.inf),
+        jnp.full((), jnp.inf),
+        jnp.int32(0),
+        jnp.bool(False),
     )
     renew = ~warm.known
     if warm.system is not None:

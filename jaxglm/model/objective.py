@@ -45,8 +45,12 @@ class Objective(Protocol):
     def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
         """The `warm` that starts from nothing, and placeholders shaped like the by-products."""
 
-    def evaluate(self, x: Array, exact: bool, warm: Any = None, profile: Any = False) -> Evaluation:
+    def evaluate(
+        self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
+    ) -> Evaluation:
         """With `profile`, the parameters that have closed forms take them.
+
+        `wants_curvature` tells an objective that cannot put off its curvature whether it will be asked for.
 
         Without `warm` and `profile`, the result is differentiable to every order in x and in the problem.
         """

@@ -2,15 +2,23 @@
 
 from typing import Any
 
+from jaxglm.model.density import Rows, prepare_rows
 from jaxglm.model.independent import Independent
 from jaxglm.model.laplace import Laplace
-from jaxglm.model.linear import Linear
+from jaxglm.model.linear import Linear, Sums
 from jaxglm.model.objective import Objective
 from jaxglm.model.problem import Problem
 
 
-def objective_of(problem: Problem, stride: Any = 1) -> Objective:
-    """Do the work that does not depend on the parameters. Call it inside the compiled program, outside its loops."""
+def precomputed(problem: Problem) -> Any:
+    """The work that does not depend on the parameters."""
+    return Sums.of(problem) if problem.is_linear else prepare_rows(problem.family, problem.observations).constants
+
+
+def objective_of(problem: Problem, stride: Any = 1, work: Any = None) -> Objective:
+    """Unless the `precomputed` work is given, call it inside the compiled program but outside its loops."""
+    work = precomputed(problem) if work is None else work
     if problem.is_linear:
-        return Linear(problem)
-    return Independent(problem, stride) if problem.random is None else Laplace(problem)
+        return Linear(problem, work)
+    rows = Rows(problem.observations, work)
+    return Independent(problem, rows, stride) if problem.random is None else Laplace(problem, rows)

@@ -9,14 +9,10 @@ import numpy as np
 
 from jaxglm.families import Family, Link
 from jaxglm.model.predictor import Predictor
+from jaxglm.runtime.control import namespace
 from jaxglm.runtime.programs import program
 
 _RESISTANT_PASSES = 6
-
-
-def namespace(array: Any) -> Any:
-    """NumPy for an array on the host, where it compiles nothing, and `jax.numpy` for a traced one."""
-    return np if isinstance(array, np.ndarray | np.generic) else jnp
 
 
 def has_units(family: Family) -> bool:

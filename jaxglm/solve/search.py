@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm.model.problem import Easing, Problem
-from jaxglm.model.units import namespace
+from jaxglm.runtime.control import namespace, select
 from jaxglm.solve.doubts import Doubt
 from jaxglm.solve.newton import Solution
 
@@ -125,7 +125,7 @@ def search(problem: Problem, start: Any, budget: Any, climb: Climb, table: list[
         end = end._replace(at_edge=at_edge, converged=end.converged | at_edge)
         rescued = end.converged & ~best.converged & (end.value < best.value + 1e-4)
         wins = xp.logical_not(leads_on) & ((row.origin == Origin.GIVEN) | rescued | (end.value < best.value - _GAIN))
-        best = (end if wins else best) if xp is np else jax.tree.map(lambda a, b: jnp.where(wins, a, b), end, best)
+        best = select(wins, lambda: end, lambda: state.best)
         return _State(state.index + 1, best, end, state.doubts | best.doubts, state.evaluations + end.evaluations)
 
     if xp is np or len(table) == 1:

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxglm.model.objectives import objective_of
 from jaxglm.model.problem import Problem
+from jaxglm.runtime.control import namespace
 from jaxglm.solve.doubts import reviewed
 from jaxglm.solve.newton import Method, Solution, minimise
 from jaxglm.solve.start import completed
 
 MAX_EVALUATIONS = 300
-_CHEAP_HESSIAN = 500_000  # below this many numbers, a Hessian at every step beats compiling a second program
+_CHEAP_HESSIAN = 500_000  # below this many numbers, a Hessian at every step of a compiled loop is quickest
 _SUBSAMPLE_ROWS = 40_000
 
 
@@ -30,10 +30,29 @@ def descend(
     """One stage, from `start`. Its NaN entries get automatic values."""
     problem = problem.eased()
     start, fallback = completed(problem, start)
-    if problem.observations.weights is not None and not problem.family.uses_weights:
-        tolerance *= jnp.minimum(problem.observations.weights.mean(), 1)  # they scale the whole likelihood
+    tolerance = scaled_tolerance(problem, tolerance)
     objective = objective_of(problem, stride)
     return reviewed(problem, minimise(objective, start, fallback, problem.free, method, max_evaluations, tolerance))
+
+
+def scaled_tolerance(problem: Problem, tolerance: Any) -> Any:
+    """Weights that multiply the log-density scale the whole likelihood, and small ones the gains with it."""
+    weights = problem.observations.weights
+    if weights is None or problem.family.uses_weights:
+        return tolerance
+    xp = namespace(tolerance)
+    return tolerance * xp.minimum(xp.asarray(weights).mean(), 1)
+
+
+def is_large(problem: Problem) -> bool:
+    """Whether an evaluation is so slow that a search should save evaluations, and the host can afford to step it."""
+    random, n_rows = problem.random, problem.n_rows
+    if random is None:
+        cost = n_rows * len(problem.free) ** 2 / 10 if problem.firth else n_rows * len(problem.free)
+        return not problem.is_linear and cost > _CHEAP_HESSIAN
+    if problem.is_linear:
+        return random.n_params * (random.work + random.n_effects * problem.predictors[0].width) >= _CHEAP_HESSIAN
+    return len(problem.free) * (random.work + n_rows) >= _CHEAP_HESSIAN
 
 
 def stages(problem: Problem, has_start: bool = False) -> list[Stage]:
@@ -42,18 +61,12 @@ def stages(problem: Problem, has_start: bool = False) -> list[Stage]:
     if random is None:
         # Standard errors come from the point before the last step, so the tolerance bounds their error too.
         final = Stage("newton", float(np.clip(1e-14 * n_rows, 1e-13, 1e-7)))
-        if problem.firth and n_rows * len(problem.free) ** 2 > 10 * _CHEAP_HESSIAN:
+        if problem.firth and is_large(problem):
             return [Stage("scoring", final.tolerance), final]
         if n_rows >= 3 * _SUBSAMPLE_ROWS and not (problem.is_linear or has_start):
             return [Stage("newton", 1.0, n_rows // _SUBSAMPLE_ROWS), final]
         return [final]
-    if problem.is_linear:
-        cost = random.n_params * (random.work + random.n_effects * problem.predictors[0].width)
-    else:
-        cost = len(problem.free) * (random.work + n_rows)
-    if cost < _CHEAP_HESSIAN:
-        return [Stage("newton", 1e-10)]
-    return [Stage("scoring", 1e-7), Stage("newton", 1e-6)]
+    return [Stage("scoring", 1e-7), Stage("newton", 1e-6)] if is_large(problem) else [Stage("newton", 1e-10)]
 
 
 def climb(

@@ -1,0 +1,106 @@
+"""Stepping a large problem from the host.
+
+There an evaluation takes far longer than a call from Python, so only the objective is compiled. That is half the
+program, and one program serves both stages of a generalised mixed model, whose Hessian comes from differences.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm.model.modes import Warm
+from jaxglm.model.objective import ByProducts, Evaluation
+from jaxglm.model.objectives import objective_of, precomputed
+from jaxglm.model.problem import Problem
+from jaxglm.runtime.programs import program, to_device
+from jaxglm.solve.doubts import reviewed
+from jaxglm.solve.newton import Method, Solution, minimise
+from jaxglm.solve.stages import scaled_tolerance
+from jaxglm.solve.start import completed
+
+_STEP = 1e-6  # of a standardised parameter; the Hessian's relative error is about the same
+
+
+class _Begun(NamedTuple):
+    start: Any
+    fallback: Any
+    work: Any
+    warm: Any
+    by_products: ByProducts
+
+
+@program
+def _begin(problem: Problem, start: Array) -> _Begun:
+    problem = problem.eased()
+    work = precomputed(problem)
+    return _Begun(*completed(problem, start), work, *objective_of(problem, 1, work).cold(start, False))
+
+
+@program
+def _evaluate(
+    problem: Problem, work: Any, stride: Any, x: Array, warm: Any, profile: Any, wanted: Any, *, exact: bool
+) -> Evaluation:
+    at = objective_of(problem.eased(), stride, work).evaluate(x, exact, warm, profile)
+    curvature: Any = (
+        at.curvature() if exact else jax.lax.cond(wanted, at.curvature, lambda: jnp.zeros((len(x), len(x))))
+    )
+    return at._replace(curvature=curvature)
+
+
+_reviewed = program(reviewed)
+
+
+class HostObjective:
+    """A problem's objective in NumPy. With `by_differences`, its Hessian comes from the exact gradient."""
+
+    def __init__(self, problem: Problem, start: np.ndarray) -> None:
+        self.problem, self.begun = problem, to_device(_begin(problem, start))
+        self.stride, self.by_differences, self.warm = 1, False, self.begun.warm
+
+    def cold(self, x: Any, exact: bool) -> tuple[Any, ByProducts]:
+        return self.warm, self.begun.by_products
+
+    def _at(self, x: np.ndarray, exact: bool, warm: Any, profile: Any, wanted: Any, adjacent: bool = False) -> Any:
+        warm = warm._replace(adjacent=np.bool_(adjacent)) if isinstance(warm, Warm) else warm
+        return _evaluate(
+            self.problem, self.begun.work, self.stride, x, warm, np.bool_(profile), np.bool_(wanted), exact=exact
+        )
+
+    def evaluate(
+        self, x: Any, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
+    ) -> Evaluation:
+        differenced = exact and self.by_differences
+        at = self._at(x, exact and not differenced, warm, profile, wants_curvature and not differenced)
+        # A later stage goes on from these modes, unless the density could have others that a cold start would find.
+        self.warm = at.warm if self.problem.family.log_concave and np.isfinite(at.value) else self.warm
+        return at._replace(curvature=lambda: self._differences(at) if differenced else at.curvature)
+
+    def _differences(self, at: Evaluation) -> np.ndarray:
+        """The base point is evaluated in the same way as the others, so that the errors of the modes cancel."""
+        free, hessian = np.flatnonzero(self.problem.free), np.zeros((len(at.x),) * 2)
+        steps, warm = np.diag(_STEP * np.maximum(np.abs(at.x), 1))[free], to_device(at.warm)
+        base, *moved = (self._at(at.x + step, False, warm, False, False, True).gradient for step in (0.0, *steps))
+        hessian[free] = (np.array(moved) - base) * self.problem.free / steps.sum(1, keepdims=True)
+        return (hessian + hessian.T) / 2
+
+    def descend(
+        self, start: np.ndarray, max_evaluations: Any, tolerance: float, stride: int, *, method: Method
+    ) -> Solution:
+        """As `stages.descend`, for this problem. NaN entries of `start` take the values found at the beginning."""
+        self.stride, free = stride, np.asarray(self.problem.free)
+        start = np.where(np.isnan(start), self.begun.start, start)
+        fallback = np.where(np.isnan(self.begun.fallback) | ~free, start, self.begun.fallback)
+        end = minimise(self, start, fallback, free, method, max_evaluations, scaled_tolerance(self.problem, tolerance))
+        review = _reviewed(self.problem, _essentials(end))
+        return end._replace(
+            roots=review.roots, least_sds=review.least_sds, doubts=review.doubts, at_edge=review.at_edge
+        )
+
+
+def _essentials(end: Solution) -> Solution:
+    """What `reviewed` reads."""
+    blank = Solution(*[None] * 9, ByProducts(information=end.by_products.information))
+    return blank._replace(x=end.x, converged=np.bool_(end.converged))
