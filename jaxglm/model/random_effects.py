@@ -15,6 +15,7 @@ from jaxglm.model.blocks import block_diagonal, contract, sum_by, take
 from jaxglm.model.covariances import Covariance
 from jaxglm.model.inverses import invert
 from jaxglm.model.layout import Layout, plan
+from jaxglm.runtime.control import namespace
 
 
 class FactorColumns(NamedTuple):
@@ -142,13 +143,17 @@ class RandomEffects:
     def start(self) -> np.ndarray:
         return np.concatenate([term.structure.start(term.k) for term in self.terms()])
 
-    def other_starts(self, of_term: Callable[[Covariance, int], list[np.ndarray]]) -> list[np.ndarray]:
-        """Whole thetas from each term's list of starts. A term whose list has run out takes its usual start."""
+    def rival_starts(self) -> list[np.ndarray]:
+        """Whole thetas from each term's list. A term whose list has run out takes its usual start."""
         terms = list(self.terms())
         return [
             np.concatenate([t.structure.start(t.k) if own is None else own for t, own in zip(terms, starts)])
-            for starts in zip_longest(*(of_term(t.structure, t.k) for t in terms))
+            for starts in zip_longest(*(t.structure.rival_starts(t.k) for t in terms))
         ]
+
+    def far_start(self, theta: Any) -> Any:
+        xp, parts = namespace(theta), [(term, theta[..., term.theta]) for term in self.terms()]
+        return xp.concatenate([xp.broadcast_to(t.structure.far_start(own, t.k), own.shape) for t, own in parts], -1)
 
     def roots(self, theta: Array) -> list[Array]:
         """Each factor's L, with L L' the covariance of its standardised effects."""

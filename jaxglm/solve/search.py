@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxglm.model.problem import Easing, Problem
 from jaxglm.runtime.control import namespace, select
-from jaxglm.solve.doubts import Doubt
+from jaxglm.solve.doubts import EXTREME_SD, Doubt
 from jaxglm.solve.newton import Solution
 
 _GAIN = 1e-7  # in log-likelihood, to count as another maximum
@@ -47,7 +47,7 @@ class Attempt(NamedTuple):
     """One more climb, made if its `doubt` has arisen.
 
     Attributes:
-        theta: Replaces the start's, unless it is NaN.
+        theta: Replaces the start's, unless it is NaN. Under a doubt of `VARIANCE`, each structure chooses a far one.
         shift: Is added to the start's shared extra parameters. NaN has them chosen afresh.
     """
 
@@ -61,6 +61,8 @@ class Attempt(NamedTuple):
     def moved(self, problem: Problem, x: Any) -> Any:
         """The start at x, or at each row of x, with this attempt's changes."""
         xp, (coefs, shared, theta) = namespace(x), problem.split(x)
+        if problem.random is not None:
+            theta = xp.where(self.doubt == Doubt.VARIANCE, problem.random.far_start(theta), theta)
         shift, own = xp.broadcast_to(self.shift, shared.shape), xp.broadcast_to(self.theta, theta.shape)
         return xp.concatenate([*coefs, shared + shift, xp.where(xp.isnan(own), theta, own)], axis=-1)
 
@@ -92,9 +94,8 @@ def attempts(problem: Problem, has_start: bool) -> list[Attempt]:
     shared = [j for j in range(len(family.extra_names)) if j not in problem.modelled]
     found += [plain._replace(shift=shift) for move in family.restarts if (shift := move[shared]).any()]
     if random is not None:
-        found += [plain._replace(theta=theta) for theta in random.other_starts(lambda s, k: s.rival_starts(k))]
-        boundary = random.other_starts(lambda s, k: s.boundary_starts(k))
-        found += [plain._replace(doubt=Doubt.VARIANCE, theta=theta) for theta in boundary]
+        found += [plain._replace(theta=theta) for theta in random.rival_starts()]
+        found.append(plain._replace(doubt=Doubt.VARIANCE))
     return found
 
 
@@ -115,7 +116,7 @@ def search(problem: Problem, start: Any, budget: Any, climb: Climb, table: list[
 
     def attempt(row: Attempt, state: _State) -> _State:
         best, previous = state.best, state.previous
-        sound = best.converged & (xp.abs(problem.split(best.x).theta) < 5).all()
+        sound = best.converged & (xp.abs(problem.split(best.x).theta) < EXTREME_SD).all()
         origins = xp.stack([start, start + np.nan, xp.where(sound, best.x, np.nan), previous.x])
         x = xp.where(problem.free, row.moved(problem, origins[row.origin]), start)
         settles, leads_on = row.outcome == Outcome.SETTLES, row.outcome == Outcome.LEADS_ON

@@ -25,9 +25,6 @@ class Autoregressive(BuiltIn):
     def start(self, k: int) -> np.ndarray:
         return np.array([START_SD, 0.4])
 
-    def boundary_starts(self, k: int) -> list[np.ndarray]:
-        return [self.start(k) * [4, 1]]
-
     def rival_starts(self, k: int) -> list[np.ndarray]:
         """Near each end of the correlation's range. At a variance of 0, no gradient leads there."""
         return [np.array([START_SD, angle]) for angle in (-1.2, 1.2)]

@@ -5,6 +5,8 @@ k, and the last entry of theta is an angle that shares that out: 1 + (k - 1) rho
 are the square roots of the SDs, because a negative SD would flip the sign of its own correlations alone.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -25,8 +27,8 @@ class CompoundSymmetric(BuiltIn):
     def start(self, k: int) -> np.ndarray:
         return np.append(np.full(k, START_SD), np.arcsin(k**-0.5))
 
-    def boundary_starts(self, k: int) -> list[np.ndarray]:
-        return [self.start(k) * np.append(np.full(k, 2.0), 1)]
+    def far_start(self, theta: Any, k: int) -> Any:
+        return self.start(k) * np.append(np.full(k, 2.0), 1)
 
     def rival_starts(self, k: int) -> list[np.ndarray]:
         """Near each end of the correlation's range. At a variance of 0, no gradient leads there."""

@@ -73,9 +73,9 @@ class Covariance:
         """Whether every covariance matrix has this structure, even one that repeats the residuals'."""
         return self.is_linear and self.size(k) == k * (k + 1) // 2
 
-    def boundary_starts(self, k: int) -> list[np.ndarray]:
-        """Starts to try when a search ends near a singular covariance, which can hide a higher maximum."""
-        return [4 * self.start(k)]
+    def far_start(self, theta: Any, k: int) -> Any:
+        """Where to start again from a nearly singular `theta`, or each row of it, which can hide a higher maximum."""
+        return 2 * self.start(k)
 
     def rival_starts(self, k: int) -> list[np.ndarray]:
         """Starts that every search tries, for a structure whose likelihood often has several maxima."""

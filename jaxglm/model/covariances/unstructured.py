@@ -1,10 +1,13 @@
 """`us`: any covariance matrix. theta is the lower triangle of L, row by row."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxglm.model.covariances.structure import START_SD, BuiltIn, Entry, all_entries, log_half_t, log_sech
+from jaxglm.runtime.control import namespace
 
 
 class Unstructured(BuiltIn):
@@ -19,10 +22,11 @@ class Unstructured(BuiltIn):
     def start(self, k: int) -> np.ndarray:
         return np.diag([START_SD] + [START_SD / 2] * (k - 1))[np.tri(k, dtype=bool)]
 
-    def boundary_starts(self, k: int) -> list[np.ndarray]:
+    def far_start(self, theta: Any, k: int) -> Any:
         """With several effects, the higher maximum often has correlations of the other sign."""
-        start = self.start(k)
-        return super().boundary_starts(k) if k == 1 else [np.where(start == 0, sign, start) for sign in (1.0, -1.0)]
+        rows, columns = np.tril_indices(k)
+        positive = theta * theta[..., np.flatnonzero(rows == columns)[columns]] > 0
+        return namespace(theta).where(positive, -1.0, 1.0) * (rows != columns) + 2 * self.start(k)
 
     def entries(self, k: int) -> list[Entry]:
         return all_entries(k)
