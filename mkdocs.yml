@@ -23,7 +23,8 @@ nav:
       - Predictions, effects and checks: effects.md
       - Simulation and bootstraps: simulation.md
       - Posterior samples: posterior.md
-      - Summaries and plots: plots.md
+      - Summaries and tables: tables.md
+      - Plots: plots.md
       - Saving a fit: saving.md
   - With other libraries:
       - The JAX layer: jax.md

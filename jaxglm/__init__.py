@@ -1,12 +1,14 @@
 """R's lm, glm, lmer and glmer, and the analysis around them, on JAX."""
 
-from jaxglm import families
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from jaxglm import families, habits
 from jaxglm.api import Options, glm, glmer, lm, lmer, load
 from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning
 from jaxglm.families import Family, Link
 from jaxglm.fit import Fit
 from jaxglm.inference.effects.marginal_effects import slopes
-from jaxglm.inference.effects.marginal_means import emmeans
+from jaxglm.inference.effects.marginal_means import emmeans, emtrends
 from jaxglm.inference.multiplicity import p_adjust
 from jaxglm.inference.selection.anova_tables import anova
 from jaxglm.inference.selection.random_terms import ranova
@@ -19,6 +21,7 @@ from jaxglm.jax_layer.mle import mle
 from jaxglm.jax_layer.model import Model
 from jaxglm.model.covariances import Covariance
 from jaxglm.model.params import Params
+from jaxglm.report.side_by_side import regression_table
 from jaxglm.simulation.bootstrap_test import bootstrap_lrt
 from jaxglm.simulation.power import power, power_curve
 
@@ -44,6 +47,7 @@ __all__ = [
     "compare",
     "drop1",
     "emmeans",
+    "emtrends",
     "estimate",
     "families",
     "glm",
@@ -57,6 +61,13 @@ __all__ = [
     "power",
     "power_curve",
     "ranova",
+    "regression_table",
     "slopes",
     "step",
 ]
+
+if not _TYPE_CHECKING:  # a type checker should see the functions themselves, and report a name that does not exist
+    globals().update(habits.guided_functions(globals(), __name__))
+
+    def __getattr__(name: str) -> None:
+        raise habits.no_attribute("jaxglm", name, habits.public_names(Fit), __all__)

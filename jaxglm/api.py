@@ -8,6 +8,7 @@ from jaxglm.errors import InputError
 from jaxglm.families import FamilyLike, Link
 from jaxglm.fit import Fit
 from jaxglm.fitting import Specification
+from jaxglm.habits import model_advice
 from jaxglm.saving.files import read
 
 
@@ -34,22 +35,10 @@ class Options(TypedDict, total=False):
     missing: Literal["drop", "raise"]
 
 
-_HINTS = {
-    "family": "Use jg.glm or jg.glmer.",
-    "link": "Use jg.glm or jg.glmer.",
-    "submodels": "Use jg.glm or jg.glmer.",
-    "firth": "It is for jg.glm.",
-    "reml": "jg.lmer takes reml=.",
-    "nagq": "jg.glmer takes nagq=.",
-    "subset": "Pass only those rows of the table.",
-    "na_action": "Use missing=.",
-}
-
-
 def _fit(kind: str, formula: str, data: Any, options: Options, family: FamilyLike = "gaussian", **own: Any) -> Fit:
     if unknown := options.keys() - Options.__optional_keys__:
-        hint = _HINTS.get(min(unknown).lower(), f"The shared options are {', '.join(Options.__annotations__)}.")
-        raise InputError(f"jg.{kind} has no option {min(unknown)}. {hint}")
+        hint = model_advice(min(unknown)) or f" The shared options are {', '.join(Options.__annotations__)}."
+        raise InputError(f"jg.{kind} has no option {min(unknown)}.{hint}")
     link = own.pop("link", None)
     return Fit.from_data(Specification.of(kind, formula, family, link, **own, **options), data)
 

@@ -2,9 +2,10 @@
 
 from functools import cached_property
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxglm.fitting import Record
+from jaxglm.habits import guided, no_attribute, public_names, with_guided_methods
 from jaxglm.inference.checks import assumptions, explained, leverage, residuals
 from jaxglm.inference.effects import prediction
 from jaxglm.inference.intervals import confidence, delta_method, profiles
@@ -25,9 +26,10 @@ class _Plot:
         self.name = name
 
     def __get__(self, fit: Any, owner: type) -> Any:
-        return getattr(import_module(f"jaxglm.report.plots.{self.module}"), self.name).__get__(fit, owner)
+        return guided(getattr(import_module(f"jaxglm.report.plots.{self.module}"), self.name)).__get__(fit, owner)
 
 
+@with_guided_methods
 class Fit(Record):
     """A fitted model, as `lm`, `glm`, `lmer` and `glmer` return it."""
 
@@ -51,8 +53,10 @@ class Fit(Record):
     check_residuals = residual_checks.check_residuals
     sample_posterior = sample_posterior.sample_posterior
     summary = summaries.summary
+    _repr_html_ = summaries.overview_html
     save = files.save
     plot = _Plot("diagnostic_plots")
+    plot_residuals = _Plot("diagnostic_plots")
     plot_fitted = _Plot("curve_plots")
     plot_ranef = _Plot("estimate_plots")
     plot_coef = _Plot("estimate_plots")
@@ -61,6 +65,13 @@ class Fit(Record):
     def model(self) -> Model:
         """The model as a pytree for the JAX layer."""
         return Model.of(self.likelihood.arrays())
+
+    if not TYPE_CHECKING:  # a type checker should still report a name that does not exist
+
+        def __getattr__(self, name: str) -> Any:
+            if any(name in vars(owner) for owner in type(self).__mro__):
+                return object.__getattribute__(self, name)  # a property failed, so let it raise its own error
+            raise no_attribute("A fit", name, public_names(type(self)))
 
     def __repr__(self) -> str:
         family = "" if self.is_linear else f", {self.family.name}"

@@ -11,8 +11,8 @@ import pytest
 import jaxglm as jg
 from jaxglm import fitting
 
-LAYERS = ["errors", "runtime", "families", "design", "model", "solve", "display", "fitting", "simulation", "inference"]
-LAYERS += ["report", "saving", "jax_layer", "fit", "api", "sklearn"]
+LAYERS = ["errors", "habits", "runtime", "families", "design", "model", "solve", "display", "fitting", "simulation"]
+LAYERS += ["inference", "report", "saving", "jax_layer", "fit", "api", "sklearn"]
 ANALYSES = ["simulation", "inference", "report", "sklearn"]
 SOLVERS_OWN = {"setup", "problem", "solution", "x_cov", "x_root", "observed_cov", "__dict__"}
 ROOT = Path(jg.__file__).parent

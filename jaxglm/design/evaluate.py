@@ -20,6 +20,7 @@ from jaxglm.design.labels import tidy_label
 from jaxglm.design.syntax import Node
 from jaxglm.design.table import Table, suggest, unknown_column
 from jaxglm.errors import InputError
+from jaxglm.habits import model_advice
 
 _CONSTANTS = {
     **dict.fromkeys(["TRUE", "T", "True"], True),
@@ -167,7 +168,7 @@ class Evaluator:
         if name in self.functions:
             return self._call_own(node)
         if name not in FUNCTIONS:
-            hint = suggest(name, [*FUNCTIONS, *self.functions])
+            hint = model_advice(name) or suggest(name, [*FUNCTIONS, *self.functions])
             raise InputError(
                 f"The formula calls {name}(), which is not a known function.{hint} "
                 f"Pass your own as functions={{{name!r}: ...}}."

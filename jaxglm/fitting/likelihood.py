@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxglm.design import Design
+from jaxglm.design import Design, Matrix
 from jaxglm.errors import InputError
 from jaxglm.fitting import nodes
 from jaxglm.fitting.conventions import Maximum
@@ -26,6 +26,7 @@ from jaxglm.runtime.programs import program
 from jaxglm.solve.newton import Solution
 
 _FLAT_ROW = 1e-9
+_WIDE = 500  # With this many columns, masked or not, a refit costs more than compiling a narrow model.
 
 
 class Likelihood(Maximum):
@@ -169,16 +170,19 @@ class Likelihood(Maximum):
         if self.is_classical and mean.intercept and self.design.offset is None and not self.problem.firth:
             average = np.average(y, weights=weights) / (1.0 if trials is None else np.average(trials, weights=weights))
             eta: Any = average if self.problem.is_linear else None
-            if eta is None and self.n_rows >= 100_000:  # on fewer rows, a refit costs less than compiling the link
+            if eta is None and (self.n_rows >= 100_000 or self.width > _WIDE):  # A small refit compiles nothing.
                 eta = program(self.family.link.forward)(float(average))
             if eta is not None and np.isfinite(eta):
                 return self._total(self.statistics_at(np.full(self.n_rows, eta), self.predictors[1]).deviance)
-        setup = self.setup.with_columns(mean.select(np.arange(int(mean.intercept and not self.family.ordinal))))
+        if self.width > _WIDE:
+            constant = Matrix((), mean.intercept, {}, self.n_rows)
+            setup = Setup.from_design(self.setup.specification, replace(self.design, fixed=constant))
+        else:
+            setup = self.setup.with_columns(mean.select(np.arange(int(mean.intercept and not self.family.ordinal))))
         problem, start = setup.problem, None
         if not (self.family.dispersion or self.family.ordinal):
-            is_mean = np.arange(len(problem.free)) < self.width
-            problem = replace(problem, free=problem.free & is_mean)
-            start = np.where(is_mean, np.nan, self.solution.x)
+            start = np.append(np.full(problem.predictors[0].width, np.nan), self.solution.x[self.width :])
+            problem = replace(problem, free=problem.free & np.isnan(start))
         null = maximise(problem, start, hessian=False)
         return Likelihood(setup, null).deviance if np.isfinite(null.value) else np.nan
 

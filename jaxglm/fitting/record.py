@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.design import Design, Formula, Recipe
+from jaxglm.display.random_effects import ByGroup, VarCorr
 from jaxglm.errors import InputError, check_choice
 from jaxglm.families import Family
-from jaxglm.fitting.derived.digest import Digest
+from jaxglm.fitting.derived.digest import Digest, random_terms
 from jaxglm.fitting.diagnosis import Diagnostics
 from jaxglm.fitting.estimates import MEAN, Estimates
 from jaxglm.fitting.likelihood import Likelihood
@@ -306,21 +307,23 @@ class Record:
 
     @property
     def varcorr(self) -> dict[str, pd.DataFrame]:
-        """The covariance matrix of each grouping factor's effects.
+        """The covariance matrix of each grouping factor's effects, in a dict that prints as SDs and correlations.
 
         On the boundary it is exactly singular. An entry that the data do not determine is NaN.
         """
-        return {
+        matrices = {
             name: pd.DataFrame(np.where(self._undetermined(name), np.nan, own.covariance), own.names, own.names)
             for name, own in self.estimates.groups.items()
         }
+        terms = self.known["digest"].terms if "digest" in self.known else random_terms(self.likelihood)
+        return VarCorr(matrices, terms, self.sigma if self.is_linear else None, self.diagnostics.has_no_errors)
 
     def _undetermined(self, group: str) -> np.ndarray:
         k = len(self.estimates.groups[group].names)
         return np.isin(np.arange(k * k), self.diagnostics.undetermined.get(group, [])).reshape(k, k)
 
     def _by_level(self, values: Mapping[str, np.ndarray]) -> dict[str, pd.DataFrame]:
-        tables = {}
+        tables = ByGroup()
         for name, own in self.estimates.groups.items():
             levels = pd.Index(self.recipe.groups[name].labels, object, name=name)
             tables[name] = pd.DataFrame(
@@ -348,7 +351,7 @@ class Record:
 
     def group_coef(self) -> dict[str, pd.DataFrame]:
         """The coefficients of each level: fixed plus random."""
-        tables = {}
+        tables = ByGroup()
         for name, effects in self.ranef().items():
             if effects.columns.has_duplicates:
                 effects = effects.T.groupby(level=0, sort=False).agg(pd.Series.sum, skipna=False).T

@@ -112,11 +112,13 @@ class Setup:
                 )
         return np.vstack([*coefs, *shared, rows[start:]])
 
-    def with_columns(self, mean: Columns) -> "Setup":
-        """Another choice of the mean's columns, as from `columns[0].select`, for the same compiled program."""
-        free = np.concatenate([mean.free, self.problem.free[mean.predictor.width :]])
-        problem = replace(self.problem, predictors=(mean.predictor, *self.problem.predictors[1:]), free=free)
-        return replace(self, columns=(mean, *self.columns[1:]), problem=problem)
+    def with_columns(self, chosen: Columns, index: int = 0) -> "Setup":
+        """Another choice of a predictor's columns, as from `columns[index].select`, for the same compiled program."""
+        columns, predictors, free = list(self.columns), list(self.problem.predictors), self.problem.free.copy()
+        columns[index], predictors[index] = chosen, chosen.predictor
+        free[self.problem.positions.coefs[index]] = chosen.free
+        problem = replace(self.problem, predictors=tuple(predictors), free=free)
+        return replace(self, columns=tuple(columns), problem=problem)
 
     def by_ml(self) -> "Setup":
         """The same model with REML replaced by ML, for the same compiled program."""

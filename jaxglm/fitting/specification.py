@@ -11,6 +11,7 @@ from jaxglm.design.sources import snapshot
 from jaxglm.design.table import suggest
 from jaxglm.errors import InputError
 from jaxglm.families import Family, resolve
+from jaxglm.habits import model_advice
 from jaxglm.model.covariances import STRUCTURES, Covariance
 
 
@@ -36,7 +37,8 @@ class Specification:
     @staticmethod
     def of(kind: str, formula: str | Formula, family: Any, link: Any = None, /, **options: Any) -> "Specification":
         if unknown := options.keys() - _OPTIONS:
-            raise InputError(f"There is no option {min(unknown)}. The options are {', '.join(sorted(_OPTIONS))}.")
+            listed = f"The options are {', '.join(sorted(_OPTIONS))}."
+            raise InputError(f"There is no option {min(unknown)}.{model_advice(min(unknown))} {listed}")
         formula = formula if isinstance(formula, Formula) else parse(formula)
         for name in options.keys() & {"weights", "offset", "contrasts", "start", "submodels"}:
             options[name] = snapshot(options[name])  # a refit must not see the caller's later changes
@@ -58,8 +60,9 @@ class Specification:
         found = self.functions.get(name) if isinstance(self.functions, Mapping) else None
         found = STRUCTURES.get(name) if found is None else found
         if not isinstance(found, Covariance):
+            hint = model_advice(name) or suggest(name, list(STRUCTURES))
             raise InputError(
-                f"{name} is no known covariance structure.{suggest(name, list(STRUCTURES))} Choose from "
+                f"{name} is no known covariance structure.{hint} Choose from "
                 f"{', '.join(STRUCTURES)}, or pass your own as functions={{{name!r}: jg.Covariance(factor, start)}}."
             )
         return found

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
 
+from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import ConvergenceWarning, InputError, check_choice, warn
 from jaxglm.inference.intervals.delta_method import NOT_TRACEABLE, Named, element_names, propagate
@@ -81,7 +82,7 @@ def _numbers(name: Any, value: Any) -> np.ndarray:
     return array
 
 
-class MLE:
+class MLE(Result):
     """The result of `mle`. An array's elements are named `b[0]`, `b[1]`.
 
     Attributes:
@@ -241,8 +242,8 @@ class MLE:
         heading = f"Maximum likelihood: log-likelihood {self.loglik:.6g}, AIC {self.aic:.6g}"
         return Table.of({"estimate": self.coef, "se": self.se}, heading, self._notes)
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
+    def _shown(self) -> Table:
+        return self.summary()
 
 
 def _rounded(value: float, size: float) -> float:

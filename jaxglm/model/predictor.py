@@ -101,7 +101,7 @@ class Predictor:
 
     def times_on_host(self, part: np.ndarray, n_rows: int | None = None) -> np.ndarray:
         """`times` in NumPy, which compiles nothing, for the first `n_rows`. `part` may have leading axes."""
-        stored, coef = self.stored, part @ self.basis.T
+        stored, coef = self.stored, part @ np.asarray(self.basis).T
         total = coef[..., : (start := len(stored.dense))] @ np.asarray(stored.dense)[:, :n_rows]
         for codes, n_levels in zip(stored.codes, stored.n_levels):
             total += coef[..., start : (start := start + n_levels)].take(np.asarray(codes)[:n_rows], -1)
@@ -120,7 +120,7 @@ class Predictor:
         by_level = [
             np.bincount(np.asarray(codes)[:n_rows], values, n) for codes, n in zip(stored.codes, stored.n_levels)
         ]
-        return np.concatenate([np.asarray(stored.dense)[:, :n_rows] @ values, *by_level]) @ self.basis
+        return np.concatenate([np.asarray(stored.dense)[:, :n_rows] @ values, *by_level]) @ np.asarray(self.basis)
 
     def in_unit(self, unit: Any) -> "Predictor":
         return Predictor(self.stored, self.basis * (unit / self.unit), unit)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_choice, check_level
 from jaxglm.fitting import Record, resampled, statuses
@@ -14,7 +15,7 @@ from jaxglm.runtime.arguments import check_count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap:
+class Bootstrap(Result):
     """The result of `Fit.bootstrap`.
 
     Attributes:
@@ -63,10 +64,10 @@ class Bootstrap:
 
         return plot_bootstrap(self)
 
-    def __repr__(self) -> str:
+    def _shown(self) -> Table:
         columns = {"estimate": self.estimate, "se": self.se, **self.confint()}
         heading = f"{self.kind.capitalize()} bootstrap with 95% percentile intervals\n{statuses.describe(self.status)}"
-        return repr(Table.of(columns, heading))
+        return Table.of(columns, heading)
 
 
 def _quantiles(values: np.ndarray, shares: np.ndarray) -> np.ndarray:

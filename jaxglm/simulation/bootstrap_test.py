@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from jaxglm.display.tables import format_number, format_p
+from jaxglm.display.numbers import format_number, format_p
+from jaxglm.display.results import Result
 from jaxglm.errors import InputError
 from jaxglm.fitting import ROUNDING, Record, comparable, is_nested, null_statistics, statuses
 from jaxglm.runtime.arguments import check_count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BootstrapTest:
+class BootstrapTest(Result):
     """The result of `bootstrap_lrt`.
 
     Attributes:
@@ -56,7 +57,7 @@ class BootstrapTest:
 
         return plot_null(self)
 
-    def __repr__(self) -> str:
+    def _shown(self) -> str:
         return (
             f"Parametric bootstrap likelihood-ratio test\nstatistic {format_number(self.statistic)} on {self.df} df, "
             f"p = {format_p(self.p_value, 'NaN')} (Monte Carlo SE {self.mc_se:.2g}; the chi-square gives "

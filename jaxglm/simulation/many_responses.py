@@ -9,12 +9,14 @@ from scipy import special
 
 from jaxglm.design import Design, as_table
 from jaxglm.design.alignment import match_rows
+from jaxglm.display.results import Result
+from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
 from jaxglm.fitting import Record, refit_each, statuses
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ManyFits:
+class ManyFits(Result):
     """The result of `Fit.refit_many`, with a row for each response. `result["coef"]` works too.
 
     Attributes:
@@ -45,10 +47,8 @@ class ManyFits:
             raise KeyError(name)
         return getattr(self, name)
 
-    def __repr__(self) -> str:
-        return (
-            f"Fits of {statuses.describe(self.status, 'responses')}\n\n{self.coef.to_string(max_rows=10, max_cols=8)}"
-        )
+    def _shown(self) -> Table:
+        return Table.of_terms(self.coef, f"Fits of {statuses.describe(self.status, 'responses')}")
 
 
 def refit_many(self: Record, Y: Any, *, progress: bool | None = None, executor: Any = None) -> ManyFits:

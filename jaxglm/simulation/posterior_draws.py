@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from jaxglm.display.results import Result
+from jaxglm.display.tables import Table
 from jaxglm.errors import check_level
 from jaxglm.runtime.programs import program
 
@@ -30,7 +32,7 @@ class _Draws(dict[str, np.ndarray]):
         return self[self._renamed[name]]
 
 
-class Posterior:
+class Posterior(Result):
     """Draws from a posterior. The parameters are named as the rows of `confint`.
 
     Attributes:
@@ -105,12 +107,10 @@ class Posterior:
 
         return plot_posterior(self)
 
-    def __repr__(self) -> str:
+    def _shown(self) -> Table:
         chains, draws = self.divergent.shape
         heading = f"Posterior: {chains} chains of {draws} draws, {100 * self.level:g}% HPD intervals"
-        formats = {"ess": "{:.0f}".format, "rhat": "{:.3f}".format}
-        table = self.table.to_string(float_format="{:.4g}".format, formatters=formats, na_rep="")
-        return "\n".join([heading, table, *self.doubts])
+        return Table.of(self.table, heading, self.doubts)
 
 
 @program

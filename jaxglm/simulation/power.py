@@ -10,6 +10,7 @@ from scipy import special
 
 from jaxglm.design import as_table
 from jaxglm.design.table import suggest
+from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_level
 from jaxglm.fitting import Record, TermTest, check_estimates, check_fits, statuses
@@ -18,7 +19,7 @@ from jaxglm.runtime.batches import concatenate, run_blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Power:
+class Power(Result):
     """The result of `power`.
 
     Attributes:
@@ -41,7 +42,7 @@ class Power:
     def n_failed(self) -> int:
         return statuses.count_failed(self.status)
 
-    def __repr__(self) -> str:
+    def _shown(self) -> str:
         return (
             f"Power for {self.term} ({self.test} at alpha = {self.alpha:g}): {self.power:.3f}, with a 95% interval of "
             f"{self.lower:.3f} to {self.upper:.3f}\n{statuses.describe(self.status)}"
@@ -49,7 +50,7 @@ class Power:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PowerCurve:
+class PowerCurve(Result):
     """The result of `power_curve`. `table` has `power, lower, upper, n_failed` for each effect size or design."""
 
     term: str
@@ -60,9 +61,6 @@ class PowerCurve:
         from jaxglm.display.result_plots import plot_power
 
         return plot_power(self)
-
-    def __repr__(self) -> str:
-        return repr(self.table)
 
 
 def power(

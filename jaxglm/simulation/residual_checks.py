@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
 from jaxglm.fitting import Draws, Record, conditional_effects, pointwise
@@ -23,7 +24,7 @@ _NOTES = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ResidualCheck:
+class ResidualCheck(Result):
     """The result of `Fit.check_residuals`.
 
     Attributes:
@@ -41,9 +42,6 @@ class ResidualCheck:
         from jaxglm.display.result_plots import plot_residual_check
 
         return plot_residual_check(self)
-
-    def __repr__(self) -> str:
-        return repr(self.table)
 
 
 def check_residuals(

@@ -154,7 +154,7 @@ def test_a_table_prints_its_heading_and_is_otherwise_a_dataframe():
     assert repr(table).startswith("Coefficients: t tests")
     assert "robust (HC1)" in str(table)
     assert "`&lt;b&gt;`" in table._repr_html_()
-    assert type(table.round(2)).__name__ == "DataFrame"
+    assert type(table * 2).__name__ == "DataFrame"
 
 
 def test_a_printed_column_has_its_points_in_line():

@@ -33,17 +33,22 @@ class Digest(NamedTuple):
 
     @staticmethod
     def of(fit: Likelihood, estimates: Estimates) -> "Digest":
-        design, random, (kind, values) = fit.design, fit.problem.random, _residuals(fit)
+        design, (kind, values) = fit.design, _residuals(fit)
         quantiles = np.quantile(values, [0, 0.25, 0.5, 0.75, 1]).tolist() if kind else []
-        terms = {
-            group.name: [
-                (term.structure, k, structure.entries(k)) for term, (structure, k) in zip(group.terms, factor.terms)
-            ]
-            for group, factor in zip(fit.groups, random.factors if random else ())
-        }
         n_missing = len(design.missing_rows)
         n_weightless = design.table.n_rows - n_missing - int(fit.n_counted)
-        return Digest(kind, quantiles, _extras(fit, estimates), terms, n_missing, n_weightless)
+        return Digest(kind, quantiles, _extras(fit, estimates), random_terms(fit), n_missing, n_weightless)
+
+
+def random_terms(fit: Likelihood) -> dict[str, list[tuple[str, int, list[tuple[int, int]]]]]:
+    """The `terms` of a `Digest`, which need no pass over the rows."""
+    random = fit.problem.random
+    return {
+        group.name: [
+            (term.structure, k, structure.entries(k)) for term, (structure, k) in zip(group.terms, factor.terms)
+        ]
+        for group, factor in zip(fit.groups, random.factors if random else ())
+    }
 
 
 def _residuals(fit: Likelihood) -> tuple[str, np.ndarray]:

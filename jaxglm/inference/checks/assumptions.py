@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxglm.display.tables import format_p
+from jaxglm.display.numbers import format_p
+from jaxglm.display.results import Result
 from jaxglm.errors import InputError
 from jaxglm.fitting import Record
 
@@ -45,8 +46,8 @@ def _log_volume(columns: np.ndarray) -> float:
     return float(np.log(np.abs(np.diagonal(np.linalg.qr(columns, mode="r")))).sum())
 
 
-@dataclass(frozen=True)
-class Overdispersion:
+@dataclass(frozen=True, repr=False)
+class Overdispersion(Result):
     """Pearson's chi-square `statistic` on `df` degrees of freedom, their `ratio`, and the upper tail's `p_value`."""
 
     ratio: float
@@ -54,7 +55,7 @@ class Overdispersion:
     df: int
     p_value: float
 
-    def __repr__(self) -> str:
+    def _shown(self) -> str:
         verdict = "The response varies more" if self.p_value < 0.05 else "No evidence that the response varies more"
         return (
             f"Overdispersion test: ratio {self.ratio:.4g}, chi-square {self.statistic:.5g} on {self.df:,} df, "

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from jaxglm.display.results import Result
 from jaxglm.errors import InputError, check_choice
 from jaxglm.fitting import Record, pointwise
 
@@ -29,8 +30,8 @@ class _Variances(NamedTuple):
         return self.observation_level + self.distribution
 
 
-@dataclass(frozen=True, eq=False)
-class NakagawaR2:
+@dataclass(frozen=True, eq=False, repr=False)
+class NakagawaR2(Result):
     """The share of variance explained by the fixed effects (`marginal`), and by all effects (`conditional`).
 
     Attributes:
@@ -43,7 +44,7 @@ class NakagawaR2:
     variances: pd.Series
     method: str
 
-    def __repr__(self) -> str:
+    def _shown(self) -> str:
         return (
             f"Nakagawa's R2: marginal {self.marginal:.4f}, conditional {self.conditional:.4f}\n"
             f"Distribution-specific variance: {self.variances['distribution']:.4g} ({self.method})"

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxglm.display.results import Result
+from jaxglm.display.tables import Table
 from jaxglm.errors import ConvergenceWarning, InputError, warn
 from jaxglm.inference.intervals.profile_search import Branch
 from jaxglm.inference.limits import critical_value
@@ -63,7 +65,7 @@ def interval_table(names: Sequence[str], curves: Sequence[Curve], level: float) 
     return pd.DataFrame(ends, pd.Index(names, object), ["lower", "upper"])
 
 
-class Profile:
+class Profile(Result):
     """Likelihood profiles.
 
     Attributes:
@@ -101,5 +103,7 @@ class Profile:
 
         return plot_profile(self)
 
-    def __repr__(self) -> str:
-        return f"<Profile of {', '.join(self.estimates.index)}>"
+    def _shown(self) -> Table:
+        return Table.of(
+            {"estimate": self.estimates}, "Likelihood profiles", ["confint() has intervals, and plot() curves."]
+        )
