@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import Array
 
 from jaxglm.errors import InputError, check_choice
@@ -60,23 +59,13 @@ def _covariance(fit: Likelihood, kind: str | None, cluster: Any) -> tuple[np.nda
 
 
 def _cluster_codes(fit: Likelihood, cluster: Any) -> np.ndarray:
-    design = fit.setup.design
-    groups = {group.name: group for group in fit.setup.groups}
-    if isinstance(cluster, str) and cluster in groups:
-        codes = groups[cluster].factor.codes
-    elif isinstance(cluster, str):
-        codes = design.table.factor(cluster).take(design.rows).codes
-    elif np.shape(cluster) == (design.table.n_rows,):
-        codes = design.kept(pd.factorize(pd.Series(cluster))[0])
-    else:
-        raise InputError(f"cluster must be a column name, or one label for each of the {design.table.n_rows:,} rows.")
+    codes = fit.design.labels("cluster", cluster).codes
     name = cluster if isinstance(cluster, str) else "cluster"
     if (codes < 0).any():
         raise InputError(f"{name} is missing in {(codes < 0).sum():,} of the fit's rows, so they are in no cluster.")
-    codes = pd.factorize(codes)[0]
     if not codes.any():
         raise InputError(f"{name} has only one level, and a cluster-robust covariance needs several.")
-    return codes
+    return codes.astype(np.intp)
 
 
 def _check_independence(fit: Likelihood, codes: np.ndarray | None) -> None:
