@@ -111,9 +111,9 @@ class BellMcCaffrey(DegreesOfFreedom):
 
     def jointly(self, rows: np.ndarray) -> tuple[float, float]:
         """Pustejovsky and Tipton's approximation by Hotelling's T², from a Wishart with the same total variance."""
-        q = len(rows)
+        q, rows = len(rows), np.linalg.qr(rows.T)[0].T
         sizes, axes = np.linalg.eigh(rows @ self._expected @ rows.T)
-        if sizes[0] <= 0:
+        if q >= self._n_clusters or sizes[0] <= 1e-10:
             return np.nan, np.nan
         rows = (axes / np.sqrt(sizes)).T @ rows
         moved = self._times(self._adjusted, rows)
@@ -202,6 +202,7 @@ class Uncertainty:
         resolution: A combination whose standard error is below this share of its parts' has none but rounding error.
         deficit: D such that the covariance is R R' - D D'. A two-way sandwich is such a difference. D also has a small
             column for each direction in which a sandwich is 0, so that no variance made of rounding error is positive.
+        request: The `cov` and then the cluster columns that made a robust one; empty if the clusters had no names.
     """
 
     root: np.ndarray
@@ -209,6 +210,7 @@ class Uncertainty:
     notes: tuple[str, ...] = ()
     resolution: float = 1e-14
     deficit: np.ndarray | None = None
+    request: tuple[str, ...] = ()
 
     def variances(self, squares: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Of some quantities, given the sums of squares of their gradients times a matrix. NaN where there is none."""

@@ -9,9 +9,11 @@ import pandas as pd
 
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
-from jaxglm.errors import InputError, check_choice, check_level
+from jaxglm.errors import InputError, check_choice, check_level, warn
 from jaxglm.fitting import Record, resampled, statuses
 from jaxglm.runtime.arguments import check_count
+
+_LEAST_TO_JUDGE = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +86,7 @@ def bootstrap(
     self: Record,
     n: int = 1000,
     seed: int = 0,
-    kind: str = "parametric",
+    kind: str | None = None,
     *,
     cluster: str | None = None,
     statistic: Callable[[Any], Any] | None = None,
@@ -97,7 +99,8 @@ def bootstrap(
         n: The number of replicates.
         seed: Any integer.
         kind: "parametric" draws responses from the fit, with new random effects. "case" resamples rows. "cluster"
-            resamples whole groups, and a group that is drawn twice counts as two.
+            resamples whole groups, and a group that is drawn twice counts as two. The default is "parametric", but a
+            robust fit resamples its rows or its clusters.
         cluster: For "cluster", the grouping factor or column to resample. By default, the outermost grouping factor.
         statistic: A function from a fit to a number, an array, a dict or a Series, to record in place of the
             parameters. Each replicate then becomes a fit of its own, which is slower.
@@ -105,6 +108,8 @@ def bootstrap(
         executor: A Dask client or a `concurrent.futures` executor to do the work.
     """
     n = check_count(n)
+    if kind is None:
+        kind, cluster = _default_kind(self, cluster)
     check_choice("kind", kind, ("parametric", "case", "cluster"))
     if cluster is not None and kind != "cluster":
         raise InputError("cluster= is for kind='cluster'.")
@@ -115,4 +120,44 @@ def bootstrap(
     estimate, values, codes = resampled(self, n, seed, kind, cluster, statistic, executor, progress)
     status = statuses.as_series(codes)
     statuses.warn_of_failures(status)
-    return Bootstrap(kind, estimate, pd.DataFrame(values, columns=estimate.index), status)
+    samples = pd.DataFrame(values, columns=estimate.index)
+    if kind == "parametric" and statistic is None:
+        _warn_if_off_centre(self, estimate, samples)
+    return Bootstrap(kind, estimate, samples, status)
+
+
+def _default_kind(fit: Record, cluster: str | None) -> tuple[str, str | None]:
+    """The resampling that assumes what the fit's standard errors do."""
+    robust = fit.estimates.robust
+    if robust is None:
+        return "parametric", cluster
+    if cluster is not None:
+        return "cluster", cluster
+    if len(robust.request) not in (1, 2):
+        raise InputError(
+            "A bootstrap resamples the clusters of one column, and this fit's errors are not clustered by just one. "
+            "Choose it, as in fit.bootstrap(kind='cluster', cluster='firm'), or use fit.confint(method='wald')."
+        )
+    return ("case", None) if len(robust.request) == 1 else ("cluster", robust.request[1])
+
+
+def _warn_if_off_centre(fit: Record, estimate: pd.Series, samples: pd.DataFrame) -> None:
+    """Refits to responses drawn at the estimates should scatter about those estimates."""
+    if len(samples) < _LEAST_TO_JUDGE:
+        return
+    low, median, high = np.array([_quantiles(c, np.array([0.05, 0.5, 0.95])) for c in samples.to_numpy().T]).T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        spread = (high - low) / 3.29
+        distances = np.abs(median - estimate.to_numpy()) / spread
+        far = (distances > 2 + 4 / np.sqrt(samples.count().to_numpy())) & (spread > 1e-8 * np.abs(median))
+    if not (far := far & np.isfinite(distances)).any():
+        return
+    worst = int(np.argmax(np.where(far, distances, 0)))
+    cause = "The estimate is biased in samples like this one, as with many coefficients or very small groups."
+    if fit.family.is_own:
+        cause = "Check that the family's sample draws from the distribution that its logpdf describes."
+    warn(
+        f"The bootstrap is centred far from the estimate, so its percentile intervals are not valid: "
+        f"{estimate.index[worst]} is {estimate.iloc[worst]:.4g}, but the refits have a median of {median[worst]:.4g}, "
+        f"{distances[worst]:.1f} SDs away. {cause}"
+    )

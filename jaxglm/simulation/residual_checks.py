@@ -79,7 +79,13 @@ def check_residuals(
         "uniformity": (distance, kstwo.sf(distance, used.sum())),
         "dispersion": _compare(r.spreads for r in rounds),
     }
-    if not self.family.ordinal and (self.family.discrete or any(each.zeros.any() for each in rounds)):
+    # A continuous response may happen to be 0, or round to it, though the model gives that no probability.
+    drew_zeros = any(each.zeros[1:].any() for each in rounds)
+    if (
+        self.family.support.contains(np.zeros(1))[0]
+        and not self.family.ordinal
+        and (self.family.discrete or drew_zeros)
+    ):
         tests["zeros"] = _compare(each.zeros for each in rounds)
     table = pd.DataFrame(tests, ["statistic", "p_value"], dtype=float).T
     return ResidualCheck(

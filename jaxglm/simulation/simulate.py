@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.errors import check_choice
+from jaxglm.errors import check_choice, warn
 from jaxglm.fitting import Draws, Record
 from jaxglm.runtime.arguments import check_count
 from jaxglm.runtime.batches import run_blocks
@@ -18,7 +18,8 @@ def simulate(
 
     Column j is the response that replicate j of `bootstrap` refits under the same seed, whatever `n`. Values are on
     the scale of the formula's left side: successes for `cbind`, a proportion where the weights are the trials, and
-    the position of the level, from 0, for a factor or an ordinal response.
+    the position of the level, from 0, for a factor or an ordinal response. A draw is NaN, with a warning, where new
+    random effects take the mean outside the family's range.
 
     Args:
         n: The number of draws.
@@ -33,6 +34,26 @@ def simulate(
     table, start = np.empty((n, draws.n_rows)), 0
     for block in run_blocks(draws.responses, n, draws.chunk, executor, progress):
         table[start : (start := start + len(block))] = block
+    _check_draws(self, table, random)
     if draws.observed.weights_are_trials:
         table /= np.asarray(draws.observed.trials)
     return pd.DataFrame(table.T, self.design.row_labels, copy=False)
+
+
+def _check_draws(fit: Record, table: np.ndarray, random: str) -> None:
+    """Make NaN of whatever the family cannot produce, and say so."""
+    family, support = fit.family, fit.family.support
+    # The ends count as inside, since a draw from a very skewed distribution can round to one.
+    invalid = ~(np.isfinite(table) & ((table >= support.low) & (table <= support.high) | (table == 0)))
+    if not invalid.any():
+        return
+    table[invalid] = np.nan
+    if fit.is_mixed and random == "new" and not family.link.unitless:
+        link = "logit" if family.mean_is_probability else "log"
+        cause = (
+            f"under the {family.link.name} link, new random effects can take the mean outside the family's range. Use "
+            f"random='fitted', or refit with link={link!r}."
+        )
+    else:
+        cause = "the family's sample function gave values that are not finite or lie outside its support."
+    warn(f"{invalid.sum():,} of the {invalid.size:,} draws are NaN: {cause}")

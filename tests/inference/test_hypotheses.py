@@ -78,3 +78,14 @@ def test_infinite_coefficients_that_cancel_have_a_test():
 def test_hommels_adjustment():
     # p.adjust(c(0.01, 0.02, 0.022, 0.04, 0.3), "hommel")
     assert_allclose(jg.p_adjust([0.01, 0.02, 0.022, 0.04, 0.3], "hommel"), [0.04, 0.06, 0.06, 0.08, 0.3])
+
+
+def test_a_submodels_coefficients_are_reached_by_name_matrix_or_label():
+    # car::linearHypothesis on glmmTMB(art ~ fem + mar + ment, zi = ~ fem + mar + ment, family = poisson)
+    family, submodels = jg.families.zero_inflated("poisson"), {"zi": "~ fem + mar + ment"}
+    fit = jg.glm("art ~ fem + mar + ment", load("biochemists"), family, submodels=submodels)
+    assert_allclose(jg.hypothesis(fit, "zi:femWomen, zi:mar[T.Married]").statistic, 0.522919, rtol=1e-3)
+    for constraint in ("ment = zi:ment", [0, 0, 0, 1, 0, 0, 0, -1], pd.DataFrame({"zi:ment": [-1], "ment": [1]})):
+        assert_allclose(jg.hypothesis(fit, constraint).statistic, 13.96244, rtol=1e-3)
+    assert_allclose(jg.hypothesis(fit, "zi:(Intercept)").table.se, fit.submodel_se["zi"]["Intercept"])
+    assert_allclose(jg.hypothesis(fit, [0, 0, 0, 1]).table.se, fit.se["ment"])

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from datasets import load
 from numpy.testing import assert_allclose
+from scipy.special import polygamma
 
 import jaxglm as jg
 
@@ -89,3 +90,27 @@ def test_leverages_with_two_wide_factors_are_the_hat_matrixs():
     data = {"a": random.integers(0, 20, 300), "b": random.integers(0, 18, 300), "y": random.normal(size=300)}
     fit = jg.lm("y ~ x + factor(a) + factor(b)", data | {"x": random.normal(2000, 1, 300)})
     assert_allclose(fit.influence().hat, (np.linalg.qr(fit.model_matrix()).Q ** 2).sum(1), rtol=1e-9)
+
+
+def hat_values(fit, weights):
+    return (np.linalg.qr(fit.model_matrix() * np.sqrt(np.asarray(weights))[:, None]).Q ** 2).sum(1)
+
+
+def test_a_zero_inflated_leverage_is_that_of_the_expected_information():
+    fit = jg.glm("art ~ fem + ment", load("biochemists"), jg.families.zero_inflated("poisson"))
+    mu, zi = np.exp(fit.predict(type="link")), fit.family_params["zi"]
+    information = (1 - zi) * mu * (1 - mu * zi * np.exp(-mu) / (zi + (1 - zi) * np.exp(-mu)))
+    assert_allclose(fit.influence().hat, hat_values(fit, information), rtol=5e-3)
+
+
+def test_an_outlier_under_heavy_tails_keeps_the_leverage_of_its_design():
+    data = load("mtcars").assign(mpg=lambda d: d.mpg + 60 * (d.index == 15))
+    fit = jg.glm("mpg ~ wt", data, "student")
+    assert_allclose(fit.influence().hat, hat_values(fit, np.ones(32)), rtol=1e-6)
+
+
+def test_a_beta_leverage_is_that_of_the_expected_information():
+    fit = jg.glm("I(mpg / 35) ~ wt", load("mtcars"), "beta")
+    mu, phi = fit.fitted, fit.family_params["phi"]
+    information = (polygamma(1, mu * phi) + polygamma(1, (1 - mu) * phi)) * (mu * (1 - mu)) ** 2
+    assert_allclose(fit.influence().hat, hat_values(fit, information), rtol=1e-3)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import jaxglm as jg
+from jaxglm.inference.effects import predictive
 
 CARS = pd.DataFrame({"hp": [70, 150], "cyl": [4, 8], "wt": [2, 3.4], "gear": [3, 5]}, index=["a", "a"])
 Z = stats.norm.ppf(0.975)
@@ -56,7 +57,8 @@ def test_falling_link_orders_the_ends_and_stops_at_its_pole():
     fit = jg.glm("mpg ~ wt + hp", load("mtcars"), "gamma", weights="gear")
     # predict(glm(mpg ~ wt + hp, Gamma, weights = gear), new, se.fit = TRUE)
     eta, se = np.array([0.034781457, 0.055443493]), np.array([0.0010986582, 0.0011304613])
-    expected = np.transpose([1 / eta, se / eta**2, 1 / (eta + Z * se), 1 / (eta - Z * se)])
+    t = stats.t.ppf(0.975, 29)
+    expected = np.transpose([1 / eta, se / eta**2, 1 / (eta + t * se), 1 / (eta - t * se)])
     assert_allclose(fit.predict(CARS, interval="confidence"), expected, rtol=1e-6)
     near_pole = fit.predict({"wt": -0.9, "hp": 0}, interval="confidence").iloc[0]
     assert 0 < near_pole.lower < near_pole.estimate < near_pole.upper == np.inf
@@ -117,9 +119,13 @@ def test_mixed_model_includes_the_uncertainty_of_the_modes(sleep):
     fixed = sleep.predict(new[["Days"]], random=False, interval="confidence")
     between = [1, 3] @ sleep.varcorr["Subject"].to_numpy() @ [1, 3]
     assert_allclose(found.se, [12.254811, np.sqrt(fixed.se[1] ** 2 + between)], rtol=1e-4)
-    margin = Z * np.sqrt(found.se[1] ** 2 + sleep.sigma**2)
+    # The design is balanced, so a mean has 17 degrees of freedom. Sigma counts with the residual ones.
+    assert_allclose(fixed.upper - fixed.estimate, stats.t.ppf(0.975, 17) * fixed.se, rtol=1e-4)
+    total = found.se[1] ** 2 + sleep.sigma**2
+    df = (total / (found.se[1] ** 2 / np.sqrt(17) + sleep.sigma**2 / np.sqrt(sleep.df_resid))) ** 2
+    margin = stats.t.ppf(0.975, df) * np.sqrt(total)
     for options in ({"new_levels": True}, {"random": False}, {"random": "marginal"}):
-        assert_allclose(sleep.predict(new, interval="prediction", **options).upper[1], fixed.estimate[1] + margin)
+        assert_allclose(sleep.predict(new, interval="prediction", **options).upper[1], fixed.estimate[1] + margin, 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -243,15 +249,52 @@ def test_bad_arguments(inflated, options, message):
 
 
 @pytest.mark.parametrize("family", ["poisson", "binomial", "gamma"])
-def test_a_long_tables_prediction_limits_are_nearly_a_short_ones(family):
+def test_a_long_tables_prediction_limits_are_a_short_ones(family):
     random = np.random.default_rng(0)
     x, new = random.normal(size=200), pd.DataFrame({"x": random.normal(size=21_000)})
-    draws = {"poisson": random.poisson(np.exp(1 + x / 2)), "gamma": random.gamma(3, np.exp(x / 2))}
+    draws = {"poisson": random.poisson(np.exp(2 + x)), "gamma": random.gamma(3, np.exp(x / 2))}
     y = draws.get(family, random.logistic(size=200) < 3 * x)
     fit = jg.glm("y ~ x", {"x": x, "y": y}, family, "logit" if family == "binomial" else "log")
-    long, short = (fit.predict(rows, interval="prediction")[:300].to_numpy() for rows in (new, new[:300]))
-    assert_allclose(long, short, rtol=1e-3, atol=float(family != "gamma"))
-    assert np.isclose(long, short, rtol=1e-3).all(1).mean() > 0.98
+    n_compared = 300 if family == "gamma" else 10_000
+    long, short = (fit.predict(rows, interval="prediction")[:n_compared] for rows in (new, new[:n_compared]))
+    assert_allclose(long, short, rtol=1e-3 if family == "gamma" else 1e-12)
+
+
+@pytest.mark.parametrize("n_rows", [3000, 30_000])
+def test_one_large_mean_adds_little_to_the_work_of_prediction_limits(n_rows, monkeypatch):
+    random, calls = np.random.default_rng(0), []
+    x, new = random.normal(size=200), random.normal(size=n_rows) / 2
+    fit = jg.glm("y ~ x", {"x": x, "y": random.poisson(np.exp(2 + x))}, "poisson")
+    cdf = predictive._Mixtures.cdf
+
+    def counted(self, y, wanted):
+        calls.append(wanted[self.owners].sum())
+        return cdf(self, y, wanted)
+
+    monkeypatch.setattr(predictive._Mixtures, "cdf", counted)
+    plain = fit.predict({"x": new}, interval="prediction")
+    work = sum(calls)
+    far = fit.predict({"x": np.append(new, 10)}, interval="prediction")
+    assert sum(calls) - work < 1.5 * work
+    assert_allclose(far[:-1], plain)
+    # So large a count has almost no noise of its own, and its limits are those of its mean.
+    assert_allclose(far.iloc[-1], fit.predict({"x": 10}, interval="confidence").iloc[0], rtol=1e-3)
+
+
+def test_a_users_mean_gets_the_weights():
+    family = jg.Family(
+        lambda y, mu, weights: jax.scipy.stats.poisson.logpmf(y, weights * mu),
+        link="log",
+        mean=lambda mu, weights: weights * mu,
+    )
+    data = load("mtcars")
+    own, offset = (
+        jg.glm("carb ~ wt", data, family, weights="gear"),
+        jg.glm("carb ~ wt + offset(log(gear))", data, "poisson"),
+    )
+    assert_allclose(own.predict(), own.fitted)
+    assert_allclose(own.predict(CARS, interval="confidence"), offset.predict(CARS, interval="confidence"), rtol=1e-6)
+    assert_allclose(own.predict(CARS, weights=1), offset.predict(CARS.assign(gear=1)), rtol=1e-6)
 
 
 def test_a_new_groups_variance_is_used_only_where_the_data_determine_it():

@@ -58,3 +58,13 @@ def test_a_family_without_a_sampler_says_what_to_add():
 def test_bad_arguments_are_named(fit, options):
     with pytest.raises(jg.InputError, match=f"^{next(iter(options))} must"):
         fit.simulate(**options)
+
+
+def test_draws_from_an_impossible_mean_are_nan_with_a_warning():
+    random, groups = np.random.default_rng(0), np.arange(12).repeat(8)
+    data = {"g": groups, "y": random.gamma(8, np.exp(random.normal(size=12))[groups])}
+    fit = jg.glmer("y ~ (1 | g)", data, "gamma", nagq=1)
+    with pytest.warns(UserWarning, match="draws are NaN.*link='log'"):
+        draws = fit.simulate(50)
+    assert draws.isna().any(axis=None) and not (draws <= 0).any(axis=None)
+    assert (fit.simulate(50, random="fitted") > 0).all(axis=None)

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -132,3 +133,14 @@ def test_a_weak_ar1_correlation_is_sought_at_both_ends_of_its_range():
     responses = fit.simulate(60)
     singles = [fit.update(data=data.assign(y=y)).loglik for _, y in responses.items()]
     np.testing.assert_allclose(fit.refit_many(responses).loglik, singles, atol=1e-5)
+
+
+def test_a_bootstrap_centred_far_from_its_estimate_points_at_the_sampler():
+    family = jg.Family(
+        lambda y, mu, sd: jax.scipy.stats.norm.logpdf(y, mu, sd),
+        params={"sd": "log"},
+        sample=lambda key, mu, sd: mu + sd**2 * jax.random.normal(key, mu.shape),
+        log_concave=True,
+    )
+    with pytest.warns(UserWarning, match="centred far.*sd is 2.9.*family's sample"):
+        jg.glm("mpg ~ wt", load("mtcars"), family).bootstrap(100)

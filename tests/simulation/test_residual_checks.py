@@ -61,3 +61,8 @@ def test_the_verdict_on_a_binary_mixed_model_does_not_depend_on_the_seed():
 def test_rounding_error_is_not_tested():
     with pytest.raises(jg.InputError, match="exactly"):
         jg.lm("y ~ x", {"x": np.arange(9), "y": 0.1 + 0.3 * np.arange(9)}).check_residuals()
+
+
+def test_a_continuous_response_that_is_sometimes_0_has_no_test_of_zeros():
+    fit = jg.lm("y ~ 1", {"y": np.random.default_rng(0).normal(size=300).round(1)})
+    assert list(fit.check_residuals(50).table.index) == ["uniformity", "dispersion"]

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxglm.design.row_products import RowFunction, multiplier, product_lengths, squared_lengths
+from jaxglm.fitting.derived.expected_curvature import expected_curvature
 from jaxglm.fitting.information import covariance_root, invert_information
 from jaxglm.fitting.likelihood import Likelihood
 
@@ -16,6 +17,9 @@ def working_values(fit: Likelihood) -> tuple[np.ndarray, np.ndarray]:
     family, y, _, prior, *_ = fit.observed
     if not family.classical:
         score, curvature = fit.pointwise("score", "curvature")
+        if not family.log_concave:
+            expected = expected_curvature(fit)
+            curvature = np.where(np.isnan(expected), curvature, expected)
         return curvature.clip(0), score
     if fit.problem.is_linear:
         weights = np.ones(len(y)) if prior is None else prior

@@ -1,71 +1,91 @@
-"""Covariances that stay right when the model's variance is wrong: HC0 to HC3, and cluster-robust."""
+"""Covariances that stay right when the model's variance is wrong: HC0 to HC3, and cluster-robust.
 
+Each is B S B, where the bread B is the inverse information and the meat S a sum of the outer products of scores.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 
-from jaxglm.errors import InputError, check_choice
-from jaxglm.fitting.columns import Columns
+from jaxglm.errors import InputError
+from jaxglm.fitting.derived.cluster_leverages import corrected_scores
 from jaxglm.fitting.derived.deletions import Deletions, working_values
-from jaxglm.fitting.information import covariance_root, invert_information
+from jaxglm.fitting.information import covariance_root
 from jaxglm.fitting.likelihood import Likelihood
-from jaxglm.model.blocks import block_diagonal, sum_by
+from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
+from jaxglm.model.blocks import sum_by
 from jaxglm.model.density import expansion, log_densities, prepare_rows
 from jaxglm.model.elimination import factorise
 from jaxglm.model.inverses import invert
 from jaxglm.model.laplace import Laplace
 from jaxglm.model.layout import parents_of
 from jaxglm.model.modes import effects_of
-from jaxglm.model.predictor import Gram, Stored
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.programs import program
-from jaxglm.runtime.tiles import fold_rows
 
-_KINDS = ("HC0", "HC1", "HC2", "HC3")
-
-
-def robust_root(fit: Likelihood, kind: str | None, cluster: Any) -> tuple[np.ndarray, int | None]:
-    """The `root` of a robust `Uncertainty`, and the number of clusters if there are any."""
-    covariance, n_clusters = _covariance(fit, kind, cluster)
-    root = np.pad(covariance_root(covariance), [(0, len(fit.problem.free) - len(covariance)), (0, 0)])
-    return fit.setup.in_callers_units(root), n_clusters
+_VANISHING = 1e-11  # a robust variance below this share of the model's is what rounding and the optimiser left of 0
+_INFINITE = 1e4  # in a separated fit, a variance of x above this is that of an infinite coefficient
 
 
-def _covariance(fit: Likelihood, kind: str | None, cluster: Any) -> tuple[np.ndarray, int | None]:
-    kind = "HC1" if kind is None else str(kind).upper()
-    check_choice("cov", kind, _KINDS)
-    codes = None if cluster is None else _cluster_codes(fit, cluster)
-    _check_independence(fit, codes)
+def robust_root(fit: Likelihood, kind: str, clusters: Sequence[np.ndarray]) -> Uncertainty:
+    """Of the `kind` "HC0" to "HC3" or "CR2". Each way to cluster gives every row a code, and uses all from 0 up."""
+    for codes in clusters or [None]:
+        _check_independence(fit, codes)
     n, rank = fit.n_counted, fit.rank
     if n <= rank:
         raise InputError("The fit has no residual degrees of freedom, so it has no robust covariance.")
-    if codes is None:
-        return _by_rows(fit, kind), None
-    if kind in ("HC2", "HC3"):
-        raise InputError(f"{kind} corrects single rows, not clusters. With cluster=, use cov='HC0' or 'HC1'.")
-    n_clusters = int(codes.max()) + 1
-    if fit.groups and not fit.problem.is_linear:
-        bread, totals = fit.observed_cov, _group_totals(fit, codes, n_clusters)
+    bread = _bread(fit)
+    if kind == "CR2":
+        scores, rule = corrected_scores(fit, bread, clusters[0])
+        meat = scores.T @ scores
+    elif clusters:
+        meat = bread.T @ _by_clusters(fit, clusters) @ bread
+        meat *= (n - 1) / (n - rank) if kind == "HC1" else 1.0
+        rule = DegreesOfFreedom("cluster", min(fit.df_resid, *(_count(fit, codes) - 1 for codes in clusters)))
     else:
-        bread, scores, shared = _scores(fit)
-        parts = [_totals(columns, score, codes, n_clusters) for columns, score in zip(fit.setup.columns, scores)]
-        totals = np.column_stack([*parts, *(np.bincount(codes, score, n_clusters) for score in shared)])
-    by_cluster = totals @ bread
-    correction = n_clusters / (n_clusters - 1) * ((n - 1) / (n - rank) if kind == "HC1" else 1.0)
-    return correction * by_cluster.T @ by_cluster, n_clusters
+        meat = bread.T @ _meat(fit, None, _row_factors(fit, kind)) @ bread
+        rule = DegreesOfFreedom("residual", fit.df_resid)
+    root, deficit = (_stacked(fit, part) for part in _roots(fit, bread, meat))
+    return Uncertainty(root, rule, resolution=1e-7, deficit=deficit if deficit.size else None)
 
 
-def _cluster_codes(fit: Likelihood, cluster: Any) -> np.ndarray:
-    codes = fit.design.labels("cluster", cluster).codes
-    name = cluster if isinstance(cluster, str) else "cluster"
-    if (codes < 0).any():
-        raise InputError(f"{name} is missing in {(codes < 0).sum():,} of the fit's rows, so they are in no cluster.")
-    if not codes.any():
-        raise InputError(f"{name} has only one level, and a cluster-robust covariance needs several.")
-    return codes.astype(np.intp)
+def _stacked(fit: Likelihood, root: np.ndarray) -> np.ndarray:
+    return fit.setup.in_callers_units(np.pad(root, [(0, len(fit.problem.free) - len(root)), (0, 0)]))
+
+
+def _roots(fit: Likelihood, bread: np.ndarray, meat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `root` and the `deficit` in x, from the meat along the columns of the bread's root."""
+    if not np.isfinite(meat).all():
+        return bread + np.nan, bread[:, :0]
+    dispersion = fit.dispersion if _is_least_squares(fit) else 1.0
+    if fit.diagnostics.infinite:
+        # The scores of separated rows vanish, and would give an infinite coefficient a small variance.
+        _, sds, axes = np.linalg.svd(bread, full_matrices=False)
+        lost = axes[sds**2 > _INFINITE]
+        meat = meat + max(dispersion, 1.0) * lost.T @ lost
+    values, vectors = np.linalg.eigh(meat)
+    least, axes = _VANISHING * values.max(initial=dispersion), bread @ vectors
+    lacking = values < least
+    return axes * np.sqrt(values * ~lacking), axes[:, lacking] * np.sqrt(np.maximum(-values[lacking], least))
+
+
+def _is_least_squares(fit: Likelihood) -> bool:
+    """Whether the sandwich is that of the mean's coefficients alone, in which the dispersion cancels."""
+    return fit.problem.is_linear or fit.is_classical
+
+
+def _bread(fit: Likelihood) -> np.ndarray:
+    """A root of the inverse information."""
+    if not _is_least_squares(fit):
+        return covariance_root(fit.observed_cov)
+    if fit.groups:
+        return covariance_root(fit.x_cov / fit.dispersion)
+    return covariance_root(fit.inverse(fit.setup.columns[0].gram(working_values(fit)[0])))
 
 
 def _check_independence(fit: Likelihood, codes: np.ndarray | None) -> None:
@@ -79,7 +99,82 @@ def _check_independence(fit: Likelihood, codes: np.ndarray | None) -> None:
             )
 
 
-def _group_totals(fit: Likelihood, codes: np.ndarray, n_clusters: int) -> np.ndarray:
+def _count(fit: Likelihood, codes: np.ndarray) -> int:
+    """The clusters that have a row with any information."""
+    if (count := np.count_nonzero(np.bincount(codes, fit.rows.counts))) < 2:
+        raise InputError("All rows are in only one cluster, and a cluster-robust covariance needs several.")
+    return int(count)
+
+
+def _by_clusters(fit: Likelihood, clusters: Sequence[np.ndarray]) -> np.ndarray:
+    """The meat. With several ways to cluster, a pair of rows counts once however many clusters it shares."""
+    total: Any = 0.0
+    for n_ways in range(1, len(clusters) + 1):
+        for codes, *others in combinations(clusters, n_ways):
+            for other in others:
+                codes = pd.factorize(codes * (other.max() + 1) + other)[0]
+            count = _count(fit, codes)
+            if fit.groups and not fit.problem.is_linear:
+                totals = _group_totals(fit, codes)
+                meat = totals.T @ totals
+            else:
+                meat = _meat(fit, codes)
+            total += (-1) ** (n_ways + 1) * count / (count - 1) * meat
+    return total
+
+
+def _row_factors(fit: Likelihood, kind: str) -> Any:
+    """What each row's score is multiplied by."""
+    if kind in ("HC0", "HC1"):
+        return np.sqrt(fit.n_counted / (fit.n_counted - fit.rank)) if kind == "HC1" else 1.0
+    if (left := 1 - Deletions(fit).hat).min() < 1e-9:
+        raise InputError("A row has leverage 1, so HC2 and HC3 are undefined. Use cov='HC1'.")
+    return 1 / np.sqrt(left) if kind == "HC2" else 1 / left
+
+
+def _meat(fit: Likelihood, codes: np.ndarray | None, factors: Any = 1.0) -> np.ndarray:
+    """The sum of the outer products of the clusters' scores in x, or of the rows'. Wide factors stay sparse."""
+    from scipy.linalg import block_diag
+    from scipy.sparse import csr_array, issparse
+
+    n_rows, (scores, shared) = fit.n_rows, _scores(fit)
+    targets = np.arange(n_rows) if codes is None else codes
+
+    def totals(columns: np.ndarray, score: np.ndarray) -> np.ndarray:
+        if codes is None:
+            return (columns * score).T
+        return np.array([np.bincount(codes, score * column) for column in columns]).T
+
+    parts, bases = [], []
+    for columns, score in zip(fit.setup.columns, scores):
+        stored = columns.predictor.stored
+        parts.append(totals(np.asarray(stored.dense)[:, :n_rows], factors * score))
+        for levels, width in zip(stored.codes, stored.n_levels):
+            parts.append(csr_array((factors * score, (targets, np.asarray(levels)[:n_rows])), (len(parts[0]), width)))
+        bases.append(columns.predictor.basis)
+    parts += [totals(np.ones((1, 1)), factors * score) for score in shared]
+    products = [[a.T @ b for b in parts] for a in parts]
+    basis = block_diag(*bases, np.eye(len(shared)))
+    return basis.T @ np.block([[p.toarray() if issparse(p) else p for p in row] for row in products]) @ basis
+
+
+def _scores(fit: Likelihood) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The rows' scores in each predictor and in each shared parameter."""
+    if _is_least_squares(fit):
+        return [working_values(fit)[1]], []
+    scores, shared = _row_scores(fit.problem, fit.solution.x)
+    return [score[: fit.n_rows] for score in scores], list(shared[: fit.n_rows].T)
+
+
+@program
+def _row_scores(problem: Problem, x: Array) -> tuple[list[Array], Array]:
+    rows, etas = prepare_rows(problem.family, problem.observations), problem.linear_predictors(x)
+    shared = problem.split(x).shared
+    scores = jax.grad(lambda etas: log_densities(problem, rows, etas, shared).sum())(etas)
+    return list(scores), jax.jacfwd(lambda shared: log_densities(problem, rows, etas, shared))(shared)
+
+
+def _group_totals(fit: Likelihood, codes: np.ndarray) -> np.ndarray:
     """Each cluster's score in a `glmer` fit."""
     problem = fit.problem
     assert problem.random is not None
@@ -88,7 +183,7 @@ def _group_totals(fit: Likelihood, codes: np.ndarray, n_clusters: int) -> np.nda
             "A cluster-robust covariance of glmer needs nested grouping factors, so that the likelihood "
             "is a sum over groups. Use fit.bootstrap(1000, kind='cluster')."
         )
-    totals = np.zeros((n_clusters, len(fit.solution.x)))
+    totals = np.zeros((codes.max() + 1, len(fit.solution.x)))
     for group, scores in zip(fit.setup.groups, _group_scores(problem, fit.solution.x)):
         clusters: Any = parents_of(group.factor.codes, codes)
         np.add.at(totals, clusters, scores[: group.n_levels])
@@ -117,58 +212,3 @@ def _group_scores(problem: Problem, x: Array) -> list[Array]:
         return found
 
     return jax.jacfwd(shares)(x)
-
-
-def _totals(columns: Columns, scores: np.ndarray, codes: np.ndarray, n_clusters: int) -> np.ndarray:
-    """Each cluster's score in one predictor's part of x."""
-    stored, n_rows = columns.predictor.stored, len(codes)
-    parts = [np.bincount(codes, scores * column[:n_rows], n_clusters) for column in np.asarray(stored.dense)]
-    for levels, width in zip(stored.codes, stored.n_levels):
-        parts.append(np.bincount(codes * width + np.asarray(levels)[:n_rows], scores, n_clusters * width))
-    return np.hstack([part.reshape(n_clusters, -1) for part in parts]) @ columns.predictor.basis
-
-
-def _by_rows(fit: Likelihood, kind: str) -> np.ndarray:
-    bread, scores, shared = _scores(fit)
-    factors = np.full(len(scores[0]), fit.n_counted / (fit.n_counted - fit.rank) if kind == "HC1" else 1.0)
-    if kind in ("HC2", "HC3"):
-        if (left := 1 - Deletions(fit).hat).min() < 1e-9:
-            raise InputError("A row has leverage 1, so HC2 and HC3 are undefined. Use cov='HC1'.")
-        factors = 1 / left if kind == "HC2" else 1 / left**2
-    padding = (0, fit.problem.n_rows - len(factors))
-    rows = jax.tree.map(lambda values: np.pad(values, padding), (scores, shared, factors))
-    return bread @ _meat(fit.problem, *rows) @ bread
-
-
-@program
-def _meat(problem: Problem, scores: list[Array], shared: list[Array], factors: Array) -> Array:
-    """The sum of the outer products of the rows' scores in x, each times its factor."""
-    designs = [predictor.stored for predictor in problem.predictors] + [Stored(jnp.ones((1, len(factors))))] * len(
-        shared
-    )
-    basis = block_diagonal([predictor.basis for predictor in problem.predictors] + [jnp.ones((1, 1))] * len(shared))
-
-    def add(total: Gram, tile: tuple[list[Stored], list[Array], Array]) -> Gram:
-        designs, scores, factors = tile
-        return total.add(designs, [[factors * a * b for b in scores] for a in scores])
-
-    return basis.T @ fold_rows(add, Gram.zeros(designs), (designs, scores + shared, factors)).matrix() @ basis
-
-
-def _scores(fit: Likelihood) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
-    """The inverse information, and the rows' scores in each predictor and in each shared parameter."""
-    if fit.problem.is_linear or fit.is_classical:
-        (weights, score), mean = working_values(fit), fit.setup.columns[0]
-        if fit.groups:
-            return fit.x_cov / fit.dispersion, [score], []
-        return invert_information(mean.gram(weights), mean.free, len(mean.free)), [score], []
-    (scores, shared), n_rows = _row_scores(fit.problem, fit.solution.x), fit.setup.design.n_rows
-    return fit.observed_cov, [score[:n_rows] for score in scores], list(shared[:n_rows].T)
-
-
-@program
-def _row_scores(problem: Problem, x: Array) -> tuple[list[Array], Array]:
-    rows, etas = prepare_rows(problem.family, problem.observations), problem.linear_predictors(x)
-    shared = problem.split(x).shared
-    scores = jax.grad(lambda etas: log_densities(problem, rows, etas, shared).sum())(etas)
-    return list(scores), jax.jacfwd(lambda shared: log_densities(problem, rows, etas, shared))(shared)

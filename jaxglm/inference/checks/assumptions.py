@@ -10,12 +10,14 @@ from jaxglm.display.numbers import format_p
 from jaxglm.display.results import Result
 from jaxglm.errors import InputError
 from jaxglm.fitting import Record
+from jaxglm.inference.checks.leverage import has_own_error
 
 
 def vif(self: Record, adjusted: bool = False) -> pd.Series:
     """The variance inflation factor of each fixed term: `car::vif`'s, generalised for a term of several columns.
 
-    A term that is aliased with others gets inf, and one with an infinite coefficient NaN.
+    A term that is aliased with others gets inf, and one with an infinite coefficient NaN. Collinearity belongs to the
+    design, so a robust fit has the factors of the plain one.
 
     Args:
         adjusted: Give GVIF^(1 / (2 df)), the inflation of a standard error, which terms of any size can share.
@@ -23,9 +25,10 @@ def vif(self: Record, adjusted: bool = False) -> pd.Series:
     if not self.formula.terms:
         raise InputError(f"{self.formula} has no fixed terms, so there is no variance to inflate.")
     assign, aliased = self.design.fixed.assign, self.likelihood.collinear_columns()
-    has_se = np.append(np.zeros(int(self.family.ordinal), bool), np.isfinite(self.se))
+    has_se = np.append(np.zeros(int(self.family.ordinal), bool), has_own_error(self))
     used = np.flatnonzero(has_se & (assign > 0))
-    root = self.cov_root[used] / np.linalg.norm(self.cov_root[used], axis=1, keepdims=True)
+    root = self.likelihood.cov_root[used]
+    root = root / np.linalg.norm(root, axis=1, keepdims=True)
     # The correlations are T'T. A term's factor is the determinant of its block of them times that of their inverse.
     triangle = np.linalg.qr(root.T).R
     inverse = np.linalg.inv(triangle)

@@ -8,6 +8,11 @@ from jaxglm.design.row_products import runs
 from jaxglm.fitting import Deletions, Record
 
 
+def has_own_error(fit: Record) -> np.ndarray:
+    """Whether each coefficient has a standard error under the model's own covariance, whatever a robust one says."""
+    return np.isfinite(fit.coef.to_numpy()) & (not fit.diagnostics.has_no_errors)
+
+
 @np.errstate(divide="ignore", invalid="ignore")
 def influence(self: Record) -> pd.DataFrame:
     """R's `hatvalues`, `cooks.distance` and `rstandard`, as columns `hat, cooks_distance, std_residual`.
@@ -55,5 +60,5 @@ def dfbetas(self: Record, scaled: bool = True) -> pd.DataFrame:
     changes = np.empty((design.n_rows, len(root)))
     for span in runs(design.n_rows, len(root)):
         changes[span] = rows.loadings(span) @ root.T * factors[span, None]
-    changes[:, ~np.isfinite(self.se)] = np.nan
+    changes[:, ~has_own_error(self)] = np.nan
     return pd.DataFrame(design.spread(changes), design.table.index, self.names, copy=False)

@@ -40,15 +40,15 @@ def row_trials(fit: Record, design: Design, fitted: bool, given: Any) -> np.ndar
 
 
 def row_precisions(fit: Record, design: Design, fitted: bool, given: Any) -> np.ndarray | None:
-    """Likewise, the weights of a model in which they divide the dispersion."""
-    if not (fit.family.uses_weights or fit.has_pearson_dispersion):
+    """Likewise, the weights of a model in which they divide the dispersion, or whose mean reads them."""
+    if not (fit.family.uses_weights or fit.family.mean_uses_weights or fit.has_pearson_dispersion):
         return None
     if given is None and fitted:
         given = fit.specification.weights
     elif given is None and design.weights is not None:
         given = fit.recipe.weights_column
     elif given is None and (fit.specification.weights is not None or fit.recipe.weights_column):
-        text = "The fit is weighted and the new rows are not, so their intervals assume a weight of 1. Pass weights=."
+        text = "The fit is weighted and the new rows are not, so their predictions assume a weight of 1. Pass weights=."
         warn(text)
     return None if given is None else row_argument(design, "weights", given)
 

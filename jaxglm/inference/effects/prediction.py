@@ -1,11 +1,13 @@
 """Predictions on the fitted rows or on new data, with confidence and prediction intervals."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxglm.errors import InputError, check_choice, warn
+from jaxglm.errors import InputError, check_choice, check_level, warn
 from jaxglm.fitting import Record
 from jaxglm.inference.effects import quantities
 from jaxglm.inference.effects.new_rows import mean_needs_trials, row_precisions, row_trials
@@ -45,7 +47,8 @@ def predict(
             is True, that observation comes from a new group.
         level: The coverage of the interval.
         offset: A column of `newdata`, a number or an array, in place of the fit's `offset=`.
-        weights: Likewise, the precisions of the new observations in a prediction interval.
+        weights: Likewise, the precisions of the new observations in a prediction interval, and the `weights` of a
+            family's own `mean`.
         trials: Likewise, their numbers of trials. By default they are read as the fit read its own.
 
     Returns:
@@ -60,7 +63,7 @@ def predict(
         raise InputError("A prediction interval is for a new response, so it needs type='response'.")
     if interval and quantity in self.family.params and quantity not in self.recipe.submodels:
         raise InputError(f"{quantity} has no submodel, so it is the same on every row. fit.confint() has its interval.")
-    multiplier = critical_value(level, self.df_resid if self.is_linear and not self.is_mixed else np.inf)
+    check_level(level)
 
     if quantity in self.family.params or (random == "marginal" and (quantity == "link" or self.is_linear)):
         random = False
@@ -78,10 +81,19 @@ def predict(
     needs_trials = interval == "prediction" or (quantity == "response" and mean_needs_trials(self))
     n_trials = row_trials(self, design, newdata is None, trials) if needs_trials else None
 
-    columns = _estimates(rows, quantity, n_trials if mean_needs_trials(self) else None, interval, multiplier)
+    mean_needs_weights = quantity == "response" and self.family.mean_uses_weights
+    needs_weights = interval == "prediction" or mean_needs_weights
+    precisions = row_precisions(self, design, newdata is None, weights) if needs_weights else None
+
+    evaluate = partial(
+        quantities.evaluate,
+        self.family,
+        trials=n_trials if mean_needs_trials(self) else None,
+        weights=precisions if mean_needs_weights else None,
+    )
+    columns = _estimates(rows, quantity, evaluate, interval, level)
     if interval == "prediction":
-        precisions = row_precisions(self, design, newdata is None, weights)
-        columns[2:] = _prediction_limits(rows, n_trials, precisions, level, multiplier)
+        columns[2:] = _prediction_limits(rows, n_trials, precisions, level)
     if newdata is not None and not rows.estimable.all():
         columns = [np.where(rows.estimable[:, None], column, np.nan) for column in columns]
         warn(
@@ -99,7 +111,7 @@ def check_quantity(fit: Record, type: Any) -> str:
 
 
 def _estimates(
-    rows: RowPredictors, quantity: str, trials: Any, interval: str | None, multiplier: Any
+    rows: RowPredictors, quantity: str, evaluate: Callable[..., Any], interval: str | None, level: float
 ) -> list[np.ndarray]:
     """The estimate and, for an interval, its standard error and any confidence limits. Each is (rows, k)."""
     fit, family, wanted = rows.fit, rows.fit.family, interval is not None
@@ -110,16 +122,14 @@ def _estimates(
 
     def through(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inputs = [*rows.inputs[:own], values, *rows.inputs[own + 1 :]]
-        found, derivatives = quantities.evaluate(
-            family, "response" if own == 0 else quantity, inputs, trials, gradient=True
-        )
+        found, derivatives = evaluate("response" if own == 0 else quantity, inputs, gradient=True)
         return found[:, 0], derivatives[own][:, 0]
 
     on_link = quantity == "link" or (quantity == "response" and fit.is_linear)
     if on_link:
         estimate, derivatives = centre[:, None], [np.ones((1, 1))]
     else:
-        estimate, derivatives = quantities.evaluate(family, quantity, rows.inputs, trials, gradient=wanted)
+        estimate, derivatives = evaluate(quantity, rows.inputs, gradient=wanted)
     if lost.any():
         limit = np.where(centre < 0, -np.inf, np.inf)[:, None] if on_link else estimate
         settled = np.abs(through(centre)[1]) < _SETTLED
@@ -127,37 +137,47 @@ def _estimates(
     if not wanted:
         return [estimate]
 
-    def errors(derivatives: dict[int, Any]) -> np.ndarray:
-        return np.where(lost, np.nan, np.sqrt(rows.variance(derivatives)))
-
     if quantity == "probs" or rows.marginal or any(slope.any() for j, slope in enumerate(derivatives) if j != own):
-        se = np.stack(
-            [errors({j: s[:, k] for j, s in enumerate(derivatives)}) for k in range(estimate.shape[1])], axis=1
-        )
-        return [estimate, se, *within(estimate, multiplier * se, (0, 1) if quantity == "probs" else mean_range(family))]
+        by_column = [{j: slope[:, k] for j, slope in enumerate(derivatives)} for k in range(estimate.shape[1])]
+        se = np.stack([np.where(lost, np.nan, np.sqrt(rows.variance(slopes))) for slopes in by_column], axis=1)
+        critical = np.column_stack([critical_value(level, rows.degrees_of_freedom(slopes)) for slopes in by_column])
+        return [estimate, se, *within(estimate, critical * se, (0, 1) if quantity == "probs" else mean_range(family))]
     se = np.sqrt(rows.input_variance(own))
     se[lost] = np.nan
     if interval == "prediction":
         return [estimate, np.abs(derivatives[own]) * se[:, None]]
-    margin = multiplier * se
+    margin = _margin(rows, own, se**2, level)
     if on_link:
         return [estimate, se[:, None], (centre - margin)[:, None], (centre + margin)[:, None]]
     ends = carried(through, centre, margin, (-np.inf, np.inf) if own else mean_range(family))
     return [estimate, np.abs(derivatives[own]) * se[:, None], ends[0][:, None], ends[1][:, None]]
 
 
-def _prediction_limits(
-    rows: RowPredictors, trials: Any, precisions: Any, level: float, multiplier: float
-) -> list[np.ndarray]:
+def _margin(rows: RowPredictors, index: int, variance: np.ndarray, level: float, residual: Any = 0.0) -> np.ndarray:
+    """Half of the interval for an input of this `variance`, plus an error of variance `residual`.
+
+    The error, and in `lmer` the variance of the modes, are known as well as sigma is. The degrees of freedom of the sum
+    are those that it has if its two estimated parts move together, which is exact for `lm` and otherwise cautious.
+    """
+    df, total = rows.degrees_of_freedom({index: 1.0}), variance + residual
+    differ = np.any(np.isfinite(df) & (df != rows.fit.df_resid))
+    if differ and np.any(like_sigma := residual + rows.mode_variance):
+        share = like_sigma / total
+        df = ((1 - share) / np.sqrt(df) + share / np.sqrt(max(rows.fit.df_resid, 1))) ** -2
+    return critical_value(level, df) * np.sqrt(total)
+
+
+def _prediction_limits(rows: RowPredictors, trials: Any, precisions: Any, level: float) -> list[np.ndarray]:
     fit, eta = rows.fit, rows.inputs[0]
     variance = np.where(rows.lost(), np.nan, rows.input_variance())
     if not rows.conditional:
         variance = variance + rows.unknown_variance
     if fit.is_linear:
-        margin = multiplier * np.sqrt(variance + fit.dispersion / (1.0 if precisions is None else precisions))
+        margin = _margin(rows, 0, variance, level, fit.dispersion / (1.0 if precisions is None else precisions))
         return [(eta - margin)[:, None], (eta + margin)[:, None]]
     raw = tuple(rows.inputs[1 : len(rows.matrices)])
-    if precisions is not None and not fit.family.uses_weights:  # Pearson's dispersion is that at a weight of 1
+    if precisions is not None and fit.has_pearson_dispersion and not fit.family.uses_weights:
+        # Pearson's dispersion is that at a weight of 1.
         raw, precisions = (raw[0] - fit.family.traits.dispersion_power * np.log(precisions),), None
     new = NewRows(eta, np.sqrt(variance), raw, trials, precisions)
     limits = predictive_quantiles(fit.family, new, np.array([1 - level, 1 + level]) / 2)

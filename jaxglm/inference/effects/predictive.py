@@ -1,7 +1,6 @@
 """Quantiles of a new observation: the family's distribution, mixed over a normal linear predictor."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +22,9 @@ _TAIL = 5.5
 _KNOTS = (193, 7)  # of the table that a long one is interpolated from: in the predictor's mean, and in its SD
 _LONG_TABLE = 20_000
 _TOLERANCE = 3e-3
+_RIPPLE = 0.03  # how far a count's smoothed quantile can stray between knots without bending the table
+_CHUNK = 4096  # nodes in one call of the CDF
+_GAUSS = np.polynomial.hermite_e.hermegauss(5)
 
 
 class NewRows(NamedTuple):
@@ -57,14 +59,20 @@ def predictive_quantiles(family: Family, rows: NewRows, probabilities: np.ndarra
         )
     quantiles = np.full((len(probabilities), len(rows.eta)), np.nan)
     known = np.flatnonzero(np.isfinite(sum(values for values in jax.tree.leaves(rows) if np.ndim(values))))
-    if family.has_cdf and len(known) > _LONG_TABLE:
-        for alike in _large_classes(rows, known):
-            _interpolate(family, rows, probabilities, alike, quantiles)
-        known = known[np.isnan(quantiles).any(0)[known]]
-    for span in runs(len(known), 32):
-        method = _by_cdf if family.has_cdf else _by_drawing
-        quantiles[:, known[span]] = method(family, rows.take(known[span]), probabilities)
-    return np.ceil(quantiles - 1e-7) + 0.0 if family.discrete and family.has_cdf else quantiles
+    if not family.has_cdf:
+        for span in runs(len(known), 32):
+            quantiles[:, known[span]] = _by_drawing(family, rows.take(known[span]), probabilities)
+        return quantiles
+    sure = np.zeros(quantiles.shape, bool)
+    for alike in _large_classes(rows, known) if len(known) > _LONG_TABLE else []:
+        quantiles[:, alike], sure[:, alike] = _interpolated(family, rows.take(alike), probabilities)
+    for p, found, done in zip(probabilities, quantiles, sure):
+        # A CDF's series runs as long as the slowest value of a call needs, so rows of like size go together.
+        left = known[~done[known]]
+        left = left[np.argsort(rows.eta[left], kind="stable")]
+        for span in runs(len(left), 32):
+            found[left[span]] = _Mixtures(family, rows.take(left[span])).quantiles(p, found[left[span]])
+    return np.ceil(quantiles - 1e-7) + 0.0 if family.discrete else quantiles
 
 
 def _large_classes(rows: NewRows, known: np.ndarray) -> list[np.ndarray]:
@@ -76,91 +84,122 @@ def _large_classes(rows: NewRows, known: np.ndarray) -> list[np.ndarray]:
     return [known[classes == j] for j in np.flatnonzero(np.bincount(classes) > 2 * math.prod(_KNOTS))]
 
 
-def _interpolate(family: Family, rows: NewRows, probabilities: np.ndarray, known: np.ndarray, out: np.ndarray) -> None:
-    """Fill in the `known` rows from a grid in the mean and SD, wherever the quantiles are nearly linear in those."""
-    from scipy.ndimage import map_coordinates
+def _interpolated(family: Family, rows: NewRows, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Quantiles from a grid in the predictor's mean and SD, and whether each can be trusted.
 
-    inputs = rows.eta[known], rows.sd[known]
-    axes = [np.linspace(values.min(), values.max(), n_knots) for values, n_knots in zip(inputs, _KNOTS)]
-    eta, sd = (values.ravel() for values in np.meshgrid(*axes, indexing="ij"))
-    grid = rows.take(np.full(len(eta), known[0]))._replace(eta=eta, sd=sd)
-    tables = _by_cdf(family, grid, probabilities).reshape(-1, *_KNOTS)
+    A continuous one is trusted where the grid is nearly linear, and a count where no error could change it.
+    """
+    from scipy.ndimage import map_coordinates, maximum_filter
+
+    # A few far rows must not stretch the grid. They lie outside it, and are solved for singly.
+    inputs = rows.eta, rows.sd
+    axes = [np.linspace(*np.quantile(values, [2e-3, 1 - 2e-3]), n_knots) for values, n_knots in zip(inputs, _KNOTS)]
+    inside = np.all([(values >= axis[0]) & (values <= axis[-1]) for values, axis in zip(inputs, axes)], axis=0)
     positions = np.array([(values - axis[0]) / (axis[1] - axis[0] or 1.0) for values, axis in zip(inputs, axes)])
-    least, most = mean_range(family)
-    most = most if grid.trials is None else grid.trials[0]
-    for table, found in zip(tables, out):
-        # Past the first and last count's threshold, an error changes nothing.
-        settled = family.discrete & ((table < least - 0.5) | (table > most - 0.5))
-        origin = least - 3 * family.discrete
-        with np.errstate(divide="ignore", invalid="ignore"):
-            table, size = (table, np.abs(table)) if np.isinf(least) else (np.log(table - origin), 1.0)
+    eta, sd = (values.ravel() for values in np.meshgrid(*axes, indexing="ij"))
+    grid = _Mixtures(family, rows.take(np.zeros(len(eta), int))._replace(eta=eta, sd=sd))
+    least, most = grid.least, grid.most[0]
+    origin, found, sure = least - 3 * family.discrete, [], []
+    for p in probabilities:
+        table = grid.quantiles(p).reshape(_KNOTS)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            table = table if np.isinf(least) else np.log(table - origin)
             bends = [np.pad(np.diff(table, 2, axis=a), [(1 - a, 1 - a), (a, a)], "edge") for a in (0, 1)]
-        smooth = np.abs(bends).sum(0) / 8 <= _TOLERANCE * size
-        values = map_coordinates(np.where(smooth | settled, table, np.nan), positions, order=1, mode="nearest")
-        found[known] = values if np.isinf(least) else np.exp(values) + origin
+            bend = maximum_filter(np.nan_to_num(np.abs(bends).sum(0), nan=np.inf), 3)
+            values, error = (map_coordinates(t, positions, order=k, mode="nearest") for t, k in ((table, 1), (bend, 0)))
+            if np.isfinite(least):
+                values, error = np.exp(values) + origin, np.exp(values) * error
+            if family.discrete:
+                low, high = (np.ceil(values + side * (error + _RIPPLE)).clip(least, most) for side in (-1, 1))
+                trusted = low == high
+                values = np.where(trusted, low, values)
+            else:
+                trusted = error / 8 <= _TOLERANCE * np.abs(values - (0 if np.isinf(least) else least))
+        found.append(np.where(inside, values, np.nan))
+        sure.append(inside & trusted & np.isfinite(values))
+    return np.array(found), np.array(sure)
 
 
-def _by_cdf(family: Family, rows: NewRows, probabilities: np.ndarray) -> np.ndarray:
-    """A count's quantile is to be rounded up: it is interpolated on the probit scale, so that it moves smoothly."""
-    wanted = ("mean", "mean_slope", "variance")[: 2 + family.has_variance]
-    mean, slope, *variance = pointwise(family, wanted, rows.eta, rows.raw, None, rows.trials, rows.weights)
-    # The nodes must be close enough for the distributions of neighbouring ones to overlap.
-    with np.errstate(divide="ignore", invalid="ignore"):
-        overlap = np.nanmin(np.sqrt(variance[0]) / np.abs(slope) / rows.sd, initial=np.inf) if variance else 0.2
-    if overlap > 3 and not (family.link.unitless and rows.sd.max() > 0.5):  # smooth enough for Gauss's few nodes
-        nodes, masses = np.polynomial.hermite_e.hermegauss(5)
-    else:
-        nodes = np.linspace(-_TAIL, _TAIL, 2 * int(np.ceil(_TAIL / np.clip(overlap / 3, 0.02, 0.7))) + 1)
-        masses = np.exp(-(nodes**2) / 2)
-    eta, _, raw, trials, weights = rows.at(nodes)
-    least, highest = mean_range(family)
-    most = highest if rows.trials is None else rows.trials
-    (means,) = pointwise(family, ("mean",), eta, raw, None, trials)
-    # A node that the link takes outside the family's range has no distribution.
-    possible = (means.reshape(len(mean), -1) >= least) & (means.reshape(len(mean), -1) <= np.reshape(most, (-1, 1)))
+class _Mixtures:
+    """Each row's distribution, as a mixture over as many nodes of its predictor as that row needs."""
 
-    def cdf(y: np.ndarray) -> np.ndarray:
-        (values,) = pointwise(family, ("cdf",), eta, raw, y.repeat(len(nodes)), trials, weights)
-        values = values.reshape(len(y), -1)
-        valid = possible & np.isfinite(values)
-        with np.errstate(invalid="ignore"):
-            return np.where(valid, values, 0) @ masses / (valid @ masses)
-
-    start = np.where(possible[:, len(nodes) // 2], mean, np.nan)
-    return np.array([_invert(cdf, p, start, least, most, family.discrete) for p in probabilities])
-
-
-def _invert(
-    cdf: Callable[[np.ndarray], np.ndarray], p: float, start: np.ndarray, least: float, most: Any, whole: bool
-) -> np.ndarray:
-    """The least y with cdf(y) >= p: step outwards from `start` until it is bracketed, then bisect."""
-    known = np.isfinite(start)
-    start = np.where(known, np.round(start) if whole else start, np.clip(0.0, least, most))
-    step = np.maximum(np.round(np.abs(start) / 4), 1) if whole else np.where(start == 0, 1.0, np.abs(start) / 4)
-    low, high = start, start
-    for _ in range(100):
-        down, up = known & (low > least) & (cdf(low) >= p), known & (high < most) & (cdf(high) < p)
-        if not (down | up).any():
-            break
-        low, high = (
-            np.select([down, up], [np.maximum(low - step, least), high], low),
-            np.select([down, up], [low, np.minimum(high + step, most)], high),
-        )
-        step = 4 * step
-    high = np.where((low == least) & (cdf(low) >= p), low, high)
-    for _ in range(100):
-        if (high - low <= (1 if whole else 1e-10 * np.abs(high))).all():
-            break
-        middle = np.floor((low + high) / 2) if whole else (low + high) / 2
-        reached = cdf(middle) >= p
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    if whole:
-        base = np.maximum(high - 1, least)
-        below, above = ndtri(cdf(base).clip(0, 1)), ndtri(cdf(np.minimum(base + 1, most)).clip(0, 1 - 1e-15))
+    def __init__(self, family: Family, rows: NewRows) -> None:
+        self.family, n_rows = family, len(rows.eta)
+        self.least, highest = mean_range(family)
+        self.most = np.full(n_rows, highest) if rows.trials is None else rows.trials
+        self.mean, slope, *variance = self._at(rows, ("mean", "mean_slope", "variance")[: 2 + family.has_variance])
+        # The nodes must be close enough for the distributions of neighbouring ones to overlap.
         with np.errstate(divide="ignore", invalid="ignore"):
-            between = base + (ndtri(p) - below) / np.where(above < 7, above - below, 1)
-        high = np.fmin(np.fmax(between, np.nextafter(high - 1 + 1e-6, high)), high)
-    return np.where(known, high, np.nan)
+            overlap = np.sqrt(variance[0]) / np.abs(slope) / rows.sd if variance else np.full(n_rows, 0.2)
+        overlap = np.nan_to_num(overlap, nan=np.inf)
+        by_gauss = (overlap > 3) & ~(family.link.unitless & (rows.sd > 0.5))
+        reach = np.ceil(_TAIL / np.clip(overlap / 3, 0.02, 0.7)).astype(int)
+        sizes = np.where(by_gauss, len(_GAUSS[0]), 2 * reach + 1)
+        owners = np.arange(n_rows).repeat(sizes)
+        places, few = np.arange(len(owners)) - (np.cumsum(sizes) - sizes)[owners], by_gauss[owners]
+        nodes = np.where(few, _GAUSS[0].take(places, mode="clip"), _TAIL * (places / reach[owners] - 1))
+        masses = np.where(few, _GAUSS[1].take(places, mode="clip"), np.exp(-(nodes**2) / 2))
+        at_nodes = rows.take(owners)._replace(eta=rows.eta[owners] + rows.sd[owners] * nodes)
+        # A node that the link takes outside the family's range has no distribution.
+        (means,) = self._at(at_nodes, ("mean",))
+        possible = (means >= self.least) & (means <= self.most[owners])
+        self.nodes, self.owners, self.masses = at_nodes.take(possible), owners[possible], masses[possible]
+
+    def _at(self, rows: NewRows, wanted: tuple[str, ...], y: np.ndarray | None = None) -> list[np.ndarray]:
+        """`pointwise` in calls of one size, so that one program serves however many rows are left."""
+        found = np.empty((len(wanted), len(rows.eta)))
+        for start in range(0, len(rows.eta), _CHUNK):
+            chosen = np.arange(start, start + _CHUNK).clip(max=len(rows.eta) - 1)
+            eta, _, raw, trials, weights = rows.take(chosen)
+            found[:, chosen] = pointwise(
+                self.family, wanted, eta, raw, None if y is None else y[chosen], trials, weights
+            )
+        return list(found)
+
+    def cdf(self, y: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """Of each `wanted` row at its y, and NaN for the others."""
+        chosen = np.flatnonzero(wanted[self.owners])
+        owners = self.owners[chosen]
+        (values,) = self._at(self.nodes.take(chosen), ("cdf",), y[owners])
+        masses = np.where(np.isfinite(values), self.masses[chosen], 0)
+        with np.errstate(invalid="ignore"):
+            return np.bincount(owners, np.nan_to_num(values) * masses, len(y)) / np.bincount(owners, masses, len(y))
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def quantiles(self, p: float, guesses: Any = np.nan) -> np.ndarray:
+        """The least y with cdf(y) >= p: step outwards from any guess or the mean until it is bracketed, then bisect.
+
+        A count's quantile is to be rounded up: it is interpolated on the probit scale, so that it moves smoothly.
+        """
+        least, most, whole = self.least, self.most, self.family.discrete
+        known, guessed = (self.mean >= least) & (self.mean <= most), np.isfinite(guesses)
+        y = np.where(guessed, guesses, self.mean)
+        step = np.where(y == 0, 1.0, np.abs(y) / np.where(guessed, 200, 4))
+        y, step = (np.round(y), np.round(step).clip(1)) if whole else (y, step)
+        y, searching = y.clip(least, most), known
+        low, high, below, above = (np.full(len(y), value) for value in (-np.inf, np.inf, 0.0, 1.0))
+        for _ in range(200):
+            value = self.cdf(y, searching)
+            over, under = searching & ((value >= p) | (y >= most)), searching & (value < p) & (y < most)
+            high[over], above[over], low[under], below[under] = y[over], value[over], y[under], value[under]
+            narrow = np.isfinite(high) & (high - low <= (1 if whole else 1e-10 * np.abs(high)))
+            searching = (over | under) & (high > least) & ~narrow
+            if not searching.any():
+                break
+            middle = np.floor((low + high) / 2) if whole else (low + high) / 2
+            y = np.select([np.isinf(low), np.isinf(high)], [high - step, low + step], middle).clip(least, most)
+            step = 4 * step
+        if whole:
+            # The least count has no count below it, so its line is that from itself to the next.
+            first = high == least
+            below, above = (
+                np.where(first, above, below),
+                np.where(first, self.cdf(np.minimum(high + 1, most), first), above),
+            )
+            below, above = ndtri(below.clip(0, 1)), ndtri(above.clip(0, 1 - 1e-15))
+            between = np.maximum(high - 1, least) + (ndtri(p) - below) / np.where(above < 7, above - below, 1)
+            high = np.fmin(np.fmax(between, np.nextafter(high - 1 + 1e-6, high)), high)
+        return np.where(known & np.isfinite(high), high, np.nan)
 
 
 def _by_drawing(family: Family, rows: NewRows, probabilities: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ def evaluate(
     inputs: list[Any],
     trials: np.ndarray | None = None,
     *,
+    weights: np.ndarray | None = None,
     along: list[Any] | None = None,
     gradient: bool = False,
 ) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -32,6 +33,7 @@ def evaluate(
         inputs: The linear predictor and the raw extra parameters, each a scalar or one value a row. One more, the
             SD of a normal term in the predictor, asks for the average over that term.
         trials: For the few families whose mean per trial depends on them.
+        weights: For a user's family whose mean names them.
         along: A change in each input. The quantity is then replaced by its derivative in that direction.
         gradient: Whether to differentiate.
     """
@@ -42,7 +44,7 @@ def evaluate(
         return pad_rows(values if n_rows else np.zeros(1), size) if np.ndim(values) else float(values)
 
     grid = _grid(family, inputs[-1]) if len(inputs) > 1 + len(family.extra_names) else None
-    rows = jax.tree.map(pad, (inputs, along, trials))
+    rows = jax.tree.map(pad, (inputs, along, trials, weights))
     results = _evaluate(rows, grid, family=family, quantity=quantity, gradient=gradient)
     return jax.tree.map(lambda values: values[:n_rows], results)
 
@@ -72,10 +74,10 @@ def _grid(family: Family, sds: np.ndarray) -> tuple[float, int]:
 
 @program
 def _evaluate(rows: Any, grid: Any, *, family: Family, quantity: str, gradient: bool) -> Any:
-    def one(inputs: list[Array], along: Any, trials: Any) -> Any:
+    def one(inputs: list[Array], along: Any, trials: Any, weight: Any) -> Any:
         def plain(eta: Array, *raw: Array) -> Array:
             if quantity == "response":
-                return jnp.atleast_1d(family.expected(eta, raw, trials) / (1.0 if trials is None else trials))
+                return jnp.atleast_1d(family.expected(eta, raw, trials, weight) / (1.0 if trials is None else trials))
             return (
                 family.level_probabilities(eta, raw)
                 if quantity == "probs"

@@ -8,7 +8,7 @@ import numpy as np
 from jaxglm.design import Design, Matrix
 from jaxglm.design.row_products import RowFunction, multiplier, product_lengths, runs, squared_lengths, totals
 from jaxglm.errors import InputError
-from jaxglm.fitting import Record, groups_of
+from jaxglm.fitting import Record, Uncertainty, groups_of
 
 Random = bool | Literal["marginal"]
 
@@ -27,7 +27,8 @@ class RowPredictors:
     """The inputs of the family's functions on each row of a design.
 
     They are the linear predictor and the raw extra parameters; if `marginal`, also the SD of the random part.
-    Uncertainty is carried as loadings: the change of a value along each column of `fit.cov_root`.
+    Uncertainty is carried as loadings: the change of a value along each column of a matrix that has a row for each
+    stacked parameter, such as the root of their covariance.
     """
 
     def __init__(self, fit: Record, design: Design, random: Random) -> None:
@@ -81,12 +82,11 @@ class RowPredictors:
         matrix = self.matrices[index]
         if matrix is None or not self.fit.diagnostics.infinite:
             return np.zeros(self.n_rows, bool)
-        return ~(product_lengths(matrix, self._roots[index]) < LOST_SE**2)
+        return ~(product_lengths(matrix, self._parts(self.fit.cov_root)[index]) < LOST_SE**2)
 
-    @cached_property
-    def _roots(self) -> list[np.ndarray]:
-        """The rows of `cov_root` for each input, and last those of theta."""
-        return np.split(self.fit.cov_root, np.cumsum([1 if m is None else m.n_columns for m in self.matrices]))
+    def _parts(self, stacked: np.ndarray) -> list[np.ndarray]:
+        """The rows for each input, and last those of theta."""
+        return np.split(stacked, np.cumsum([1 if m is None else m.n_columns for m in self.matrices]))
 
     def _sd_gradients(self, span: slice) -> np.ndarray:
         """Of the random part's SD on these rows, in theta."""
@@ -98,34 +98,67 @@ class RowPredictors:
     def _covariance_gradients(self) -> list[np.ndarray]:
         return self.fit.likelihood.conditional_modes().covariance_gradients()
 
-    def _loadings(self, index: int) -> RowFunction:
+    def _loadings(self, index: int, stacked: np.ndarray, *, moving_modes: bool = True) -> RowFunction:
+        """Those of one input. The modes move with the coefficients, unless they are held."""
+        part = self._parts(stacked)[index]
         if index == len(self.matrices):
-            return lambda span: self._sd_gradients(span) @ self._roots[-1]
-        matrix, root = self.matrices[index], self._roots[index]
-        return (lambda span: root) if matrix is None else multiplier(matrix, root)
+            return lambda span: self._sd_gradients(span) @ part
+        if (matrix := self.matrices[index]) is None:
+            return lambda span: part
+        if index or not self.conditional or not moving_modes:
+            return multiplier(matrix, part)
+        modes, rows = self._modes
+        return modes.loadings(multiplier(matrix, part), part, rows)
+
+    def _combined(self, derivatives: dict[int, Any], stacked: np.ndarray, *, moving_modes: bool = True) -> RowFunction:
+        """The loadings of a quantity of each row, from its derivatives in the inputs at these positions."""
+        rows = {index: self._loadings(index, stacked, moving_modes=moving_modes) for index in derivatives}
+
+        def loadings(span: slice) -> np.ndarray:
+            first, *others = (
+                np.broadcast_to(derivatives[j], self.n_rows)[span, None] * rows[j](span) for j in derivatives
+            )
+            return sum(others, first)
+
+        return loadings
 
     @cached_property
-    def _with_modes(self) -> tuple[RowFunction, np.ndarray]:
-        """The loadings of x'beta + z'b, and the variance of z'b given the parameters."""
-        fit, modes = self.fit, self.fit.likelihood.conditional_modes()
-        fitted = self.design is fit.design
-        rows = modes.fitted_rows if fitted else modes.standardised(list(self.groups.values()))
-        variance = modes.variances(rows).clip(0) * fit.likelihood.effects_scale**2
-        loadings = modes.loadings(self._loadings(0), self._roots[0], rows)
-        return loadings, variance if fitted else variance + self.unknown_variance
+    def _modes(self) -> tuple[Any, Any]:
+        """The random effects given the data, and these rows as their methods take them."""
+        modes = self.fit.likelihood.conditional_modes()
+        return modes, modes.fitted_rows if self.design is self.fit.design else modes.standardised(
+            [*self.groups.values()]
+        )
+
+    @cached_property
+    def mode_variance(self) -> Any:
+        """The variance of z'b given the parameters, over the groups that the fit saw."""
+        if not self.conditional or not self.n_rows:
+            return 0.0
+        modes, rows = self._modes
+        return modes.variances(rows).clip(0) * self.fit.likelihood.effects_scale**2
+
+    @cached_property
+    def _effects_variance(self) -> Any:
+        """What the random effects add to the variance of the linear predictor."""
+        has_unseen = self.conditional and self.design is not self.fit.design
+        return self.mode_variance + (self.unknown_variance if has_unseen else 0.0)
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        """The fit's covariance, without the cost of its degrees of freedom."""
+        return self.fit.uncertainty("asymptotic")
 
     def input_variance(self, index: int = 0) -> np.ndarray:
         """The variance of one input that has a formula."""
         matrix = self.matrices[index]
         assert matrix is not None
-        if self.fit.diagnostics.has_no_errors:
-            return np.full(self.n_rows, np.nan)
         if index not in self._variances:
-            if index or not self.conditional or not self.n_rows:
-                self._variances[index] = product_lengths(matrix, self._roots[index])
+            if self.fit.diagnostics.has_no_errors or (self.conditional and not index):
+                self._variances[index] = self.variance({index: 1.0})
             else:
-                loadings, rest = self._with_modes
-                self._variances[index] = squared_lengths(loadings, self.n_rows, len(self.fit.cov_root)) + rest
+                squares = self._uncertainty.variances(lambda root: product_lengths(matrix, self._parts(root)[index]))
+                self._variances[index] = squares
         return self._variances[index]
 
     def variance(self, derivatives: dict[int, Any]) -> np.ndarray:
@@ -135,18 +168,21 @@ class RowPredictors:
         derivatives = {index: by_row for index, by_row in derivatives.items() if np.any(by_row)}
         if not derivatives or not self.n_rows:
             return np.zeros(self.n_rows)
-        rows, rest = {index: self._loadings(index) for index in derivatives}, None
-        if self.conditional and 0 in derivatives:
-            rows[0], rest = self._with_modes
+        variance = self._uncertainty.variances(
+            lambda root: squared_lengths(self._combined(derivatives, root), self.n_rows, len(root))
+        )
+        return variance + derivatives[0] ** 2 * self._effects_variance if 0 in derivatives else variance
 
-        def loadings(span: slice) -> np.ndarray:
-            first, *others = (
-                np.broadcast_to(derivatives[j], self.n_rows)[span, None] * rows[j](span) for j in derivatives
-            )
-            return sum(others, first)
-
-        variance = squared_lengths(loadings, self.n_rows, len(self.fit.cov_root))
-        return variance if rest is None else variance + derivatives[0] ** 2 * rest
+    def degrees_of_freedom(self, derivatives: dict[int, Any]) -> Any:
+        """Those of the same quantity with the modes held: one number, or one for each row."""
+        rule = self.fit.uncertainty().df
+        if rule.basis is None:
+            return rule.each(None)
+        loadings, found = self._combined(derivatives, rule.basis, moving_modes=False), np.empty(self.n_rows)
+        for span in runs(self.n_rows, rule.basis.shape[1]):
+            found[span] = rule.each(loadings(span))
+        # A row that no coefficient reaches has no error from them, so any number will do.
+        return np.where(np.isnan(found), self.fit.df_resid, found)
 
     def total_gradient(self, derivatives: list[np.ndarray]) -> np.ndarray:
         """Of a sum over the rows in the stacked parameters, from its derivatives in each input. The modes are held."""

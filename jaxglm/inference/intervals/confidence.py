@@ -6,26 +6,28 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxglm.errors import InputError, check_choice
+from jaxglm.errors import InputError, check_choice, check_level
 from jaxglm.families import Link
-from jaxglm.fitting import ParameterTable, Record, by_ml
+from jaxglm.fitting import ParameterTable, Record
+from jaxglm.inference.intervals.delta_method import errors, robust_df
 from jaxglm.inference.intervals.profile_curves import chosen, interval_table
-from jaxglm.inference.intervals.profiles import curves
+from jaxglm.inference.intervals.profiles import curves, table_to_profile
 from jaxglm.inference.limits import critical_value
 from jaxglm.runtime.programs import program
 from jaxglm.simulation.bootstrap import bootstrap
 
 
 def confint(
-    self: Record, level: float = 0.95, method: str = "profile", parm: Any = None, *, n: int = 1000, seed: int = 0
+    self: Record, level: float = 0.95, method: str | None = None, parm: Any = None, *, n: int = 1000, seed: int = 0
 ) -> pd.DataFrame:
     """Confidence intervals for the coefficients, the random effects' SDs and correlations, and the extra parameters.
 
     Args:
         level: The coverage.
-        method: "profile" inverts the likelihood-ratio test, by ML for a REML fit. "wald" uses the standard errors,
-            on the log scale for an SD, Fisher's z for a correlation and the link scale for an extra parameter. "boot"
-            takes percentiles of a parametric bootstrap. For `lm`, the first two give the exact t interval.
+        method: "profile", the default, inverts the likelihood-ratio test, by ML for a REML fit. "wald" uses the
+            standard errors, on the log scale for an SD, Fisher's z for a correlation and the link scale for an extra
+            parameter. "boot" takes percentiles of `fit.bootstrap`. For `lm`, the first two give the exact t interval.
+            A robust fit has no profile, and its default is "wald" with the quantiles of `coef_table`.
         parm: A parameter's name or a list of them. All by default.
         n: The number of bootstrap draws, at least 500.
         seed: The bootstrap's seed.
@@ -34,23 +36,26 @@ def confint(
         `lower` and `upper` by parameter. An end that the data do not bound is the end of the parameter's range, such
         as 0, 1 or inf. An aliased column's are NaN.
     """
-    z, table = critical_value(level), ParameterTable(self)
-    rows, method = chosen(table.names, parm), str(method).lower()
+    check_level(level)
+    table, is_robust = ParameterTable(self), self.estimates.robust is not None
+    rows, method = chosen(table.names, parm), ("wald" if is_robust else "profile") if method is None else method
+    method = str(method).lower()
     check_choice("method", method, ("profile", "wald", "boot"))
     labels = [table.names[j] for j in rows]
     if method == "boot":
         if not (isinstance(n, int | np.integer) and n >= 500):
             raise InputError(f"A percentile interval needs n of at least 500 draws, not {n!r}.")
         return bootstrap(self, n, seed=seed).confint(level).iloc[rows]
-    if method == "profile" or (method == "wald" and self.kind == "lm"):
-        found = curves(ParameterTable(by_ml(self)))
+    if method == "profile" or (method == "wald" and self.kind == "lm" and not is_robust):
+        found = curves(table_to_profile(self))
         return interval_table(labels, [found[j] for j in rows], level)
-    return pd.DataFrame(_wald(table, z)[rows], pd.Index(labels, object), ["lower", "upper"])
+    return pd.DataFrame(_wald(table, level)[rows], pd.Index(labels, object), ["lower", "upper"])
 
 
-def _wald(table: ParameterTable, z: float) -> np.ndarray:
+def _wald(table: ParameterTable, level: float) -> np.ndarray:
     fit, values = table.fit, table.values
-    margins = np.sqrt(np.diagonal(table.covariance()))[:, None] * [-z, z]
+    critical = critical_value(level, robust_df(table, np.eye(len(values))))
+    margins = (critical * errors(np.diagonal(table.covariance())))[:, None] * [-1, 1]
     ends = values[:, None] + margins
     for j in np.flatnonzero(margins[:, 1] > 0):
         value, margin, kind = values[j], margins[j], table.rows[j].kind

@@ -1,6 +1,7 @@
 """`fit.delta()`: standard errors of functions of the parameters."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxglm.errors import InputError
-from jaxglm.fitting import ParameterTable, Record
+from jaxglm.errors import InputError, check_level
+from jaxglm.fitting import MEAN, ParameterTable, Record
 from jaxglm.inference.limits import critical_value
 from jaxglm.runtime.programs import own_settings
 
@@ -34,19 +35,41 @@ def delta(self: Record, f: Callable[[dict[str, Any]], Any], level: float = 0.95)
     Args:
         f: A JAX function of a dict that holds the parameters under the row names of `confint`. It returns a number,
             an array or a dict of them: `lambda p: -p["Intercept"] / p["dose"]`.
-        level: The coverage of the normal interval.
+        level: The coverage of the interval. It is normal, but a robust fit's has the degrees of freedom of its tests.
 
     Returns:
         `estimate, se, lower, upper`, with a row for each number. A result that depends on a parameter with no
         standard error (aliased, separated or on its boundary) has none itself.
     """
     table = ParameterTable(self)
-    return propagate(lambda flat: f(Named(zip(table.names, flat))), table.values, table.covariance(), level)
+    values, joint, df = table.values, table.covariance(), partial(robust_df, table)
+    return propagate(lambda flat: f(Named(zip(table.names, flat))), values, joint, level, df)
 
 
-def propagate(f: Callable[[Any], Any], values: np.ndarray, joint: np.ndarray, level: float) -> pd.DataFrame:
+def robust_df(table: ParameterTable, gradients: np.ndarray) -> Any:
+    """Of functions with these gradients in the table's parameters. As in R, infinite unless the fit is robust."""
+    if table.fit.estimates.robust is None:
+        return np.inf
+    rule, mean = table.fit.uncertainty().df, table.fit.estimates.predictors[MEAN]
+    if rule.basis is None:
+        return rule.each(None)
+    return rule.each(gradients[:, : len(mean.names)] @ rule.basis[: len(mean.finite)][mean.shown])
+
+
+def errors(variances: np.ndarray) -> np.ndarray:
+    """A robust variance can be negative, and then gives no standard error."""
+    return np.sqrt(np.where(variances < 0, np.nan, variances))
+
+
+def propagate(
+    f: Callable[[Any], Any],
+    values: np.ndarray,
+    joint: np.ndarray,
+    level: float,
+    df: Callable[[np.ndarray], Any] = lambda gradients: np.inf,
+) -> pd.DataFrame:
     """The table of `delta` for a function of one vector, whose covariance is `joint`."""
-    z = critical_value(level)
+    check_level(level)
     labels: list[str] = []
 
     def flat(values: Any) -> Any:
@@ -71,7 +94,8 @@ def propagate(f: Callable[[Any], Any], values: np.ndarray, joint: np.ndarray, le
                 "f must be differentiable by JAX: write jax.numpy.exp, not numpy.exp or math.exp."
             ) from error
     usable = np.isfinite(estimate) & np.isfinite(jacobian).all(1)
-    jacobian = np.where(usable[:, None], jacobian, 0)[:, known]
-    se = np.where(usable, np.sqrt((jacobian @ joint[known][:, known] * jacobian).sum(1).clip(0)), np.nan)
-    columns = {"estimate": estimate, "se": se, "lower": estimate - z * se, "upper": estimate + z * se}
+    jacobian = np.where(usable[:, None], jacobian, 0)
+    se = np.where(usable, errors((jacobian @ np.where(known & known[:, None], joint, 0) * jacobian).sum(1)), np.nan)
+    margin = critical_value(level, df(jacobian)) * se
+    columns = {"estimate": estimate, "se": se, "lower": estimate - margin, "upper": estimate + margin}
     return pd.DataFrame(columns, pd.Index(labels, object))

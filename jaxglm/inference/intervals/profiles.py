@@ -25,13 +25,22 @@ def profile(self: Record, parm: Any = None, level: float = 0.99) -> Profile:
     Returns:
         A result with `.table`, `.confint()` and `.plot()`.
     """
-    fit = by_ml(self)
-    table = ParameterTable(fit)
+    table = table_to_profile(self)
+    fit = table.fit
     names, rows, found = table.names, chosen(table.names, parm), curves(table)
     values = pd.Series(table.values, pd.Index(names, object), name="estimate").iloc[rows]
     if fit.is_linear and not fit.is_mixed and len(names) - 1 in rows:
         values.iloc[rows.index(len(names) - 1)] = found[-1](0.0)[0]
     return Profile(values, [found[j] for j in rows], level)
+
+
+def table_to_profile(fit: Record) -> ParameterTable:
+    if fit.estimates.robust is not None:
+        raise InputError(
+            "A profile trusts the model's likelihood, which a robust fit does not. Use fit.confint(method='wald'), "
+            "or profile the fit as it was before .robust()."
+        )
+    return ParameterTable(by_ml(fit))
 
 
 def curves(table: ParameterTable) -> list[Curve]:

@@ -1,16 +1,17 @@
-"""`hypothesis`: the Wald test of linear constraints on the fixed effects."""
+"""`hypothesis`: the Wald test of linear constraints on the coefficients of the mean and of any submodels."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxglm.display.tables import Table, format_df, format_number, format_p
 from jaxglm.errors import InputError
-from jaxglm.fitting import Record, check_fits, independent_rows
-from jaxglm.inference.estimands import Estimands, each, jointly
+from jaxglm.fitting import MEAN, Record, check_fits, independent_rows, label
+from jaxglm.inference.estimands import Estimands, each, is_separated, jointly
 from jaxglm.inference.wald.coefficients import METHOD_NAMES, error_notes
-from jaxglm.inference.wald.linear_forms import read_equations
+from jaxglm.inference.wald.linear_forms import read_equations, read_names
 from jaxglm.inference.wald.robust import with_options
 
 
@@ -38,34 +39,50 @@ class Hypothesis:
 
 
 def hypothesis(
-    fit: Record, constraints: Any, *, ddf: str | None = None, cov: str | None = None, cluster: Any = None
+    fit: Record,
+    constraints: Any,
+    *,
+    ddf: str | None = None,
+    cov: str | None = None,
+    cluster: Any = None,
+    level: float = 0.95,
 ) -> Hypothesis:
     """Test linear constraints on the coefficients jointly: by F for `lm` and `lmer`, else by chi-square.
 
+    A robust fit has an F test wherever its coefficients have t tests.
+
     Args:
         fit: The model.
-        constraints: Text such as "a = 2*b", "a = b = 0" or "f[T.x] - f[T.y] = 1, b", where a lone side equals 0; a
-            list of such texts; or a matrix with a column for each coefficient, whose rows equal 0.
+        constraints: Text such as "a = 2*b", "a = b = 0" or "f[T.x] - f[T.y] = 1, b", where a lone side equals 0 and
+            "zi:x" is a submodel's coefficient; a list of such texts; or a matrix whose rows equal 0. A DataFrame's
+            columns name coefficients. Any other matrix has a column for each of the mean's, and may go on to those of
+            the submodels.
         ddf: As in `coef_table`. "residual" gives an F test for a `glm`.
         cov: As in `coef_table`.
         cluster: As in `coef_table`.
+        level: The coverage of the intervals in the result's `table`.
     """
     check_fits(fit)
-    labels, forms = _read(constraints, list(fit.names))
-    contrasts, values = np.pad(forms[:, :-1], [(0, 0), (int(fit.family.ordinal), 0)]), -forms[:, -1]
-    involved = fit.names[forms[:, :-1].any(0) & fit.coef.isna()]
-    if aliased := [name for name in involved if name not in fit.diagnostics.infinite]:
-        raise InputError(f"{aliased[0]} is aliased with earlier columns, so it has no estimate to test.")
-    if empty := [label for label, row in zip(labels, contrasts) if not row.any()]:
+    fit = with_options(fit, cov, cluster)
+    names, positions, finite, aliased = _coefficients(fit)
+    labels, forms = _read(constraints, names, len(fit.names))
+    contrasts, values = forms[:, :-1], -forms[:, -1]
+    if len(involved := np.flatnonzero(contrasts.any(0) & aliased)):
+        raise InputError(f"{names[involved[0]]} is aliased with earlier columns, so it has no estimate to test.")
+    if empty := [text for text, row in zip(labels, contrasts) if not row.any()]:
         raise InputError(f"{empty[0]!r} says nothing of any coefficient.")
     chosen = independent_rows(contrasts)
     implied = contrasts @ np.linalg.lstsq(contrasts[chosen], values[chosen], rcond=None)[0]
     if len(chosen) < len(labels) and not np.allclose(implied, values, 0, 1e-8 * np.abs(values).max()):
         raise InputError(f"The constraints contradict each other: {', '.join(labels)}.")
 
-    fit = with_options(fit, cov, cluster)
-    uncertainty = fit.uncertainty("asymptotic" if ddf is None and fit.kind == "glm" else ddf)
-    test = jointly(Estimands.linear(fit, contrasts[chosen], -values[chosen]), uncertainty)
+    gradients = np.zeros((len(labels), len(fit.cov_root)))
+    gradients[:, positions] = contrasts
+    estimates = np.where(is_separated(fit, gradients), np.nan, contrasts @ finite - values)
+    # As in car::linearHypothesis, the joint test of a plain glm is a chi-square even if it estimates a dispersion.
+    as_in_car = ddf is None and fit.kind == "glm" and fit.estimates.robust is None
+    uncertainty = fit.uncertainty("asymptotic" if as_in_car else ddf)
+    test = jointly(Estimands(estimates[chosen], gradients[chosen]), uncertainty)
     if uncertainty.df.name == "asymptotic":
         title, name = "Wald chi-square test", f"chi-square({test.df})"
     else:
@@ -77,20 +94,46 @@ def hypothesis(
     notes = error_notes(fit)
     if fit.separated and np.isnan(test.statistic):
         notes.append("Separation leaves no Wald test; compare fits with jg.anova.")
-    alone = each(Estimands.linear(fit, contrasts, -values), uncertainty)
+    alone = each(Estimands(estimates, gradients), fit.uncertainty(ddf), level)
     return Hypothesis(*test, Table.of(alone, f"{title}\n{result}", notes, labels))
 
 
-def _read(constraints: Any, names: list[str]) -> tuple[list[str], np.ndarray]:
+def _coefficients(fit: Record) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray]:
+    """Every coefficient's name, its place among the stacked parameters, its finite value, and whether it is aliased."""
+    positions, rows = fit.estimates.positions(fit.family.extra_names), []
+    for predictor, own in fit.estimates.predictors.items():
+        for name, *rest, estimate in zip(
+            own.names, positions[predictor][own.shown], own.finite[own.shown], own.estimate
+        ):
+            name = label(predictor, name)
+            aliased = np.isnan(estimate) and name not in fit.diagnostics.infinite
+            # An interaction with a column named after a submodel keeps its name.
+            rows.append(("family:" * (predictor != MEAN and name in fit.names) + name, *rest, aliased))
+    if not rows:
+        raise InputError(f"{fit.formula} has no coefficients to test.")
+    names, places, finite, aliased = zip(*rows)
+    return list(names), np.array(places), np.array(finite), np.array(aliased)
+
+
+def _read(constraints: Any, names: list[str], n_mean: int) -> tuple[list[str], np.ndarray]:
     texts = [constraints] if isinstance(constraints, str) else constraints
     if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
         labels, forms = zip(*(equation for text in texts for equation in read_equations(text, names)))
         return list(labels), np.array(forms)
-    wanted = f"A hypothesis is text such as 'a = 2*b', or a finite matrix with {len(names)} columns."
+    widths = " or ".join(map(str, sorted({n_mean, len(names)})))
+    wanted = f"A hypothesis is text such as 'a = 2*b', or a finite matrix with {widths} columns."
     try:
         matrix = np.atleast_2d(np.asarray(constraints, float))
     except (TypeError, ValueError) as error:
         raise InputError(wanted) from error
-    if matrix.shape[1:] != (len(names),) or not matrix.size or not np.isfinite(matrix).all():
+    if matrix.ndim > 2 or not matrix.size or not np.isfinite(matrix).all():
         raise InputError(wanted)
-    return [f"row {j}" for j in range(1, len(matrix) + 1)], np.pad(matrix, [(0, 0), (0, 1)])
+    labels = [f"row {j}" for j in range(1, len(matrix) + 1)]
+    columns = getattr(constraints, "columns", constraints.index if isinstance(constraints, pd.Series) else ())
+    if any(isinstance(column, str) for column in columns):
+        if isinstance(constraints, pd.DataFrame) and all(isinstance(text, str) for text in constraints.index):
+            labels = list(constraints.index)
+        return labels, matrix @ read_names([str(column) for column in columns], names)
+    if matrix.shape[1] not in (n_mean, len(names)):
+        raise InputError(wanted)
+    return labels, np.pad(matrix, [(0, 0), (0, len(names) + 1 - matrix.shape[1])])

@@ -20,11 +20,26 @@ def read_equations(text: str, names: Sequence[str]) -> list[tuple[str, np.ndarra
     return _Reader(text, names).equations()
 
 
+def read_names(given: Sequence[str], names: Sequence[str]) -> np.ndarray:
+    """The form of each `given` name alone."""
+    spellings, forms = _spellings(names), np.zeros((len(given), len(names) + 1))
+    for row, word in enumerate(given):
+        if word not in spellings:
+            raise InputError(f"{_not_a_coefficient(word, names)}.")
+        forms[row, spellings[word]] = 1
+    return forms
+
+
+def _not_a_coefficient(word: str, names: Sequence[str]) -> str:
+    listed = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
+    return f"{word!r} is not a coefficient.{suggest(word, names)} They are {listed}"
+
+
 def _spellings(names: Sequence[str]) -> dict[str, int]:
     """The names as they are, and where that is unambiguous as R prints them, without spaces, or in backticks."""
     others: dict[str, set[int]] = {}
     for position, name in enumerate(names):
-        in_r = "(Intercept)" if name == "Intercept" else re.sub(r"\[(?:T\.)?([^]]*)\]", r"\1", name)
+        in_r = re.sub(r"(^|:)Intercept$", r"\1(Intercept)", re.sub(r"\[(?:T\.)?([^]]*)\]", r"\1", name))
         for spelling in (in_r, name.replace(" ", ""), name.replace("`", ""), f"`{name}`"):
             others.setdefault(spelling, set()).add(position)
     found = {spelling: min(positions) for spelling, positions in others.items() if len(positions) == 1}
@@ -53,9 +68,7 @@ class _Reader:
         elif start == len(text):
             self.kind, self.end = "end", start
         else:
-            word = re.split(r"[\s+\-*/=,;]", text[start:])[0]
-            listed = ", ".join(self.names[:12]) + ", ..." * (len(self.names) > 12)
-            raise self.error(f"{word!r} is not a coefficient.{suggest(word, self.names)} They are {listed}")
+            raise self.error(_not_a_coefficient(re.split(r"[\s+\-*/=,;]", text[start:])[0], self.names))
 
     def take(self, *kinds: str) -> str | None:
         if (kind := self.kind) not in kinds:

@@ -1,0 +1,67 @@
+"""CR2: each cluster's score corrected for the cluster's leverage, as HC2 corrects a row's.
+
+Take coefficients in which the information is the identity, and let M be a cluster's share of it. Under the model the
+cluster's score has the covariance M (I - M) at the estimates, so times (I - M)^(-1/2) it has M, as at the true values.
+This is Bell and McCaffrey's correction of the whitened residuals, with no matrix of a cluster's rows by its rows.
+"""
+
+import numpy as np
+
+from jaxglm.design.limits import check_cells
+from jaxglm.design.row_products import multiplier
+from jaxglm.errors import InputError
+from jaxglm.fitting.derived.deletions import working_values
+from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.uncertainty import BellMcCaffrey
+
+_NO_LEVERAGE, _FULL_LEVERAGE = 1e-14, 1 - 1e-8
+
+
+def corrected_scores(fit: Likelihood, bread: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, BellMcCaffrey]:
+    """A row for each cluster, along the columns of `bread`, a root of the inverse information; and the rule for df."""
+    if not (fit.problem.is_linear or fit.is_classical):
+        raise InputError(
+            "CR2 corrects the residuals of a least-squares problem, so it is for lm, lmer and R's families in glm, "
+            "without submodels. Use cov='HC1' with cluster=."
+        )
+    n_rows, width = fit.n_rows, bread.shape[1]
+    check_cells("The scores of CR2", n_rows, width)
+    (weights, scores), root = working_values(fit), fit.setup.columns[0].in_callers_units(bread)
+    loadings = multiplier(fit.design.fixed, root)
+    rows = net_of_effects = loadings(slice(0, n_rows))
+    if fit.groups:
+        modes = fit.conditional_modes(weights)
+        net_of_effects = modes.loadings(loadings, root, modes.fitted_rows)(slice(0, n_rows))
+    rows = np.nan_to_num(rows)  # a fit without errors has a bread of NaN, which then reaches the covariance
+    order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
+    starts, corrected, found = np.cumsum(sizes) - sizes, np.empty((len(sizes), width)), []
+    for size in np.unique(sizes):
+        clusters = np.flatnonzero(sizes == size)
+        members = order[starts[clusters, None] + np.arange(size)]
+        own = rows[members]
+        leverages, directions = _spectra(own, weights[members, None] * np.nan_to_num(net_of_effects[members]))
+        # Where the leverage is 1, as with a coefficient for each cluster, the score is 0 and stays so.
+        kept = (leverages > _NO_LEVERAGE) & (leverages < _FULL_LEVERAGE)
+        factors = (leverages < _FULL_LEVERAGE) / np.sqrt(1 - leverages * kept)
+        corrected[clusters] = (scores[members][:, None] @ own @ directions.mT * factors[:, None] @ directions)[:, 0]
+        found.append((directions[kept], leverages[kept], clusters.repeat(kept.sum(1))))
+    directions, leverages, clusters = map(np.concatenate, zip(*found))
+    basis = np.pad(bread, [(0, len(fit.problem.free) - len(bread)), (0, 0)])
+    return corrected, BellMcCaffrey(
+        "bell-mccaffrey",
+        np.nan,
+        fit.setup.in_callers_units(basis),
+        directions=directions,
+        leverages=leverages,
+        clusters=clusters,
+    )
+
+
+def _spectra(rows: np.ndarray, weighted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues, and the eigenvectors as rows, of each symmetric `rows' weighted` in the span of `rows`."""
+    if rows.shape[1] >= rows.shape[2]:
+        values, vectors = np.linalg.eigh(rows.mT @ weighted)
+        return values, vectors.mT
+    span, triangle = np.linalg.qr(rows.mT)
+    values, vectors = np.linalg.eigh(triangle @ (weighted @ span))
+    return values, (span @ vectors).mT

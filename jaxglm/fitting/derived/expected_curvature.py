@@ -1,0 +1,78 @@
+"""Each row's expected information about its predictor, by quadrature over the responses that it could have had.
+
+Where a density is not log-concave, the observed curvature is negative on some rows and large on others, so a leverage
+made of it would describe the response rather than the design.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import expit, logit
+
+from jaxglm.design.row_products import runs
+from jaxglm.families import Family
+from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.pointwise import pointwise
+
+_STEPS = np.sinh(np.linspace(-4.7, 4.7, 48))  # in SDs: close together at the centre, and out to 55 for heavy tails
+_SMALL_COUNTS = np.arange(16.0)
+
+
+def expected_curvature(fit: Likelihood) -> np.ndarray:
+    """NaN on a row whose nodes miss its distribution, as where `mu` is not on the scale of the response."""
+    family, _, trials, weights, *_ = fit.observed
+    rows, found = (*fit.predictors, trials, weights if family.uses_weights else None), np.empty(fit.n_rows)
+    for span in runs(fit.n_rows, len(_STEPS) + len(_SMALL_COUNTS)):
+        found[span] = _average(family, *jax.tree.map(lambda a, span=span: a[span, None] if np.ndim(a) else a, rows))
+    return found if weights is None or family.uses_weights else found * weights
+
+
+@np.errstate(all="ignore")
+def _average(family: Family, eta: np.ndarray, raw: tuple[Any, ...], trials: Any, weights: Any) -> np.ndarray:
+    """The arguments are columns."""
+    base = family.base
+    of_base = raw[: len(base.extra_names)]
+    centre, slope = pointwise(base, ("mean", "mean_slope"), eta, of_base, None, trials, weights)
+    typical = np.round(centre) if family.discrete else centre
+    (curvature,) = pointwise(base, ("curvature",), eta, of_base, typical, trials, weights)
+    # The change in the mean that one observation can just detect is about an SD, and exists for heavy tails too.
+    spread = np.abs(slope) / np.sqrt(np.abs(curvature))
+    y, widths = _counts(family, centre, spread, trials) if family.discrete else _points(family, centre, spread)
+    log_density, curvature = pointwise(
+        family, ("log_density", "curvature"), np.broadcast_to(eta, y.shape), raw, y, trials, weights
+    )
+    masses = np.exp(log_density) * widths
+    masses = np.where(np.isfinite(masses * curvature) & family.support.contains(y.ravel()).reshape(y.shape), masses, 0)
+    total = masses.sum(1)
+    return np.where(np.abs(total - 1) < 0.1, np.where(masses > 0, masses * curvature, 0).sum(1) / total, np.nan)
+
+
+def _counts(family: Family, centre: np.ndarray, spread: np.ndarray, trials: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Whole numbers in order, and how many each stands for."""
+    high = family.support.high if not family.uses_trials else 1.0 if trials is None else trials
+    near = np.round(centre + np.nan_to_num(spread, nan=1.0, posinf=1.0).clip(1) * _STEPS)
+    y = np.sort(np.hstack([near, np.broadcast_to(_SMALL_COUNTS, (len(near), len(_SMALL_COUNTS)))]), axis=1)
+    y = y.clip(0.0 if family.support.zero else family.support.low, high)
+    ends = np.hstack([y[:, :1] - 1, y, y[:, -1:] + 1])
+    return y, (ends[:, 2:] - ends[:, :-2]) / 2
+
+
+def _points(family: Family, centre: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights of the trapezoid rule, on a scale that has no bounds. The last is any point mass at 0."""
+    low, high, widths = family.support.low, family.support.high, np.gradient(_STEPS)
+    if np.isinf(low):
+        y, widths = centre + spread * _STEPS, spread * widths
+    elif np.isinf(high):
+        scale = spread / (centre - low)
+        above = (centre - low) * np.exp(scale * _STEPS)
+        y, widths = low + above, above * scale * widths
+    else:
+        share = (centre - low) / (high - low)
+        scale = spread / (centre - low) / (1 - share)
+        shares = expit(logit(share) + scale * _STEPS)
+        y, widths = low + (high - low) * shares, (high - low) * shares * (1 - shares) * scale * widths
+    at_zero = float(family.traits.zero_mass)
+    return np.pad(y, [(0, 0), (0, 1)]), np.pad(
+        widths * ((y != 0) | (not at_zero)), [(0, 0), (0, 1)], constant_values=at_zero
+    )
