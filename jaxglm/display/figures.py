@@ -18,7 +18,7 @@ from jaxglm.errors import InputError, check_level
 INK, ACCENT, GREY = "C0", "C3", "0.55"
 MAX_POINTS = 3000
 _FEW_POINTS = 60
-_MAX_PANELS = 64
+MAX_PANELS = 64
 _SMOOTHED_POINTS = 10_000
 _CELLS = (130, 90)
 _LONGEST_LABEL = 48
@@ -44,8 +44,8 @@ class Figure(figure.Figure):
 
 def panels(count: int, columns: int = 3, size: tuple[float, float] = (3.6, 2.8)) -> tuple[Figure, list[Axes]]:
     """A new figure with `count` axes, row by row."""
-    if count > _MAX_PANELS:
-        raise InputError(f"That would be {count:,} panels, and the limit is {_MAX_PANELS}. Name the ones to plot.")
+    if count > MAX_PANELS:
+        raise InputError(f"That would be {count:,} panels, and the limit is {MAX_PANELS}. Name the ones to plot.")
     columns = 2 if count == 4 else min(count, max(columns, int(count**0.5)))
     rows = -(-count // columns)
     new = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
@@ -133,10 +133,10 @@ def level_axis(ax: Axes, labels: Sequence[object]) -> None:
     ax.set_xlim(-0.5, len(labels) - 0.5)
 
 
-def date_axis(ax: Axes) -> None:
+def date_axis(ax: Axes, zone: Any = None) -> None:
     """Read the horizontal axis as days since 1970, which is how a model holds a date."""
-    ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
-    ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    ax.xaxis.set_major_locator(locator := AutoDateLocator(zone, minticks=3, maxticks=7))
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, zone))
 
 
 def ratio_axis(ax: Axes) -> None:

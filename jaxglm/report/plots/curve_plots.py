@@ -6,68 +6,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.patheffects import withStroke
 
-from jaxglm.design import Factor, Levels
-from jaxglm.display.figures import INK, MAX_POINTS, Figure, chosen_names, cloud, legend, literal, one_panel
-from jaxglm.errors import InputError
-from jaxglm.fitting import Record
-from jaxglm.inference.effects.prediction import mean_needs_trials, predict
+from jaxglm.design import Factor
+from jaxglm.display.figures import (
+    INK,
+    MAX_POINTS,
+    Figure,
+    caption,
+    chosen_names,
+    cloud,
+    colours,
+    legend,
+    literal,
+    one_panel,
+)
+from jaxglm.errors import InputError, check_choice
+from jaxglm.fitting import MEAN, Record
+from jaxglm.inference.effects.reference_grid import WEIGHTS, terms_of, variable_values
+from jaxglm.inference.wald.coefficients import error_notes, event
+from jaxglm.report.plots.curves import Curves
+from jaxglm.report.plots.variables import Variables
 
-_N_POINTS = 80
 _MOST_COLOURS = 10
-_MOST_GROUPS = 40
-_UNSEEN = -9.87654321e99  # as a label or as a number, no group's
-
-
-class _Data:
-    """The variables of a fit on its rows: labels as a factor, and the rest as numbers."""
-
-    def __init__(self, fit: Record) -> None:
-        self.fit, self.design = fit, fit.design
-        self.levels = fit.recipe.predictors(everything=True)
-        for name in (name for bar in fit.formula.random for term in bar.terms for n in term.nodes for name in n.names):
-            if name in fit.recipe.variables:
-                self.levels.setdefault(name, getattr(fit.recipe.column_levels.get(name), "labels", None))
-
-    def factor(self, name: str) -> Factor:
-        return self.design.table.factor(name).take(self.design.rows)
-
-    def positions(self, name: str) -> np.ndarray:
-        """Where each row lies on an axis: its number, or the position of its level."""
-        if (levels := self.levels[name]) is not None:
-            return self.factor(name).recode(Levels(levels)).codes
-        return self.design.kept(np.asarray(self.design.table.column(name)))
-
-    def typical(self, subsets: list[Any]) -> list[dict[str, Any]]:
-        """In each subset of the rows, every predictor's mean or commonest level."""
-        found: list[dict[str, Any]] = [{} for _ in subsets]
-        for name, levels in self.levels.items():
-            values = self.positions(name)
-            for row, subset in zip(found, subsets):
-                own = values[subset]
-                row[name] = (
-                    np.nanmean(own) if levels is None else levels[np.bincount(own[own >= 0], minlength=1).argmax()]
-                )
-        return found
-
-    def grid(self, name: str, values: np.ndarray) -> np.ndarray:
-        if self.levels[name] is not None:
-            return np.unique(values[values >= 0])
-        return np.linspace(np.nanmin(values), np.nanmax(values), _N_POINTS)
-
-    def predictions(self, x: str, grids: list[np.ndarray], held: list[dict[str, Any]], **options: Any) -> list[Any]:
-        """A curve along each grid of x, with the other variables as held, from a single prediction."""
-        sizes, levels, fit = [len(grid) for grid in grids], self.levels[x], self.fit
-        table, along = pd.DataFrame(held).loc[np.repeat(np.arange(len(held)), sizes)], np.concatenate(grids)
-        table = table.reset_index(drop=True).assign(**{x: along if levels is None else np.array(levels)[along]})
-        if fit.recipe.has_array_offset:
-            options["offset"] = np.nanmean(fit.specification.offset)
-        if mean_needs_trials(fit) and fit.observed.trials is not None:
-            options["trials"] = np.round(fit.observed.trials.mean())
-        values = predict(fit, table, "probs" if fit.family.ordinal else "response", **options).to_numpy()
-        return np.split(values.reshape(len(table), -1), np.cumsum(sizes[:-1]))
+_FEW_VALUES = 5
+_POINTS_A_CURVE = 20  # at least, however little of the axis it spans
 
 
 def plot_fitted(
@@ -77,11 +40,19 @@ def plot_fitted(
     at: Mapping[str, Any] | None = None,
     level: float = 0.95,
     ax: Axes | None = None,
+    *,
+    type: str | None = None,
+    points: bool = True,
+    join: bool = False,
+    weights: str = "equal",
+    component: str | None = None,
+    ddf: str | None = None,
+    notes: bool = True,
 ) -> Figure:
     """The fitted mean along one predictor, with its confidence band, over the data.
 
-    The other predictors are held at their means or commonest levels, and the random effects at 0. An ordinal model
-    shows the probability of each level.
+    The values and intervals are those of `emmeans`: other covariates are at their means, other factors are averaged
+    over, and random effects are 0. A caption says so. An ordinal model shows the probability of each level.
 
     Args:
         x: A column among the predictors. The default is the first numeric one, or else the first.
@@ -89,111 +60,159 @@ def plot_fitted(
             factor, for a thin curve through each group, with that group's own effects and typical predictors. Past 40
             groups, they are chosen evenly from the lowest to the highest. The default is the first other factor, or
             else the first grouping factor; False gives a single curve.
-        at: Values at which to hold other predictors.
+        at: A value at which to hold any other predictor, or a list of values for `by`.
         level: The coverage of the bands.
         ax: Axes to draw on, in place of a new figure.
+        type: The default is the mean of the response as the formula writes it. "response" also undoes a transform
+            such as `log(y)`, and "link" shows the linear predictor.
+        points: Whether to draw the data, where they are on the scale of the curves.
+        join: Whether lines join the means of a factor's levels.
+        weights: How other factors are averaged over, as in `emmeans`.
+        component: A submodel, such as "zi", to show in place of the mean.
+        ddf: As in `emmeans`.
+        notes: Whether to write the caption.
     """
-    data, at = _Data(self), dict(at or {})
-    in_terms = {name for term in self.formula.terms for node in term.nodes for name in node.names}
+    data = Variables(self)
+    if type is not None:
+        check_choice("type", type, ("response", "link"))
+    if component is not None:
+        check_choice("For this fit component", component, (*self.recipe.submodels, "response"))
+    check_choice("weights", weights, WEIGHTS)
+    if not isinstance(at, Mapping | None):
+        raise InputError(f"at must be a dict of values by predictor, such as {{'x': 1}}, not {at!r}.")
+    of_levels = self.family.ordinal and type != "link"
+    x, by = _axes(data, x, by, at or {}, component, of_levels)
+    group = by if by in self.varcorr and by not in (at or {}) else None
+    by = None if group else by
+    given = {name: _given(data, name, value, several=name == by) for name, value in (at or {}).items()}
+    held = {name: values[0] for name, values in given.items() if name != by}
+    curves = Curves(data, x, held, type, component, level, weights, ddf)
+
+    along, discrete = data.positions(x), data.levels[x] is not None
+    values, subsets = _split(data, by, given.get(by)) if by else ([None], [np.ones(len(along), bool)])
+    grid = curves.grid(along)
+    if not discrete:  # Each curve spans only its own rows, and needs enough points there.
+        spans = [curves.grid(along[own], _POINTS_A_CURVE) for own in subsets if by and own.any()]
+        grid = np.unique(np.concatenate([grid, *spans]))
+    means, conditions = curves.means(grid, by, values)
+    thin = curves.of_groups(group) if group else []
+
+    figure, ax = one_panel(ax, (6.8, 4.8))
+    palette = colours(len(means), ordered=of_levels or bool(by and data.is_ordered(by)))
+    width = discrete * min(0.7 / len(means), 0.35 if len(means) > 1 else 0.7)
+    shifts = width * (np.arange(len(means)) - (len(means) - 1) / 2)
+    if points and curves.meets_data:
+        _points(ax, curves, subsets, shifts, width, palette if by else ["0.3"])
+    handles = []
+    for j, (curve, shift, colour) in enumerate(zip(means, shifts, palette)):
+        own = along[subsets[j]] if by and not discrete and subsets[j].any() else along
+        shown = (grid >= np.nanmin(own)) & (grid <= np.nanmax(own))
+        handles.append(_band(ax, grid[shown] + shift, curve[shown], colour, discrete, join))
+    if of_levels:
+        legend(ax, handles, self.response_levels or (), self.formula.response)
+        ax.set_ylim(0, None)
+    elif by:
+        legend(ax, handles, [data.text(by, value) for value in values], by)
+    elif group:
+        _groups(ax, thin, handles[0], group, len(self.recipe.groups[group]))
+    data.name_axis(ax, x)
+    ax.set_ylabel(literal(_subject(curves)))
+    if notes:
+        interval = f"{'Bars' if discrete else 'Bands'} are {100 * level:g}% confidence intervals."
+        thin_lines = ["A thin line has its own group's effects and typical predictors."] * bool(group)
+        gaps = ["A gap is where the data determine no mean."] * bool(np.isnan(means[..., 0]).any())
+        caption(ax, [*conditions, interval, *error_notes(self), *thin_lines, *gaps])
+    return figure
+
+
+def _axes(
+    data: Variables, x: str | None, by: Any, at: Mapping[str, Any], component: str | None, of_levels: bool
+) -> tuple[str, str | None]:
+    """`x` and `by`, checked or chosen."""
+    fit = data.fit
+    of_submodel = component in fit.recipe.submodels
+    terms = terms_of(fit, component if of_submodel else MEAN)
+    in_terms = {name for term in terms for node in term.nodes for name in node.names}
     candidates = [name for name in data.levels if name in in_terms] or list(data.levels)
     if x is None:
         x = next((name for name in candidates if data.levels[name] is None), next(iter(candidates), None))
     (x, *_) = chosen_names(x, list(data.levels), "predictor")
-    others = [name for name in data.levels if name != x]
+    others, groups = [name for name in data.levels if name != x], [] if of_submodel else list(fit.varcorr)
+    groups = [] if fit.family.ordinal else groups
     if at:
         chosen_names(list(at), others, "other predictor")
-    if by is None and not self.family.ordinal:
+    if by is None and not of_levels:
         factors = [n for n in candidates if n != x and n not in at and 0 < len(data.levels[n] or ()) <= _MOST_COLOURS]
-        by = next(iter([*factors, *self.varcorr]), None)
-    if by:
-        chosen_names(str(by), [*others, *self.varcorr], "other predictor or grouping factor")
-        if self.family.ordinal:
-            raise InputError(f"An ordinal plot has a curve for each level. Draw one plot for each at={{{by!r}: ...}}.")
-
-    figure, ax = one_panel(ax)
-    (typical,) = data.typical([slice(None)])
-    if self.family.ordinal:
-        _probabilities(ax, data, x, typical | at, level)
-    else:
-        _means(ax, data, x, None if not by or by in self.varcorr else str(by), typical | at, level)
-        if by in self.varcorr:
-            _groups(ax, data, x, str(by), at)
-    if (labels := data.levels[x]) is not None:
-        ticks, crowded = np.arange(len(labels))[:: len(labels) // 30 + 1], sum(map(len, labels)) > 60
-        ax.set_xticks(ticks, [literal(labels[tick]) for tick in ticks], rotation=90 * crowded)
-    elif data.design.table.take([0]).to_pandas([x])[x].dtype.kind == "M":  # read as days since 1970
-        ax.xaxis.set_major_locator(locator := AutoDateLocator())
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    ax.set_xlabel(literal(x))
-    return figure
+        by = next(iter([*factors, *groups]), None)
+    if not by:
+        return x, None
+    if of_levels:
+        advice = f"Draw one plot for each at={{{by!r}: ...}}, or use type='link'." if by in others else "Leave out by=."
+        raise InputError(f"An ordinal plot has a curve for each level. {advice}")
+    return x, chosen_names(str(by), [*others, *groups], "other predictor or grouping factor")[0]
 
 
-def _band(ax: Axes, grid: np.ndarray, curve: np.ndarray, colour: str, discrete: bool) -> Any:
-    estimate, _, lower, upper = curve.T
+def _given(data: Variables, name: str, value: Any, several: bool) -> list[Any]:
+    """The caller's values of a predictor, as labels or numbers."""
+    if pd.api.types.is_list_like(value) and len(value) > 1 and not several:
+        raise InputError(f"at gives {name} several values. For a curve at each of them, add by={name!r}.")
+    column = variable_values(name, data.levels[name], value)
+    return [column.levels[code] for code in column.codes] if isinstance(column, Factor) else sorted(column)
+
+
+def _split(data: Variables, by: str, values: list[Any] | None) -> tuple[list[Any], list[np.ndarray]]:
+    """The values of `by` that get a curve, and the rows that go with each: of a number, those nearest to it."""
+    levels, column = data.levels[by], data.positions(by)
+    if values is None and levels is None:
+        distinct = np.unique(column[np.isfinite(column)])
+        deciles = np.nanquantile(column, [0.1, 0.5, 0.9], method="nearest")
+        values = list(distinct if len(distinct) <= _FEW_VALUES else np.unique(deciles))
+    values = list(levels or ()) if values is None else values
+    if len(values) > 2 * _MOST_COLOURS:
+        raise InputError(
+            f"{by} has {len(values):,} levels, too many to tell apart. List a few in at={{{by!r}: [...]}}."
+        )
+    if levels is not None:
+        return values, [column == levels.index(value) for value in values]
+    nearest = np.searchsorted(np.add(values[1:], values[:-1]) / 2, column)
+    return values, [nearest == j for j in range(len(values))]
+
+
+def _subject(curves: Curves) -> str:
+    """The label of the vertical axis."""
+    fit, link = curves.fit, curves.fit.family.link.name
+    if curves.of_probabilities:
+        return "Probability"
+    if curves.predictor or (event(fit) is None and fit.observed.trials is None):
+        return curves.scale.response
+    subject = f"Probability of {event(fit)}" if event(fit) else "Proportion"
+    return subject if curves.meets_data else f"{subject} ({link} scale)"
+
+
+def _points(
+    ax: Axes, curves: Curves, subsets: list[np.ndarray], shifts: np.ndarray, width: float, palette: list[str]
+) -> None:
+    along, (_, y, trials, *_) = curves.data.positions(curves.x), curves.fit.observed
+    y = y if trials is None else np.divide(y, trials, np.full(len(y), np.nan), where=trials > 0)
+    x, y = along + width * np.random.default_rng(0).uniform(-0.3, 0.3, len(y)), curves.scale.undone(y)[0]
+    for rows, shift, colour in zip(subsets, shifts, palette):
+        cloud(ax, x[rows] + shift, y[rows], colour, MAX_POINTS // len(subsets), total=len(y))
+
+
+def _band(ax: Axes, grid: np.ndarray, curve: np.ndarray, colour: str, discrete: bool, join: bool) -> Any:
+    estimate, lower, upper = curve.T
     if discrete:
         ax.vlines(grid, lower, upper, colour, linewidth=2.2, zorder=4)
-        return ax.plot(grid, estimate, "D", color=colour, markeredgecolor="white", markersize=9, zorder=5)[0]
+        style = {"markeredgecolor": "white", "markersize": 8 if len(grid) <= 30 else 4, "linewidth": 1.3}
+        return ax.plot(grid, estimate, "D-" if join else "D", color=colour, zorder=5, **style)[0]
     ax.fill_between(grid, lower, upper, color=colour, alpha=0.2, linewidth=0, zorder=3)
     outline = [withStroke(linewidth=3.5, foreground="white")]  # keeps the curve clear of a dense cloud
-    return ax.plot(grid, estimate, color=colour, linewidth=2, zorder=4, path_effects=outline)[0]
+    style = {"linewidth": 2, "path_effects": outline, "marker": "D" * (len(grid) == 1)}
+    return ax.plot(grid, estimate, color=colour, zorder=4, **style)[0]
 
 
-def _means(ax: Axes, data: _Data, x: str, by: str | None, held: dict[str, Any], level: float) -> None:
-    along, discrete, (_, y, trials, *_) = data.positions(x), data.levels[x] is not None, data.fit.observed
-    y = y if trials is None else np.divide(y, trials, np.full(len(y), np.nan), where=trials > 0)
-    values: Any = [None]
-    subsets: list[Any] = [slice(None)]
-    if by is not None:
-        values, column = data.levels[by], data.positions(by)
-        if values is None:
-            values = np.unique(np.nanquantile(column, [0.1, 0.5, 0.9], method="nearest"))
-            column = np.searchsorted((values[1:] + values[:-1]) / 2, column)
-        if len(values) > 2 * _MOST_COLOURS:
-            raise InputError(f"{by} has {len(values):,} levels, too many to tell apart. Choose one with at=.")
-        subsets = [column == code for code in range(len(values))]
-    grids = [data.grid(x, along[subset]) for subset in subsets]
-    rows = [held if by is None else held | {by: value} for value in values]
-    curves = data.predictions(x, grids, rows, random=False, interval="confidence", level=level)
-
-    handles, width = [], 0.7 / len(values)
-    for j, (subset, grid, curve) in enumerate(zip(subsets, grids, curves)):
-        colour, shift = f"C{j}", discrete * width * (j - (len(values) - 1) / 2)
-        jitter = discrete * width * np.random.default_rng(j).uniform(-0.3, 0.3, len(along[subset]))
-        cloud(ax, along[subset] + shift + jitter, y[subset], "0.3" if by is None else colour, MAX_POINTS // len(values))
-        handles.append(_band(ax, grid + shift, curve, colour, discrete))
-    if by is not None:
-        legend(ax, handles, [value if isinstance(value, str) else f"{value:.4g}" for value in values], by)
-    ax.set_ylabel(literal(data.fit.formula.response) if trials is None else "Proportion")
-
-
-def _groups(ax: Axes, data: _Data, x: str, by: str, at: dict[str, Any]) -> None:
-    fit, along = data.fit, data.positions(x)
-    (group,) = (group for group in fit.likelihood.groups if group.name == by)
-    ranks = np.linspace(0, group.n_levels - 1, min(group.n_levels, _MOST_GROUPS)).round().astype(int)
-    subsets = [
-        np.flatnonzero(group.factor.codes == code) for code in np.argsort(fit.estimates.groups[by].modes[:, 0])[ranks]
-    ]
-    held = [row | at for row in data.typical(subsets)]
-    names = {name for bar in fit.formula.random for node in bar.grouping.nodes for name in node.names}
-    for name in names.intersection(fit.recipe.variables):
-        factor = data.factor(name)
-        for row, subset in zip(held, subsets):  # a factor that varies within the group has no one effect on it
-            codes = factor.codes[subset]
-            row.setdefault(name, factor.levels[codes[0]] if (codes == codes[0]).all() else _UNSEEN)
-    grids = [data.grid(x, along[subset]) for subset in subsets]
-    for grid, curve in zip(grids, data.predictions(x, grids, held, new_levels=True)):
+def _groups(ax: Axes, curves: list[tuple[np.ndarray, np.ndarray]], overall: Any, name: str, n_levels: int) -> None:
+    for grid, curve in curves:
         (line,) = ax.plot(grid, curve, "-" if np.ptp(grid) else "_", color=INK, linewidth=0.7, alpha=0.55, zorder=2)
-    share = "each" if len(ranks) == group.n_levels else f"{len(ranks)} of {group.n_levels:,}"
-    legend(ax, [ax.lines[-len(grids) - 1], line], ["Random effects of 0", f"{by} ({share})"])
-
-
-def _probabilities(ax: Axes, data: _Data, x: str, held: dict[str, Any], level: float) -> None:
-    grid, discrete, labels = data.grid(x, data.positions(x)), data.levels[x] is not None, data.fit.response_levels or ()
-    (values,) = data.predictions(x, [grid], [held], random=False, interval="confidence", level=level)
-    curves = values.reshape(len(grid), len(labels), 4).swapaxes(0, 1)
-    shifts = discrete * np.linspace(-0.25, 0.25, len(labels))
-    handles = [
-        _band(ax, grid + shift, curve, f"C{j}", discrete) for j, (shift, curve) in enumerate(zip(shifts, curves))
-    ]
-    legend(ax, handles, labels, data.fit.formula.response)
-    ax.set(ylabel="Probability", ylim=(0, None))
+    share = "each" if len(curves) == n_levels else f"{len(curves)} of {n_levels:,}"
+    legend(ax, [overall, line], ["Random effects of 0", f"{name} ({share})"])

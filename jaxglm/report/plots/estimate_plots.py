@@ -1,4 +1,4 @@
-"""Plots of estimates with their uncertainty: random effects, coefficients and likelihood profiles."""
+"""Plots of estimates with their uncertainty: random effects and coefficients."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from jaxglm.display.figures import (
     GREY,
     INK,
     Figure,
+    caption,
     chosen_names,
     literal,
     one_panel,
@@ -21,8 +22,8 @@ from jaxglm.display.figures import (
     upper_tail,
 )
 from jaxglm.errors import InputError
-from jaxglm.fitting import Record
-from jaxglm.inference.wald.coefficients import coef_table
+from jaxglm.fitting import MEAN, Record, label
+from jaxglm.inference.wald.coefficients import coef_table, error_notes, event_note, method_name
 
 _NAMED_LEVELS = 50
 _DRAWN_LEVELS = 300
@@ -71,23 +72,33 @@ def plot_coef(
     level: float = 0.95,
     exponentiate: bool = False,
     ax: Axes | None = None,
+    *,
+    component: str | None = None,
+    ddf: str | None = None,
+    notes: bool = True,
 ) -> Figure:
     """The coefficients with Wald intervals, on the degrees of freedom of `coef_table`.
 
     Args:
-        names: The coefficients to show. The default is all but the intercept; past 100, the 100 with the largest
+        names: The coefficients to show. The default is all but the intercepts; past 100, the 100 with the largest
             test statistics.
         level: The coverage of the intervals.
         exponentiate: Show odds or rate ratios on a log axis.
         ax: Axes to draw on, in place of a new figure.
+        component: A submodel, such as "zi", or "all", as in `coef_table`.
+        ddf: As in `coef_table`.
+        notes: Whether a caption says where the errors and degrees of freedom come from.
     """
-    table: pd.DataFrame = coef_table(self, level=level)
+    table: pd.DataFrame = coef_table(self, ddf, level=level, component=component)
+    prefix = component if component in self.recipe.submodels else MEAN
     if table.empty:
         raise InputError("This model has no coefficients to plot.")
     if names is not None:
         table = table.loc[chosen_names(names, list(table.index), "coefficient")]
-    elif len(table) > 1 and self.formula.intercept and not self.family.ordinal:
-        table = table.iloc[1:]
+    elif not (
+        intercepts := table.index.isin(["Intercept", *(label(n, "Intercept") for n in self.recipe.submodels)])
+    ).all():
+        table = table[~intercepts]
     total = len(table)
     if names is None:
         table = table.iloc[np.sort(np.argsort(-table["statistic"].abs().to_numpy())[:_DRAWN_COEFFICIENTS])]
@@ -96,21 +107,25 @@ def plot_coef(
     with np.errstate(over="ignore"):
         low, centre, high = (np.exp(v) if exponentiate else v for v in (centre - reach, centre, centre + reach))
 
-    figure, ax = one_panel(ax, (6.4, max(2.0, 1.0 + _ROW_HEIGHT * len(table))))
+    figure, ax = one_panel(ax, (6.4, max(2.4, 1.4 + _ROW_HEIGHT * len(table))))
     rows = np.arange(len(table))
     ax.hlines(rows, low, high, INK, linewidth=1.5)
     ax.plot(centre, rows, "o", color=INK, markersize=5)
     reference_line(ax, x=float(exponentiate))
     for row in np.flatnonzero(np.isnan(centre)).tolist():
-        lost = table.index[row] in self.diagnostics.infinite or self.diagnostics.separated_groups
+        lost = label(prefix, table.index[row]) in self.diagnostics.infinite or self.diagnostics.separated_groups
         aliased = np.isnan(table["estimate"].iloc[row])
         reason = "separated: no estimate" if lost else "aliased" if aliased else "no standard error"
         ax.text(0.02, row, reason, color=GREY, va="center", transform=ax.get_yaxis_transform())
     if exponentiate:
         ratio_axis(ax)
     ax.set_yticks(rows, map(literal, table.index))
-    scale = "exp(estimate)" if exponentiate else "Estimate"
+    scale = ("exp(estimate)" if exponentiate else "Estimate") + f" for {literal(prefix)}" * bool(prefix)
     ax.set(ylim=(len(table) - 0.5, -0.5), xlabel=f"{scale} with {100 * level:g}% interval")
     if len(table) < total:
         ax.set_title(f"The {len(table)} clearest of {total:,} coefficients")
+    if notes:
+        rule = self.df_rule(ddf)
+        quantiles = [f"The intervals use t with {method_name(rule)}."] * (rule not in ("asymptotic", "residual"))
+        caption(ax, [*(() if prefix else event_note(self)), *error_notes(self), *quantiles])
     return figure

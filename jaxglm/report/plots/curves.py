@@ -1,0 +1,175 @@
+"""The numbers of `plot_fitted`: marginal means along a predictor, and a curve through each group."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.design import Factor
+from jaxglm.fitting import MEAN, Record
+from jaxglm.inference.effects.marginal_means import emmeans
+from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials
+from jaxglm.inference.effects.prediction import predict
+from jaxglm.inference.effects.quantities import inverse_link
+from jaxglm.inference.effects.reference_grid import grid_values, terms_of
+from jaxglm.inference.effects.response_scale import Scale
+from jaxglm.report.plots.variables import Variables
+
+N_POINTS = 80
+_MOST_GROUPS = 40
+_UNSEEN = -9.87654321e99  # as a label or as a number, no group's
+_ENDS = ["estimate", "lower", "upper"]
+_WEIGHTED = {"equal": "equally", "proportional": "as in all the data", "cells": "as in each mean's own rows"}
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """What is to be drawn along `x`. The other attributes are the arguments of `plot_fitted`."""
+
+    data: Variables
+    x: str
+    at: dict[str, Any]
+    type: str | None
+    component: str | None
+    level: float
+    weights: str
+    ddf: str | None
+
+    @property
+    def fit(self) -> Record:
+        return self.data.fit
+
+    @property
+    def of_probabilities(self) -> bool:
+        return self.fit.family.ordinal and self.type != "link" and self.predictor == MEAN
+
+    @cached_property
+    def predictor(self) -> str | None:
+        """The linear predictor that is averaged, or None if the mean is more than its inverse link, as in a mixture."""
+        fit = self.fit
+        if self.component is not None:
+            return None if self.component == "response" else self.component
+        if self.type == "link" or fit.is_linear or fit.family.ordinal:
+            return MEAN
+        mu = inverse_link(fit.family.link, fit.likelihood.predictors[0])[0]
+        return MEAN if np.allclose(mu, fit.design.kept(fit.fitted.to_numpy()), 1e-9, 1e-12) else None
+
+    @cached_property
+    def scale(self) -> Scale:
+        """The way from what is averaged to what is drawn."""
+        scale = Scale.of(self.fit, self.predictor, to_undo=self.type == "response")
+        if self.type == "response":
+            return scale
+        name = self.predictor or str(self.fit.formula.response)
+        if self.type == "link" and scale.link is not None:
+            return Scale("", f"{name} ({scale.link.name} scale)")
+        return scale._replace(response=name, steps=())
+
+    @property
+    def meets_data(self) -> bool:
+        """Whether the curves are on the scale of the observations."""
+        linked = self.type == "link" and self.predictor == MEAN and not self.fit.family.link.is_identity
+        return not (self.predictor or linked or self.fit.family.ordinal)
+
+    def grid(self, values: np.ndarray, n_points: int = N_POINTS) -> np.ndarray:
+        """Positions on the axis that span these."""
+        if self.data.levels[self.x] is not None:
+            return np.unique(values[values >= 0])
+        return np.linspace(np.nanmin(values), np.nanmax(values), n_points)
+
+    def means(self, grid: np.ndarray, by: str | None, values: Any) -> tuple[np.ndarray, list[str]]:
+        """Estimates and limits, shaped (curves, grid, 3), with sentences on what they hold fixed.
+
+        There is a curve for each of the `values` of `by`, or for each level of an ordinal response.
+        """
+        fit, fixed = self.fit, self.fit.recipe.predictors(everything=True)
+        kept = [self.x, *([by] if by else ())]
+        if not set(kept) <= set(fixed) or (self.predictor is None and mean_needs_trials(fit)):
+            return self._at_typical_values(grid, by, values)
+        at = {name: value for name, value in self.at.items() if name in fixed}
+        at |= {self.x: self._values(grid)} | ({by: values} if by else {})
+        direct = self.of_probabilities or self.predictor is None
+        type = "probs" if self.of_probabilities else "response" if direct and self.type == "response" else "link"
+        component = "response" if self.predictor is None else self.predictor or None
+        table = emmeans(
+            fit, self.x, by, type, at, self.ddf, self.level, weights=self.weights, component=component
+        ).table
+        centre, se, upper = (table[name].to_numpy() for name in ("estimate", "se", "upper"))
+        found = table if direct else pd.DataFrame(self.scale.back(centre, se, upper - centre))
+        return found[_ENDS].to_numpy().reshape(-1, len(grid), 3), self._conditions(at, kept)
+
+    def _conditions(self, at: dict[str, Any], kept: list[str]) -> list[str]:
+        fit, of_mean = self.fit, not self.predictor
+        read = {name for term in terms_of(fit, self.predictor) for name in term.columns}
+        if of_mean:
+            read.update([fit.recipe.offset_column], *(node.names for node in fit.formula.offset_nodes))
+        others = {name: values for name, values in grid_values(fit, at, kept).items() if name in read - set(kept)}
+        held = {
+            name: values.levels[values.codes[0]] if isinstance(values, Factor) else values[0]
+            for name, values in others.items()
+            if len(values) == 1
+        }
+        averaged = ", ".join(name for name in others if name not in held)
+        return [
+            *self.data.held(held, self._unnamed if of_mean else ()),
+            *[f"Averaged over {averaged}, weighted {_WEIGHTED[self.weights]}."] * bool(averaged),
+        ]
+
+    @property
+    def _unnamed(self) -> list[str]:
+        """What the mean holds fixed beside its variables."""
+        offset = fitted_offset(self.fit)
+        return ([] if offset is None else [f"offset = {offset.mean():.4g}"]) + [
+            "random effects of 0"
+        ] * self.fit.is_mixed
+
+    def _at_typical_values(self, grid: np.ndarray, by: str | None, values: Any) -> tuple[np.ndarray, list[str]]:
+        """For what a reference grid lacks: a variable that is only in a random term, and numbers of trials."""
+        held = self.data.typical([slice(None)])[0] | self.at
+        rows = [held | {by: value} for value in values] if by else [held]
+        found = self._predictions([grid] * len(rows), rows, random=False, interval="confidence", level=self.level)
+        ends = np.sort(self.scale.undone(found[_ENDS].to_numpy())[0], axis=1)[:, [1, 0, 2]]
+        curves = (
+            ends.reshape(len(grid), -1, 3).swapaxes(0, 1) if self.of_probabilities else ends.reshape(-1, len(grid), 3)
+        )
+        others = [*self._unnamed, *(f"{n} trials" for n in self._trials.values())]
+        return curves, self.data.held({n: value for n, value in held.items() if n not in (self.x, by)}, others)
+
+    def of_groups(self, by: str) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The grid and the curve of each level of a grouping factor, with its own effects and typical predictors."""
+        fit, data, along = self.fit, self.data, self.data.positions(self.x)
+        (group,) = (group for group in fit.likelihood.groups if group.name == by)
+        ranks = np.linspace(0, group.n_levels - 1, min(group.n_levels, _MOST_GROUPS)).round().astype(int)
+        chosen = np.argsort(fit.estimates.groups[by].modes[:, 0])[ranks]
+        subsets = [np.flatnonzero(group.factor.codes == code) for code in chosen]
+        held = [row | self.at for row in data.typical(subsets)]
+        names = {name for bar in fit.formula.random for node in bar.grouping.nodes for name in node.names}
+        for name in names.intersection(fit.recipe.variables):
+            factor = data.factor(name)
+            for row, subset in zip(held, subsets):  # a factor that varies within the group has no one effect on it
+                codes = factor.codes[subset]
+                row.setdefault(name, factor.levels[codes[0]] if (codes == codes[0]).all() else _UNSEEN)
+        grids = [self.grid(along[subset]) for subset in subsets]
+        values = self.scale.undone(self._predictions(grids, held, new_levels=True).to_numpy())[0]
+        return list(zip(grids, np.split(values, np.cumsum([len(grid) for grid in grids[:-1]]))))
+
+    def _values(self, grid: np.ndarray) -> np.ndarray:
+        levels = self.data.levels[self.x]
+        return grid if levels is None else np.array(levels, object)[grid]
+
+    @property
+    def _trials(self) -> dict[str, int]:
+        trials = self.fit.observed.trials
+        return {"trials": round(trials.mean())} if mean_needs_trials(self.fit) and trials is not None else {}
+
+    def _predictions(self, grids: list[np.ndarray], held: list[dict[str, Any]], **options: Any) -> Any:
+        """Along each grid in turn, with the other variables as held for it."""
+        table = pd.DataFrame(held).loc[np.repeat(np.arange(len(held)), [len(grid) for grid in grids])]
+        table = table.reset_index(drop=True).assign(**{self.x: self._values(np.concatenate(grids))})
+        if (offset := fitted_offset(self.fit)) is not None:
+            options["offset"] = offset.mean()
+        on_link = self.type == "link" and self.predictor == MEAN
+        type = "probs" if self.of_probabilities else "link" if on_link else self.predictor or "response"
+        return predict(self.fit, table, type, **self._trials, **options)
