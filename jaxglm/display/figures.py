@@ -24,6 +24,7 @@ _CELLS = (130, 90)
 _LONGEST_LABEL = 48
 _MOST_TICKS = 30
 _LEGEND_ROWS = 14
+_CHARACTERS_AN_INCH = 11
 
 
 class Figure(figure.Figure):
@@ -119,7 +120,7 @@ def _shrink(ax: Axes, right: float = 0.0, below: float = 0.0) -> None:
 def colours(count: int, ordered: bool = False) -> list[str]:
     """A different colour for each level: from dark to light if the levels have an order."""
     if ordered and count > 1:
-        return [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0.05, 0.85, count))]
+        return [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0.05, 0.78, count))]
     if count <= 10:
         return [f"C{j}" for j in range(count)]
     return [to_hex(colour) for colour in colormaps["turbo"](np.linspace(0.03, 0.97, count))]
@@ -129,7 +130,8 @@ def level_axis(ax: Axes, labels: Sequence[object]) -> None:
     """Name the positions 0, 1, 2 ... of the horizontal axis, or some of them if there are many."""
     ticks = np.arange(len(labels))[:: len(labels) // _MOST_TICKS + 1]
     names = [literal(labels[tick]) for tick in ticks]
-    ax.set_xticks(ticks, names, rotation=90 * (len(names) * max(map(len, names)) > 56))
+    crowded = len(names) * (max(map(len, names)) + 1) > _CHARACTERS_AN_INCH * ax.bbox.width / ax.figure.dpi
+    ax.set_xticks(ticks, names, rotation=90 * crowded)
     ax.set_xlim(-0.5, len(labels) - 0.5)
 
 

@@ -26,6 +26,7 @@ from jaxglm.inference.checks.residuals import residuals
 from jaxglm.report.plots.variables import Variables
 
 _MOST_BOXES = 60
+_JITTER_SEED = 1  # Quantile residuals use 0, and the same draws would tilt every level's points.
 
 
 def plot_residuals(
@@ -57,7 +58,7 @@ def plot_residuals(
     else:
         figure, axes, subsets = _panels(data, by, ax)
     for own, rows in zip(axes, subsets):
-        jitter = 0 if factor is None else np.random.default_rng(0).uniform(-0.25, 0.25, rows.sum())
+        jitter = 0 if factor is None else np.random.default_rng(_JITTER_SEED).uniform(-0.25, 0.25, rows.sum())
         cloud(own, along[rows] + jitter, values[rows], limit=MAX_POINTS // len(axes), total=len(values))
         reference_line(own)
         if factor is None:
