@@ -33,6 +33,7 @@ class Traits:
     inner: "Family | None" = None  # the family that a combinator wraps
     canonical_link: str | None = None  # under it, the observed information is the expected
     limit: str | None = None  # the family that this one becomes at an end of its extra parameter's range
+    precisions: bool = False  # a weight divides the dispersion, which the family's functions then receive
     zero_mass: bool = False  # continuous, except that the density at 0 is a probability
 
 
@@ -157,6 +158,12 @@ class Family:
         traits, support = replace(self.traits, levels=int(levels)), replace(self.support, high=levels - 1)
         return self._replace(traits=traits, support=support)
 
+    def with_precisions(self) -> "Family":
+        """The family as a GLM has it, where the variance is dispersion * V(mu) / weight."""
+        if self.uses_weights or not self.dispersion:
+            return self
+        return self._replace(traits=replace(self.traits, precisions=True))
+
     @property
     def params(self) -> dict[str, Link]:
         """The link of each extra parameter, in order."""
@@ -179,7 +186,7 @@ class Family:
     @property
     def uses_weights(self) -> bool:
         """Whether the density applies the weights itself (as precisions), rather than being multiplied by them."""
-        return self._calls["logpdf"].names("weights")
+        return self.traits.precisions or self._calls["logpdf"].names("weights")
 
     @property
     def classical(self) -> bool:
@@ -274,6 +281,8 @@ class Family:
         """Call one of the family's functions, computing only the arguments that it names."""
         if role not in self._calls:
             raise InputError(self._missing(role))
+        if self.traits.precisions and weight is not None:
+            raw = (raw[0] - self.traits.dispersion_power * jnp.log(jnp.where(weight > 0, weight, 1.0)),)
         given.update(eta=eta, raw=raw, link=self.link, family=self)
         given.update(trials=1.0 if trials is None else trials, weights=1.0 if weight is None else weight)
 
@@ -299,7 +308,9 @@ class Family:
     def log_density(self, y: Real, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:
         """The weighted log-density of one observation, with every constant; NaN or -inf at an impossible eta."""
         value = self._apply("logpdf", eta, raw, trials, weight, y=y)
-        return value if weight is None or self.uses_weights else weight * value
+        if weight is None or self._calls["logpdf"].names("weights"):
+            return value
+        return (weight > 0 if self.traits.precisions else weight) * value
 
     def draw(self, key: Real, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:
         """One response for each element of the array `eta`."""

@@ -124,12 +124,14 @@ class Maximum:
         if not self.has_pearson_dispersion:
             return self.criterion
         loglik = np.where(self.df_resid == 0, np.inf, self.criterion)
-        if self.family.dispersion == "shape":  # R takes this likelihood at the dispersion deviance / n
-            size = self.nobs if self.rows.weights is None else self._total(self.rows.weights)
+        if self.family.dispersion == "shape" or self.family.traits.precisions:
+            # R multiplies each row's log-density by its weight, at the dispersion deviance / sum(weights).
+            y, _, weights, _ = self.rows
+            weights = np.ones(self.n_rows) if weights is None else weights
             with np.errstate(all="ignore"):
-                raw = self.family.raw_dispersion(self.deviance / size)
-                at_mean_deviance = self._total(self.pointwise("log_density", raw=(raw[..., None],))[0])
-            loglik = np.where(self.deviance > 0, at_mean_deviance, loglik)
+                raw = self.family.raw_dispersion(self.deviance / self._total(weights))
+                (densities,) = pointwise(self.family, ("log_density",), self.predictors[0], (raw[..., None],), y)
+                loglik = np.where(self.deviance > 0, self._total(weights * densities), loglik)
         return loglik[()]
 
     @cached_property

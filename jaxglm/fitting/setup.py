@@ -55,6 +55,9 @@ class Setup:
         random = RandomEffects.build([factor_columns(group, spec) for group in groups], _pad_groups) if groups else None
         nagq: Any = 1 if automatic else spec.nagq
         check_options(family, tuple(design.submodels), random, spec.reml, nagq)
+        if observed.weights is not None and not (groups or design.submodels or design.table.old_rules):
+            family = family.with_precisions()
+            observed = observed._replace(family=family)
         rows = (design.fixed, observed.y, observed.trials, observed.weights, design.offset, design.submodels)
         model = ModelArrays(*rows, random, family, bool(spec.reml), int(nagq), bool(spec.firth))
 

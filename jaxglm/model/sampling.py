@@ -20,7 +20,7 @@ def draw_response(problem: Problem, x: Array, key: Array, effects: list[Array] |
     _, trials, weights, counts = problem.observations
     family, raw = problem.family, problem.raw((eta, *others), shared)
     if weights is not None and family.dispersion and not family.uses_weights:
-        # As in R, the weights are precisions here. The estimated dispersion is that of a row of average weight.
+        # The weights multiplied the log-density, so the estimated dispersion is that of a row of average weight.
         average = (counts * weights).sum() / (counts * (weights > 0)).sum()
         raw = (raw[0] - family.traits.dispersion_power * jnp.log(jnp.where(weights > 0, weights / average, 1)),)
     return family.draw(key, eta, raw, trials, weights)
