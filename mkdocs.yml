@@ -21,6 +21,7 @@ nav:
       - Tests and selection: tests.md
       - Intervals: intervals.md
       - Predictions, effects and checks: effects.md
+      - Marginal means, contrasts and slopes: means.md
       - Simulation and bootstraps: simulation.md
       - Posterior samples: posterior.md
       - Summaries and tables: tables.md

@@ -35,6 +35,7 @@ class Fit(Record):
 
     residuals = residuals.residuals
     coef_table = coefficients.coef_table
+    update = robust.update
     robust = robust.robust
     predict = prediction.predict
     confint = confidence.confint

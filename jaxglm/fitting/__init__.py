@@ -13,7 +13,7 @@ from jaxglm.fitting.batch.term_tests import TermTest
 from jaxglm.fitting.derived.deletions import Deletions
 from jaxglm.fitting.derived.profile_scales import landscape, scale_of
 from jaxglm.fitting.derived.residuals import quantile_residuals, scaled_residuals
-from jaxglm.fitting.derived.sandwich import robust_root
+from jaxglm.fitting.derived.sandwich import sandwich
 from jaxglm.fitting.estimates import MEAN, label
 from jaxglm.fitting.groups import groups_of
 from jaxglm.fitting.information import independent_rows
@@ -79,7 +79,7 @@ __all__ = [
     "quantile_residuals",
     "refit_each",
     "resampled",
-    "robust_root",
+    "sandwich",
     "same_but_for_mean",
     "scale_of",
     "scaled_residuals",

@@ -1,6 +1,7 @@
 """`Estimates`: what a fit found, as plain arrays in the caller's units. It holds no rows, and is what a file keeps."""
 
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -110,8 +111,11 @@ class Estimates:
         """The same estimates with another covariance."""
         positions, predictors, covariances = self.positions(extra_names), {}, []
         for name, own in self.predictors.items():
-            root = robust.root[positions[name][own.shown]]
-            covariances.append(_reported(root @ root.T, own.estimate, found))
+            covariance = robust.covariance(itemgetter(positions[name][own.shown]))
+            # A robust variance that is 0 by construction, or negative, gives no standard error.
+            covariances.append(
+                _reported(covariance, np.where(np.diagonal(covariance) < 0, np.nan, own.estimate), found)
+            )
             predictors[name] = own._replace(se=np.sqrt(np.diagonal(covariances[-1])))
         return replace(self, predictors=predictors, vcov=covariances[0], robust=robust)
 

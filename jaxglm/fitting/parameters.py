@@ -100,7 +100,10 @@ class ParameterTable:
         self.values = np.array([sources[row.kind][row.owner][row.entry] for row in self.rows], float)
 
     def covariance(self) -> np.ndarray:
-        """Of `values`. It agrees with `fit.vcov`, and is NaN for a parameter on its boundary."""
+        """Of `values`. It agrees with `fit.vcov`, and is NaN for a parameter on its boundary.
+
+        It is NaN too for a parameter that a robust covariance leaves out. A robust variance may be negative.
+        """
         fit, likelihood, values = self.fit, self.fit.likelihood, self.values
         problem, width = likelihood.problem, likelihood.width
         x, inner = np.asarray(likelihood.solution.x), np.zeros((len(problem.free),) * 2)
@@ -109,12 +112,14 @@ class ParameterTable:
             inner[width, width] = 1 / (2 * likelihood.test_df)
         elif (fit.is_linear or fit.is_classical) and len(values) > len(fit.names):
             inner[width:, width:] = likelihood.observed_cov[width:, width:]  # R takes these as independent of beta
-        root = likelihood.setup.in_solvers_units(fit.cov_root)
         jacobian = _jacobian(problem, coefficient_maps(likelihood.setup), x)[self.positions]
         known = np.isfinite(values) & np.isfinite(jacobian).all(1) & (not fit.diagnostics.has_no_errors)
         known &= np.array([not self._is_on_boundary(*pair) for pair in zip(self.rows, values)], bool)
-        jacobian = np.where(known[:, None], jacobian, 0)
-        return np.where(known & known[:, None], jacobian @ (inner + root @ root.T) @ jacobian.T, np.nan)
+        if fit.estimates.robust is not None:
+            known &= ~(jacobian @ inner).any(1)
+        jacobian, in_x = np.where(known[:, None], jacobian, 0), likelihood.setup.in_solvers_units
+        covariance = fit.uncertainty("asymptotic").covariance(lambda root: jacobian @ in_x(root))
+        return np.where(known & known[:, None], covariance + jacobian @ inner @ jacobian.T, np.nan)
 
     def _is_on_boundary(self, row: Parameter, value: float) -> bool:
         if row.kind == "cor":

@@ -123,7 +123,9 @@ class Record:
         if robust is not None:
             if ddf is not None and method in _DDF[:2]:
                 raise InputError(f"ddf={ddf!r} rests on the model's own covariance; leave it out with a robust one.")
-            return replace(robust, df=DegreesOfFreedom(method)) if method == "asymptotic" else robust
+            # z tests stay z, unless the covariance gives each contrast its own degrees of freedom.
+            is_z = method == "asymptotic" and (ddf is not None or robust.df.basis is None)
+            return replace(robust, df=DegreesOfFreedom(method)) if is_z else robust
         if method in _DDF[:2]:
             return self.likelihood.small_sample(method)
         df = np.inf if method == "asymptotic" else self.df_resid if self.df_resid > 0 else np.nan

@@ -32,7 +32,7 @@ _VANISHING = 1e-11  # a robust variance below this share of the model's is what 
 _INFINITE = 1e4  # in a separated fit, a variance of x above this is that of an infinite coefficient
 
 
-def robust_root(fit: Likelihood, kind: str, clusters: Sequence[np.ndarray]) -> Uncertainty:
+def sandwich(fit: Likelihood, kind: str, clusters: Sequence[np.ndarray]) -> Uncertainty:
     """Of the `kind` "HC0" to "HC3" or "CR2". Each way to cluster gives every row a code, and uses all from 0 up."""
     for codes in clusters or [None]:
         _check_independence(fit, codes)

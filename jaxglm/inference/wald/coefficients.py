@@ -37,7 +37,7 @@ def coef_table(
     Args:
         ddf: "satterthwaite" (the default for `lmer`), "kenward-roger", "residual" (the default where the dispersion
             is estimated from the residuals) or "asymptotic".
-        cov: "HC0", "HC1", "HC2" or "HC3", for standard errors that do not rely on the model's variance.
+        cov: "HC0", "HC1", "HC2", "HC3" or "CR2", for standard errors that do not rely on the model's variance.
         cluster: A column name or one label a row, for standard errors that allow any dependence within a label.
         exponentiate: Give odds or rate ratios. `se` is then that of the ratio, by the delta method, and the test is
             unchanged.

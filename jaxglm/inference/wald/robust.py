@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.errors import InputError, check_choice, warn
-from jaxglm.fitting import Record, robust_root
+from jaxglm.fitting import Record, sandwich
 
 R = TypeVar("R", bound=Record)
 
@@ -35,7 +35,7 @@ def robust(self: R, cov: str | None = None, cluster: Any = None) -> R:
         raise InputError(f"cov='CR2' needs one cluster= column. {other}")
     if ways and kind in ("HC2", "HC3"):
         raise InputError(f"{kind} corrects single rows, not clusters. With cluster=, use cov='HC0', 'HC1' or 'CR2'.")
-    found = robust_root(self.likelihood, kind, [_codes(self, way) for way in ways])
+    found = sandwich(self.likelihood, kind, [_codes(self, way) for way in ways])
     named = all(isinstance(way, str) for way in ways)
     how = "robust" if not ways else f"clustered by {' and '.join(ways)}" if named else "clustered"
     notes = (f"Standard errors are {how} ({kind}).",)
