@@ -66,7 +66,8 @@ def _build_users(request: Request, folder: Path | None) -> Executable:
         return jaxpr_as_fun(ClosedJaxpr(closed.jaxpr, leaves[: len(constants)]))(*leaves[len(constants) :])
 
     shapes = [*((each.shape, each.dtype) for each in constants), *request.shapes]
-    lowered = jax.jit(opened, compiler_options=dict(request.options)).lower(*_stand_ins(shapes))
+    # Unused arguments are kept, or the text would not say which are the ones that it uses.
+    lowered = jax.jit(opened, keep_unused=True, compiler_options=dict(request.options)).lower(*_stand_ins(shapes))
     if folder is None or not _can_be_stored(closed.jaxpr):
         return _compile(lowered, results, None, "")._replace(constants=constants)
     key = key_of(lowered.as_text(), dict(request.options), request.device)

@@ -297,6 +297,10 @@ def test_a_users_function_hits_only_while_its_numbers_and_derivatives_are_the_sa
         assert [cache.later(make(number)) for number in (2.0, 2.0, 2.0 + 1e-12)] == [True, False, True]
 
 
+def test_functions_that_differ_only_in_the_argument_they_use_are_told_apart(cache):
+    assert cache.later(lambda pair: 2 * pair[0], (X, -X)) and cache.later(lambda pair: 2 * pair[1], (X, -X))
+
+
 def holds(folder, values):
     forms = [form for value in values for form in (value.tobytes(), repr(float(value))[:10].encode())]
     return any(form in path.read_bytes() for path in folder.glob("*") for form in forms)
