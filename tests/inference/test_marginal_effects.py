@@ -102,3 +102,22 @@ def test_separation_leaves_no_wald_test():
         table = jg.slopes(jg.glm("y ~ f", data, "binomial"))
     assert_allclose(table.estimate, [-0.5, 0.25], rtol=1e-6)
     assert_allclose(table.se, [np.nan, np.sqrt(1 / 16 + 3 / 64)], rtol=1e-5)
+
+
+@pytest.mark.parametrize("random", [True, "marginal"])
+def test_by_averages_over_each_levels_own_rows(random):
+    data = load("cbpp").assign(time=lambda d: d.period.astype(int), large=lambda d: (d["size"] > 12).astype(object))
+    data.loc[3, "large"] = None
+    fit = jg.glmer("cbind(incidence, size - incidence) ~ time + (1 | herd)", data, "binomial")
+    table = jg.slopes(fit, {"time": None}, random=random, by="large", weights="size").loc["time"]
+    for label, rows in data.groupby("large"):
+        expected = jg.slopes(fit, newdata=rows, random=random, weights="size")
+        assert_allclose(table.loc[str(label)], expected.loc["time"], rtol=1e-6)
+
+
+def test_by_with_levels_of_a_factor_and_of_the_response():
+    data = load("wine")
+    fit = jg.glm("rating ~ temp + contact", data, "ordinal")
+    table = jg.slopes(fit, type="probs", by="contact")
+    assert table.index.names == ["variable", "contact", "rating"]
+    assert_allclose(table.xs("yes", level="contact"), jg.slopes(fit, None, data[data.contact == "yes"], "probs"))

@@ -122,8 +122,10 @@ class _Reader:
             return True
         if node.kind == "call" and self._function(node) not in _KEEP_UNITS:
             return False
-        if node.kind == "chain" and not several_columns and (len(varying) > 1 or "^" in node.value):
-            return False
+        if node.kind == "chain" and not several_columns:
+            divides = any(op == "/" and self.columns(child) for op, child in zip(node.value, node.children[1:]))
+            if len(varying) > 1 or divides or "^" in node.value:
+                return False
         return all(self.is_measurement(child, several_columns) for child in varying)
 
     def peeled(self, node: Node) -> _Peeled:
