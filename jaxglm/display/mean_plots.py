@@ -60,7 +60,7 @@ def plot_means(table: Table, cells: pd.DataFrame, label: str, ax: Axes | None = 
                 ax.vlines(x[rows], lower, upper, colour, linewidth=1.5)
             # Lines show an interaction, or a trend. Between the levels of one unordered factor they would show nothing.
             joined = "-" if _is_ordered(across) or len(palette) > 1 else ""
-            style = {
+            style: dict[str, Any] = {
                 "marker": "" if as_curve else "o",
                 "markersize": _size(len(cells) // len(titles)),
                 "linewidth": 1.1,

@@ -121,3 +121,7 @@ def test_by_with_levels_of_a_factor_and_of_the_response():
     table = jg.slopes(fit, type="probs", by="contact")
     assert table.index.names == ["variable", "contact", "rating"]
     assert_allclose(table.xs("yes", level="contact"), jg.slopes(fit, None, data[data.contact == "yes"], "probs"))
+
+
+def test_the_heading_names_a_transformed_response():
+    assert jg.slopes(jg.lm("log(mpg) ~ wt", load("mtcars"))).heading.endswith("on log(mpg)")

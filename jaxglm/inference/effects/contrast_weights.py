@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxglm.design import Levels
 from jaxglm.design.factor import label_of
+from jaxglm.design.labels import find_typed
 from jaxglm.errors import InputError, check_choice
 
 DEFAULT_ADJUSTMENTS = {"pairwise": "tukey", "trt.vs.ctrl": "mvt", "consec": "mvt", "eff": "bh", "poly": "none"}
@@ -99,13 +100,14 @@ def cell_label(cell: Any) -> str:
     return " ".join(map(label_of, cell)) if isinstance(cell, tuple) else label_of(cell)
 
 
-def _positions(given: Sequence[Any], means: list[str], role: str) -> list[int]:
-    known = {mean: position for position, mean in enumerate(means)}
-    if len(known) < len(means):
+def _positions(given: Sequence[Any], means: list[str], role: str) -> np.ndarray:
+    if len(set(means)) < len(means):
         raise InputError(f"Two of the means have the same label, so {role} cannot name one. Rename a level.")
-    if unknown := [cell for cell in given if cell_label(cell) not in known]:
-        raise InputError(f"{role} must name one of the means, {Levels(means).preview(20)}; {unknown[0]!r} does not.")
-    return [known[cell_label(cell)] for cell in given]
+    found = find_typed(Levels(means), Levels([cell_label(cell) for cell in given]))
+    if found.min() < 0:
+        unknown = given[found.argmin()]
+        raise InputError(f"{role} must name one of the means, {Levels(means).preview(20)}; {unknown!r} does not.")
+    return found
 
 
 def _own_weights(name: Any, given: Any, means: list[str]) -> np.ndarray:

@@ -89,7 +89,7 @@ class GridAverages:
         if self.offset is None and fit.design.offset is None:
             return np.zeros(self.grid.n_cells)
         read = [fit.recipe.offset_column, *(name for node in fit.formula.offset_nodes for name in node.names)]
-        return self._average(lambda design: np.reshape(design.offset, (-1, 1)), self.grid.varying(read), 1)[:, 0]
+        return self._average(lambda design: np.asarray(design.offset)[:, None], self.grid.varying(read), 1)[:, 0]
 
     def linear(self, predictor: str) -> Estimands:
         """A linear predictor without its offset.

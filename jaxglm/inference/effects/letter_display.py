@@ -25,7 +25,8 @@ def letters_for(alike: np.ndarray) -> list[str]:
 
 def _groups(alike: np.ndarray) -> list[np.ndarray]:
     """Sets of means that are all alike, such that every alike pair lies in one of them and none can be spared."""
-    covers, groups = np.zeros(alike.shape, np.int32), []
+    covers = np.zeros(alike.shape, np.int32)
+    groups: list[np.ndarray] = []
     for i in range(len(alike)):
         while len(open_pairs := np.flatnonzero(alike[i] & (covers[i] == 0))) and len(groups) <= 4 * len(_LETTERS):
             # The set grows from the furthest open pair until no other mean is alike to all of its members.

@@ -78,6 +78,8 @@ def slopes(
     notes = fit.uncertainty().notes
     groups = {True: ", at the conditional modes", False: ", at random effects of 0", "marginal": ", over all groups"}
     scale = f"the {quantity} scale" if quantity in ("response", "link") else quantity
+    if quantity == "response" and fit.formula.left and fit.formula.left.children and not fit.family.mean_is_probability:
+        scale = fit.formula.left.text  # a transform is not undone, so name it
     return tables.Table.of(table, f"Average marginal effects on {scale}{groups[random] * fit.is_mixed}", notes)
 
 

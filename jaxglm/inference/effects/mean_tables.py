@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from jaxglm.inference.simultaneous import ADJUSTMENTS, adjusted
 
 _UNKNOWN = "A blank row is not estimable: it rests on an empty cell, an aliased column or an infinite coefficient."
 _OUTSIDE = "A mean with a test but no standard error lies outside the values that the response's transform can take."
-_FIXED = "A row with a standard error of 0 is fixed by the form of the model, so it has no test."
+_FIXED = "A row with a standard error of 0 has no test."
 _HEADINGS = {
     "pairwise": "Pairwise differences",
     "trt.vs.ctrl": "Differences from the control",
@@ -37,7 +37,7 @@ _HEADINGS = {
     "interaction": "Interaction contrasts",
 }
 
-Method = str | Mapping[str, Any] | pd.DataFrame
+Method: TypeAlias = str | Mapping[str, Any] | pd.DataFrame
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,6 +12,7 @@ import pandas as pd
 from jaxglm.design import Factor, Levels, parse
 from jaxglm.design.columns import Column, to_column
 from jaxglm.design.factor import label_of
+from jaxglm.design.labels import find_typed
 from jaxglm.design.limits import check_cells
 from jaxglm.design.parser import parse_sides
 from jaxglm.design.syntax import Node
@@ -89,7 +90,7 @@ def variable_values(name: str, levels: tuple[str, ...] | None, given: Any) -> Co
         if isinstance(column, Factor) or not len(column) or not np.isfinite(column).all():
             raise InputError(f"{name} is numeric, so its values must be finite numbers, not {given!r}.")
         return column
-    codes = Levels(levels).find(Levels([label_of(value) for value in values]))
+    codes = find_typed(Levels(levels), Levels([label_of(value) for value in values]))
     if not len(codes) or (codes < 0).any():
         raise InputError(f"The values of {name} must be among its levels {Levels(levels).preview()}, not {given!r}.")
     return Factor(codes, Levels(levels))
