@@ -179,7 +179,7 @@ class BellMcCaffrey(DegreesOfFreedom):
 
 def _batches(n_rows: int, width: int) -> list[slice]:
     """Like `runs`, but as short as one row."""
-    length = max(2**20 // width, 1)
+    length = 2**20 // max(width, 1) + 1
     return [slice(start, start + length) for start in range(0, n_rows, length)]
 
 

@@ -175,7 +175,10 @@ class RowPredictors:
 
     def degrees_of_freedom(self, derivatives: dict[int, Any]) -> Any:
         """Those of the same quantity with the modes held: one number, or one for each row."""
-        rule = self.fit.uncertainty().df
+        try:
+            rule = self.fit.uncertainty().df
+        except InputError:  # an old file without its data holds no rule, and its intervals were normal
+            return np.inf
         if rule.basis is None:
             return rule.each(None)
         loadings, found = self._combined(derivatives, rule.basis, moving_modes=False), np.empty(self.n_rows)
