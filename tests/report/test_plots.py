@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from datasets import load
-from matplotlib import pyplot
+from matplotlib import colors, dates, pyplot
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 from scipy import stats
 
@@ -105,6 +106,11 @@ def test_a_large_cloud_is_thinned_but_keeps_its_extremes():
         ("plot_fitted", {"x": "weight"}, "no predictor 'weight'"),
         ("plot_fitted", {"by": "wt"}, "no other predictor"),
         ("plot_fitted", {"at": {"cyl": 4}}, "'cyl'"),
+        ("plot_fitted", {"at": {"hp": [100, 200]}}, "add by='hp'"),
+        ("plot_fitted", {"type": "probs"}, "type must be"),
+        ("plot_fitted", {"component": "zi"}, "component must be"),
+        ("plot_residuals", {"x": "wtt"}, "Did you mean wt"),
+        ("plot_residuals", {"by": "car"}, "no column"),
         ("plot_coef", {"level": 95}, "level"),
         ("plot_ranef", {}, "no random effects"),
     ],
@@ -158,3 +164,126 @@ def test_the_quantile_plot_of_many_rows_keeps_its_line_and_its_outlier():
     expected, found = normal.collections[0].get_offsets().T
     assert np.abs(found - expected)[np.abs(expected) < 3.5].max() < 0.15
     assert found[-1] > 6 and normal.texts[0].get_text() == "123"
+
+
+def bars(ax):
+    """The estimate and both limits of each marked mean, curve by curve."""
+    ends = [np.array(c.get_segments())[..., 1] for c in ax.collections if hasattr(c, "get_segments")]
+    return np.c_[np.concatenate([line.get_ydata() for line in ax.lines]), np.concatenate(ends)]
+
+
+def caption(figure):
+    return " ".join(figure.axes[0].texts[-1].get_text().split())
+
+
+@pytest.fixture(scope="module")
+def looms():
+    return jg.lm("log(breaks) ~ wool + tension", load("warpbreaks"))
+
+
+@pytest.fixture(scope="module")
+def zeros():
+    family = jg.families.zero_inflated("poisson")
+    fit = jg.glm("count ~ mined + cover", load("salamander_counts"), family, submodels={"zi": "~ mined + DOY"})
+    return fit.robust(cluster="site")
+
+
+def test_other_factors_are_averaged_over_and_the_caption_says_so(looms):
+    figure = looms.plot_fitted("tension", by=False)
+    # The design is balanced, so a marginal mean is the mean of its 18 rows.
+    means = np.log(load("warpbreaks").breaks).groupby(load("warpbreaks").tension, observed=True).mean().to_numpy()
+    margin = stats.t.ppf(0.975, 50) * looms.sigma / np.sqrt(18)
+    np.testing.assert_allclose(bars(figure.axes[0]), means[:, None] + [0, -margin, margin])
+    assert caption(figure) == "Averaged over wool, weighted equally. Bars are 95% confidence intervals."
+    (ax,) = looms.plot_fitted("tension", by=False, type="response").axes
+    np.testing.assert_allclose(bars(ax), np.exp(means[:, None] + [0, -margin, margin]))
+    np.testing.assert_allclose(ax.collections[0].get_offsets()[:, 1], load("warpbreaks").breaks)
+    assert ax.get_ylabel() == "breaks"
+
+
+def test_a_band_has_the_degrees_of_freedom_of_emmeans(sleep):
+    band = sleep.plot_fitted(by=False, points=False).axes[0].collections[0].get_paths()[0].vertices
+    at_start = band[band[:, 0] == 0, 1]
+    # lmerTest gives the intercept a standard error of 6.8246 on 17 degrees of freedom.
+    np.testing.assert_allclose([at_start.min(), at_start.max()], 251.4051 + 14.3987 * np.array([-1, 1]), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "options, asked",
+    [
+        ({}, {"component": "response"}),
+        ({"type": "link"}, {}),
+        ({"component": "zi"}, {"component": "zi", "type": "response"}),
+    ],
+)
+def test_a_robust_mixture_is_drawn_as_emmeans_gives_it(zeros, options, asked):
+    figure, table = zeros.plot_fitted("mined", **options), jg.emmeans(zeros, "mined", **asked).table
+    np.testing.assert_allclose(bars(figure.axes[0]), table[["estimate", "lower", "upper"]])
+    assert "clustered by site" in caption(figure) and ("cover = " in caption(figure)) == ("zi" not in options.values())
+    assert len(figure.axes[0].collections) == 1 + (not options)  # the data are on the scale of the whole mean only
+
+
+def test_a_submodels_coefficients_have_the_robust_errors(zeros):
+    figure = zeros.plot_coef(component="zi")
+    ends = np.array(figure.axes[0].collections[0].get_segments())[..., 0]
+    np.testing.assert_allclose(np.ptp(ends, axis=1), 2 * 1.959964 * zeros.submodel_se["zi"][1:], rtol=1e-6)
+    assert "clustered by site" in caption(figure)
+    assert {"cover", "zi:DOY"} <= texts(zeros.plot_coef(component="all"))
+
+
+def test_points_lines_and_caption_are_optional(looms):
+    (ax,) = looms.plot_fitted("tension", points=False, join=True, notes=False).axes
+    assert [line.get_linestyle() for line in ax.lines] == ["-", "-"] and len(ax.collections) == 2 and not ax.texts
+    assert looms.plot_fitted("tension").axes[0].lines[0].get_linestyle() == "None"
+
+
+def test_the_legend_and_caption_are_clear_of_the_axes_and_within_the_figure(looms):
+    for ax in (None, Figure().subplots()):
+        figure = looms.plot_fitted("tension", ax=ax)
+        figure.draw_without_rendering()
+        (ax,) = figure.axes
+        for box in (ax.get_legend().get_window_extent(), ax.texts[-1].get_window_extent()):
+            assert not box.overlaps(ax.bbox.padded(-1)) and figure.bbox.contains(box.x1, box.y0)
+
+
+def test_sizes_colours_and_dates():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=501, tz="Asia/Tokyo"), "y": rng.normal(size=501)})
+    data["dose"] = pd.Categorical(
+        rng.choice(["low", "mid", "high"], 501, p=[0.9, 0.07, 0.03]), ["low", "mid", "high"], True
+    )
+    fit = jg.lm("y ~ day + dose", data)
+    (ax,) = fit.plot_fitted("day").axes
+    assert len({points.get_sizes()[0] for points in ax.collections[:3]}) == 1
+    assert (np.diff([sum(colors.to_rgb(line.get_color())) for line in ax.lines]) > 0).all()
+    for own in (ax, fit.plot_residuals("day").axes[0]):
+        assert isinstance(own.xaxis.get_major_formatter(), dates.ConciseDateFormatter)
+    assert dates.num2date(ax.lines[0].get_xdata()[-1]).year == 2021
+    assert caption(fit.plot_fitted("dose")).startswith("At day = 2020-09-07.")
+    assert len(set(figures.colours(20))) == 20
+
+
+def test_at_chooses_the_curves(cars):
+    (ax,) = cars.plot_fitted("wt", by="hp", at={"hp": [200, 100]}).axes
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["100", "200"]
+    wt, mpg = ax.lines[1].get_data()
+    np.testing.assert_allclose(mpg, cars.coef["Intercept"] + cars.coef["wt"] * wt + cars.coef["hp"] * 200)
+
+
+def test_a_variable_that_is_only_in_a_random_term(sleep):
+    fit = sleep.update("~ . - Days")
+    overall, *groups = fit.plot_fitted("Days").axes[0].lines
+    np.testing.assert_allclose(overall.get_ydata(), fit.coef["Intercept"])
+    assert len(groups) == 18
+
+
+def test_residuals_against_a_column_and_by_group(cars, sleep):
+    (ax,) = cars.plot_residuals("qsec").axes
+    np.testing.assert_allclose(ax.collections[0].get_offsets(), np.c_[load("mtcars").qsec, cars.residuals()])
+    by_subject = sleep.residuals().groupby(load("sleepstudy").Subject, observed=True)
+    (ax,) = sleep.plot_residuals("Subject").axes
+    medians = [line.get_ydata()[0] for line in ax.lines if line.get_color() == figures.ACCENT]
+    np.testing.assert_allclose(medians, by_subject.median())
+    axes = sleep.plot_residuals("Days", by="Subject").axes
+    assert len(axes) == 18 and axes[0].get_title() == "Subject = 308"
+    np.testing.assert_allclose(axes[0].collections[0].get_offsets()[:, 1], sleep.residuals()[:10])

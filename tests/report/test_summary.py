@@ -1,3 +1,5 @@
+import copy
+import pickle
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -161,3 +163,27 @@ def test_null_deviance_of_a_long_table():
     data = {"x": rng.normal(size=100_000), "k": rng.binomial(3, 0.4, 100_000), "w": rng.uniform(1, 2, 100_000)}
     full, null = (jg.glm(f"cbind(k, 3 - k) ~ {right}", data, "binomial", weights="w") for right in ("x", "1"))
     assert full.null_deviance == pytest.approx(null.deviance, rel=1e-10)
+
+
+def test_the_event_is_named():
+    fit = jg.glm("gearbox ~ wt", load("mtcars").assign(gearbox=lambda d: np.where(d.am, "manual", "auto")), "binomial")
+    assert_lines(fit.summary(), "Event: gearbox = manual (rather than auto)", "wt -4.024")
+    for table in (fit.coef_table(), jg.regression_table(fit)):
+        assert "gearbox = manual, rather than auto" in str(table)
+
+
+def test_a_robust_summary_shows_its_degrees_of_freedom():
+    summary = jg.lm("mpg ~ wt", load("mtcars")).robust(cluster="carb").summary()
+    assert_lines(summary, "Estimate Std. Error df t value", "Standard errors are clustered by carb")
+    assert summary.coefficients["df"].tolist() == [5, 5]
+
+
+def test_varcorr_prints_as_sds_and_is_a_dict_of_covariances(sleep):
+    # VarCorr(lmer(Reaction ~ Days + (Days | Subject), sleepstudy))
+    for varcorr in (sleep.varcorr, pickle.loads(pickle.dumps(sleep.varcorr)), copy.deepcopy(sleep.varcorr)):
+        assert_lines(
+            varcorr, "Groups Name Std.Dev. Corr", "Subject Intercept 24.74", "Days 5.922 0.07", "Residual 25.59"
+        )
+        assert isinstance(varcorr, dict) and list(varcorr) == ["Subject"]
+        assert varcorr["Subject"].loc["Days", "Days"] == pytest.approx(35.072, abs=2e-3)
+    assert str(jg.lm("mpg ~ wt", load("mtcars")).varcorr) == "No random effects"

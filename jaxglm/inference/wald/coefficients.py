@@ -79,8 +79,8 @@ def _tests(fit: Record, component: str, ddf: str | None, level: float) -> Column
     own = fit.estimates.predictors[component]
     if ddf is None and component == MEAN:
         return t_tests(own.estimate, own.se, fit.coefficient_df, level)
-    if fit.df_rule(ddf) == "asymptotic":
-        return t_tests(own.estimate, own.se, np.inf, level)
+    if (name := fit.df_rule(ddf)) in ("asymptotic", "residual"):  # These need no root, which a wide model pays for.
+        return t_tests(own.estimate, own.se, np.inf if name == "asymptotic" else fit.df_resid or np.nan, level)
     rows, uncertainty = fit.estimates.positions(fit.family.extra_names)[component][own.shown], fit.uncertainty(ddf)
     variances, rule = uncertainty.variances(lambda matrix: (matrix[rows] ** 2).sum(1)), uncertainty.df
     se = np.where(np.isnan(own.se), np.nan, np.sqrt(variances))
