@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -99,6 +100,14 @@ def test_letters_follow_the_adjusted_pairs(ages):
         shared = [bool(set(a) & set(b)) for sex in "FM" for a, b in combinations(letters[sex], 2)]
         assert shared == (pairs.p_value >= alpha).tolist()
     assert ages.letters().letters["M"].tolist() == ["ab", "a", "bc", "c"]
+
+
+def test_a_mean_without_an_error_leaves_the_others_their_letters():
+    data = {"f": list("aaabbbccc"), "y": [1, 2, 3, 1.5, 2.5, 3, 9, 9.5, 11]}
+    means = jg.emmeans(jg.lm("y ~ f", data), "f")
+    unknown = np.where([[False], [True], [False]], np.nan, means.matrix)
+    means = replace(means, means=replace(means.means, gradients=unknown, linear=False))
+    assert means.letters().letters.tolist() == ["a", "", "b"]
 
 
 @pytest.mark.parametrize("density", [0.0, 0.3, 0.7, 1.0])

@@ -105,7 +105,7 @@ def _positions(given: Sequence[Any], means: list[str], role: str) -> np.ndarray:
         raise InputError(f"Two of the means have the same label, so {role} cannot name one. Rename a level.")
     found = find_typed(Levels(means), Levels([cell_label(cell) for cell in given]))
     if found.min() < 0:
-        unknown = given[found.argmin()]
+        unknown = given[int(found.argmin())]
         raise InputError(f"{role} must name one of the means, {Levels(means).preview(20)}; {unknown!r} does not.")
     return found
 

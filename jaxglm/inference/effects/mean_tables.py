@@ -141,7 +141,9 @@ class MarginalMeans(Result):
             p_value = np.zeros((n_means, n_means))
             p_value[upper] = p_value[upper[::-1]] = tests
             order = np.argsort(estimates, kind="stable")[: np.isfinite(estimates).sum()]
-            order = order[np.isfinite(p_value[np.ix_(order, order)]).all(1)]
+            # Leave out the means with the most untested pairs, until the rest can all be compared.
+            while (untested := np.isnan(p_value[np.ix_(order, order)]).sum(1)).any():
+                order = order[untested < untested.max()]
             found[order] = letters_for(p_value[np.ix_(order, order)] >= alpha)
         note = (
             f"Means{' in one group' * bool(self.n_by)} that share a letter do not differ at the {100 * alpha:g}% level "
