@@ -7,6 +7,9 @@ import matplotlib
 import pytest
 
 matplotlib.use("Agg")
+# Some tests ask for equal bits, which a GPU's sums do not give. benchmarks/devices.py is the check for one.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
 
 
 def pytest_configure(config):

@@ -18,6 +18,7 @@ from jaxglm.model.inverses import invert
 from jaxglm.model.objectives import objective_of
 from jaxglm.model.params import Params
 from jaxglm.model.problem import Problem
+from jaxglm.runtime.shards import on_each_shard
 from jaxglm.solve.newton import Solution
 from jaxglm.solve.search import attempts, search
 from jaxglm.solve.stages import MAX_EVALUATIONS, climb, stages
@@ -55,7 +56,7 @@ class Estimate(NamedTuple):
 def estimate(
     model: Model, optimizer: Any = None, *, start: Params | None = None, max_iter: int | None = None
 ) -> Estimate:
-    """Maximise `model.loglik`. Works under `jit`, `vmap`, `grad`, `jacfwd`, `hessian` and their compositions.
+    """Maximise `model.loglik`. Works under `jit`, `vmap`, `shard_map`, `grad`, `hessian` and their compositions.
 
     Derivatives with respect to the model's arrays come from the implicit function theorem at the maximum, so they
     cost the same however many iterations it took.
@@ -106,6 +107,10 @@ def _search(problem: Problem, start: Array | None, max_iter: Any) -> Solution:
 
 @partial(jax.jit, static_argnames="optimizer")
 def _estimate(model: Model, start: Params | None, max_iter: Any, optimizer: Any) -> Estimate:
+    return on_each_shard(partial(_maximum, optimizer=optimizer), model, start, max_iter)
+
+
+def _maximum(model: Model, start: Params | None, max_iter: Any, optimizer: Any) -> Estimate:
     prepared = prepare(model)
     problem = prepared.problem
     frozen, first = jax.lax.stop_gradient((problem, None if start is None else prepared.to_x(start)))

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
 from jaxglm.model.blocks import block_diagonal, matmul
+from jaxglm.runtime.devices import on_cpu
 
 _SWEPT = 6  # up to here, unrolled sweeps beat a LAPACK call for each matrix of a batch
 _LEAF = 31  # above about this, LAPACK starts threads that fight XLA's
@@ -22,7 +23,8 @@ def one_at_a_time(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
     jaxlib spreads a batch over XLA's threads and waits for it on one of them, so that a few at once can deadlock.
     """
     looped = sequential_vmap(function)
-    return lambda matrix: (looped if jax.default_backend() == "cpu" else function)(matrix)
+    # Beside an accelerator, the caller's own `jit` may yet put the program on the CPU.
+    return lambda matrix: looped(matrix) if on_cpu() else lax.platform_dependent(matrix, cpu=looped, default=function)
 
 
 @one_at_a_time
@@ -97,7 +99,7 @@ def invert_positive(matrix: Array) -> tuple[Array, Array]:
     size, cut = len(matrix), len(matrix) // 2
     if size <= _SWEPT:
         return _by_sweeping(matrix)
-    if size <= _LEAF:
+    if size <= _LEAF or not on_cpu():
         return _by_cholesky(matrix)
     if size % 2:
         inverse, logdet = invert_positive(block_diagonal([matrix, jnp.ones((1, 1))]))

@@ -1,8 +1,7 @@
 """Which device does the work, and whether this process can use JAX at all."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
@@ -12,7 +11,8 @@ from jax._src.xla_bridge import backends_are_initialized  # every public query w
 from jaxglm.errors import InputError
 
 _CPU_PLATFORMS = ("cpu",)
-_inherited_jax = False
+_NAMED = ("cpu", "gpu", "tpu")  # what `jax.default_device` takes in place of a device
+_jax_had_started = _inherited_jax = False
 
 
 def _after_fork() -> None:
@@ -25,7 +25,6 @@ def _before_fork() -> None:
     _jax_had_started = backends_are_initialized()
 
 
-_jax_had_started = False
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 
@@ -43,7 +42,7 @@ def resolve(device: Any) -> Any:
     """A JAX device, from itself or a platform's name. None is JAX's default device, which is a GPU if there is one."""
     refuse_a_fork()
     if device is None:
-        device = jax.config.jax_default_device or jax.default_backend()
+        device = jax.config.jax_default_device or jax.local_devices()[0]
     if isinstance(device, jax.Device):
         return device
     if isinstance(device, str) and device:
@@ -69,16 +68,35 @@ def for_programs() -> Any:
     return _host() if jax.config.jax_default_device is None else resolve(None)
 
 
-@contextmanager
-def using(device: Any) -> Iterator[None]:
-    """Run this thread's programs on `device`. None changes nothing."""
-    with jax.default_device(jax.config.jax_default_device if device is None else resolve(device)):
-        yield
+def using(device: Any, executor: Any = None) -> AbstractContextManager[Any]:
+    """Run this thread's programs on a call's `device`. A platform's name lets a batch use all of its devices."""
+    if device is None:
+        return nullcontext()
+    if executor is not None:
+        raise InputError("Pass device or executor, not both: an executor's workers use their own default devices.")
+    found = resolve(device)
+    return jax.default_device(found.platform if isinstance(device, str) and found.platform in _NAMED else found)
+
+
+def using_default() -> AbstractContextManager[Any]:
+    """Run this thread's programs where a batch belongs."""
+    return jax.default_device(resolve(None))
+
+
+def for_batches() -> list[Any]:
+    """The device that was chosen, or else all those of its platform."""
+    if isinstance(chosen := jax.config.jax_default_device, jax.Device):
+        return [chosen]
+    return jax.local_devices(backend=resolve(None).platform)
+
+
+def is_cpu(device: Any) -> bool:
+    return device.platform in _CPU_PLATFORMS
 
 
 def on_cpu() -> bool:
     """Whether what is being traced, or a batch that is being planned, is for a CPU."""
-    return resolve(None).platform in _CPU_PLATFORMS
+    return is_cpu(resolve(None))
 
 
 def core_count() -> int:

@@ -1,6 +1,5 @@
 """From a function and its arguments' shapes to machine code, by way of the cache."""
 
-import os
 import pickle
 import threading
 from collections.abc import Callable, Iterator
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
@@ -18,7 +16,6 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from jaxglm.runtime import store
 from jaxglm.runtime.fingerprints import describe, key_of, source_is_as_imported
 
-_JAX = os.path.dirname(jax.__file__) + os.sep
 _thread = threading.local()
 
 
@@ -104,12 +101,7 @@ def _can_be_stored(jaxpr: Jaxpr) -> bool:
         if any(isinstance(each, Literal) and np.ndim(each.val) for each in equation.invars):
             return False
         for inner in _inner_programs(equation.params.values()):
-            if isinstance(inner, ClosedJaxpr):
-                tables_of_jax = f" at {_JAX}" in (inner.jaxpr.debug_info.func_src_info or "")
-                if inner.consts and not (tables_of_jax and all(np.size(each) <= 16 for each in inner.consts)):
-                    return False
-                inner = inner.jaxpr
-            if not _can_be_stored(inner):
+            if getattr(inner, "consts", None) or not _can_be_stored(getattr(inner, "jaxpr", inner)):
                 return False
     return not any(isinstance(each, Literal) and np.ndim(each.val) for each in jaxpr.outvars)
 
@@ -154,7 +146,8 @@ def _listen_to_jax() -> None:
     jax.monitoring.register_event_listener(hear)
 
 
-@cache
 def _start_lapack() -> None:
     """JAX finds LAPACK's routines when it lowers a call to one. Until then, a loaded program that calls one crashes."""
-    jax.jit(partial(jax.lax.linalg.cholesky, symmetrize_input=False)).lower(jax.ShapeDtypeStruct((2, 2), jnp.float64))
+    from jaxlib.cpu import _lapack  # lowering a call instead would cost more than the loading does
+
+    _lapack.initialize()

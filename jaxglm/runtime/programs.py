@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from jaxglm.runtime import store
-from jaxglm.runtime.devices import for_programs, refuse_a_fork
+from jaxglm.runtime.devices import for_programs, is_cpu, refuse_a_fork
 from jaxglm.runtime.executables import Executable, Request, build
 
 MAX_PROGRAMS = 96
@@ -54,11 +54,13 @@ def snapshot(function: Callable[..., Any], *arguments: Any) -> ClosedJaxpr:
     return ClosedJaxpr(traced.jaxpr, [np.array(constant) for constant in traced.consts])
 
 
-def program(function: Callable[..., Any], options: dict[str, Any] = COMPILER_OPTIONS) -> Callable[..., Any]:
+def program(
+    function: Callable[..., Any], options: dict[str, Any] = COMPILER_OPTIONS, to_host: bool = True
+) -> Callable[..., Any]:
     """Like `jax.jit`, with positional arguments traced and keyword arguments static. Results are NumPy arrays.
 
     A later process loads the program without tracing it, so a trace must depend on nothing but the package's source,
-    the static arguments and the shapes.
+    the static arguments and the shapes. Without `to_host`, results stay on the device, for other programs only.
     """
 
     @wraps(function)
@@ -68,7 +70,7 @@ def program(function: Callable[..., Any], options: dict[str, Any] = COMPILER_OPT
         with own_settings():
             if jax.config.jax_disable_jit:  # someone is stepping through their family
                 return jax.tree.map(np.asarray, jax.jit(partial(function, **static))(*args))
-            return slot.run(leaves)
+            return slot.run(leaves, to_host)
 
     vars(run)["compiler_options"] = options
     return run
@@ -107,10 +109,11 @@ class _Slot:
                     self._executable = build(self._request, self._folder)
             return self._executable
 
-    def run(self, leaves: list[Any]) -> Any:
+    def run(self, leaves: list[Any], to_host: bool) -> Any:
         compiled, results, constants, entry = self.ready()
         try:
-            return jax.tree.unflatten(results, map(np.asarray, compiled(*constants, *leaves)))
+            found = compiled(*constants, *leaves)
+            return jax.tree.unflatten(results, map(np.asarray, found) if to_host else found)
         except jax.errors.JaxRuntimeError:
             if entry is None or self._folder is None:
                 raise
@@ -118,13 +121,12 @@ class _Slot:
         store.remove(self._folder, entry)
         with jax.default_device(self._request.device):
             self._executable = build(self._request, None)
-        return self.run(leaves)
+        return self.run(leaves, to_host)
 
 
 def _look_up(function: Any, options: dict[str, Any], leaves: list[Any], tree: Any, static: Any) -> tuple[_Slot, bool]:
     device = for_programs()
-    if device.platform != "cpu":
-        options = {}  # ours were all chosen for a CPU
+    options = options if is_cpu(device) else {}  # ours were all chosen for a CPU
     shapes = tuple([_SCALARS.get(type(leaf)) or (leaf.shape, leaf.dtype) for leaf in leaves])
     request = Request(function, tuple(sorted(static.items())), tree, shapes, tuple(options.items()), device)
     with _lock:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxglm.runtime.devices import on_cpu
+
 TILE = 2048
 _UNTILED_ROWS = 4 * TILE
 _TANGENT_BUDGET = 200_000  # numbers per temporary; beyond the cache, one tangent at a time is quicker
@@ -43,9 +45,12 @@ def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def fold_rows(update: Callable[[Carry, Any], Carry], carry: Carry, rows: Any, stride: Any = 1) -> Carry:
-    """Apply `carry = update(carry, tile)` to every `stride`-th tile of the pytree `rows`."""
+    """Apply `carry = update(carry, tile)` to every `stride`-th tile of the pytree `rows`.
+
+    An accelerator takes all of the rows as one tile, whatever the stride: each serial step would cost it as much.
+    """
     n_rows = jax.tree.leaves(rows)[0].shape[-1]
-    if n_rows <= _UNTILED_ROWS:
+    if n_rows <= _UNTILED_ROWS or not on_cpu():
         return update(carry, rows)
 
     def visit(index: Any, carry: Carry) -> Carry:

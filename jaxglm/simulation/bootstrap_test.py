@@ -12,6 +12,7 @@ from jaxglm.display.results import Result
 from jaxglm.errors import InputError
 from jaxglm.fitting import ROUNDING, Record, comparable, is_nested, null_statistics, statuses
 from jaxglm.runtime.arguments import check_count
+from jaxglm.runtime.devices import using
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,6 +75,7 @@ def bootstrap_lrt(
     nested: bool = False,
     progress: bool | None = None,
     executor: Any = None,
+    device: Any = None,
 ) -> BootstrapTest:
     """Test `null` against `full` by refitting both to responses drawn from the null.
 
@@ -88,11 +90,13 @@ def bootstrap_lrt(
         nested: Your word that the null's family lies within the other's, which cannot be checked for your own.
         progress: Whether to show a progress bar; by default, only for long work.
         executor: A Dask client or a `concurrent.futures` executor to do the work.
+        device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
     """
     n = check_count(n)
     null, full = comparable(null, full)
     _check_pair(null, full, nested)
-    samples, codes = null_statistics(null, full, n, seed, executor, progress)
+    with using(device, executor):
+        samples, codes = null_statistics(null, full, n, seed, executor, progress)
     statistic = float(2 * (full.likelihood.criterion - null.likelihood.criterion))
     status = statuses.as_series(codes)
     statuses.warn_of_failures(status)

@@ -16,6 +16,7 @@ from jaxglm.errors import InputError, check_level
 from jaxglm.fitting import Record, TermTest, check_estimates, check_fits, statuses
 from jaxglm.runtime.arguments import check_count
 from jaxglm.runtime.batches import concatenate, run_blocks
+from jaxglm.runtime.devices import using
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,6 +75,7 @@ def power(
     alpha: float = 0.05,
     progress: bool | None = None,
     executor: Any = None,
+    device: Any = None,
 ) -> Power:
     """How often the test of a fixed term rejects, in responses drawn from the fit with new random effects.
 
@@ -90,12 +92,14 @@ def power(
         alpha: The level of the test.
         progress: Whether to show a progress bar; by default, only for long work.
         executor: A Dask client or a `concurrent.futures` executor to do the work.
+        device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
     """
     check_fits(fit)
     check_level(alpha, "alpha")
     n, columns, beta = check_count(n), _columns_of(fit, term), _coefficients(fit, coef)
-    test = TermTest.of(fit, term, columns, beta, data, seed)
-    p_values, codes = concatenate(run_blocks(test, n, test.chunk, executor, progress))
+    with using(device, executor):
+        test = TermTest.of(fit, term, columns, beta, data, seed)
+        p_values, codes = concatenate(run_blocks(test, n, test.chunk, executor, progress))
     status = statuses.as_series(codes)
     statuses.warn_of_failures(status)
     return Power(term, test.name, alpha, *_share(p_values[~np.isnan(p_values)] < alpha), p_values, status)

@@ -7,6 +7,7 @@ import numpy as np
 from jaxglm.errors import ConvergenceWarning, InputError, check_level, warn
 from jaxglm.fitting import Record, posterior_values
 from jaxglm.runtime.arguments import check_count
+from jaxglm.runtime.devices import using
 from jaxglm.simulation.posterior_draws import Posterior
 
 
@@ -21,6 +22,7 @@ def sample_posterior(
     level: float = 0.95,
     progress: bool | None = None,
     executor: Any = None,
+    device: Any = None,
 ) -> Posterior:
     """Sample the posterior by NUTS, from the marginal (ML) likelihood and weak priors scaled to the data.
 
@@ -33,6 +35,7 @@ def sample_posterior(
         level: The mass of the table's HPD intervals.
         progress: Whether to show a bar. By default one appears if sampling takes long.
         executor: A Dask client or a `concurrent.futures` executor, to run a chain in each task.
+        device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
 
     Returns:
         A result with `.table`, `.samples`, `.draws`, `.priors`, `.divergences` and `.plot()`.
@@ -46,9 +49,10 @@ def sample_posterior(
         raise InputError(
             f"The {self.family.name} family has no likelihood, so no posterior. Try nbinom2 or betabinomial."
         )
-    rows, values, divergent, priors = posterior_values(
-        self, draws, chains, seed, warmup, target_accept, progress, executor
-    )
+    with using(device, executor):
+        rows, values, divergent, priors = posterior_values(
+            self, draws, chains, seed, warmup, target_accept, progress, executor
+        )
     signed = np.array([row.kind in ("coef", "cor") and row.position >= 0 for row in rows])
     result = Posterior([row.name for row in rows], values, signed, divergent, priors, level)
     for doubt in result.doubts:

@@ -1,11 +1,14 @@
 import multiprocessing
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -13,7 +16,7 @@ import pytest
 from datasets import load
 
 import jaxglm as jg
-from jaxglm.runtime import batches
+from jaxglm.runtime import batches, executors
 
 
 def lambda_fits():
@@ -122,6 +125,69 @@ def test_forked_workers_are_refused_before_they_hang():
         pytest.raises(jg.InputError, match="spawn"),
     ):
         list(batches.run_blocks(len, 4, 4, pool))
+
+
+@pytest.mark.quick
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_can_fit_until_jax_has_run_and_is_then_refused():
+    program = """
+import os, signal, jaxglm as jg
+
+def fit():
+    return round(jg.lm("y ~ 1", {"y": [1.0, 2.0, 6.0]}).coef.iloc[0])
+
+def in_a_fork():
+    if child := os.fork():
+        return os.waitpid(child, 0)
+    signal.alarm(200)
+    try:
+        print(fit(), flush=True)
+    except jg.InputError as error:
+        print("spawn" in str(error), flush=True)
+    os._exit(0)
+
+in_a_fork()
+print(fit(), flush=True)
+in_a_fork()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=300).split() == [
+        "3",
+        "3",
+        "True",
+    ]
+
+
+class Workers:
+    """Takes calls in turn, pickled, each worker with a memory of its own. A worker is replaced after `life` calls."""
+
+    def __init__(self, monkeypatch, n_workers, life):
+        self.patch, self.n_workers, self.life = monkeypatch, n_workers, life
+        self.memories, self.n_calls, self.n_bytes = {}, 0, 0
+
+    def submit(self, *call):
+        worker = self.n_calls % self.n_workers, self.n_calls // self.n_workers // self.life
+        self.patch.setattr(executors, "_tasks", self.memories.setdefault(worker, {}))
+        self.patch.setattr(executors.platform, "node", lambda: str(worker))
+        sent, future = pickle.dumps(call), Future()
+        self.n_calls, self.n_bytes = self.n_calls + 1, self.n_bytes + len(sent)
+        function, *arguments = pickle.loads(sent)
+        future.set_result(function(*arguments))
+        return future
+
+
+@pytest.mark.parametrize(("n_workers", "life", "most_copies"), [(1, 999, 1), (3, 999, 5), (2, 10, 20), (2, 1, 50)])
+def test_a_worker_is_sent_the_task_about_once(monkeypatch, n_workers, life, most_copies):
+    table, workers = np.arange(100_000.0), Workers(monkeypatch, n_workers, life)
+    assert list(executors.on_executor(partial(np.take, table), range(50), workers)) == list(range(50))
+    assert workers.n_bytes // table.nbytes <= most_copies
+
+
+def test_futures_need_only_a_result_and_the_caller_keeps_no_task():
+    def submit(function, *arguments):
+        return SimpleNamespace(result=partial(function, *arguments), cancel=bool)
+
+    assert list(executors.on_executor(abs, range(300), SimpleNamespace(submit=submit))) == list(range(300))
+    assert not executors._tasks
 
 
 def test_an_executor_must_have_submit():

@@ -14,7 +14,6 @@ from jaxglm.fitting.batch import replicates, statuses
 from jaxglm.fitting.batch.refitter import FOR_ESTIMATES, Refitter
 from jaxglm.fitting.batch.responses import Draws, check_estimates, for_drawing, reported_x, sigma_correction
 from jaxglm.fitting.batch.row_samples import RowSamples, cluster_codes
-from jaxglm.fitting.batch.shapes import changed
 from jaxglm.fitting.parameters import ParameterTable, coefficient_maps, natural_values, parameters_of
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
@@ -85,7 +84,7 @@ def _batched(source: Source, refitter: Refitter, indices: np.ndarray) -> tuple[n
         found = refitter.fit(changes, FOR_ESTIMATES)
         sound = refitter.is_sound(found) & (drawn or refitter.has_full_rank(changes))
         x[rows], codes[rows] = found.x, statuses.judge(None, sound, found.least_sds)
-        n_obs[rows] = changed(problem, changes).observations.counts.sum(-1)
+        n_obs[rows] = changes.get("counts", problem.observations.counts).sum(-1)
     return x, n_obs, codes
 
 

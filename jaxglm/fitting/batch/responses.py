@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -17,16 +18,22 @@ from jaxglm.fitting.setup import Setup
 from jaxglm.model.problem import Problem
 from jaxglm.model.sampling import draw_response
 from jaxglm.runtime.arguments import seed_words
-from jaxglm.runtime.batches import chunk_size, in_chunks
+from jaxglm.runtime.batches import chunk_size, in_chunks, padded_size
+from jaxglm.runtime.devices import on_cpu
 from jaxglm.runtime.programs import COMPILER_OPTIONS, ONE_CORE, program, to_device
+from jaxglm.runtime.resident import Resident
 
 _PILOTS = 4
 
 
-@partial(program, options=COMPILER_OPTIONS | ONE_CORE)
-def _draw(problem: Problem, x: Array, effects: list[Array] | None, words: Array, indices: Array) -> Array:
+def _draw(problem: Problem, x: Array, effects: list[Array] | None, words: Array, last: Array, indices: Array) -> Array:
+    """The padding repeats the row `last`, as that of the predictors does."""
     key = jax.random.wrap_key_data(words, impl="threefry2x32")
-    return jax.vmap(lambda index: draw_response(problem, x, jax.random.fold_in(key, index), effects))(indices)
+    y = jax.vmap(lambda index: draw_response(problem, x, jax.random.fold_in(key, index), effects))(indices)
+    return jnp.where(jnp.arange(problem.n_rows) > last, y[:, last, None], y)
+
+
+_draw_to_host, _draw_on_device = (program(_draw, COMPILER_OPTIONS | ONE_CORE, to_host) for to_host in (True, False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,17 +78,23 @@ class Draws:
         )
 
     def __call__(self, indices: np.ndarray) -> Changes:
-        draw = partial(_draw, to_device(self.problem), self.x, self.effects, self.words)
-        y = in_chunks(draw, indices.astype(np.uint32), self.chunk)
-        y[:, self.n_rows :] = y[:, self.n_rows - 1, None]
-        return {"y": y}
+        if on_cpu() or len(indices) > self.chunk:
+            return {"y": self._on_host(indices)}
+        padded = np.resize(indices.astype(np.uint32), padded_size(len(indices), self.chunk))
+        return {"y": Resident(_draw_on_device(*self._arguments(), padded), np.arange(len(indices)))}
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return to_device(self.problem), self.x, self.effects, self.words, np.int32(self.n_rows - 1)
+
+    def _on_host(self, indices: np.ndarray) -> np.ndarray:
+        return in_chunks(partial(_draw_to_host, *self._arguments()), indices.astype(np.uint32), self.chunk)
 
     def responses(self, indices: np.ndarray) -> np.ndarray:
         """Shaped (replicates, rows), without padding."""
-        return self(indices)["y"][:, : self.n_rows]
+        return self._on_host(indices)[:, : self.n_rows]
 
     def pilots(self) -> list[Changes]:
-        return [{"y": y} for y in self(np.arange(_PILOTS))["y"]]
+        return [{"y": y} for y in self._on_host(np.arange(_PILOTS))]
 
 
 def weights_are_copies(setup: Setup) -> bool:

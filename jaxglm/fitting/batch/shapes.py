@@ -9,7 +9,9 @@ import numpy as np
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.predictor import Predictor, Stored
 from jaxglm.model.problem import Observations, Problem
-from jaxglm.runtime.tiles import pad_rows, tiled
+from jaxglm.runtime.devices import on_cpu
+from jaxglm.runtime.resident import Resident
+from jaxglm.runtime.tiles import bucket, pad_rows, tiled
 
 Changes = dict[str, Any]
 """New values for fields of a problem or of its observations. In a batch, each has a first axis of replicates."""
@@ -17,13 +19,16 @@ Changes = dict[str, Any]
 
 def changed(problem: Problem, changes: Changes) -> Problem:
     """What is not changed stays unbatched under `vmap`, and so is worked on once for a whole chunk."""
+    changes = {name: np.asarray(value) if isinstance(value, Resident) else value for name, value in changes.items()}
     observed = {name: value for name, value in changes.items() if name in Observations._fields}
     others = {name: value for name, value in changes.items() if name not in observed}
     return replace(replace(problem, observations=problem.observations._replace(**observed)), **others)
 
 
 def tight_rows(n_rows: int) -> int:
-    return tiled(-(-n_rows // 4) * 4)
+    """Every replicate pays for the padding, but a table with a few more rows should still find its program stored."""
+    step = max(8, 1 << max(n_rows.bit_length() - 5, 0))
+    return tiled(min(-(-n_rows // step) * step, bucket(n_rows)))
 
 
 def tighten(setup: Setup, width: int = 1) -> tuple[Problem, np.ndarray]:
@@ -69,6 +74,8 @@ def widen(problem: Problem, changes: Changes) -> Problem:
 def footprint(problem: Problem) -> int:
     """Roughly the numbers that one replicate's evaluation works on."""
     width, random = len(problem.free), problem.random
+    if not on_cpu():  # there memory sets the chunk, and a Hessian holds everything once for each parameter
+        return width * (problem.n_rows + width + (random.work if random else 0))
     if random is None:
         return problem.n_rows + width**2
     if problem.is_linear:  # its iterations touch no row

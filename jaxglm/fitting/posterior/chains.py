@@ -1,10 +1,11 @@
-"""One chain of BlackJAX's No-U-Turn sampler on a marginal likelihood.
+"""Chains of BlackJAX's No-U-Turn sampler on a marginal likelihood.
 
 A single compiled block of transitions serves warm-up and sampling, whatever their lengths. Between blocks the host
 adapts the metric, reports progress and notices an interrupt.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from jax import Array, lax
 from jaxglm.fitting.posterior.priors import Prior
 from jaxglm.model.objectives import objective_of
 from jaxglm.model.problem import Problem
-from jaxglm.runtime.batches import stop_if_abandoned
+from jaxglm.runtime.batches import stop_if_abandoned, take
 from jaxglm.runtime.programs import program
 
 BLOCK = 25
@@ -64,8 +65,14 @@ def _log_posterior(target: Target) -> Callable[[Array], Array]:
 
 
 @program
+def _advance_all(target: Target, count: Array, adapt: Array, accept: Array, *chains: Any) -> Any:
+    """A chain that runs alone is not vmapped, so that its loops and branches wait for no other."""
+    one = partial(_advance, target, count, adapt, accept)
+    return take(one(*take(chains, 0)), None) if len(chains[-1]) == 1 else jax.vmap(one)(*chains)
+
+
 def _advance(
-    target: Target, state: Any, tuning: Any, variances: Array, key: Array, count: Array, adapt: Array, accept: Array
+    target: Target, count: Array, adapt: Array, accept: Array, state: Any, tuning: Any, variances: Array, key: Array
 ) -> Any:
     """Up to `BLOCK` transitions. `tuning` is the state of the step size's dual averaging."""
     import blackjax
@@ -88,38 +95,45 @@ def _advance(
     return tuple(state), tuple(tuning), positions, divergent
 
 
-def _restart(log_step_size: float) -> tuple[np.ndarray, ...]:
-    return tuple(np.asarray(v) for v in (log_step_size, log_step_size, 1, 0.0, log_step_size + np.log(10)))
+def _restart(log_step_sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+    ones = np.ones(len(log_step_sizes), int)
+    return log_step_sizes, log_step_sizes, ones, 0.0 * ones, log_step_sizes + np.log(10)
 
 
-def run_chain(
+def run_chains(
     target: Target,
     warmup: int,
     draws: int,
     accept: float,
-    state: tuple[np.ndarray, ...],
-    seed: int,
+    starts: list[tuple[tuple[np.ndarray, ...], int]],
     report: Callable[[int], Any] = int,
-) -> Chain:
-    """From `state`, which is w with the log posterior and its gradient there. `report` hears of each block."""
-    keys, tuning, variances = np.random.default_rng(seed), _restart(-1.0), np.ones(len(state[0]))
+) -> list[Chain]:
+    """In step, each from its state and seed. A state is w with the log posterior and its gradient there.
+
+    `report` hears of each block.
+    """
+    state = tuple(map(np.stack, zip(*(first for first, _ in starts))))
+    randoms = [np.random.default_rng(seed) for _, seed in starts]
+    tuning, variances = _restart(np.full(len(starts), -1.0)), np.ones_like(state[0])
 
     def run(count: int, adapt: bool) -> Chain:
         nonlocal state, tuning
-        blocks = [(np.zeros((0, len(variances))), np.zeros(0, bool))]
+        blocks = [(variances[:, None][:, :0], np.zeros((len(starts), 0), bool))]
         for size in np.diff([*range(0, count, BLOCK), count]):
             stop_if_abandoned()
-            key = keys.integers(2**32, size=2, dtype=np.uint32)
-            state, tuning, positions, divergent = _advance(target, state, tuning, variances, key, size, adapt, accept)
-            blocks.append((positions[:size], divergent[:size]))
-            report(int(size))
-        return Chain(*map(np.concatenate, zip(*blocks)))
+            keys = np.stack([random.integers(2**32, size=2, dtype=np.uint32) for random in randoms])
+            state, tuning, positions, divergent = _advance_all(
+                target, size, adapt, accept, state, tuning, variances, keys
+            )
+            blocks.append((positions[:, :size], divergent[:, :size]))
+            report(int(size) * len(starts))
+        return Chain(*(np.concatenate(parts, axis=1) for parts in zip(*blocks)))
 
     settling, *windows, last = np.diff([0, *(int(share * warmup) for share in _WINDOW_ENDS), warmup])
     run(settling, True)
     for count in windows:
         # Shrunk towards the variance of 1 that the Hessian at the mode predicts.
-        variances = (count * run(count, True).positions.var(0) + 10 * variances) / (count + 10)
-        tuning = _restart(float(tuning[1]))
+        variances = (count * run(count, True).positions.var(1) + 10 * variances) / (count + 10)
+        tuning = _restart(tuning[1])
     run(last, True)
-    return run(draws, False)
+    return list(map(Chain, *run(draws, False)))

@@ -11,15 +11,16 @@ import pandas as pd
 from jax import Array
 
 from jaxglm.errors import InputError
-from jaxglm.fitting.batch.shapes import tighten
+from jaxglm.fitting.batch.shapes import footprint, tighten
 from jaxglm.fitting.maximise import evaluate
 from jaxglm.fitting.parameters import Parameter, coefficient_maps, natural_values, parameters_of
-from jaxglm.fitting.posterior.chains import Chain, Target, run_chain
+from jaxglm.fitting.posterior.chains import Chain, Target, run_chains
 from jaxglm.fitting.posterior.priors import Prior, expand, prior_of, start_near
 from jaxglm.fitting.record import Record
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.arguments import seed_words
-from jaxglm.runtime.batches import run_blocks
+from jaxglm.runtime.batches import chunk_size, run_blocks
+from jaxglm.runtime.devices import on_cpu
 from jaxglm.runtime.programs import program
 from jaxglm.runtime.tiles import pad_rows
 from jaxglm.runtime.trust_region import Local, Surface, local_minimum, principal_axes
@@ -52,8 +53,10 @@ def posterior_values(
     narrow = replace(prior, placement=prior.placement[positions[positions < len(prior.placement)]])
     target = Target(tight, narrow, mode.x, spread, _predictor(fit, tight, *mode.parts))
     starts = [(_scattered(surface, target, random), random.integers(2**63)) for random in randoms]
+    together = 1 if on_cpu() or executor is not None else chunk_size(footprint(tight))
     for accept in _ACCEPTANCE_RATES if target_accept is None else (float(target_accept),):
-        found = _run(partial(run_chain, target, warmup, draws, accept), starts, warmup + draws, progress, executor)
+        run = partial(run_chains, target, warmup, draws, accept)
+        found = _run(run, starts, together, warmup + draws, progress, executor)
         if not any(chain.divergent.any() for chain in found):
             break
     u = mode.x + np.concatenate([chain.positions for chain in found]) @ spread.T
@@ -98,20 +101,23 @@ def _scattered(surface: Surface, target: Target, random: np.random.Generator) ->
     return w, np.asarray(-at.value), -at.gradient @ target.spread
 
 
-def _run(run: Callable[..., Chain], starts: list[Any], length: int, progress: Any, executor: Any) -> list[Chain]:
+def _run(
+    run: Callable[..., list[Chain]], starts: list[Any], together: int, length: int, progress: Any, executor: Any
+) -> list[Chain]:
     """Local chains report every few transitions; an executor's only when they finish."""
     from tqdm import tqdm
 
     hidden = executor is not None or (progress is not None and not progress)
     delay = 0 if progress else _QUIET_SECONDS
     with tqdm(total=len(starts) * length, unit="draw", disable=hidden, delay=delay, leave=bool(progress)) as bar:
-        task = partial(_run_each, run if hidden else partial(run, report=bar.update), starts)
-        blocks = run_blocks(task, len(starts), 1, executor, progress if hidden else False)
+        task = partial(_run_each, run if hidden else partial(run, report=bar.update), starts, together)
+        blocks = run_blocks(task, len(starts), together, executor, progress if hidden else False)
         return [chain for block in blocks for chain in block]
 
 
-def _run_each(run: Callable[..., Chain], starts: list[Any], indices: np.ndarray) -> list[Chain]:
-    return [run(*starts[index]) for index in indices]
+def _run_each(run: Callable[..., list[Chain]], starts: list[Any], together: int, indices: np.ndarray) -> list[Chain]:
+    own = [starts[index] for index in indices]
+    return [chain for first in range(0, len(own), together) for chain in run(own[first : first + together])]
 
 
 @program
