@@ -16,14 +16,15 @@ from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.pointwise import pointwise
 
 _STEPS = np.sinh(np.linspace(-4.7, 4.7, 48))  # in SDs: close together at the centre, and out to 55 for heavy tails
-_SMALL_COUNTS = np.arange(16.0)
+_SMALL_COUNTS = np.arange(12.0)
+_SHARES = np.linspace(0, 1, 14)[1:-1]  # of the way from those to the centre on the log scale, for skewed counts
 
 
 def expected_curvature(fit: Likelihood) -> np.ndarray:
     """NaN on a row whose nodes miss its distribution, as where `mu` is not on the scale of the response."""
     family, _, trials, weights, *_ = fit.observed
     rows, found = (*fit.predictors, trials, weights if family.uses_weights else None), np.empty(fit.n_rows)
-    for span in runs(fit.n_rows, len(_STEPS) + len(_SMALL_COUNTS)):
+    for span in runs(fit.n_rows, len(_STEPS) + len(_SMALL_COUNTS) + len(_SHARES)):
         found[span] = _average(family, *jax.tree.map(lambda a, span=span: a[span, None] if np.ndim(a) else a, rows))
     return found if weights is None or family.uses_weights else found * weights
 
@@ -52,7 +53,9 @@ def _counts(family: Family, centre: np.ndarray, spread: np.ndarray, trials: Any)
     """Whole numbers in order, and how many each stands for."""
     high = family.support.high if not family.uses_trials else 1.0 if trials is None else trials
     near = np.round(centre + np.nan_to_num(spread, nan=1.0, posinf=1.0).clip(1) * _STEPS)
-    y = np.sort(np.hstack([near, np.broadcast_to(_SMALL_COUNTS, (len(near), len(_SMALL_COUNTS)))]), axis=1)
+    small = np.broadcast_to(_SMALL_COUNTS, (len(near), len(_SMALL_COUNTS)))
+    between = np.round(_SMALL_COUNTS[-1] ** (1 - _SHARES) * centre.clip(1) ** _SHARES)
+    y = np.sort(np.hstack([small, between, near]), axis=1)
     y = y.clip(0.0 if family.support.zero else family.support.low, high)
     ends = np.hstack([y[:, :1] - 1, y, y[:, -1:] + 1])
     return y, (ends[:, 2:] - ends[:, :-2]) / 2
