@@ -34,12 +34,12 @@ _INFINITE = 1e4  # in a separated fit, a variance of x above this is that of an 
 
 def sandwich(fit: Likelihood, kind: str, clusters: Sequence[np.ndarray]) -> Uncertainty:
     """Of the `kind` "HC0" to "HC3" or "CR2". Each way to cluster gives every row a code, and uses all from 0 up."""
-    for codes in clusters or [None]:
-        _check_independence(fit, codes)
+    _check_independence(fit, clusters)
     n, rank = fit.n_counted, fit.rank
     if n <= rank:
         raise InputError("The fit has no residual degrees of freedom, so it has no robust covariance.")
     bread = _bread(fit)
+    rule: DegreesOfFreedom
     if kind == "CR2":
         scores, rule = corrected_scores(fit, bread, clusters[0])
         meat = scores.T @ scores
@@ -88,11 +88,11 @@ def _bread(fit: Likelihood) -> np.ndarray:
     return covariance_root(fit.inverse(fit.setup.columns[0].gram(working_values(fit)[0])))
 
 
-def _check_independence(fit: Likelihood, codes: np.ndarray | None) -> None:
+def _check_independence(fit: Likelihood, clusters: Sequence[np.ndarray]) -> None:
     for group in fit.setup.groups:
-        if codes is None:
+        if not clusters:
             raise InputError(f"Rows are not independent within {group.name}, so pass cluster={group.name!r}.")
-        if parents_of(group.factor.codes, codes) is None:
+        if any(parents_of(group.factor.codes, codes) is None for codes in clusters):
             raise InputError(
                 f"Levels of {group.name} span several clusters, so the clusters are not independent. Cluster by a "
                 "column in which every grouping factor is nested."

@@ -93,7 +93,8 @@ def _interpolated(family: Family, rows: NewRows, probabilities: np.ndarray) -> t
 
     # A few far rows must not stretch the grid. They lie outside it, and are solved for singly.
     inputs = rows.eta, rows.sd
-    axes = [np.linspace(*np.quantile(values, [2e-3, 1 - 2e-3]), n_knots) for values, n_knots in zip(inputs, _KNOTS)]
+    ranges = [np.quantile(values, [2e-3, 1 - 2e-3]) for values in inputs]
+    axes = [np.linspace(low, high, n_knots) for (low, high), n_knots in zip(ranges, _KNOTS)]
     inside = np.all([(values >= axis[0]) & (values <= axis[-1]) for values, axis in zip(inputs, axes)], axis=0)
     positions = np.array([(values - axis[0]) / (axis[1] - axis[0] or 1.0) for values, axis in zip(inputs, axes)])
     eta, sd = (values.ravel() for values in np.meshgrid(*axes, indexing="ij"))
