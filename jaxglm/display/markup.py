@@ -56,7 +56,7 @@ def as_latex(sections: Sequence[Section], caption: str | None = None, label: str
         parts += [rf"{{\noindent{size or ' '}{_latex(line)}\par}}" for line in section.lines]
     if caption is not None or label is not None:
         given = [rf"\{name}{{{text}}}" for name, text in (("caption", caption), ("label", label)) if text is not None]
-        parts = [r"\begin{table}", r"\centering", *given, *parts, r"\end{table}"]
+        parts = [r"\begin{table}", r"\centering", *given, r"\smallskip", *parts, r"\end{table}"]
     return "\n".join(parts) + "\n"
 
 

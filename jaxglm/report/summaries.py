@@ -14,7 +14,7 @@ from jaxglm.display.random_effects import NO_ESTIMATES, random_grid
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.fitting import Record, label
-from jaxglm.inference.wald.coefficients import coef_table, error_notes, event, method_name
+from jaxglm.inference.wald.coefficients import METHOD_NAMES, coef_table, error_notes, event
 from jaxglm.inference.wald.robust import with_options
 from jaxglm.report import summary_tables as tables
 
@@ -91,7 +91,7 @@ def _title(fit: Record) -> str:
 def _opening(fit: Record, method: str) -> Iterator[Section]:
     spec, lines = fit.specification, [_title(fit)]
     if method not in ("asymptotic", "residual"):
-        lines.append(f"t-tests use {method_name(method)}")
+        lines.append(f"t-tests use {METHOD_NAMES[method]}")
     if not fit.is_linear:
         variance = f", variance {fit.family.traits.variance_function}" if fit.family.name == "quasi" else ""
         lines.append(f"Family: {fit.family.name} ({fit.family.link.name} link{variance})")

@@ -103,11 +103,7 @@ def _title(fit: Record, chosen: list[str], exponentiate: bool) -> str:
 def kind_of_tests(fit: Record, ddf: str | None = None) -> str:
     """Such as "t tests with Satterthwaite's degrees of freedom"."""
     rule = fit.df_rule(ddf)
-    return "z tests" if rule == "asymptotic" else f"t tests with {method_name(rule)}"
-
-
-def method_name(rule: str) -> str:
-    return METHOD_NAMES.get(rule, f"{rule.title()} degrees of freedom")
+    return "z tests" if rule == "asymptotic" else f"t tests with {METHOD_NAMES[rule]}"
 
 
 def event(fit: Record) -> str | None:

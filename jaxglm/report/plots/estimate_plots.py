@@ -23,7 +23,7 @@ from jaxglm.display.figures import (
 )
 from jaxglm.errors import InputError
 from jaxglm.fitting import MEAN, Record, label
-from jaxglm.inference.wald.coefficients import coef_table, error_notes, event_note, method_name
+from jaxglm.inference.wald.coefficients import METHOD_NAMES, coef_table, error_notes, event_note
 
 _NAMED_LEVELS = 50
 _DRAWN_LEVELS = 300
@@ -126,6 +126,6 @@ def plot_coef(
         ax.set_title(f"The {len(table)} clearest of {total:,} coefficients")
     if notes:
         rule = self.df_rule(ddf)
-        quantiles = [f"The intervals use t with {method_name(rule)}."] * (rule not in ("asymptotic", "residual"))
+        quantiles = [f"The intervals use t with {METHOD_NAMES[rule]}."] * (rule not in ("asymptotic", "residual"))
         caption(ax, [*(() if prefix else event_note(self)), *error_notes(self), *quantiles])
     return figure
