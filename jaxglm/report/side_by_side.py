@@ -121,7 +121,7 @@ def _for_each(exponentiate: Any, count: int) -> list[bool]:
 
 
 def _keys(blocks: list[Block]) -> list[tuple[str, str]]:
-    """The rows of all the fits in order of first appearance, but with each predictor's together, after its intercept."""
+    """All the fits' rows in order of first appearance, with each predictor's together and its intercept first."""
     keys = list(dict.fromkeys(key for block in blocks for key in block))
     owners = {owner: j for j, owner in enumerate(dict.fromkeys(["", *(owner for owner, _ in keys)]))}
     return sorted(keys, key=lambda key: (owners[key[0]], key[1] != "Intercept"))

@@ -203,7 +203,11 @@ def _band(ax: Axes, grid: np.ndarray, curve: np.ndarray, colour: str, discrete: 
     estimate, lower, upper = curve.T
     if discrete:
         ax.vlines(grid, lower, upper, colour, linewidth=2.2, zorder=4)
-        style = {"markeredgecolor": "white", "markersize": 8 if len(grid) <= 30 else 4, "linewidth": 1.3}
+        style: dict[str, Any] = {
+            "markeredgecolor": "white",
+            "markersize": 8 if len(grid) <= 30 else 4,
+            "linewidth": 1.3,
+        }
         return ax.plot(grid, estimate, "D-" if join else "D", color=colour, zorder=5, **style)[0]
     ax.fill_between(grid, lower, upper, color=colour, alpha=0.2, linewidth=0, zorder=3)
     outline = [withStroke(linewidth=3.5, foreground="white")]  # keeps the curve clear of a dense cloud

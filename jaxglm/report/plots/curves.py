@@ -102,7 +102,7 @@ class Curves:
 
     def _conditions(self, at: dict[str, Any], kept: list[str]) -> list[str]:
         fit, of_mean = self.fit, not self.predictor
-        read = {name for term in terms_of(fit, self.predictor) for name in term.columns}
+        read: set[str | None] = {name for term in terms_of(fit, self.predictor) for name in term.columns}
         if of_mean:
             read.update([fit.recipe.offset_column], *(node.names for node in fit.formula.offset_nodes))
         others = {name: values for name, values in grid_values(fit, at, kept).items() if name in read - set(kept)}
@@ -160,7 +160,7 @@ class Curves:
         return grid if levels is None else np.array(levels, object)[grid]
 
     @property
-    def _trials(self) -> dict[str, int]:
+    def _trials(self) -> dict[str, Any]:
         trials = self.fit.observed.trials
         return {"trials": round(trials.mean())} if mean_needs_trials(self.fit) and trials is not None else {}
 

@@ -56,7 +56,7 @@ class Variables:
 
     def _date(self, name: str) -> Any:
         """One of the column's values, if they are dates."""
-        known = np.flatnonzero(np.isfinite(self.design.table.column(name)))[:1]
+        known = np.flatnonzero(np.isfinite(np.asarray(self.design.table.column(name))))[:1]
         values = self.design.table.take(known).to_pandas([name])[name]
         is_date = values.dtype.kind == "M" or pd.api.types.infer_dtype(values) in _DATES
         return values.iloc[0] if is_date and len(values) else None
