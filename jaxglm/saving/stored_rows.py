@@ -20,7 +20,8 @@ _NARROW = ("Float32", "float[pyarrow]")
 
 def write_rows(fit: Record, more_columns: Sequence[str]) -> dict[str, Any]:
     design, table = fit.design, fit.design.table
-    names = list(dict.fromkeys([*fit.recipe.variables, *more_columns]))
+    clusters = [name for name in robust.request[1:] if name in table] if (robust := fit.estimates.robust) else []
+    names = list(dict.fromkeys([*fit.recipe.variables, *clusters, *more_columns]))
     dtypes, index, columns = table.take([0]).to_pandas(names).dtypes, table.index, {}
     for name in names:
         if isinstance(column := table.column(name), Factor):

@@ -15,6 +15,7 @@ from jaxglm.fitting.estimates import MEAN, Coefficients, Estimates, GroupEstimat
 from jaxglm.fitting.maximise import has_exact_hessian
 from jaxglm.fitting.record import Record
 from jaxglm.saving.archive import Archive
+from jaxglm.saving.stored_uncertainty import read_robust, write_robust
 
 _COUNTS = ("nobs", "rank", "n_params", "df_resid")
 _NUMBERS = ("loglik", "deviance", "null_deviance", "dispersion")
@@ -30,6 +31,7 @@ def write_statistics(fit: Record, with_rows: bool) -> dict[str, Any]:
         "nodes": fit.nagq,
         "predictors": {name: own._asdict() for name, own in estimates.predictors.items()},
         "vcov": estimates.vcov,
+        "robust": estimates.robust and write_robust(estimates.robust),
         "coefficient_df": None if tests_wait else fit.coefficient_df,
         "path": None if fit.path is None else _write_table(fit.path),
         "family_params": {name: np.ravel(value) for name, value in estimates.family_params.items()},
@@ -71,9 +73,9 @@ def read_estimates(archive: Archive, stored: dict[str, Any], recipe: Recipe, fam
         arrays = (archive.array(entry[key], size, k) for key, size in (("covariance", k), ("modes", len(levels))))
         groups[name] = GroupEstimates(tuple(map(str, entry["names"])), *arrays)
     vcov = archive.array(stored["vcov"], *[len(predictors[MEAN].names)] * 2)
-    return Estimates(
-        predictors, vcov, raw_extras, {n: v if v.ndim else float(v) for n, v in family_params.items()}, groups
-    )
+    shared = {name: value if value.ndim else float(value) for name, value in family_params.items()}
+    robust = stored["robust"] and read_robust(archive, stored["robust"])
+    return Estimates(predictors, vcov, raw_extras, shared, groups, robust)
 
 
 def read_known(archive: Archive, stored: dict[str, Any], estimates: Estimates) -> dict[str, Any]:

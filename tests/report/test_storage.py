@@ -3,6 +3,7 @@ import io
 import json
 import pickle
 import zipfile
+from datetime import timedelta, timezone
 from pathlib import Path
 
 import jax
@@ -11,6 +12,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from datasets import load
+from dateutil import tz
+from old_files import answers, awkward_table
 
 import jaxglm as jg
 from jaxglm.model.covariances import STRUCTURES
@@ -50,6 +53,7 @@ def undetermined():
         return jg.lmer("Reaction ~ Days + (1 | Subject) + (1 | twin)", data), data
 
 
+TREND = pd.DataFrame({"trend": [1, 0, -1], "bend": [1, -2, 1]}, [8, 6, 4])
 MODELS = {
     "lm": aliased_weighted,
     "lmer": of(jg.lmer, "Reaction ~ Days + (Days | Subject)", "sleepstudy"),
@@ -58,6 +62,7 @@ MODELS = {
     "submodel": of(jg.glm, "mpg ~ wt", "mtcars", submodels={"sigma": "~ wt"}),
     "separated": separated,
     "undetermined": undetermined,
+    "named contrasts": of(jg.lm, "mpg ~ factor(cyl)", "mtcars", contrasts={"cyl": TREND}),
 }
 
 
@@ -80,6 +85,44 @@ def test_a_loaded_fit_is_the_same_fit(name, path):
     pd.testing.assert_series_equal(loaded.residuals(), fit.residuals(), atol=1e-6)
     assert loaded.dropped.equals(fit.dropped)
     assert str(pickle.loads(pickle.dumps(jg.load(path))).summary()) == str(fit.summary())
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("lm", {"cov": "HC1"}),
+        ("lm", {"cluster": ["carb", "gear"]}),
+        ("lm", {"cov": "CR2", "cluster": "carb"}),
+        ("lmer", {"cov": "CR2", "cluster": "Subject"}),
+        ("submodel", {"cluster": np.arange(32) // 4}),
+    ],
+)
+def test_a_robust_fit_loads_as_one(name, options, path):
+    plain, data = MODELS[name]()
+    fit = plain.robust(**options)
+    for with_data in (False, True):
+        fit.save(path, data=with_data)
+        loaded = jg.load(path)
+        assert str(loaded.summary()) == str(fit.summary()) != str(plain.summary())
+        for analysis in (
+            lambda f: f.predict(data, random=False, interval="confidence"),
+            lambda f: jg.hypothesis(f, f"{f.names[1]} = 1").table,
+        ):
+            pd.testing.assert_frame_equal(analysis(loaded), analysis(fit))
+    pd.testing.assert_frame_equal(jg.anova(loaded), jg.anova(fit))
+    pd.testing.assert_series_equal(
+        loaded.robust("HC0", np.arange(len(data)) // 10).se, plain.robust("HC0", np.arange(len(data)) // 10).se
+    )
+    if fit.estimates.robust.request:
+        pd.testing.assert_series_equal(loaded.update().se, fit.se)
+
+
+def test_a_loaded_fit_keeps_its_contrasts_and_its_rule_for_series(path):
+    data = load("mtcars")
+    fit = jg.lm("mpg ~ factor(cyl)", {name: data[name].to_numpy() for name in data}, contrasts={"cyl": TREND})
+    fit.save(path)
+    backwards = data.wt[::-1]
+    pd.testing.assert_series_equal(jg.load(path).update(weights=backwards).coef, fit.update(weights=backwards).coef)
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)
@@ -110,6 +153,20 @@ def test_files_of_version_1_open(suffix):
     if not suffix:
         np.testing.assert_allclose(lm.fitted, direct.fitted)
         assert lmer.fitted[5] == pytest.approx(351.995, abs=2e-3)
+
+
+@pytest.mark.parametrize("name", ["labels", "three_levels", "text_ordinal", "gapped_ar1"])
+@pytest.mark.filterwarnings("error")
+def test_files_of_version_1_keep_their_answers_where_defaults_changed(name, path):
+    expected, data = json.loads((SAVED / "v1_answers.json").read_text())[name], awkward_table()
+    loaded = jg.load(SAVED / f"v1_{name}.jaxglm")
+    for key, found in answers(loaded, data).items():
+        np.testing.assert_allclose(found, expected[key], 1e-5, 1e-7, err_msg=key)
+    for with_data in (False, True):
+        loaded.save(path, data=with_data)
+        np.testing.assert_allclose(jg.load(path).predict(data), expected["predict"], 1e-5, 1e-7)
+    if name == "labels":
+        assert loaded.update(data=data).rank < loaded.rank
 
 
 def test_without_data_no_row_is_in_the_file(path):
@@ -166,6 +223,12 @@ DAYS = pd.date_range("2020-03-20", periods=32)
     [
         DAYS,
         DAYS.tz_localize("Europe/Paris"),
+        DAYS.tz_localize(tz.gettz("Europe/Paris")),
+        DAYS.tz_localize(tz.tzoffset(None, 7200)),
+        DAYS.tz_localize(tz.tzutc()),
+        DAYS.tz_localize(timezone(timedelta(hours=-3), "CET")),
+        pd.array(DAYS.tz_localize("Asia/Tokyo"), "timestamp[us, tz=Asia/Tokyo][pyarrow]"),
+        pd.array([day.tz_localize(timezone(timedelta(hours=i % 3))) for i, day in enumerate(DAYS)], object),
         [day.date() for day in DAYS],
         DAYS.to_period("D"),
         pd.array((DAYS - DAYS[0]).to_pytimedelta(), object),
@@ -186,6 +249,7 @@ def test_labels_of_any_dtype_survive(values, path):
     np.testing.assert_allclose(loaded.fitted, fit.fitted)
     np.testing.assert_array_equal(loaded.predict(data), fit.predict(data))
     assert len(loaded.fitted.index.unique()) == len(data.index.unique())
+    assert loaded.update().names.equals(fit.names)
 
 
 @pytest.mark.parametrize("index", [pd.RangeIndex(70, 6, -2), pd.MultiIndex.from_product([["b", "a"], range(16)])])

@@ -1,0 +1,42 @@
+"""The covariance and degrees of freedom of a fit from `fit.robust`, in a saved file."""
+
+from dataclasses import fields
+from typing import Any
+
+from jaxglm.errors import InputError
+from jaxglm.fitting.uncertainty import BellMcCaffrey, DegreesOfFreedom, Uncertainty
+from jaxglm.saving.archive import Archive
+
+
+def write_robust(robust: Uncertainty) -> dict[str, Any]:
+    if type(robust.df) not in (DegreesOfFreedom, BellMcCaffrey):
+        raise InputError(f"A fit with {robust.df.name} degrees of freedom cannot be saved. Save the plain fit.")
+    return _entries(robust) | {"df": _entries(robust.df)}
+
+
+def _entries(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+def read_robust(archive: Archive, stored: dict[str, Any]) -> Uncertainty:
+    root = archive.array(stored["root"], None, None)
+    return Uncertainty(
+        root,
+        _degrees_of_freedom(archive, stored["df"], len(root)),
+        notes=tuple(map(str, stored["notes"])),
+        resolution=float(stored["resolution"]),
+        deficit=stored["deficit"] and archive.array(stored["deficit"], len(root), None),
+        request=tuple(map(str, stored["request"])),
+    )
+
+
+def _degrees_of_freedom(archive: Archive, stored: dict[str, Any], n_parameters: int) -> DegreesOfFreedom:
+    name, value = str(stored["name"]), stored["value"]
+    value = value if isinstance(value, int) else float(value)
+    if stored["basis"] is None:
+        return DegreesOfFreedom(name, value)
+    basis = archive.array(stored["basis"], n_parameters, None)
+    directions = archive.array(stored["directions"], None, basis.shape[1])
+    leverages = archive.array(stored["leverages"], len(directions))
+    clusters = archive.array(stored["clusters"], len(directions), kinds="i")
+    return BellMcCaffrey(name, value, basis, directions=directions, leverages=leverages, clusters=clusters)
