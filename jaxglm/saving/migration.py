@@ -13,7 +13,7 @@ def migrate(archive: Archive) -> None:
 def _from_version_1(archive: Archive) -> None:
     document = archive.document
     stored, null_spaces = document["statistics"], document["statistics"]["null_spaces"]
-    stored |= {"nodes": document["call"]["nagq"], "indicators": [], "robust": None}
+    stored |= {"nodes": document["call"]["nagq"], "indicators": [], "robust": None, "satterthwaite": None}
     document["recipe"] |= {"old_rules": True, "steps": {}}
     for coding in document["recipe"]["codings"].values():
         coding["names"] = None

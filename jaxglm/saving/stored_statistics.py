@@ -15,7 +15,7 @@ from jaxglm.fitting.estimates import MEAN, Coefficients, Estimates, GroupEstimat
 from jaxglm.fitting.maximise import has_exact_hessian
 from jaxglm.fitting.record import Record
 from jaxglm.saving.archive import Archive
-from jaxglm.saving.stored_uncertainty import read_robust, write_robust
+from jaxglm.saving.stored_uncertainty import read_robust, read_rule, write_robust, write_rule
 
 _COUNTS = ("nobs", "rank", "n_params", "df_resid")
 _NUMBERS = ("loglik", "deviance", "null_deviance", "dispersion")
@@ -26,6 +26,7 @@ def write_statistics(fit: Record, with_rows: bool) -> dict[str, Any]:
     estimates = fit.estimates
     tests_wait = with_rows and not has_exact_hessian(fit.likelihood.problem, fit.likelihood.solution)
     waiting = ("deviance", "null_deviance") if with_rows and not fit.is_classical else ()
+    keeps_rule = not (with_rows or fit.recipe.memory.old_rules) and fit.df_rule() == "satterthwaite"
     return {
         **{name: getattr(fit, name) for name in (*_COUNTS, *_NUMBERS) if name not in waiting},
         "nodes": fit.nagq,
@@ -33,6 +34,7 @@ def write_statistics(fit: Record, with_rows: bool) -> dict[str, Any]:
         "vcov": estimates.vcov,
         "robust": estimates.robust and write_robust(estimates.robust),
         "coefficient_df": None if tests_wait else fit.coefficient_df,
+        "satterthwaite": write_rule(fit.uncertainty().df) if keeps_rule else None,
         "path": None if fit.path is None else _write_table(fit.path),
         "family_params": {name: np.ravel(value) for name, value in estimates.family_params.items()},
         "raw_extras": [np.ravel(value) for value in estimates.raw_extras],
@@ -94,6 +96,8 @@ def read_known(archive: Archive, stored: dict[str, Any], estimates: Estimates) -
         known["coefficient_df"] = archive.array(stored["coefficient_df"], len(estimates.vcov))
     if stored["cov_root"] is not None:
         known["cov_root"] = archive.array(stored["cov_root"], None, None)
+        if stored["satterthwaite"] is not None:
+            known["satterthwaite"] = read_rule(archive, stored["satterthwaite"], len(known["cov_root"]))
         groups = estimates.groups.items()
         known["mode_sds"] = {n: archive.array(stored["groups"][n]["mode_sds"], *own.modes.shape) for n, own in groups}
     return known

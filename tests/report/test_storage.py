@@ -142,6 +142,8 @@ def test_files_of_version_1_open(suffix):
     lmer = jg.load(SAVED / f"v1_lmer{suffix}.jaxglm")
     assert "REML criterion at convergence: 1743.6" in lmer.summary()
     assert lmer.predict({"Days": 5, "Subject": "308"}).item() == pytest.approx(351.995, abs=2e-3)
+    band = lmer.predict({"Days": 0}, random=False, interval="confidence").iloc[0]
+    assert (band.upper - band.lower) / 2 == pytest.approx(1.959964 * 6.8246, rel=1e-4)  # normal, as it was then
     assert lmer.ranef_sd()["Subject"].iloc[0].tolist() == pytest.approx([12.071, 2.3048], rel=1e-3)
     # MASS::glm.nb(breaks ~ wool + tension, warpbreaks)
     glm = jg.load(SAVED / f"v1_glm{suffix}.jaxglm")
