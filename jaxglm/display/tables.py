@@ -31,9 +31,9 @@ _SELECTING = (
 
 def _formatter(name: Any, values: np.ndarray, decimals: int | None) -> Callable[[float], str]:
     """`decimals` is what the column was rounded to, if it was."""
-    if name == "p_value" and decimals is None:
-        return format_p
     if name == "p_value":
+        if decimals is None:
+            return format_p
         least = f"{10.0**-decimals:.{decimals}f}"
         return lambda value: "" if np.isnan(value) else f"{value:.{decimals}f}" if value else f"<{least}"
     if name in ("df", "n_params") or str(name).endswith("_df"):

@@ -126,6 +126,6 @@ def plot_coef(
         ax.set_title(f"The {len(table)} clearest of {total:,} coefficients")
     if notes:
         rule = self.df_rule(ddf)
-        quantiles = [f"The intervals use t with {METHOD_NAMES[rule]}."] * (rule not in ("asymptotic", "residual"))
+        quantiles = [] if rule in ("asymptotic", "residual") else [f"The intervals use t with {METHOD_NAMES[rule]}."]
         caption(ax, [*(() if prefix else event_note(self)), *error_notes(self), *quantiles])
     return figure
