@@ -199,6 +199,9 @@ def minimise(
     best = end.best
     exhausted = (end.stalls >= 8) | (end.length <= 1e-18)
     polish = best.converged & moving & (xp.abs(best.step).max() < 1e-3)
+    if method != "secant":
+        # Along a flat direction the step is rounding error over nothing, and would leave the by-products behind.
+        polish &= (best.step**2 * xp.abs(xp.diagonal(best.curvature))).max() < 1e9 * best.decrement
     return best._replace(
         x=best.x + xp.where(polish, best.step, 0),
         converged=best.converged | exhausted & (best.decrement < _ROUNDING_FLOOR),

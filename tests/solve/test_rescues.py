@@ -1,0 +1,91 @@
+"""Each row of the search's table is needed: without it, some fit ends lower."""
+
+from importlib import import_module
+
+import numpy as np
+import pytest
+from datasets import load
+from jax.scipy.stats import norm
+from simulated import table
+
+import jaxglm as jg
+from jaxglm.solve.doubts import Doubt
+from jaxglm.solve.search import Origin, attempts
+
+SKEW_NORMAL = jg.Family(
+    lambda y, mu, omega, alpha: norm.logpdf(y, mu, omega) + norm.logcdf(alpha * (y - mu) / omega),
+    params={"omega": "log", "alpha": "identity"},
+)
+
+
+def bad_start():
+    return jg.glm("poisson ~ x", table(), "poisson", start=[300.0, 0.0])
+
+
+def across_a_pole():
+    rng = np.random.default_rng(9)
+    x, z = rng.uniform(0, 10, (2, 30)) ** 2
+    y = 1 / (0.1 + 0.3 * x + 0.02 * z) + rng.normal(0, 0.1, 30)
+    return jg.glm("y ~ x + z", {"x": x, "z": z, "y": y}, link="inverse")
+
+
+def along_an_edge():
+    rng = np.random.default_rng(0)
+    x, z = rng.uniform(size=(180, 2)).T
+    y = rng.random(180) < np.exp(-1.5 + 1.5 * x + 0.5 * z)
+    return jg.glm("y ~ x + z", {"y": y, "x": x, "z": z}, "binomial", "log")
+
+
+def series(structure, seed):
+    rng, row = np.random.default_rng(seed), np.arange(120)
+    effects = rng.normal(size=(30, 4))
+    for t in range(1, 4):
+        effects[:, t] = -0.8 * effects[:, t - 1] + 0.6 * effects[:, t]
+    data = {"g": row // 4, "t": row % 4, "y": 0.4 * effects.ravel() + rng.normal(size=120)}
+    return jg.lmer(f"y ~ {structure}(0 + factor(t) | g)", data)
+
+
+RESCUES = {
+    "the automatic start": (bad_start, lambda row: row.origin == Origin.AUTOMATIC),
+    "blending": (across_a_pole, lambda row: row.doubt == Doubt.POLE),
+    "a barrier": (along_an_edge, lambda row: row.doubt == Doubt.UNFINISHED),
+    "trimming": (
+        lambda: jg.glm("y ~ x", load("df_outliers").query("set == 5"), "student"),
+        lambda row: row.origin != Origin.GIVEN,
+    ),
+    "other extra parameters": (
+        lambda: jg.glmer("y ~ x + (1 | g)", load("df_skew_normal").query("set == 3"), SKEW_NORMAL, nagq=1),
+        lambda row: np.nan_to_num(row.shift).any(),
+    ),
+    "ar1's rivals": (lambda: series("ar1", 6), lambda row: np.isfinite(row.theta).any()),
+    "cs's rivals": (lambda: series("cs", 20), lambda row: np.isfinite(row.theta).any()),
+    "the far start": (
+        lambda: jg.lmer("gaussian ~ x + (x | g)", table(18, 6, 177)),
+        lambda row: row.doubt == Doubt.VARIANCE,
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", RESCUES)
+def test_a_fit_ends_lower_without(name, monkeypatch):
+    fit, is_rescue = RESCUES[name]
+    rescued = fit()
+    monkeypatch.setattr(
+        import_module("jaxglm.fitting.maximise"),
+        "attempts",
+        lambda *arguments: [row for row in attempts(*arguments) if not is_rescue(row)],
+    )
+    assert rescued.converged or rescued.likelihood.solution.at_edge
+    assert fit().loglik < rescued.loglik - 0.01
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "fit", [lambda: series("ar1", 6), lambda: series("cs", 20), RESCUES["the far start"][0]], ids=["ar1", "cs", "us"]
+)
+def test_a_batch_ends_where_single_fits_do(fit):
+    fit = fit()
+    responses = fit.simulate(40, seed=0)
+    singles = [fit.refit(responses[column]).loglik for column in responses]
+    np.testing.assert_allclose(fit.refit_many(responses).loglik, singles, atol=1e-4)
