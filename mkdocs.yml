@@ -20,7 +20,8 @@ nav:
   - Analysis:
       - Tests and selection: tests.md
       - Intervals: intervals.md
-      - Predictions, effects and checks: effects.md
+      - Robust standard errors: robust.md
+      - Predictions and checks: effects.md
       - Marginal means, contrasts and slopes: means.md
       - Simulation and bootstraps: simulation.md
       - Posterior samples: posterior.md
@@ -35,6 +36,7 @@ nav:
       - Methods: methods.md
       - Limits: limits.md
       - Performance: performance.md
+      - The cache: cache.md
       - Data sets: data.md
       - Contributing: contributing.md
 

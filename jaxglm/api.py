@@ -9,6 +9,7 @@ from jaxglm.families import FamilyLike, Link
 from jaxglm.fit import Fit
 from jaxglm.fitting import Specification
 from jaxglm.habits import model_advice
+from jaxglm.runtime.devices import using
 from jaxglm.saving.files import read
 
 
@@ -24,6 +25,7 @@ class Options(TypedDict, total=False):
         max_iter: The most evaluations of the likelihood.
         functions: Your own functions and `Covariance` structures, by the names that the formula uses.
         missing: "drop" leaves out rows that lack a variable of the model; "raise" refuses them.
+        device: Where to fit, such as "gpu" or one of `jax.devices()`. By default on the CPU, even beside a GPU.
     """
 
     weights: Any
@@ -33,6 +35,7 @@ class Options(TypedDict, total=False):
     max_iter: int | None
     functions: Mapping[str, Any] | None
     missing: Literal["drop", "raise"]
+    device: Any
 
 
 def _fit(kind: str, formula: str, data: Any, options: Options, family: FamilyLike = "gaussian", **own: Any) -> Fit:
@@ -40,7 +43,8 @@ def _fit(kind: str, formula: str, data: Any, options: Options, family: FamilyLik
         hint = model_advice(min(unknown)) or f" The shared options are {', '.join(Options.__annotations__)}."
         raise InputError(f"jg.{kind} has no option {min(unknown)}.{hint}")
     link = own.pop("link", None)
-    return Fit.from_data(Specification.of(kind, formula, family, link, **own, **options), data)
+    with using(options.pop("device", None)):
+        return Fit.from_data(Specification.of(kind, formula, family, link, **own, **options), data)
 
 
 def lm(formula: str, data: Any, **options: Unpack[Options]) -> Fit:

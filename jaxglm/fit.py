@@ -57,7 +57,7 @@ class Fit(Record):
     _repr_html_ = summaries.overview_html
     save = files.save
     plot = _Plot("diagnostic_plots")
-    plot_residuals = _Plot("diagnostic_plots")
+    plot_residuals = _Plot("residual_plots")
     plot_fitted = _Plot("curve_plots")
     plot_ranef = _Plot("estimate_plots")
     plot_coef = _Plot("estimate_plots")

@@ -65,6 +65,12 @@ def test_no_modules_import_each_other_in_a_circle():
     assert len(list(TopologicalSorter(graph).static_order())) == len(files)
 
 
+@pytest.mark.parametrize("layer", ["simulation", "inference", "report"])
+def test_every_result_that_prints_is_a_result_and_so_has_html(layer):
+    for path, tree in trees(layer):
+        assert "__repr__" not in {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}, path.name
+
+
 def test_every_export_exists():
     assert all(getattr(jg, name) is not None for name in jg.__all__)
 

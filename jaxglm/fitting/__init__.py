@@ -28,11 +28,14 @@ from jaxglm.fitting.nested.comparison import (
     listing,
     model_names,
     on_equal_terms,
+    refit_notes,
 )
-from jaxglm.fitting.nested.constraints import constraints, constraints_to, has_mean_within, score_statistic
+from jaxglm.fitting.nested.components import Component
+from jaxglm.fitting.nested.constraints import constraints, constraints_to, lies_within, score_statistic
 from jaxglm.fitting.nested.fewer_columns import with_only
-from jaxglm.fitting.nested.neighbours import Neighbours, with_random_terms, with_terms
-from jaxglm.fitting.nested.nesting import is_nested, same_but_for_mean
+from jaxglm.fitting.nested.neighbours import Neighbours, with_random_terms
+from jaxglm.fitting.nested.nesting import is_nested, same_but_for_fixed_terms
+from jaxglm.fitting.nested.scan import Addition
 from jaxglm.fitting.parameters import Parameter, ParameterTable
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.posterior.target import posterior_values
@@ -41,6 +44,8 @@ from jaxglm.fitting.specification import Specification
 from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
 
 __all__ = [
+    "Addition",
+    "Component",
     "DegreesOfFreedom",
     "Deletions",
     "Draws",
@@ -65,11 +70,11 @@ __all__ = [
     "constraints",
     "constraints_to",
     "groups_of",
-    "has_mean_within",
     "independent_rows",
     "is_nested",
     "label",
     "landscape",
+    "lies_within",
     "listing",
     "model_names",
     "null_statistics",
@@ -78,14 +83,14 @@ __all__ = [
     "posterior_values",
     "quantile_residuals",
     "refit_each",
+    "refit_notes",
     "resampled",
     "sandwich",
-    "same_but_for_mean",
+    "same_but_for_fixed_terms",
     "scale_of",
     "scaled_residuals",
     "score_statistic",
     "statuses",
     "with_only",
     "with_random_terms",
-    "with_terms",
 ]

@@ -86,7 +86,7 @@ class Columns:
         columns = np.asarray(columns, int)
         chosen = self.coordinates[:, columns]
         centred = self.intercept and len(columns) > 0 and columns[0] == 0
-        independent, directions, root = _gram_schmidt(chosen, centred)
+        independent, directions, root = _gram_schmidt(chosen, _least_lengths(chosen, centred))
         return self._with(columns[independent], self.frame @ directions, root)
 
     @cached_property
@@ -95,6 +95,25 @@ class Columns:
         mapping = np.zeros((len(self.kept), self.predictor.width))
         mapping[:, : len(self.kept)] = upper_inverse(self.root)
         return mapping
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        """The predictor's columns in the frame."""
+        return self.coordinates[:, self.kept] @ self.to_coef
+
+    def beyond(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What further columns, shaped (columns, rows), add to these.
+
+        Returns new columns like the predictor's and orthogonal to them, and the `root` of those that are not aliased.
+        """
+        n_rows, size = columns.shape[1], np.linalg.norm(columns, axis=1)
+        left = columns - self.intercept * columns.mean(1, keepdims=True)
+        least = np.maximum(_ALIASED * np.linalg.norm(left, axis=1), 1e-13 * size)
+        for column in (*left, *left):  # The second round removes what rounding left.
+            column -= self.times(self.predictor.project_on_host(column), n_rows)
+        _, directions, root = _gram_schmidt(left.T, least)
+        scale = np.sqrt(n_rows) * self.predictor.unit
+        return directions.T * scale, root / scale
 
     @property
     def free(self) -> np.ndarray:
@@ -230,18 +249,23 @@ def _chunks(dense: np.ndarray) -> list[np.ndarray]:
     return [dense[:, start : start + _CHUNK] for start in range(0, dense.shape[1], _CHUNK)]
 
 
-def _gram_schmidt(columns: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which columns add a direction to those before them, and the QR factors of those columns."""
+def _least_lengths(columns: np.ndarray, centred: bool) -> np.ndarray:
+    """How much of each column must be left beside those before it, for it not to be aliased."""
     size = np.linalg.norm(columns, axis=0)
     least = _ALIASED * size
     if centred and columns.shape[1] > 1:
         constant = columns[:, 0] / size[0]
         spread = np.linalg.norm(columns[:, 1:] - np.outer(constant, constant @ columns[:, 1:]), axis=0)
         least[1:] = np.maximum(_ALIASED * spread, 1e-13 * size[1:])
+    return least
+
+
+def _gram_schmidt(columns: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which columns add a direction to those before them, and the QR factors of those columns."""
     directions, root = np.linalg.qr(columns)
     if len(root) == columns.shape[1] and (np.abs(np.diagonal(root)) > least).all():
         return np.ones(len(root), bool), directions, root
-    independent, found, rank = np.zeros(columns.shape[1], bool), np.zeros((len(columns),) * 2), 0
+    independent, found, rank = np.zeros(columns.shape[1], bool), np.zeros(directions.T.shape), 0
     for start in range(0, columns.shape[1], _PANEL):
         # One product of matrices serves a whole panel, and is many times quicker than one for each column.
         panel, before = _without(found[:rank], columns.T[start : start + _PANEL]), rank

@@ -48,6 +48,8 @@ class Likelihood(Maximum):
         """The positions of the columns of the model matrix that are not aliased."""
         self.response_levels, self.trials_source = setup.observed.levels, setup.observed.trials_source
         self.nodes = int(setup.problem.nagq)
+        if self.family.ordinal and self.design.recipe.memory.old_rules:
+            self.nobs = self.n_counted  # in files of format 1 the weights counted no observations
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Likelihood, (self.setup, self._solution, self.diagnostics)

@@ -126,6 +126,8 @@ class Record:
             # z tests stay z, unless the covariance gives each contrast its own degrees of freedom.
             is_z = method == "asymptotic" and (ddf is not None or robust.df.basis is None)
             return replace(robust, df=DegreesOfFreedom(method)) if is_z else robust
+        if method in self.known:  # a file without data keeps Satterthwaite's rule
+            return Uncertainty(self.cov_root, self.known[method])
         if method in _DDF[:2]:
             return self.likelihood.small_sample(method)
         df = np.inf if method == "asymptotic" else self.df_resid if self.df_resid > 0 else np.nan

@@ -52,10 +52,12 @@ class Setup:
         observed, groups = read_response(design, spec.family), groups_of(design)
         family, n_padded, automatic = observed.family, tiled(bucket(design.n_rows)), spec.nagq == "auto"
         spec = spec if family is spec.family else replace(spec, family=family)
+        if spec.submodels:  # with any `.` expanded, so that adding or dropping a term changes only the mean
+            spec = replace(spec, submodels=design.recipe.submodels)
         random = RandomEffects.build([factor_columns(group, spec) for group in groups], _pad_groups) if groups else None
         nagq: Any = 1 if automatic else spec.nagq
         check_options(family, tuple(design.submodels), random, spec.reml, nagq)
-        if observed.weights is not None and not (groups or design.submodels or design.table.old_rules):
+        if observed.weights is not None and not (groups or design.submodels or design.recipe.memory.old_rules):
             family = family.with_precisions()
             observed = observed._replace(family=family)
         rows = (design.fixed, observed.y, observed.trials, observed.weights, design.offset, design.submodels)

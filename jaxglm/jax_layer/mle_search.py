@@ -10,6 +10,7 @@ from jax import Array
 from jax.extend.core import jaxpr_as_fun
 
 from jaxglm.model.objective import ByProducts, Evaluation
+from jaxglm.runtime.devices import for_programs, is_cpu
 from jaxglm.runtime.programs import COMPILER_OPTIONS, own_settings, snapshot
 from jaxglm.runtime.trust_region import Local, local_minimum, on_edge
 from jaxglm.solve.newton import Solution, minimise
@@ -51,10 +52,11 @@ class Maximiser:
         def run(x: Array, free: Array, budget: Array) -> Solution:
             return minimise(objective, x, x, free, "newton", budget, _TOLERANCE)
 
-        self.compiled, self.start, self.max_iter = jax.jit(run, compiler_options=COMPILER_OPTIONS), start, max_iter
+        self.device, self.start, self.max_iter = for_programs(), start, max_iter
+        self.compiled = jax.jit(run, compiler_options=COMPILER_OPTIONS if is_cpu(self.device) else None)
 
     def _run(self, x: np.ndarray, free: np.ndarray, budget: int) -> Any:
-        with own_settings():
+        with own_settings(), jax.default_device(self.device):
             return jax.tree.map(np.asarray, self.compiled(x.copy(), free, np.int32(budget)))
 
     def surface(self, x: np.ndarray) -> Local:

@@ -12,6 +12,7 @@ from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_choice, check_level, warn
 from jaxglm.fitting import Record, resampled, statuses
 from jaxglm.runtime.arguments import check_count
+from jaxglm.runtime.devices import using
 
 _LEAST_TO_JUDGE = 20
 
@@ -92,6 +93,7 @@ def bootstrap(
     statistic: Callable[[Any], Any] | None = None,
     progress: bool | None = None,
     executor: Any = None,
+    device: Any = None,
 ) -> Bootstrap:
     """Refit the model to `n` resamples. The columns of the result's `samples` are the rows of `confint`.
 
@@ -106,6 +108,7 @@ def bootstrap(
             parameters. Each replicate then becomes a fit of its own, which is slower.
         progress: Whether to show a progress bar; by default, only for long work.
         executor: A Dask client or a `concurrent.futures` executor to do the work.
+        device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
     """
     n = check_count(n)
     if kind is None:
@@ -117,7 +120,8 @@ def bootstrap(
         raise InputError(f"statistic must be a function of a fit, such as lambda fit: fit.r2, not {statistic!r}.")
     if kind == "parametric" and self.family.quasi:
         raise InputError(f"The {self.family.name} family has no distribution to draw from. Use kind='case'.")
-    estimate, values, codes = resampled(self, n, seed, kind, cluster, statistic, executor, progress)
+    with using(device, executor):
+        estimate, values, codes = resampled(self, n, seed, kind, cluster, statistic, executor, progress)
     status = statuses.as_series(codes)
     statuses.warn_of_failures(status)
     samples = pd.DataFrame(values, columns=estimate.index)

@@ -13,6 +13,7 @@ from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
 from jaxglm.fitting import Record, refit_each, statuses
+from jaxglm.runtime.devices import using
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +52,14 @@ class ManyFits(Result):
         return Table.of_terms(self.coef, f"Fits of {statuses.describe(self.status, 'responses')}")
 
 
-def refit_many(self: Record, Y: Any, *, progress: bool | None = None, executor: Any = None) -> ManyFits:
+def refit_many(
+    self: Record,
+    Y: Any,
+    *,
+    progress: bool | None = None,
+    executor: Any = None,
+    device: Any = None,
+) -> ManyFits:
     """Fit this model's design to each column of `Y`, with the numbers that single fits would give.
 
     Args:
@@ -61,9 +69,11 @@ def refit_many(self: Record, Y: Any, *, progress: bool | None = None, executor: 
             that response alone.
         progress: Whether to show a progress bar; by default, only for long work.
         executor: A Dask client or a `concurrent.futures` executor to do the work.
+        device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
     """
     values, labels = _read(self.design, Y)
-    tables, loglik, codes = refit_each(self, values, labels, executor, progress)
+    with using(device, executor):
+        tables, loglik, codes = refit_each(self, values, labels, executor, progress)
     coef, se, df = tables[..., self.family.ordinal :].transpose(1, 0, 2)
     with np.errstate(divide="ignore", invalid="ignore"):
         p_value = 2 * special.stdtr(df, -np.abs(coef / se))

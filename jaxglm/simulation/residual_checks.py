@@ -15,6 +15,7 @@ from jaxglm.errors import InputError
 from jaxglm.fitting import Draws, Record, conditional_effects, pointwise
 from jaxglm.runtime.arguments import check_count, seed_words
 from jaxglm.runtime.batches import concatenate, run_blocks
+from jaxglm.runtime.devices import using
 
 _ROUNDS, _LEAST_DRAWS = 9, 50
 _NOTES = (
@@ -45,7 +46,13 @@ class ResidualCheck(Result):
 
 
 def check_residuals(
-    self: Record, n: int = 500, seed: int = 0, *, progress: bool | None = None, executor: Any = None
+    self: Record,
+    n: int = 500,
+    seed: int = 0,
+    *,
+    progress: bool | None = None,
+    executor: Any = None,
+    device: Any = None,
 ) -> ResidualCheck:
     """Test uniformity, dispersion and the number of zeros, by comparing the response with `n` simulated ones.
 
@@ -58,17 +65,21 @@ def check_residuals(
         seed: Any integer.
         progress: Whether to show a progress bar; by default, only for long work.
         executor: A Dask client or a `concurrent.futures` executor to do the work.
+        device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
     """
     from scipy.stats import kstwo
 
-    n, draws, random = check_count(n, 20), Draws.at_estimates(self, seed), np.random.default_rng(seed_words(seed))
+    n, random = check_count(n, 20), np.random.default_rng(seed_words(seed))
+    with using(device):  # which sets the size of a chunk
+        draws = Draws.at_estimates(self, seed)
     y, trials = draws.observed.y, draws.observed.trials
     if self.is_linear and self.likelihood.effects_scale <= 1e-14 * np.abs(y).max():
         raise InputError("The model fits the response exactly, so its residuals are rounding error and test nothing.")
     used = np.ones(len(y), bool) if trials is None else trials > 0
     parts = np.array_split(np.arange(n), int(np.clip(n // _LEAST_DRAWS, 1, _ROUNDS)) if self.is_mixed else 1)
     one = partial(_round, draws, y, self.nobs / max(self.nobs - self.rank, 1), executor, progress)
-    rounds = [one(conditional_effects(self, random), part) for part in parts]
+    with using(device, executor):
+        rounds = [one(conditional_effects(self, random), part) for part in parts]
     if not all(np.isfinite(each.spreads).all() for each in rounds):
         raise InputError(f"Some simulated means lie outside the {self.family.name} family's range. Try another link.")
 

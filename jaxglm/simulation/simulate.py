@@ -9,10 +9,18 @@ from jaxglm.errors import check_choice, warn
 from jaxglm.fitting import Draws, Record
 from jaxglm.runtime.arguments import check_count
 from jaxglm.runtime.batches import run_blocks
+from jaxglm.runtime.devices import using
 
 
 def simulate(
-    self: Record, n: int = 1, seed: int = 0, random: str = "new", *, progress: bool | None = None, executor: Any = None
+    self: Record,
+    n: int = 1,
+    seed: int = 0,
+    random: str = "new",
+    *,
+    progress: bool | None = None,
+    executor: Any = None,
+    device: Any = None,
 ) -> pd.DataFrame:
     """Draw responses from the fitted model: a row for each row that was used, and a column for each draw.
 
@@ -27,14 +35,16 @@ def simulate(
         random: "new" draws new random effects each time; "fitted" keeps the conditional modes.
         progress: Whether to show a progress bar; by default, only for long work.
         executor: A Dask client or a `concurrent.futures` executor to do the work.
+        device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
     """
     n = check_count(n)
     check_choice("random", random, ("new", "fitted"))
-    draws = Draws.at_modes(self, seed) if random == "fitted" else Draws.at_estimates(self, seed)
-    table, start = np.empty((n, draws.n_rows)), 0
-    for block in run_blocks(draws.responses, n, draws.chunk, executor, progress):
-        table[start : (start := start + len(block))] = block
-    _check_draws(self, table, random)
+    with using(device, executor):
+        draws = Draws.at_modes(self, seed) if random == "fitted" else Draws.at_estimates(self, seed)
+        table, start = np.empty((n, draws.n_rows)), 0
+        for block in run_blocks(draws.responses, n, draws.chunk, executor, progress):
+            table[start : (start := start + len(block))] = block
+        _check_draws(self, table, random)
     if draws.observed.weights_are_trials:
         table /= np.asarray(draws.observed.trials)
     return pd.DataFrame(table.T, self.design.row_labels, copy=False)

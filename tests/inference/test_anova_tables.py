@@ -36,7 +36,27 @@ def test_type_3_for_lmer_whatever_the_coding_and_with_an_empty_cell():
     gapped = jg.lmer(SPLIT_PLOT, CAKE.query("recipe != 'B' or t != 'b'"))
     assert list(gapped.names[gapped.coef.isna()]) == ["recipe[T.B]:t[T.b]"]
     assert_f(jg.anova(gapped, type=2), [0.2652786, 24.23185, 1.910332], [42.03087, 137.5203, 137.4416])
-    assert_f(jg.anova(gapped, type=3), [0.2715847, 24.14829, 1.910332], [42.06395, 137.5256, 137.4416])
+    table = jg.anova(gapped, type=3)
+    assert_f(table, [np.nan, np.nan, 1.910332], [np.nan, np.nan, 137.4416])
+    assert "No test of recipe, t: empty cells" in table.notes[-1]
+
+
+def test_type_3_for_lmer_averages_over_the_levels_of_a_nested_factor():
+    data = CAKE.assign(cell=CAKE.recipe.astype(str) + CAKE.t.astype(str))
+    nested = jg.anova(jg.lmer("angle ~ recipe / cell + (1 | recipe:replicate)", data), type=3)
+    assert_f(nested.iloc[:1], [0.1566351], [41.99207])
+
+
+@pytest.mark.parametrize("test", ["f", "wald"])
+def test_type_3_has_no_test_of_a_hypothesis_that_an_empty_cell_leaves_open(test):
+    data = MTCARS.query("cyl != 6 or am != 1")
+    fit = jg.lm("mpg ~ factor(cyl) * factor(am) + wt", data, contrasts="sum")
+    table, marginal = jg.anova(fit, type=3, test=test), jg.anova(fit, type=2, test=test)
+    assert list(table.dropna(subset="p_value").index) == ["wt", "factor(cyl):factor(am)"]
+    assert_allclose(table.p_value.dropna(), marginal.p_value[["wt", "factor(cyl):factor(am)"]])
+    # Under treatment contrasts the hypotheses are of the reference levels, whose cells all have rows.
+    table = jg.anova(fit.update(contrasts="treatment"), type=3, test=test)
+    assert list(table["df"][["factor(cyl)", "factor(am)"]]) == [2, 1]
 
 
 def test_type_3_for_lmer_with_no_intercept():
@@ -157,3 +177,13 @@ def test_an_f_test_of_counts_is_that_of_the_quasi_family():
     table = jg.anova(fit, test="F")
     assert_allclose(table.p_value, jg.anova(fit.update(family="quasipoisson")).p_value, rtol=1e-6)
     assert "quasipoisson" in table.notes[1]
+
+
+def test_own_families_are_nested_on_the_users_word():
+    exponential = jg.Family(lambda y, eta, mu: -eta - y / mu, "log")
+    small, big = jg.glm("mpg ~ wt", MTCARS, exponential), jg.glm("mpg ~ wt", MTCARS, "gamma", link="log")
+    table = jg.anova(small, big)
+    assert table.p_value.isna().all() and "nested=True" in table.notes[-1]
+    table = jg.anova(small, big, nested=True)
+    assert_allclose(table.iloc[1][["df", "statistic"]], [1, 2 * (big.loglik - small.loglik)])
+    assert not table.notes

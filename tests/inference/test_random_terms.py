@@ -39,3 +39,18 @@ def test_a_glmer_is_compared_with_its_glm():
     assert np.isnan(jg.ranova(fit).p_value.iloc[0])
     with pytest.raises(jg.InputError, match="no random effects"):
         jg.ranova(plain)
+
+
+def test_every_comparison_uses_the_finer_quadrature():
+    random = np.random.default_rng(1)
+    data = {"g": np.arange(300) // 2, "x": random.normal(size=300), "z": random.normal(size=300)}
+    data["y"] = 1 * (data["x"] + random.normal(0, 2.5, 150)[data["g"]] + random.logistic(size=300) > 0)
+    big = jg.glmer("y ~ x + z + (1 | g)", data, "binomial")
+    small, laplace = (big.update(". ~ . - z", nagq=nagq) for nagq in (big.nagq, 1))
+    assert big.nagq > 1 and abs(small.loglik - laplace.loglik) > 0.1
+    tables = jg.anova(laplace, big), jg.anova(big), jg.drop1(big), jg.add1(small, "z")
+    assert_allclose([table.statistic.iloc[-1] for table in tables], 2 * (big.loglik - small.loglik), atol=1e-5)
+    weighed = jg.compare(laplace, big)
+    assert_allclose(weighed.loglik, [small.loglik, big.loglik], atol=1e-5)
+    assert f"nagq={big.nagq}" in weighed.notes[0]
+    assert_allclose(jg.ranova(big).loglik, [big.loglik, jg.glm("y ~ x + z", data, "binomial").loglik])

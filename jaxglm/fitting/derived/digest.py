@@ -89,10 +89,10 @@ def _extras(fit: Likelihood, reported: Estimates) -> list[tuple[str, float, floa
 
     jacobian = np.array([values(shift) - values(-shift) for shift in _STEP * np.eye(len(index))]).T / (2 * _STEP)
     with np.errstate(all="ignore"):
-        if reported.robust is not None and not fit.is_classical:
+        if reported.robust is not None:  # that of R's families is of the coefficients alone
             positions = reported.positions(family.extra_names)
-            root = reported.robust.root[np.concatenate([positions[name] for name in reported.family_params])]
-            covariance = root @ root.T
+            rows = np.concatenate([positions[name] for name in reported.family_params])
+            covariance = reported.robust.covariance(lambda root: root[rows]) * (np.nan if fit.is_classical else 1.0)
         elif fit.is_classical:  # as in MASS::glm.nb, given the coefficients
             covariance = np.diag(1 / np.diagonal(fit.exact.curvature)[index])
         else:

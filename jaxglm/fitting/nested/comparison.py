@@ -32,6 +32,14 @@ def on_equal_terms(*fits: R) -> tuple[R, ...]:
     return tuple(by_ml(fit, max(fit.nagq for fit in fits)) for fit in fits)
 
 
+def refit_notes(fits: Sequence[Record], maxima: Sequence[Record]) -> list[str]:
+    """What a table should say of the refits that `on_equal_terms` made."""
+    notes = [REFITTED] * any(fit.reml for fit in fits)
+    if any(own.nagq != fit.nagq for own, fit in zip(maxima, fits)):
+        notes.append(f"Likelihoods are those of refits that share one quadrature, nagq={max(m.nagq for m in maxima)}.")
+    return notes
+
+
 def by_ml(fit: R, n_nodes: int | None = None) -> R:
     """The fit itself, or its refit by ML, with `n_nodes` if given."""
     own = fit.likelihood.setup

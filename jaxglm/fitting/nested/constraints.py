@@ -1,41 +1,66 @@
 """A smaller model as constraints on a bigger one's coefficients, and the score test of those constraints."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxglm.fitting.columns import Columns
+from jaxglm.fitting.conventions import Maximum
+from jaxglm.fitting.estimates import MEAN
 from jaxglm.fitting.information import independent_rows, invert_information
 from jaxglm.fitting.maximise import evaluate
+from jaxglm.fitting.nested.components import Component, columns_by_name
 from jaxglm.fitting.nested.fewer_columns import overlap
 from jaxglm.fitting.nested.nesting import offset_shift
 from jaxglm.fitting.record import Record
 
 
 def constraints(small: Record, big: Record) -> tuple[np.ndarray, np.ndarray] | None:
-    """C and c such that the smaller model is the bigger with C beta = c; None if its mean is not within the other's."""
-    mean = big.likelihood.setup.columns[0]
-    contrasts, shift = (
-        _contrasts(small.likelihood.setup.columns[0], mean, big.design.n_rows),
-        offset_shift(small, big, mean),
+    """C and c such that the smaller model is the bigger with C p = c, for its stacked parameters p.
+
+    None if some predictor of the smaller is not within the bigger's.
+    """
+    own, theirs, n_rows = (
+        columns_by_name(small.likelihood.setup),
+        columns_by_name(big.likelihood.setup),
+        big.design.n_rows,
     )
-    return None if contrasts is None or shift is None else (contrasts, contrasts @ np.nan_to_num(mean.coef(shift)))
+    blocks = {name: _contrasts(own.get(name), columns, n_rows) for name, columns in theirs.items()}
+    found = [Component(name).stacked(big, block) for name, block in blocks.items() if block is not None]
+    if len(found) < len(blocks) or (shift := offset_shift(small, big, theirs[MEAN])) is None:
+        return None
+    width, values = max(block.shape[1] for block in found), found[0] @ np.nan_to_num(theirs[MEAN].coef(shift))
+    contrasts = np.vstack([np.pad(block, [(0, 0), (0, width - block.shape[1])]) for block in found])
+    return contrasts, np.pad(values, (0, len(contrasts) - len(values)))
 
 
-def constraints_to(fit: Record, positions: np.ndarray) -> np.ndarray | None:
-    """C such that the model with only these columns is the fit's with C beta = 0."""
-    mean = fit.likelihood.setup.columns[0]
-    return _contrasts(mean.select(positions[positions >= fit.family.ordinal]), mean, fit.design.n_rows)
+def constraints_to(fit: Record, positions: np.ndarray, component: Component) -> np.ndarray:
+    """C such that the model with only these columns is the fit's with C p = 0."""
+    columns = component.span(fit)
+    if len(columns.kept) == len(columns.names):
+        return component.stacked(fit, np.eye(len(columns.names))[np.setdiff1d(columns.kept, positions)])
+    contrasts = _contrasts(columns.select(positions), columns, fit.design.n_rows)
+    assert contrasts is not None
+    return component.stacked(fit, contrasts)
 
 
-def has_mean_within(small: Record, big: Record) -> bool:
+def lies_within(small: Record, big: Record, component: Component) -> bool:
     """For two neighbours. Firth's penalties agree only if their columns come from one design."""
-    own, theirs = small.likelihood.setup.columns[0], big.likelihood.setup.columns[0]
-    return own.frame is theirs.frame or not (
-        big.specification.firth or _embedding(own, theirs, big.design.n_rows) is None
-    )
+    own, theirs = (component.columns(fit.likelihood.setup) for fit in (small, big))
+    if own.frame is theirs.frame:
+        return True
+    probe = own.times(np.random.default_rng(0).normal(size=own.predictor.width), big.design.n_rows)
+    return not big.specification.firth and theirs.coordinates_of(probe) is not None
 
 
-def _embedding(small: Columns, big: Columns, n_rows: int) -> np.ndarray | None:
-    """The bigger model's part of x for each direction of the smaller's; None if one is beyond its reach."""
+def _embedding(small: Columns | None, big: Columns, n_rows: int) -> np.ndarray | None:
+    """The bigger model's part of x for each direction of the smaller's; None if one is beyond its reach.
+
+    Without columns, the smaller model has one value of the parameter for all rows.
+    """
+    if small is None:
+        constant = big.coordinates_of(np.ones(n_rows))
+        return None if constant is None else constant[:, None]
     rank = len(small.kept)
     if small.frame is big.frame:
         mapping = overlap(big, small)[:, :rank]
@@ -44,14 +69,14 @@ def _embedding(small: Columns, big: Columns, n_rows: int) -> np.ndarray | None:
     return None if any(part is None for part in parts) else np.array(parts).reshape(rank, big.predictor.width).T
 
 
-def _contrasts(small: Columns, big: Columns, n_rows: int) -> np.ndarray | None:
+def _contrasts(small: Columns | None, big: Columns, n_rows: int) -> np.ndarray | None:
     """The contrasts of the bigger model's coefficients that the smaller one sets to 0."""
-    if small.frame is big.frame and np.isin(small.kept, big.kept).all():
+    if small is not None and small.frame is big.frame and np.isin(small.kept, big.kept).all():
         return np.eye(len(big.names))[np.setdiff1d(big.kept, small.kept)]
     if (mapping := _embedding(small, big, n_rows)) is None:
         return None
-    rank, contrasts = len(big.kept), np.zeros((len(big.kept) - len(small.kept), len(big.names)))
-    rows = np.linalg.svd(mapping[:rank])[0][:, len(small.kept) :].T @ big.root
+    rank, contrasts = len(big.kept), np.zeros((len(big.kept) - mapping.shape[1], len(big.names)))
+    rows = np.linalg.svd(mapping[:rank])[0][:, mapping.shape[1] :].T @ big.root
     rows[np.abs(rows) < 1e-9 * np.linalg.norm(big.root, axis=0)] = 0
     # Each row is solved for one coefficient, so that dropping columns gives plain rows of the identity.
     pivots = independent_rows(rows.T)
@@ -61,18 +86,28 @@ def _contrasts(small: Columns, big: Columns, n_rows: int) -> np.ndarray | None:
 
 def score_statistic(small: Record, big: Record) -> float:
     """Rao's statistic, at unit dispersion. Only the setup of `big` is used."""
-    problem, own, mean = big.likelihood.problem, small.likelihood.setup.columns[0], big.likelihood.setup.columns[0]
-    mapping, shift = _embedding(own, mean, big.design.n_rows), offset_shift(small, big, mean)
-    if mapping is None or shift is None:
+    own, theirs, n_rows = small.likelihood.setup, big.likelihood.setup, big.design.n_rows
+    coefs, shared, theta = own.problem.split(small.likelihood.solution.x)
+    values = dict(zip([MEAN, *own.submodel_names, *own.shared_names], [*coefs, *shared[:, None]]))
+    parts, columns = [], columns_by_name(own)
+    for name, target in columns_by_name(theirs).items():
+        if (mapping := _embedding(columns.get(name), target, n_rows)) is None:
+            return np.nan
+        parts.append(mapping @ values[name][: mapping.shape[1]])
+    if (shift := offset_shift(small, big, theirs.columns[0])) is None:
         return np.nan
-    width, rest = mean.predictor.width, small.likelihood.solution.x[own.predictor.width :]
-    part = mapping @ small.likelihood.solution.x[: len(own.kept)] + shift
-    x = np.concatenate([part, np.zeros(1) if big.has_pearson_dispersion else rest])
-    at = evaluate(problem, x)
-    information, free = np.asarray(at.curvature), problem.free
-    if big.is_classical or big.is_linear:  # the expected information, in which the mean is orthogonal to the rest
-        plain = big.is_linear or big.family.has_canonical_link
-        information = information[:width, :width] if plain else big.likelihood.expected_information(x)
+    extras = [values[name] * (not big.has_pearson_dispersion) for name in theirs.shared_names]
+    x = np.concatenate([parts[0] + shift, *parts[1:], *extras, theta])
+    at = evaluate(theirs.problem, x)
+    return float(rao(big.likelihood, x, np.asarray(at.gradient), np.asarray(at.curvature)))
+
+
+def rao(model: Maximum, x: np.ndarray, gradient: np.ndarray, information: np.ndarray) -> Any:
+    """The score statistic from the derivatives at x, of one model or of a batch."""
+    free, width, is_linear = model.problem.free, model.width, model.problem.is_linear
+    if model.is_classical or is_linear:  # the expected information, in which the mean is orthogonal to the rest
+        plain = is_linear or model.family.has_canonical_link
+        information = information[..., :width, :width] if plain else model.expected_information(x)
         free = free[:width]
-    gradient = at.gradient[: len(free)]
-    return float(gradient @ invert_information(information, free, width) @ gradient)
+    gradient = gradient[..., : len(free)]
+    return np.einsum("...i,...ij,...j->...", gradient, invert_information(information, free, width), gradient)

@@ -10,20 +10,16 @@ from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.diagnosis import Diagnostics
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.maximise import maximise
+from jaxglm.fitting.nested.components import Component
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
+from jaxglm.fitting.triangular import upper_inverse
 from jaxglm.solve.newton import Solution
-
-
-def restricted(setup: Setup, positions: np.ndarray) -> Setup:
-    """The model with only these columns of the model matrix, in this order."""
-    return setup.with_columns(setup.columns[0].select(positions[positions >= setup.problem.family.ordinal]))
 
 
 def overlap(target: Columns, source: Columns) -> np.ndarray:
     """The matrix that projects one selection's part of x on another's, from the same stored columns."""
-    own, other = (columns.coordinates[:, columns.kept] @ columns.to_coef for columns in (target, source))
-    return own.T @ other / target.predictor.unit**2
+    return target.directions.T @ source.directions / target.predictor.unit**2
 
 
 def needs_largest(setup: Setup) -> bool:
@@ -31,10 +27,10 @@ def needs_largest(setup: Setup) -> bool:
     return bool(setup.specification.firth) or (setup.problem.is_linear and setup.random is None)
 
 
-def with_only(positions: np.ndarray, largest: Record, near: Record) -> Record:
+def with_only(positions: np.ndarray, largest: Record, near: Record, component: Component) -> Record:
     """`refit` with only these columns of the largest model, which is by ML. `near` is one that was fitted so."""
     setup = largest.likelihood.setup
-    return refit(restricted(setup, positions), largest if needs_largest(setup) else near)
+    return refit(component.restricted(setup, positions), largest if needs_largest(setup) else near)
 
 
 def refit(setup: Setup, near: Record) -> Record:
@@ -49,16 +45,32 @@ def refit(setup: Setup, near: Record) -> Record:
 
 
 def start_from(setup: Setup, near: Record) -> np.ndarray | None:
-    """The maximum of the neighbour's quadratic approximation over these columns; None if that is no guide."""
-    target, source, solution = setup.columns[0], near.likelihood.setup.columns[0], near.likelihood.solution
-    if target.frame is not source.frame or not solution.converged or np.abs(solution.step).max() > 1e-2:
+    """A start from the estimate of a model that has other fixed terms; None if that is no guide."""
+    other, solution = near.likelihood.setup, near.likelihood.solution
+    if setup.design.n_rows != other.design.n_rows or not solution.converged or np.abs(solution.step).max() > 1e-2:
         return None
-    width, rank, mapping = source.predictor.width, len(target.kept), overlap(target, source)
-    part = mapping @ solution.x[:width]
+    parts, (coefs, *rest) = [], other.problem.positions
+    for target, source, index in zip(setup.columns, other.columns, coefs):
+        own = solution.x[index]
+        if target is source:
+            parts.append(own)
+        elif target.frame is source.frame:
+            parts.append(_best_within(target, source, own, solution.curvature[index[:, None], index]))
+        else:
+            parts.append(target.predictor.project_on_host(source.times(own, setup.design.n_rows)))
+    return np.concatenate([*parts, *(solution.x[index] for index in rest)])
+
+
+def _best_within(target: Columns, source: Columns, estimate: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """The maximum of a quadratic approximation over the target's columns, if those are fewer; else a projection."""
+    rank, mapping = len(target.kept), overlap(target, source)
+    part = mapping @ estimate
     if 0 < rank < len(source.kept) and np.isclose((mapping**2).sum(), rank):
-        weighted = mapping[:rank] @ solution.curvature[:width, :width]
-        part[:rank] = np.linalg.lstsq(weighted @ mapping[:rank].T, weighted @ solution.x[:width], rcond=None)[0]
-    return np.concatenate([part, solution.x[width:]])
+        weighted = mapping[:rank] @ curvature
+        reduced = weighted @ mapping[:rank].T
+        ridge = 1e-12 * np.abs(reduced).max() + 1e-300  # It leaves flat directions where they are.
+        part[:rank] += np.linalg.solve(reduced + ridge * np.eye(rank), weighted @ estimate - reduced @ part[:rank])
+    return part
 
 
 def _maximum(setup: Setup, near: Record) -> Solution:
@@ -74,22 +86,74 @@ def _record(setup: Setup, solution: Solution, **known: float) -> Record:
     return Record(setup.specification, setup.design.recipe, likelihood, known=known)
 
 
+def _gram(largest: Record) -> np.ndarray:
+    """X'WX of a least-squares fit, for its part of x."""
+    solution = largest.likelihood.solution
+    return solution.by_products.precision * np.exp(2 * solution.x[-1])
+
+
+def _statistics(squares: float, rank: int, n: int, log_weights: float) -> dict[str, Any]:
+    """Those of a least-squares fit, from its sum of squares."""
+    with np.errstate(divide="ignore"):
+        loglik = (log_weights - n * (1 + np.log(2 * np.pi * squares / n))) / 2
+    loglik, dispersion = (loglik, squares / (n - rank)) if n > rank else (np.inf, np.nan)
+    counts = {"nobs": n, "n_params": rank + 1, "df_resid": n - rank}
+    return counts | {"deviance": squares, "dispersion": dispersion, "loglik": float(loglik)}
+
+
+def _log_weights(fit: Record) -> float:
+    return 0.0 if fit.observed.weights is None else np.log(fit.observed.weights).sum()
+
+
 def _least_squares(setup: Setup, largest: Record) -> Record:
     """The sum of squares is exactly quadratic, so no row is read."""
     width, rank, n = setup.columns[0].predictor.width, len(setup.columns[0].kept), largest.nobs
     mapping, x = overlap(setup.columns[0], largest.likelihood.setup.columns[0])[:rank], largest.likelihood.solution.x
-    gram = largest.likelihood.solution.by_products.precision * np.exp(2 * x[width])
-    part = np.linalg.solve(mapping @ gram @ mapping.T, mapping @ gram @ x[:width])
+    gram = _gram(largest)
+    weighted = mapping @ gram
+    part = np.linalg.solve(weighted @ mapping.T, weighted @ x[:width])
     change = x[:width] - part @ mapping
     squares = largest.deviance + float(change @ gram @ change)
-    weights = setup.observed.weights
     with np.errstate(divide="ignore"):
-        log_variance = np.log(squares / n)
-    constant = n * (1 + np.log(2 * np.pi)) - (0.0 if weights is None else np.log(weights).sum())
-    exact: dict[str, Any] = {"x": np.concatenate([part, np.zeros(width - rank), [log_variance / 2]]), "converged": True}
+        log_sigma = np.log(squares / n) / 2
+    exact: dict[str, Any] = {"x": np.concatenate([part, np.zeros(width - rank), [log_sigma]]), "converged": True}
     solution = largest.likelihood.solution._replace(**exact)
-    loglik, dispersion = (-(constant + n * log_variance) / 2, squares / (n - rank)) if n > rank else (np.inf, np.nan)
-    return _record(setup, solution, deviance=squares, dispersion=dispersion, loglik=float(loglik))
+    return _record(setup, solution, **_statistics(squares, rank, n, _log_weights(largest)))
+
+
+class Omissions:
+    """What a least-squares fit loses without some coefficients b: b' V^-1 b, where V is their block of (X'WX)^-1.
+
+    One factorisation thus serves every term.
+    """
+
+    def __init__(self, fit: Record, positions: np.ndarray, largest: Record) -> None:
+        """The fit has the columns at these `positions` of the largest model's design."""
+        own, whole = fit.likelihood.setup.columns[0], largest.likelihood.setup.columns[0]
+        rank, gram = len(own.kept), _gram(largest)
+        if own is not whole:
+            mapping = overlap(own, whole)
+            gram = mapping @ gram @ mapping.T
+        half = upper_inverse(np.linalg.cholesky(gram[:rank, :rank]).T)
+        self._root = own.in_callers_units(half)
+        self._beta = own.coef(fit.likelihood.solution.x[:-1])
+        self._fit, self._positions, self._log_weights = fit, positions, _log_weights(fit)
+        # Without a column that takes part in an alias, another would take its place.
+        self._is_entangled = np.ones(len(own.names), bool)
+        aliased = np.setdiff1d(positions, own.kept)
+        self._is_entangled[own.kept] = own.aliases()[:, aliased].any(1) if len(aliased) else False
+
+    def keeping(self, positions: np.ndarray) -> tuple[Record, np.ndarray] | None:
+        """The statistics with only these columns, and the contrasts that are then 0; None if it takes a refit."""
+        fit, dropped = self._fit, np.setdiff1d(self._positions, positions)
+        if self._is_entangled[dropped].any():
+            return None
+        whitened = np.linalg.solve(np.linalg.qr(self._root[dropped].T, mode="r").T, self._beta[dropped])
+        squares, rank = fit.deviance + float(whitened @ whitened), fit.rank - len(dropped)
+        known = _statistics(squares, rank, fit.nobs, self._log_weights)
+        return Record(fit.specification, fit.recipe, None, known=known), 1.0 * (
+            dropped[:, None] == np.arange(len(self._beta))
+        )
 
 
 def _penalised(setup: Setup, largest: Record) -> Record:

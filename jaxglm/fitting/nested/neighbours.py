@@ -1,107 +1,162 @@
-"""The models between a fit and its scope, all on the same rows: what `drop1`, `add1` and `step` search."""
+"""The models one term away from a fit, all on the same rows: what `drop1`, `add1` and `step` search."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from jaxglm.design import Formula, Matrix, Term, parse
-from jaxglm.errors import warn
+from jaxglm.design import Matrix, Term, parse
+from jaxglm.errors import InputError
 from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.nested.candidates import lacking_rows, toggled
 from jaxglm.fitting.nested.comparison import by_ml
-from jaxglm.fitting.nested.fewer_columns import needs_largest, refit, restricted, start_from
+from jaxglm.fitting.nested.components import Component, Terms
+from jaxglm.fitting.nested.fewer_columns import Omissions, needs_largest, refit, start_from
+from jaxglm.fitting.nested.scan import Addition, additions, can_be_batched
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
+from jaxglm.runtime.batches import run_blocks
 
-Terms = tuple[Term, ...]
 R = TypeVar("R", bound=Record)
 
-
-def with_terms(formula: Formula, terms: Terms) -> Formula:
-    return parse(replace(formula, terms=terms).term_by_term())
+_FEW = 32  # new terms, for one design to hold them all
+_MANY = 100  # candidates, to repay the compilation of a batch
 
 
 class Neighbours:
-    """One design for a fit's terms and some more, with each model that has been fitted from it.
+    """A current model, and those that one more term or one fewer gives. No neighbour is kept, so memory is bounded.
 
     Attributes:
-        upper: All of the terms.
-        notes: What a table should say of the rows.
+        terms: Those of the current model, in the component that changes.
+        here: Its maximum likelihood.
+        lost: The number of the fit's rows that every model leaves out.
     """
 
-    def __init__(self, fit: Record, more: Terms = ()) -> None:
-        self.fit, self._setup, self.notes = fit, fit.likelihood.setup, []
-        self._maxima: dict[frozenset[Term], Record] = {}
-        self._wald_fits: dict[frozenset[Term], Record] = {}
-        own = fit.formula.terms
-        if new := tuple(term for term in more if term not in own):
-            self._setup = self._build(own + new, fit.likelihood.setup)
-            if lost := fit.design.n_rows - self._setup.design.n_rows:
-                used = self._setup.design.n_rows
-                self.notes.append(f"{lost:,} rows lack a variable of the scope; every model uses the other {used:,}.")
-                warn(self.notes[0], UserWarning)
-        self.upper = self._setup.design.fixed.terms
-        if not new:
-            self._wald_fits[frozenset(own)], self._anchor = fit, by_ml(fit)
-        elif needs_largest(self._setup):
-            self._anchor, own = Record.of(Likelihood.maximised(self._setup, keep_nodes=True)), self.upper
+    def __init__(self, fit: Record, component: Component, more: Sequence[Term] = (), share: bool | None = None) -> None:
+        """`more` are the terms that may be added. If they `share` a design, as a few do, refits only mask columns."""
+        self.fit, self.component, self.terms = fit, component, component.formula(fit).terms
+        own, self._setup = set(self.terms), fit.likelihood.setup
+        new = tuple(term for term in more if term not in own)
+        self._shares = bool(new) and (len(new) <= _FEW if share is None else share)
+        self._only_drops, lacking = not new, lacking_rows(fit, new)
+        self.lost = len(lacking)
+        if self.lost == fit.design.n_rows:
+            raise InputError(
+                "Every row lacks some variable of the scope. Fill the gaps or shorten the scope; or use "
+                "jg.add1(..., rows='own'), which tests each term on the rows that have it."
+            )
+        if not (self.lost or self._shares):
+            self._largest = self.here = by_ml(fit)
+            self.wald_fit = fit
+            return
+        self._setup = self._build(self.terms + new * self._shares, lacking)
+        if self._shares and needs_largest(self._setup):
+            self._largest = Record.of(Likelihood.maximised(self._setup, keep_nodes=True))
+            self.here = refit(self._setup_of(self.terms), self._largest)
         else:
-            self._anchor = refit(self._setup_of(own), fit)
-        self._maxima[frozenset(own)] = self._anchor
+            self._largest = self.here = refit(self._setup_of(self.terms), fit)
 
-    def _build(self, terms: Terms, rows_of: Setup) -> Setup:
-        """A design of its own, on no other rows than those of `rows_of`."""
-        spec, design = self.fit.specification, rows_of.design
-        spec = replace(spec, formula=with_terms(self.fit.formula, terms), start=None)
-        setup = Setup.build(spec, design.table, design.rows).with_nodes(self.fit.nagq)
-        missing = np.union1d(design.missing_rows, setup.design.missing_rows)
+    def _build(self, terms: Terms, lacking: Any = ()) -> Setup:
+        """A design of its own, on the rows in use but for those that are `lacking`."""
+        design, rows = self._setup.design, self._setup.design.rows
+        missing = design.missing_rows
+        if len(lacking):
+            rows, missing = (
+                np.setdiff1d(design.kept(np.arange(design.table.n_rows)), lacking),
+                np.union1d(missing, lacking),
+            )
+        setup = Setup.build(self.component.specification(self.fit, terms), design.table, rows).with_nodes(self.fit.nagq)
         return replace(setup, design=replace(setup.design, missing_rows=missing))
 
-    def _setup_of(self, terms: Terms) -> Setup:
-        upper = self._setup.design.fixed
+    def _positions(self, terms: Terms) -> np.ndarray | None:
+        """Where the columns of these terms lie in the design; None unless all are there."""
+        upper = self.component.matrix(self._setup.design)
         by_key = {term: position for position, term in enumerate(upper.terms, 1)}
+        if not all(term in by_key for term in terms):
+            return None
         order = [0, *(by_key[term] for term in terms)]
-        positions = np.concatenate([np.flatnonzero(upper.assign == position) for position in order])
-        own = Matrix(tuple(upper.terms[j - 1] for j in order[1:]), upper.intercept, upper.variables, upper.n_rows)
-        # A factor's coding depends on the other terms: without `x`, `x:f` takes a slope for every level.
-        if own.names == tuple(upper.names[j] for j in positions):
-            return restricted(self._setup, positions)
-        return self._build(terms, self._setup)
+        starts = np.searchsorted(upper.assign, np.arange(len(upper.terms) + 2)).tolist()
+        positions = [column for j in order for column in range(starts[j], starts[j + 1])]
+        if any(upper.is_factor.values()):
+            # A factor's coding depends on the other terms: without `x`, `x:f` takes a slope for every level.
+            own = Matrix(tuple(upper.terms[j - 1] for j in order[1:]), upper.intercept, upper.variables, upper.n_rows)
+            if own.names != tuple(upper.names[j] for j in positions):
+                return None
+        return np.array(positions, int)
 
-    def maximum(self, terms: Terms, near: Terms | None = None) -> Record:
-        """The maximum likelihood with these terms, searched from that with the terms `near`."""
-        if (key := frozenset(terms)) not in self._maxima:
-            source = self._anchor if near is None or needs_largest(self._setup) else self.maximum(near)
-            self._maxima[key] = refit(self._setup_of(terms), source)
-        return self._maxima[key]
+    def _setup_of(self, terms: Terms) -> Setup:
+        if terms == self.component.matrix(self._setup.design).terms:
+            return self._setup
+        positions = self._positions(terms)
+        return self._build(terms) if positions is None else self.component.restricted(self._setup, positions)
 
-    def wald_fit(self, terms: Terms) -> Record:
-        """The fit with these terms by the parent's own criterion, with its standard errors."""
-        if (key := frozenset(terms)) not in self._wald_fits:
-            setup = self._setup_of(terms)
-            self._wald_fits[key] = Record.of(
-                Likelihood.maximised(setup, start_from(setup, self.maximum(terms)), keep_nodes=True)
-            )
-        return self._wald_fits[key]
+    def neighbour(self, term: Term) -> Record:
+        """The maximum likelihood with this term added or dropped."""
+        setup = self._setup_of(toggled(self.terms, term))
+        shares = needs_largest(setup) and setup.columns[0].frame is self._setup.columns[0].frame
+        return refit(setup, self._largest if shares else self.here)
 
-    def finish(self, terms: Terms, cls: type[R], path: Any) -> R:
-        """The fit with these terms, as the caller would have made it from the same rows."""
-        setup, found = self._build(terms, self._setup), self.maximum(terms)
-        mean, theirs = setup.columns[0], found.likelihood.setup.columns[0]
-        start = None
-        if (
-            mean.names == tuple(theirs.names[j] for j in theirs.kept)
-            and np.abs(found.likelihood.solution.step).max() < 1e-2
-        ):
-            start = np.concatenate(
-                [
-                    mean.part(theirs.coef(found.likelihood.solution.x[: theirs.predictor.width])[theirs.kept]),
-                    found.likelihood.solution.x[theirs.predictor.width :],
-                ]
-            )
-        chosen = cls.of(
-            Likelihood.maximised(setup.with_nodes(1) if self.fit.specification.nagq == "auto" else setup, start), path
-        )
+    def omission(self, term: Term) -> tuple[Record, np.ndarray] | None:
+        """The statistics without a term, and the contrasts that it sets to 0, where those take no refit."""
+        if self._omissions is None or (left := self._positions(toggled(self.terms, term))) is None:
+            return None
+        return self._omissions.keeping(left)
+
+    @cached_property
+    def _omissions(self) -> Omissions | None:
+        if not (self.fit.is_linear and self.fit.is_classical) or (positions := self._positions(self.terms)) is None:
+            return None
+        return Omissions(self.here, positions, self._largest)
+
+    def additions(
+        self, terms: Sequence[Term], wanted: str | None, batched: bool, has_gaps: bool, progress: bool | None
+    ) -> Iterator[Addition | None]:
+        """What batches find for each of many terms (see `scan.additions`); None where it takes a single fit."""
+        is_whole = self.component == Component() and self.here.design.fixed.terms == self.terms
+        if batched and is_whole and len(terms) >= _MANY and can_be_batched(self.here):
+            return additions(self.here, terms, wanted, self.fit.reml, has_gaps, progress)
+        if not progress and len(terms) <= _FEW:
+            return (None for _ in terms)
+        return (None for block in run_blocks(list, len(terms), 1, None, progress, threads=False) for _ in block)
+
+    def alone(self, term: Term) -> Self | None:
+        """The current model on the rows that have this term, in one design with it. None if no row has it."""
+        if len(lacking_rows(self.wald_fit, [term])) == self.wald_fit.design.n_rows:
+            return None
+        return type(self)(self.wald_fit, self.component, [term], share=True)
+
+    def move(self, term: Term) -> None:
+        """Make the model with this term added or dropped the current one."""
+        terms = toggled(self.terms, term)
+        if self._shares or self._only_drops:
+            self.here = self.neighbour(term)
+        else:
+            self._setup = self._build(terms)
+            self._largest = self.here = refit(self._setup, self.here)
+        self.terms = terms
+        for name in ("wald_fit", "_omissions"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def wald_fit(self) -> Record:
+        """The current model with its standard errors."""
+        return self.with_errors(self.here)
+
+    def with_errors(self, maximum: Record) -> Record:
+        """A model that `neighbour` gave, fitted by the parent's own criterion and with its standard errors."""
+        setup = maximum.likelihood.setup
+        if self.fit.reml:
+            spec, problem = replace(setup.specification, reml=True), replace(setup.problem, reml=1.0)
+            setup = replace(setup, specification=spec, problem=problem)
+        return Record.of(Likelihood.maximised(setup, start_from(setup, maximum), keep_nodes=True))
+
+    def finish(self, cls: type[R], path: Any) -> R:
+        """The current model, as the caller would have fitted it to the same rows."""
+        setup = self._build(self.terms)
+        setup = setup.with_nodes(1) if self.fit.specification.nagq == "auto" else setup
+        chosen = cls.of(Likelihood.maximised(setup, start_from(setup, self.here)), path)
         chosen.diagnostics.warn()
         return chosen
 
@@ -109,9 +164,8 @@ class Neighbours:
 def with_random_terms(fit: Record, labels: list[str]) -> Record:
     """The fit with other random terms, or none, on the same rows and by the same criterion."""
     formula = parse(" + ".join([replace(fit.formula, random=()).term_by_term(), *labels]))
-    spec = replace(
-        fit.specification, kind=fit.kind if labels else fit.kind.removesuffix("er"), formula=formula, start=None, nagq=1
-    )
+    kind = fit.kind if labels else fit.kind.removesuffix("er")
+    spec = replace(Component().specification(fit, fit.formula.terms), kind=kind, formula=formula, nagq=1)
     setup = Setup.build(spec, fit.design.table, fit.design.rows).with_nodes(fit.nagq)
     likelihood = Likelihood.maximised(setup, keep_nodes=True)
     # Without random terms, `loglik` would follow the conventions of R's glm.

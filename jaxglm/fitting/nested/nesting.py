@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxglm.families import Family
 from jaxglm.fitting.columns import Columns
+from jaxglm.fitting.nested.components import Component
 from jaxglm.fitting.record import Record
 from jaxglm.model.covariances import Covariance
 
@@ -28,15 +29,15 @@ def is_nested(small: Record, big: Record, families_nest: bool = False) -> bool:
     def probe(columns: Columns) -> np.ndarray:
         return columns.times(random.normal(size=columns.predictor.width), n_rows)
 
-    mean = big.likelihood.setup.columns[0]
-    if big.family.ordinal:  # the thresholds stand in for the intercept
-        mean = mean.select(np.append(0, mean.kept))
+    mean = Component().span(big)
     if mean.coordinates_of(probe(small.likelihood.setup.columns[0])) is None or offset_shift(small, big, mean) is None:
         return False
     own, theirs = (
         dict(zip(fit.likelihood.setup.submodel_names, fit.likelihood.setup.columns[1:])) for fit in (small, big)
     )
-    for name in set(small.family.extra_names) & (own.keys() | theirs.keys()):
+    # Between the user's own families, a parameter can be followed only if it has one name in both.
+    names = set(small.family.extra_names) & set(big.family.extra_names if families_nest else small.family.extra_names)
+    for name in names & (own.keys() | theirs.keys()):
         values = probe(own[name]) if name in own else np.ones(n_rows)
         if name not in theirs:
             if np.ptp(values) > _TOLERANCE * np.abs(values).max():
@@ -46,10 +47,11 @@ def is_nested(small: Record, big: Record, families_nest: bool = False) -> bool:
     return _random_within(_random_terms(small), _random_terms(big), n_rows)
 
 
-def same_but_for_mean(small: Record, big: Record) -> bool:
-    """Whether the family, submodels and random terms are the same, so that the rest of x means the same in both."""
+def same_but_for_fixed_terms(small: Record, big: Record) -> bool:
+    """Whether only the terms of the mean and of submodels differ, so that the rest of x means the same in both."""
     own, theirs = _random_terms(small), _random_terms(big)
-    alike = small.family == big.family and small.recipe.submodels == big.recipe.submodels
+    alike = small.family == big.family and small.recipe.submodels.keys() <= big.recipe.submodels.keys()
+    alike = alike and (small.is_linear == big.is_linear or not own)  # Only a linear model's theta is relative to sigma.
     return alike and len(own) == len(theirs) and all(map(_same_term, own, theirs))
 
 

@@ -17,7 +17,7 @@ from jaxglm.errors import InputError, check_level, warn
 from jaxglm.fitting import Record, check_fits
 from jaxglm.inference.effects import quantities
 from jaxglm.inference.effects.grid_averages import either_side, is_cut, spread_of
-from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, row_trials
+from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, row_precisions, row_trials
 from jaxglm.inference.effects.prediction import check_quantity
 from jaxglm.inference.effects.reference_grid import find_variable, terms_of, variable_values
 from jaxglm.inference.effects.row_groups import RowGroups
@@ -137,6 +137,8 @@ class _Averages:
         self.table = design.table if design.rows is None else design.table.take(design.rows)
         self.options |= {"new_levels": True, "offset": fitted_offset(fit) if newdata is None else None}
         self.trials = row_trials(fit, design, newdata is None, None) if mean_needs_trials(fit) else None
+        needs_weights = quantity == "response" and fit.family.mean_uses_weights
+        self.row_weights = row_precisions(fit, design, newdata is None, None) if needs_weights else None
         self.groups = RowGroups.of(fit, design, by, weights)
         self.shape = self.groups.n_groups, len(fit.response_levels or ()) if quantity == "probs" else 1
 
@@ -176,7 +178,7 @@ class _Averages:
         else:
             family = self.fit.family
             values, gradient = quantities.evaluate(
-                family, self.quantity, rows.inputs, self.trials, along=along, gradient=True
+                family, self.quantity, rows.inputs, self.trials, weights=self.row_weights, along=along, gradient=True
             )
         shares = self.groups.shares[:, None]
         return self.groups.sums(shares * values).ravel(), [shares * slope for slope in gradient]

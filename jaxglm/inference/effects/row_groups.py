@@ -72,7 +72,7 @@ class RowGroups(NamedTuple):
             blocks = [
                 np.ones((span.stop - span.start, 1)) if m is None else m.take(span).dense() for m in rows.matrices
             ]
-            blocks += [rows._sd_gradients(span)] if rows.marginal else []
+            blocks += [rows.sd_gradients(span)] if rows.marginal else []
             present, codes = np.unique(self.codes[span], return_inverse=True)
             summing = coo_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
             found[present] += summing @ np.hstack([own[span, None] * block for own, block in zip(derivatives, blocks)])

@@ -88,7 +88,7 @@ class RowPredictors:
         """The rows for each input, and last those of theta."""
         return np.split(stacked, np.cumsum([1 if m is None else m.n_columns for m in self.matrices]))
 
-    def _sd_gradients(self, span: slice) -> np.ndarray:
+    def sd_gradients(self, span: slice) -> np.ndarray:
         """Of the random part's SD on these rows, in theta."""
         listed = zip(self.groups.values(), self._covariance_gradients)
         twice = np.where(self.inputs[-1][span] > 0, 2 * self.inputs[-1][span], np.inf)[:, None]
@@ -102,7 +102,7 @@ class RowPredictors:
         """Those of one input. The modes move with the coefficients, unless they are held."""
         part = self._parts(stacked)[index]
         if index == len(self.matrices):
-            return lambda span: self._sd_gradients(span) @ part
+            return lambda span: self.sd_gradients(span) @ part
         if (matrix := self.matrices[index]) is None:
             return lambda span: part
         if index or not self.conditional or not moving_modes:
@@ -175,10 +175,9 @@ class RowPredictors:
 
     def degrees_of_freedom(self, derivatives: dict[int, Any]) -> Any:
         """Those of the same quantity with the modes held: one number, or one for each row."""
-        try:
-            rule = self.fit.uncertainty().df
-        except InputError:  # an old file without its data holds no rule, and its intervals were normal
-            return np.inf
+        if self.fit.recipe.memory.old_rules and self.fit.df_rule() == "satterthwaite":
+            return np.inf  # files of format 1 keep their normal intervals
+        rule = self.fit.uncertainty().df
         if rule.basis is None:
             return rule.each(None)
         loadings, found = self._combined(derivatives, rule.basis, moving_modes=False), np.empty(self.n_rows)
@@ -194,7 +193,7 @@ class RowPredictors:
             for matrix, by_row in zip(self.matrices, derivatives)
         ]
         if self.marginal:
-            parts.append(sum(derivatives[-1][span] @ self._sd_gradients(span) for span in runs(self.n_rows, 16)))
+            parts.append(sum(derivatives[-1][span] @ self.sd_gradients(span) for span in runs(self.n_rows, 16)))
         return np.concatenate(parts)
 
 

@@ -1,22 +1,22 @@
 """`anova`: a test for each term of one fit, or for each of several fits."""
 
 from collections.abc import Iterable
-from functools import cache
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
-from jaxglm.fitting import REFITTED, Record, by_ml, check_fits, constraints_to, with_only
+from jaxglm.fitting import REFITTED, Component, Record, by_ml, check_fits, constraints_to, independent_rows, with_only
 from jaxglm.inference.estimands import Test
+from jaxglm.inference.selection.aliasing import undetermined_terms
 from jaxglm.inference.selection.model_tables import model_table
-from jaxglm.inference.selection.term_contrasts import term_contrasts
+from jaxglm.inference.selection.term_contrasts import recoded, term_contrasts
 from jaxglm.inference.selection.three_tests import (
     Method,
     has_comparable_deviance,
+    method_notes,
     nested_test,
-    refit_notes,
 )
 
 _TYPES = {"1": 1, "2": 2, "3": 3, "I": 1, "II": 2, "III": 3}
@@ -38,10 +38,12 @@ def anova(
     ddf: str | None = None,
     names: Iterable[str] | None = None,
     nested: bool = False,
+    component: str | None = None,
 ) -> Table:
     """Test each term of one fit, or each of several fits against the one before it.
 
-    Likelihoods of REML fits are taken from refits by ML. Fits that are not nested get no p-value.
+    Likelihoods of REML fits are taken from refits by ML. Fits that are not nested get no p-value. A robust fit
+    gets Wald's tests with its own covariance.
 
     Args:
         *fits: One fit, for a row for each term; or several fits to the same rows, for a row for each.
@@ -52,6 +54,7 @@ def anova(
         ddf: For the F test of `lmer`: "satterthwaite" (the default) or "kenward-roger".
         names: For several fits, a label for each.
         nested: Your word that one fit's family lies within the next one's, which cannot be checked for your own.
+        component: For one fit, the name of a submodel, such as "zi", to test its terms in place of the mean's.
 
     Returns:
         A table with `df, statistic, p_value`, `den_df` for F, and sums of squares or deviances where R prints them.
@@ -60,54 +63,72 @@ def anova(
     if (kind := _TYPES.get(str(type).upper())) is None:
         raise InputError(f"type must be 1, 2 or 3, not {type!r}.")
     if len(fits) > 1:
-        if kind != 1:
-            raise InputError(f"type={type!r} is for the terms of one fit; leave it out to compare fits.")
+        if kind != 1 or component is not None:
+            option = f"type={type!r}" if kind != 1 else f"component={component!r}"
+            raise InputError(f"{option} is for the terms of one fit; leave it out to compare fits.")
         return model_table(fits, test, ddf, names, nested)
     (fit,) = fits
-    method = Method.choose(fit, test, ddf)
-    notes = [_MEANINGS[kind], *refit_notes(fit, method)]
-    if method.ddf:
+    method, part = Method.choose(fit, test, ddf), Component.of(fit, component)
+    notes = [_MEANINGS[kind], *method_notes(fit, method)]
+    if averages := bool(method.ddf) and not method.is_robust:
         rows = _mixed_f_rows(fit, kind, method)
         if kind == 3:
             notes.append("Levels of other factors count equally whatever their coding, and covariates are at 0.")
     else:
-        pairs = _pairs(fit, kind, with_intercept=method.test == "wald" or (fit.is_linear and not fit.is_mixed))
-        rows = _wald_rows(fit, pairs, method) if method.is_wald else _refitted_rows(fit, pairs, kind, method)
-        notes += _coding_notes(fit) * (kind == 3) + [REFITTED] * (fit.reml and not method.is_wald)
+        pairs = _pairs(fit, part, kind, with_intercept=method.is_wald or (fit.is_linear and not fit.is_mixed))
+        rows = (_wald_rows if method.is_wald else _refitted_rows)(fit, part, pairs, kind, method)
+        notes += _coding_notes(fit, part) * (kind == 3) + [REFITTED] * (fit.reml and not method.is_wald)
+    if kind > 1 and (aliases := part.aliases(fit)) is not None:
+        notes.append("Some columns are aliased, so a term is tested only in what the data tell apart from the others.")
+        if kind == 3 and (labels := _undetermined(fit, part, aliases, averages)):
+            rows = [(label, {} if label in labels else row) for label, row in rows]
+            notes.append(
+                f"No test of {', '.join(labels)}: empty cells or aliased columns in an interaction leave no type 3 "
+                "hypothesis that the data determine. Use type=2, or compare the cells with jg.emmeans."
+            )
     if fit.kind == "lm" and fit.deviance <= 1e-20 * sum(row.get("sum_sq", 0) for _, row in rows):
         notes.append("The fit is perfect up to rounding error, so the tests mean nothing.")
     if method.is_wald and fit.separated:
-        notes.append("Separation leaves some terms with no Wald test; use test='lrt'.")
+        notes.append(
+            f"Separation leaves some terms with no Wald test; use test='lrt'{' before .robust()' * method.is_robust}."
+        )
     analysis = "variance" if fit.is_linear else "deviance"
-    heading = f"Type {'I' * kind} analysis of {analysis}: {method.title}\n{fit.formula}"
+    heading = f"Type {'I' * kind} analysis of {analysis}: {method.title}\n{part.describe(fit)}"
     return Table.of_rows(rows, heading, notes, method.columns)
 
 
-def _pairs(fit: Record, kind: int, with_intercept: bool) -> _Pairs:
-    terms, pairs = fit.formula.terms, []
+def _undetermined(fit: Record, part: Component, aliases: np.ndarray, averages: bool) -> list[str]:
+    """A test that `averages` over levels has the hypotheses of sum contrasts, whatever the fit's coding."""
+    matrix = part.matrix(fit.design)
+    columns, assign = recoded(matrix, fit.likelihood, "sum") if averages else (aliases, matrix.assign)
+    return [matrix.terms[own - 1].label for own in undetermined_terms(matrix.terms, columns, assign, averages)]
+
+
+def _pairs(fit: Record, part: Component, kind: int, with_intercept: bool) -> _Pairs:
+    terms, pairs = part.formula(fit).terms, []
     for own, term in enumerate(terms, 1):
         others = (j for j, other in enumerate(terms, 1) if j != own and (kind == 3 or not other.contains(term)))
         small = tuple(range(own)) if kind == 1 else (0, *others)
         pairs.append((term.label, small, tuple(sorted((*small, own)))))
     everything = tuple(range(len(terms) + 1))
-    if kind == 3 and with_intercept and fit.formula.intercept and not fit.family.ordinal:
+    if kind == 3 and with_intercept and part.formula(fit).intercept and not part.has_thresholds(fit):
         pairs.insert(0, ("Intercept", everything[1:], everything))
     return pairs
 
 
-def _positions(fit: Record, terms: tuple[int, ...]) -> np.ndarray:
-    return np.flatnonzero(np.isin(fit.design.fixed.assign, terms))
+def _positions(fit: Record, part: Component, terms: tuple[int, ...]) -> np.ndarray:
+    return np.flatnonzero(np.isin(part.matrix(fit.design).assign, terms))
 
 
-def _refitted_rows(fit: Record, pairs: _Pairs, kind: int, method: Method) -> _Rows:
+def _refitted_rows(fit: Record, part: Component, pairs: _Pairs, kind: int, method: Method) -> _Rows:
     largest = near = by_ml(fit)
 
-    @cache
+    @lru_cache(maxsize=4)  # Each refit holds matrices as large as the model's.
     def fitted(terms: tuple[int, ...]) -> Record:
         nonlocal near
-        if len(terms) > len(fit.formula.terms):
+        if len(terms) > len(part.formula(fit).terms):
             return largest
-        near = with_only(_positions(fit, terms), largest, near if kind == 1 else largest)
+        near = with_only(_positions(fit, part, terms), largest, near if kind == 1 else largest, part)
         return near
 
     rows: _Rows = []
@@ -133,14 +154,33 @@ def _residual(fit: Record) -> dict[str, float]:
     return {"resid_df": fit.df_resid, "resid_deviance": fit.deviance}
 
 
-def _wald_rows(fit: Record, pairs: _Pairs, method: Method) -> _Rows:
-    @cache
-    def distance(terms: tuple[int, ...]) -> Test:
-        contrasts: Any = constraints_to(fit, _positions(fit, terms))
-        return method.wald(fit, contrasts) if len(contrasts) else Test(0, 0.0, np.inf, np.nan)
+def _wald_rows(fit: Record, part: Component, pairs: _Pairs, kind: int, method: Method) -> _Rows:
+    # Type 1 keeps the hypotheses of the model's own table. Type 2 follows `car::Anova`, whose depend on the covariance.
+    own = fit.estimates.robust
+    root, deficit = (fit.likelihood.cov_root, None) if own is None or kind == 1 else (own.root, own.deficit)
+    rows = []
+    for label, *models in pairs:
+        small, big = (constraints_to(fit, _positions(fit, part, terms), part) for terms in models)
+        contrasts = _beside(small, big, root, deficit)
+        test = Test.of(np.nan, len(small) - len(big)) if contrasts is None else method.wald(fit, contrasts)
+        rows.append((label, method.cells(test)))
+    return rows
 
-    ends = [(label, distance(small), distance(big)) for label, small, big in pairs]
-    return [(label, method.cells(Test.of(a.statistic - b.statistic, a.df - b.df))) for label, a, b in ends]
+
+def _beside(whole: np.ndarray, within: np.ndarray, root: np.ndarray, deficit: np.ndarray | None) -> np.ndarray | None:
+    """The combinations of the `whole` contrasts that are uncorrelated with those `within` their span, if determined."""
+    if not len(within):
+        return whole
+    own, theirs = (rows @ root[: rows.shape[1]] for rows in (whole, within))
+    sizes = np.linalg.norm(own, axis=1, keepdims=True)
+    if not (np.isfinite(sizes).all() and sizes.all()) or len(independent_rows(theirs)) < len(within):
+        return None
+    axes, scales = np.linalg.qr(theirs.T)
+    covariances = own @ axes
+    if deficit is not None:
+        lacking = deficit[: whole.shape[1]]
+        covariances -= whole @ lacking @ np.linalg.solve(scales.T, within @ lacking).T
+    return np.linalg.qr(covariances / sizes, "complete").Q[:, len(within) :].T @ (whole / sizes)
 
 
 def _mixed_f_rows(fit: Record, kind: int, method: Method) -> _Rows:
@@ -152,9 +192,9 @@ def _mixed_f_rows(fit: Record, kind: int, method: Method) -> _Rows:
     ]
 
 
-def _coding_notes(fit: Record) -> list[str]:
+def _coding_notes(fit: Record, part: Component) -> list[str]:
     """A margin's type 3 test depends on the coding of the factors that it is crossed with."""
-    terms, codings = fit.formula.terms, fit.recipe.codings
+    terms, codings = part.formula(fit).terms, fit.recipe.codings
     crossed = {label for outer in terms for inner in terms if inner.key < outer.key for label in outer.key - inner.key}
     uneven = sorted(label for label in crossed & codings.keys() if codings[label].name in ("treatment", "custom"))
     if not uneven:

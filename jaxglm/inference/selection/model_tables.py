@@ -6,7 +6,6 @@ from typing import Any
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
 from jaxglm.fitting import (
-    REFITTED,
     Record,
     check_likelihood,
     check_same_data,
@@ -14,14 +13,15 @@ from jaxglm.fitting import (
     listing,
     model_names,
     on_equal_terms,
-    same_but_for_mean,
+    refit_notes,
+    same_but_for_fixed_terms,
 )
 from jaxglm.inference.selection.three_tests import (
     Method,
     has_comparable_deviance,
     likelihood_ratio,
+    method_notes,
     nested_test,
-    refit_notes,
     wald_test,
 )
 
@@ -37,30 +37,33 @@ def model_table(fits: Sequence[Record], test: str | None, ddf: str | None, names
     labels = model_names(fits, names)
     by_deviance = all(has_comparable_deviance(fit) and fit.family == fits[0].family for fit in fits)
     largest = max(fits, key=lambda fit: fit.n_params)
+    robust = [fit for fit in fits if fit.estimates.robust is not None]
     if not by_deviance:
         for fit in fits:
             check_likelihood(fit)
-    method = Method.choose(largest, "lrt" if test is None and ddf is None and not by_deviance else test, ddf)
+    if robust:
+        method = Method.choose(max(robust, key=lambda fit: fit.n_params), test, ddf)
+    else:
+        method = Method.choose(largest, "lrt" if test is None and ddf is None and not by_deviance else test, ddf)
     maxima, order = on_equal_terms(*fits), list(range(len(fits)))
     if any(fit.is_mixed for fit in fits):
         order.sort(key=lambda j: fits[j].n_params)
 
     rows = {j: _description(maxima[j], by_deviance) for j in order}
-    notes = [REFITTED] * any(fit.reml for fit in fits) + refit_notes(largest, method) * (method.test == "f")
-    if any(own.nagq != fit.nagq for own, fit in zip(maxima, fits)):
-        notes.append(
-            f"Likelihoods are those of refits that share one quadrature, nagq={max(fit.nagq for fit in maxima)}."
-        )
+    notes = refit_notes(fits, maxima) + method_notes(largest, method) * (method.test == "f" and not robust)
     for before, j in zip(order, order[1:]):
         small, big = sorted((before, j), key=lambda k: fits[k].n_params)
         pair = f"Models {before + 1} and {j + 1}"
         if not is_nested(fits[small], fits[big], nested):
             notes.append(f"{pair} are not nested, so there is no test. Compare them by AIC, or with jg.compare.")
-            if fits[big].family.is_own and is_nested(fits[small], fits[big], True):
+            if (fits[small].family.is_own or fits[big].family.is_own) and is_nested(fits[small], fits[big], True):
                 notes.append("If one of your families does lie within the other, pass nested=True.")
             continue
-        only_mean = same_but_for_mean(fits[small], fits[big])
-        if method.test != "lrt" and not only_mean:
+        only_fixed = same_but_for_fixed_terms(fits[small], fits[big])
+        if robust:
+            _check_robust(fits[big], only_fixed, pair)
+            notes += [note for note in method_notes(fits[big], method) if note not in notes]
+        if method.test != "lrt" and not only_fixed:
             raise InputError(
                 f"{pair} differ in more than their fixed effects, so test={method.test!r} does not apply. Use "
                 "test='lrt' or jg.bootstrap_lrt."
@@ -72,7 +75,7 @@ def model_table(fits: Sequence[Record], test: str | None, ddf: str | None, names
                 "Fits with firth=True have different penalties, so their likelihoods give no test. Use jg.drop1 or "
                 "jg.anova on the bigger fit alone, or test='wald'."
             )
-        elif only_mean:
+        elif only_fixed:
             found = nested_test(maxima[small], maxima[big], method.test, largest if by_deviance else maxima[big])
         else:
             found = likelihood_ratio(maxima[small], maxima[big])
@@ -86,6 +89,19 @@ def model_table(fits: Sequence[Record], test: str | None, ddf: str | None, names
     return Table.of_rows([(labels[j], row) for j, row in rows.items()], heading, notes, method.columns)
 
 
+def _check_robust(big: Record, only_fixed: bool, pair: str) -> None:
+    if not only_fixed:
+        raise InputError(
+            f"{pair} differ in more than their fixed effects, so they have no robust test. For the model-based "
+            "likelihood-ratio test, compare the fits from before .robust()."
+        )
+    if big.estimates.robust is None:
+        raise InputError(
+            f"{pair}: a robust test uses the covariance of the bigger fit, which is not robust. Call .robust() on it "
+            "too, or on none of the fits."
+        )
+
+
 def _description(fit: Record, by_deviance: bool) -> dict[str, float]:
     if by_deviance:
         criterion = {} if fit.family.quasi else {"aic": fit.aic}
@@ -95,7 +111,7 @@ def _description(fit: Record, by_deviance: bool) -> dict[str, float]:
 
 def _on_boundary(small: Record, big: Record) -> bool:
     own, theirs = (sum(len(group.columns) for group in fit.likelihood.groups) for fit in (small, big))
-    return theirs > own or (small.family != big.family and not big.family.is_own)
+    return theirs > own or (small.family != big.family and not (small.family.is_own or big.family.is_own))
 
 
 def _doubts(small: Record, big: Record) -> list[str]:

@@ -27,6 +27,8 @@ def ranova(fit: Record, reduce_terms: bool = True) -> Table:
     if not fit.is_mixed:
         raise InputError(f"{fit.formula} has no random effects to test. For fixed terms use jg.drop1.")
     method, bars, notes = Method("lrt"), fit.formula.random, [BOUNDARY]
+    if fit.estimates.robust is not None:
+        notes.append("These tests rest on the model's own variances, and take no account of the robust errors.")
 
     def description(model: Record) -> dict[str, float]:
         return {"n_params": model.n_params, "loglik": model.loglik, "aic": model.aic}

@@ -1,20 +1,18 @@
 """`step`: a search for a model, one fixed term at a time."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from jaxglm.design import Term
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_choice, check_level
-from jaxglm.fitting import REFITTED, Neighbours, Record, check_fits, check_likelihood, with_terms
-from jaxglm.inference.selection.scopes import (
-    Terms,
-    addable,
-    droppable,
-    scope_terms,
-    toggled,
-)
-from jaxglm.inference.selection.three_tests import Method, change_test, refit_notes
+from jaxglm.fitting import REFITTED, Component, Neighbours, Record, check_fits, check_likelihood
+from jaxglm.inference.estimands import Test
+from jaxglm.inference.selection.changes import Change, additions, deletions, robust_like, row_notes
+from jaxglm.inference.selection.scopes import Terms, addable, droppable, scope_terms
+from jaxglm.inference.selection.three_tests import Method, method_notes
 
 R = TypeVar("R", bound=Record)
 
@@ -30,6 +28,7 @@ def step(
     alpha: float = 0.05,
     test: str | None = None,
     ddf: str | None = None,
+    component: str | None = None,
 ) -> R:
     """Add and drop fixed terms, one at a time and respecting marginality, until no change helps.
 
@@ -45,9 +44,10 @@ def step(
         alpha: The threshold of `criterion="p"`.
         test: The test of `criterion="p"`, as in `drop1`.
         ddf: For the F test of `lmer`: "satterthwaite" (the default) or "kenward-roger".
+        component: The name of a submodel, such as "zi", to change its terms in place of the mean's.
 
     Returns:
-        The chosen fit, by REML if `fit` was. Its `path` is a table of the changes that led to it.
+        The chosen fit, by REML or robust if `fit` was. Its `path` is a table of the changes that led to it.
     """
     check_fits(fit)
     criterion, direction = str(criterion).lower(), str(direction).lower()
@@ -60,66 +60,77 @@ def step(
             raise InputError(f"test= and ddf= belong to criterion='p', and this is criterion={criterion!r}.")
     if fit.df_resid <= 0:
         raise InputError("The fit has no residual degrees of freedom. Start from a smaller one, with scope=.")
-    method, (lower, upper) = Method.choose(fit, test, ddf), _limits(fit, scope)
-    if direction == "forward" and not addable(fit.formula.terms, upper):
+    method, part = Method.choose(fit, test, ddf), Component.of(fit, component)
+    start, (lower, upper) = part.formula(fit).terms, _limits(fit, part, scope)
+    if direction == "forward" and not addable(start, upper):
         raise InputError("direction='forward' needs a scope with terms to add, such as scope='~ a + b'.")
-    models = Neighbours(fit, () if direction == "backward" else upper)
+    # Firth's penalty depends on the design, so there all models share one, however wide.
+    models = Neighbours(fit, part, () if direction == "backward" else upper, fit.specification.firth or None)
+    notes, upper = row_notes(models), tuple(dict.fromkeys(start + upper))
+    tests = method if criterion == "p" else None
 
-    def description(terms: Terms) -> dict[str, float]:
-        model = models.maximum(terms)
-        return {"n_params": model.n_params, "aic": model.aic, "bic": model.bic}
+    def description() -> dict[str, float]:
+        return {"n_params": models.here.n_params, "aic": models.here.aic, "bic": models.here.bic}
 
-    current = fit.formula.terms
-    rows, seen = [("<start>", description(current))], {frozenset(current)}
+    def unseen(terms: list[Term]) -> list[Term]:
+        current = frozenset(models.terms)
+        return [term for term in terms if current ^ {term} not in seen]
+
+    rows, seen = [("<start>", description())], {frozenset(start)}
     while True:
-        drops = [] if direction == "forward" else [term for term in droppable(current) if term not in lower]
-        adds = [] if direction == "backward" else addable(current, models.upper)
-        changes = [term for term in drops + adds if frozenset(toggled(current, term)) not in seen]
-        if (term := _best_change(models, current, changes, criterion, method, alpha)) is None:
+        drops = [] if direction == "forward" else unseen([t for t in droppable(models.terms) if t not in lower])
+        adds = [] if direction == "backward" else unseen(addable(models.terms, upper))
+        if (best := _best_change(models, drops, adds, criterion, tests, alpha)) is None:
             break
-        cells = method.cells(change_test(models, current, term, method)) if criterion == "p" else {}
-        label, current = f"{'-' if term in current else '+'} {term.label}", toggled(current, term)
-        rows.append((label, description(current) | cells))
-        seen.add(frozenset(current))
+        label = f"{'-' if best.term in drops else '+'} {best.term.label}"
+        models.move(best.term)
+        rows.append((label, description() | (tests.cells(best.test) if tests else {})))
+        seen.add(frozenset(models.terms))
 
-    by = f"{method.title} at {alpha:g}" if criterion == "p" else criterion.upper()
-    heading = f"Stepwise selection by {by}\nFrom: {fit.formula}\nTo:   {with_terms(fit.formula, current)}"
-    notes = [*models.notes, *refit_notes(fit, Method("lrt")), *[REFITTED] * fit.reml]
-    return models.finish(current, type(fit), Table.of_rows(rows, heading, notes))
+    by = f"{method.title} at {alpha:g}" if tests else criterion.upper()
+    heading = f"Stepwise selection by {by}\nFrom: {part.describe(fit)}\nTo:   {part.describe(fit, models.terms)}"
+    notes += [*method_notes(fit, method if method.is_robust and tests else Method("lrt")), *[REFITTED] * fit.reml]
+    if method.is_robust and not tests:
+        notes.append(f"{by} rests on the model's own variance. criterion='p' selects by the robust Wald tests.")
+    return robust_like(fit, models.finish(type(fit), Table.of_rows(rows, heading, notes)))
 
 
-def _limits(fit: Record, scope: Any) -> tuple[Terms, Terms]:
+def _limits(fit: Record, part: Component, scope: Any) -> tuple[Terms, Terms]:
     limits = scope if isinstance(scope, Mapping) else {"upper": scope}
     if unknown := [key for key in limits if key not in ("lower", "upper")]:
         raise InputError(f"A scope has the keys 'lower' and 'upper', not {unknown[0]!r}.")
-    lower, upper = (() if limits.get(key) is None else scope_terms(fit, limits[key]) for key in ("lower", "upper"))
-    if absent := [term.label for term in lower if term not in fit.formula.terms]:
+    lower, upper = (() if limits.get(k) is None else scope_terms(fit, part, limits[k]) for k in ("lower", "upper"))
+    if absent := [term.label for term in lower if term not in part.formula(fit).terms]:
         raise InputError(f"The lower scope holds {absent[0]}, so the fit to start from must too.")
     return lower, upper
 
 
+class _Option(NamedTuple):
+    """A change, with the `gain` in the criterion that it brings."""
+
+    term: Term
+    test: Test
+    gain: float
+
+
 def _best_change(
-    models: Neighbours, current: Terms, changes: list[Term], criterion: str, method: Method, alpha: float
-) -> Term | None:
-    here = models.maximum(current)
+    models: Neighbours, drops: list[Term], adds: list[Term], criterion: str, method: Method | None, alpha: float
+) -> _Option | None:
+    def option(term: Term, change: Change) -> _Option:
+        gain = np.nan if method else getattr(change.here, criterion) - getattr(change.there, criterion)
+        return _Option(term, change.test, gain)
 
-    def there(term: Term) -> Record:
-        return models.maximum(toggled(current, term), current)
+    def useful() -> list[_Option]:
+        changes = zip(adds, additions(models, adds, method, None), strict=True)
+        return [option(term, change) for term, change in changes if change.test.df > 0 and change.there.df_resid > 0]
 
-    def useful() -> list[Term]:
-        grown = {term: there(term) for term in changes if term not in current}
-        return [term for term, model in grown.items() if model.n_params > here.n_params and model.df_resid > 0]
-
-    drops = [term for term in changes if term in current]
-    if aliased := [term for term in drops if there(term).n_params == here.n_params]:
+    smaller = [option(term, change) for term, change in zip(drops, deletions(models, drops, method))]
+    if aliased := [each for each in smaller if each.test.df == 0]:
         return aliased[-1]
-    if criterion != "p":
-        values = {term: getattr(there(term), criterion) for term in drops + useful()}
-        better = [term for term, value in values.items() if value < getattr(here, criterion) - _LEAST_GAIN]
-        return min(better, key=values.__getitem__, default=None)
-    tests = {term: change_test(models, current, term, method) for term in drops}
-    if weak := [term for term in drops if tests[term].p_value > alpha]:
-        return max(weak, key=lambda term: tests[term].p_value)
-    tests = {term: change_test(models, current, term, method) for term in useful()}
-    strong = [term for term, test in tests.items() if test.p_value < alpha]
-    return min(strong, key=lambda term: (tests[term].p_value, -tests[term].statistic), default=None)
+    if method is None:
+        better = [each for each in smaller + useful() if each.gain > _LEAST_GAIN]
+        return max(better, key=lambda each: each.gain, default=None)
+    if weak := [each for each in smaller if each.test.p_value > alpha]:
+        return max(weak, key=lambda each: each.test.p_value)
+    strong = [each for each in useful() if each.test.p_value < alpha]
+    return min(strong, key=lambda each: (each.test.p_value, -each.test.statistic), default=None)

@@ -46,20 +46,7 @@ def _adjusted(fit: Likelihood, own: np.ndarray, later: np.ndarray) -> np.ndarray
 
 def _type_3(matrix: Matrix, fit: Likelihood, above: dict[int, list[int]]) -> list[np.ndarray]:
     """A term's treatment contrasts, made orthogonal to its containers' in the model with a parameter for each cell."""
-    grid, n_points = _grid(matrix)
-    own_coding, combinations = Matrix(matrix.terms, matrix.intercept, grid, n_points).dense(), fit.aliases()
-
-    def functions(scheme: str) -> tuple[np.ndarray, np.ndarray]:
-        """Our coefficients in terms of those under another coding, and the term of each of those."""
-        parts = {
-            label: part._replace(coding=Coding(part.coding.levels, scheme)) if isinstance(part, FactorPart) else part
-            for label, part in grid.items()
-        }
-        other = Matrix(matrix.terms, matrix.intercept, parts, n_points)
-        mapping = combinations @ np.linalg.lstsq(own_coding, other.dense(), rcond=None)[0]
-        return mapping * (np.abs(mapping) > 1e-10), other.assign
-
-    (full, _), (treatment, treatment_assign) = functions("full"), functions("treatment")
+    (full, _), (treatment, treatment_assign) = (recoded(matrix, fit, scheme) for scheme in ("full", "treatment"))
     pivots = independent_rows(treatment.T)
     coefficients, assign, found = np.linalg.inv(treatment[:, pivots]), treatment_assign[pivots], []
     for own, containers in above.items():
@@ -68,6 +55,18 @@ def _type_3(matrix: Matrix, fit: Likelihood, above: dict[int, list[int]]) -> lis
         contrasts[:, fit.estimated] = rows - rows @ full @ np.linalg.pinv(theirs @ full) @ theirs
         found.append(contrasts)
     return found
+
+
+def recoded(matrix: Matrix, fit: Likelihood, scheme: str) -> tuple[np.ndarray, np.ndarray]:
+    """The estimated coefficients in terms of those under another coding, and the term of each of those."""
+    grid, n_points = _grid(matrix)
+    parts = {
+        label: part._replace(coding=Coding(part.coding.levels, scheme)) if isinstance(part, FactorPart) else part
+        for label, part in grid.items()
+    }
+    own, other = (Matrix(matrix.terms, matrix.intercept, variables, n_points) for variables in (grid, parts))
+    mapping = fit.aliases() @ np.linalg.lstsq(own.dense(), other.dense(), rcond=None)[0]
+    return mapping * (np.abs(mapping) > 1e-10), other.assign
 
 
 def _grid(matrix: Matrix) -> tuple[dict[str, Part], int]:

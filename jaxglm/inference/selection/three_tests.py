@@ -1,15 +1,14 @@
 """The likelihood-ratio, score, Wald and F tests of a smaller model within a bigger one."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.design import Term
 from jaxglm.errors import InputError, check_choice
-from jaxglm.fitting import Neighbours, Record, check_likelihood, constraints, has_mean_within, score_statistic
-from jaxglm.inference.estimands import Estimands, Test, jointly
-from jaxglm.inference.selection.scopes import Terms, toggled
-from jaxglm.inference.wald.coefficients import METHOD_NAMES
+from jaxglm.fitting import Record, check_likelihood, constraints, score_statistic
+from jaxglm.inference.estimands import Estimands, Test, is_separated, jointly
+from jaxglm.inference.wald.coefficients import METHOD_NAMES, error_notes
 
 _SPELLINGS = {"lr": "lrt", "rao": "score"}
 _TITLES = {
@@ -22,10 +21,11 @@ _TITLES = {
 
 
 class Method(NamedTuple):
-    """A test by its plain name; for the F test of a linear mixed model, with its kind of denominator."""
+    """A test by its plain name. The F test of `lmer` or of a robust fit is Wald's, and has a kind of denominator."""
 
     test: str
     ddf: str | None = None
+    is_robust: bool = False
 
     @staticmethod
     def choose(fit: Record, test: Any, ddf: str | None = None) -> "Method":
@@ -33,6 +33,8 @@ class Method(NamedTuple):
         has_f = fit.has_pearson_dispersion or fit.is_linear
         name = ("f" if has_f else "lrt") if test is None else _SPELLINGS.get(str(test).lower(), str(test).lower())
         check_choice("test", name, _TITLES)
+        if fit.estimates.robust is not None:
+            return Method._robust(fit, None if test is None else name, ddf)
         name = "lrt" if name == "chisq" and not fit.family.quasi else name
         if name == "f" and not (has_f or has_comparable_deviance(fit)):
             raise InputError(
@@ -50,6 +52,20 @@ class Method(NamedTuple):
             raise InputError(f"ddf={ddf!r} belongs to the F test, and this is test={name!r}.")
         return Method(name, denominator if name == "f" and fit.is_mixed else None)
 
+    @staticmethod
+    def _robust(fit: Record, name: str | None, ddf: str | None) -> "Method":
+        if name in ("lrt", "score"):
+            raise InputError(
+                f"test={name!r} rests on the model's own variance, and this fit is robust. Leave out test= for Wald's "
+                "test with the robust covariance, or test the fit from before .robust()."
+            )
+        rule = fit.df_rule(ddf)
+        if name == "f" and fit.df_rule() == "asymptotic":
+            raise InputError("The coefficients of this robust fit have z tests, so it has no F test. Use test='wald'.")
+        return (
+            Method("wald", None, True) if name in ("wald", "chisq") or rule == "asymptotic" else Method("f", rule, True)
+        )
+
     @property
     def is_wald(self) -> bool:
         """Whether the test needs the bigger model alone."""
@@ -57,11 +73,14 @@ class Method(NamedTuple):
 
     @property
     def title(self) -> str:
-        return _TITLES[self.test] + (f" with {METHOD_NAMES[self.ddf]}" if self.ddf else "")
+        return "robust " * self.is_robust + _TITLES[self.test] + (f" with {METHOD_NAMES[self.ddf]}" if self.ddf else "")
 
     def wald(self, fit: Record, contrasts: np.ndarray, values: Any = 0.0) -> Test:
-        """The test that independent linear functions of `fit.beta` have these values."""
-        return jointly(Estimands.linear(fit, contrasts, -values), fit.uncertainty(self.ddf or "asymptotic"))
+        """The test that independent linear functions of the stacked parameters have these values."""
+        ddf = None if self.is_robust and self.ddf else self.ddf or "asymptotic"
+        stacked = np.hstack([fit.beta, *fit.estimates.raw_extras])[: contrasts.shape[1]]
+        distances = np.where(is_separated(fit, contrasts), np.nan, contrasts @ stacked - values)
+        return jointly(Estimands(distances, contrasts), fit.uncertainty(ddf))
 
     @property
     def columns(self) -> list[str]:
@@ -79,14 +98,14 @@ def has_comparable_deviance(fit: Record) -> bool:
     )
 
 
-def refit_notes(fit: Record, method: Method) -> list[str]:
-    """Where refits differ from what a user of R might expect."""
+def method_notes(fit: Record, method: Method) -> list[str]:
+    """Which errors a Wald test uses, and where refits differ from what a user of R might expect."""
     if method.is_wald:
-        return []
+        return error_notes(fit)
     if method.test == "f" and not fit.has_pearson_dispersion:
         return [f"The F tests estimate a dispersion, as the quasi{fit.family.name} family does."]
     if fit.specification.firth:
-        return ["The likelihoods are penalised, all with the penalty of the largest model."]
+        return ["The likelihoods are penalised, and a test compares them under the bigger model's penalty."]
     return ["theta is estimated again in each model."] if fit.is_classical and "theta" in fit.family.params else []
 
 
@@ -94,39 +113,19 @@ def likelihood_ratio(small: Record, big: Record) -> Test:
     return Test.of(2 * (big.loglik - small.loglik), big.n_params - small.n_params)
 
 
-def nested_test(small: Record, big: Record, test: str, scale: Record) -> Test:
+def nested_test(small: Record, big: Record, test: str, scale: Record, score: Callable[[], float] | None = None) -> Test:
     """Any test but Wald's, from two maxima. Any dispersion from the residuals is that of `scale`."""
-    df = big.n_params - small.n_params
+    df, score = big.n_params - small.n_params, score or (lambda: score_statistic(small, big))
     if test != "f" and not (big.has_pearson_dispersion and small.has_pearson_dispersion):
-        return (
-            Test.of(score_statistic(small, big) if df else np.nan, df)
-            if test == "score"
-            else likelihood_ratio(small, big)
-        )
-    gain = score_statistic(small, big) if test == "score" and not big.is_linear else small.deviance - big.deviance
-    return scaled_test(gain, df, scale.likelihood.pearson_ratio, scale.df_resid if test == "f" else np.inf)
+        return Test.of(score() if df else np.nan, df) if test == "score" else likelihood_ratio(small, big)
+    gain = score() if test == "score" and not big.is_linear else small.deviance - big.deviance
+    dispersion = scale.dispersion if scale.has_pearson_dispersion else scale.likelihood.pearson_ratio
+    return scaled_test(gain, df, dispersion, scale.df_resid if test == "f" else np.inf)
 
 
 def scaled_test(gain: float, df: int, dispersion: float, den_df: float) -> Test:
     """A gain in deviance against a dispersion. A perfect fit has no test."""
     return Test.of(gain / dispersion if dispersion > 0 else np.nan, df, den_df)
-
-
-def change_test(models: Neighbours, current: Terms, term: Term, method: Method) -> Test:
-    """Of adding or dropping the term, with the conventions of R's `add1` and `drop1`."""
-    other = toggled(current, term)
-    here, there = models.maximum(current), models.maximum(other, current)
-    small, big = (there, here) if term in current else (here, there)
-    df = big.n_params - small.n_params
-    if not has_mean_within(small, big):
-        return Test.of(np.nan, df)
-    if method.is_wald:
-        return wald_test(small, models.wald_fit(current if term in current else other), method)
-    if method.test == "f":
-        return scaled_test(small.deviance - big.deviance, df, big.deviance / big.likelihood.test_df, big.df_resid)
-    if method.test == "lrt" and big.family.dispersion == "sigma":
-        return likelihood_ratio(small, big)
-    return nested_test(small, big, method.test, here)
 
 
 def wald_test(small: Record, big: Record, method: Method) -> Test:

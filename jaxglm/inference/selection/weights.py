@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_choice
-from jaxglm.fitting import REFITTED, Record, comparable, listing, model_names
+from jaxglm.fitting import Record, comparable, listing, model_names, refit_notes
 
 _CRITERIA = {"aic": "AIC", "aicc": "AICc", "bic": "BIC"}
 
@@ -46,7 +47,9 @@ def _weigh(fits: Sequence[Record], criterion: str, names: Any) -> tuple[tuple[Re
         raise InputError(f"Model {number} has no finite {_CRITERIA[name]}: it has too many parameters for its rows.")
     columns["delta"] = columns[name] - least
     columns["weight"] = np.exp(-columns["delta"] / 2) / np.exp(-columns["delta"] / 2).sum()
-    notes = [REFITTED] * any(fit.reml for fit in fits)
+    notes = refit_notes(fits, maxima)
+    if any(fit.estimates.robust for fit in fits):
+        notes.append("The criteria rest on the models' own variances, and take no account of robust errors.")
     notes += [f"Model {j} did not converge." for j, fit in enumerate(maxima, 1) if not fit.converged]
     if len({fit.family.discrete for fit in fits if not fit.family.is_own}) > 1:
         notes.append("Some likelihoods are densities and some are probabilities; these compare only roughly.")
@@ -54,7 +57,7 @@ def _weigh(fits: Sequence[Record], criterion: str, names: Any) -> tuple[tuple[Re
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Average:
+class Average(Result):
     """Models averaged by their weights. A coefficient counts as 0 in a model that lacks it.
 
     Attributes:
@@ -112,6 +115,3 @@ class Average:
             raise InputError("An average of models has no prediction intervals; take them from one of its fits.")
         first, *others = (weight * fit.predict(newdata, **options) for weight, fit in zip(self.weights, self.fits))
         return sum((other.to_numpy() for other in others), first)
-
-    def __repr__(self) -> str:
-        return f"<Average of {len(self.fits)} models, weights {', '.join(f'{w:.3f}' for w in self.weights)}>"

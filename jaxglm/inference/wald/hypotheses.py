@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.display.tables import Table, format_df, format_number, format_p
+from jaxglm.display.numbers import format_df, format_number, format_p
+from jaxglm.display.results import Result
+from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
 from jaxglm.fitting import MEAN, Record, check_fits, independent_rows, label
 from jaxglm.inference.estimands import Estimands, each, is_separated, jointly
@@ -16,7 +18,7 @@ from jaxglm.inference.wald.robust import with_options
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Hypothesis:
+class Hypothesis(Result):
     """The joint test of some constraints.
 
     Attributes:
@@ -30,12 +32,6 @@ class Hypothesis:
     den_df: float
     p_value: float
     table: Table
-
-    def __repr__(self) -> str:
-        return repr(self.table)
-
-    def _repr_html_(self) -> str:
-        return self.table._repr_html_()
 
 
 def hypothesis(
