@@ -31,7 +31,7 @@ def test_a_weighted_gamma_fit_takes_its_weights_as_precisions():
 
 
 def test_a_link_that_has_units():
-    link = jg.Link(lambda mu: mu ** (1 / 3), lambda eta: eta**3, unitless=False)
+    link = jg.Link(lambda eta: eta**3, jnp.cbrt, unitless=False)
     fits = [jg.glm(f"I({unit} * gamma) ~ x", table(), "gamma", link) for unit in (1, 1e9)]
     assert fits[1].converged
     assert_allclose(fits[1].coef, 1e3 * fits[0].coef, rtol=1e-6)
@@ -39,9 +39,9 @@ def test_a_link_that_has_units():
 
 def test_a_scalar_offset_in_a_case_bootstrap_of_a_statistic():
     fit = jg.glm("poisson ~ x", table(), "poisson", offset=0.5)
-    plain = fit.bootstrap(5, type="case", seed=0)
-    own = fit.bootstrap(5, type="case", seed=0, statistic=lambda refit: refit.coef)
-    assert_allclose(own.draws, plain.draws, atol=1e-6)
+    plain = fit.bootstrap(5, kind="case", seed=0)
+    own = fit.bootstrap(5, kind="case", seed=0, statistic=lambda refit: refit.coef)
+    assert_allclose(own.samples, plain.samples, atol=1e-6)
 
 
 def sparse_binary(n_groups=300, size=2, sd=3.0, seed=0):
@@ -68,8 +68,10 @@ def test_quadrature_beside_a_factor_without_variance_is_the_exact_fit():
     one = jg.glmer("y ~ x + (1 | g)", data, "binomial", nagq=25)
     with pytest.warns(jg.SingularFitWarning):
         two = jg.glmer(
-            "y ~ x + (1 | g) + (1 | copy)", pd.concat([data.assign(copy=i, g=data.g + 300 * i) for i in range(3)]),
-            "binomial", nagq=25,
+            "y ~ x + (1 | g) + (1 | copy)",
+            pd.concat([data.assign(copy=i, g=data.g + 300 * i) for i in range(3)]),
+            "binomial",
+            nagq=25,
         )
     assert two.loglik == pytest.approx(3 * one.loglik)
 
@@ -85,7 +87,7 @@ def test_two_crossed_factors_of_small_groups_get_no_tests():
 
 
 def test_the_simpler_term_that_is_advised_can_be_fitted():
-    data = table(18, 6, 177).rename(columns={"g": "Study site"})
+    data = table().assign(**{"Study site": np.arange(180) % 9})
     with pytest.warns(jg.SingularFitWarning) as caught:
         jg.lmer("gaussian ~ x + (x | `Study site`)", data)
     (term,) = re.findall(r"\(1 \| .*?\)", str(caught[0].message))
@@ -104,7 +106,7 @@ def test_the_nodes_that_are_advised_are_accepted():
 
 @pytest.mark.filterwarnings("ignore:The chains mix poorly", "ignore:.*transitions diverged")
 def test_a_users_structure_works_as_the_built_in_one(tmp_path):
-    own = jg.Covariance.of(lambda theta, k: jnp.diag(theta), lambda k: np.ones(k))
+    own = jg.Covariance(lambda theta, k: jnp.diag(theta), lambda k: np.ones(k))
     built_in = jg.lmer("gaussian ~ x + diag(x | g)", table())
     fit = jg.lmer("gaussian ~ x + own(x | g)", table(), functions={"own": own})
     fit.save(tmp_path / "fit")

@@ -1,5 +1,6 @@
 """Each row of the search's table is needed: without it, some fit ends lower."""
 
+from functools import partial
 from importlib import import_module
 
 import numpy as np
@@ -36,13 +37,18 @@ def along_an_edge():
     return jg.glm("y ~ x + z", {"y": y, "x": x, "z": z}, "binomial", "log")
 
 
-def series(structure, seed):
+def series(structure, seed, y=None):
     rng, row = np.random.default_rng(seed), np.arange(120)
     effects = rng.normal(size=(30, 4))
     for t in range(1, 4):
         effects[:, t] = -0.8 * effects[:, t - 1] + 0.6 * effects[:, t]
     data = {"g": row // 4, "t": row % 4, "y": 0.4 * effects.ravel() + rng.normal(size=120)}
-    return jg.lmer(f"y ~ {structure}(0 + factor(t) | g)", data)
+    return jg.lmer(f"y ~ {structure}(0 + factor(t) | g)", data if y is None else data | {"y": y})
+
+
+def few_groups(y=None):
+    data = table(18, 6, 177)
+    return jg.lmer("gaussian ~ x + (x | g)", data if y is None else data.assign(gaussian=y))
 
 
 RESCUES = {
@@ -60,7 +66,7 @@ RESCUES = {
     "ar1's rivals": (lambda: series("ar1", 6), lambda row: np.isfinite(row.theta).any()),
     "cs's rivals": (lambda: series("cs", 20), lambda row: np.isfinite(row.theta).any()),
     "the far start": (
-        lambda: jg.lmer("gaussian ~ x + (x | g)", table(18, 6, 177)),
+        few_groups,
         lambda row: row.doubt == Doubt.VARIANCE,
     ),
 }
@@ -81,11 +87,8 @@ def test_a_fit_ends_lower_without(name, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    "fit", [lambda: series("ar1", 6), lambda: series("cs", 20), RESCUES["the far start"][0]], ids=["ar1", "cs", "us"]
-)
+@pytest.mark.parametrize("fit", [partial(series, "ar1", 6), partial(series, "cs", 20), few_groups])
 def test_a_batch_ends_where_single_fits_do(fit):
-    fit = fit()
-    responses = fit.simulate(40, seed=0)
-    singles = [fit.refit(responses[column]).loglik for column in responses]
-    np.testing.assert_allclose(fit.refit_many(responses).loglik, singles, atol=1e-4)
+    responses = fit().simulate(60, seed=0)
+    singles = [fit(responses[column]).loglik for column in responses]
+    np.testing.assert_allclose(fit().refit_many(responses).loglik, singles, atol=1e-4)
