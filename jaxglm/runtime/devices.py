@@ -42,7 +42,7 @@ def resolve(device: Any) -> Any:
     """A JAX device, from itself or a platform's name. None is JAX's default device, which is a GPU if there is one."""
     refuse_a_fork()
     if device is None:
-        device = jax.config.jax_default_device or jax.local_devices()[0]
+        device = jax.default_device.value or jax.local_devices()[0]
     if isinstance(device, jax.Device):
         return device
     if isinstance(device, str) and device:
@@ -65,7 +65,7 @@ def _host() -> Any:
 def for_programs() -> Any:
     """The CPU, unless a device was chosen: a single fit is many small steps, each of which waits for the last."""
     refuse_a_fork()
-    return _host() if jax.config.jax_default_device is None else resolve(None)
+    return _host() if jax.default_device.value is None else resolve(None)
 
 
 def using(device: Any, executor: Any = None) -> AbstractContextManager[Any]:
@@ -85,7 +85,7 @@ def using_default() -> AbstractContextManager[Any]:
 
 def for_batches() -> list[Any]:
     """The device that was chosen, or else all those of its platform."""
-    if isinstance(chosen := jax.config.jax_default_device, jax.Device):
+    if isinstance(chosen := jax.default_device.value, jax.Device):
         return [chosen]
     return jax.local_devices(backend=resolve(None).platform)
 

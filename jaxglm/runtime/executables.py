@@ -118,10 +118,10 @@ def _load(folder: Path | None, key: str, device: Any) -> Executable | None:
     if folder is None or (content := store.read(folder, key)) is None:
         return None
     try:
-        serialised, results, uses_lapack = pickle.loads(content)
+        (code, inputs, outputs), results, uses_lapack = pickle.loads(content)
         if uses_lapack:
             _start_lapack()
-        return Executable(deserialize_and_load(*serialised, device.client, [device]), results, entry=key)
+        return Executable(deserialize_and_load(code, inputs, outputs, device.client, [device]), results, entry=key)
     except Exception:  # the entry is then compiled again, and replaced
         return None
 

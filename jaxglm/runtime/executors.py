@@ -9,7 +9,7 @@ import os
 import platform
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ class _HandedBack(NamedTuple):
     worker: tuple[str, int]
 
 
-def on_executor(task: Callable[[Any], Any], arguments: Iterable[Any], executor: Any) -> Iterator[Any]:
+def on_executor(task: Callable[[Any], Any], arguments: Iterable[Any], executor: Any) -> Generator[Any, None, None]:
     """Yield `task(argument)` for each argument, in order."""
     blocks, n_workers, n_sent, n_yielded = _Blocks(task, executor), _count_workers(executor), 0, 0
     try:

@@ -68,7 +68,8 @@ def program(
         leaves, tree = jax.tree.flatten(args)
         slot, _ = _look_up(function, options, leaves, tree, static)
         with own_settings():
-            if jax.config.jax_disable_jit:  # someone is stepping through their family
+            if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+                # Someone is stepping through their family.
                 return jax.tree.map(np.asarray, jax.jit(partial(function, **static))(*args))
             return slot.run(leaves, to_host)
 
