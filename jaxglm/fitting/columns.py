@@ -169,7 +169,7 @@ class Columns:
         own, constant = self.coordinates[:, spanning], self.coordinates[:, : int(self.intercept)]
         inverse = self.to_coef[:, : len(self.kept)] / self.predictor.unit
         if not np.array_equal(spanning, self.kept):
-            inverse = upper_inverse(np.linalg.qr(own, mode="r"))
+            inverse = upper_inverse(np.linalg.qr(own).R)
         directions[aliased], constant = np.eye(len(aliased)), constant / np.linalg.norm(constant, axis=0)
         for _ in range(3):  # The normal equations lose digits, which the later rounds win back.
             directions[spanning] -= inverse @ (inverse.T @ (own.T @ (dependent + own @ directions[spanning])))

@@ -50,6 +50,14 @@ def test_every_route_to_a_robust_test_gives_the_same(options):
     assert_allclose(chosen.se, big.se)
 
 
+def test_robust_tests_are_f_where_coefficients_have_t_tests():
+    fit = jg.glm("carb ~ wt + hp", MTCARS, "poisson").robust(cluster="gear")
+    for ddf in None, "residual":
+        table = jg.drop1(fit, ddf=ddf)
+        assert ("den_df" in table) == (ddf is not None)
+        assert_allclose(table.p_value[1:], fit.coef_table(ddf=ddf).p_value[1:], equal_nan=False)
+
+
 def test_a_robust_fit_gets_no_model_based_test_in_silence():
     small, big = jg.lm("mpg ~ wt", MTCARS), jg.lm("mpg ~ wt + hp", MTCARS)
     with pytest.raises(jg.InputError, match="before .robust"):

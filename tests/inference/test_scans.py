@@ -110,7 +110,7 @@ def test_only_terms_whose_margins_are_present_can_be_added():
 
 
 def test_dropping_from_least_squares_takes_no_refit_unless_a_column_is_aliased(monkeypatch):
-    fit = jg.lm("y ~ x + f + m1 + twice", DATA, weights="w")
+    fit = jg.lm("y ~ x + f + twice + m1", DATA, weights="w")
     refits, with_columns = [], Setup.with_columns
     monkeypatch.setattr(Setup, "with_columns", lambda *args: refits.append(1) or with_columns(*args))
     table = jg.drop1(fit)

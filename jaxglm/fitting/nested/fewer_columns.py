@@ -1,6 +1,7 @@
 """Refits with fewer columns, by the parent's compiled program and from a neighbour's estimate."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -134,8 +135,8 @@ class Omissions:
         if own is not whole:
             mapping = overlap(own, whole)
             gram = mapping @ gram @ mapping.T
-        half = upper_inverse(np.linalg.cholesky(gram[:rank, :rank]).T)
-        self._root = own.in_callers_units(half)
+        self._own, self._half = own, np.linalg.cholesky(gram[:rank, :rank]).T
+        self._effects = self._half @ fit.likelihood.solution.x[:rank]
         self._beta = own.coef(fit.likelihood.solution.x[:-1])
         self._fit, self._positions, self._log_weights = fit, positions, _log_weights(fit)
         # Without a column that takes part in an alias, another would take its place.
@@ -143,17 +144,25 @@ class Omissions:
         aliased = np.setdiff1d(positions, own.kept)
         self._is_entangled[own.kept] = own.aliases()[:, aliased].any(1) if len(aliased) else False
 
-    def keeping(self, positions: np.ndarray) -> tuple[Record, np.ndarray] | None:
-        """The statistics with only these columns, and the contrasts that are then 0; None if it takes a refit."""
+    @cached_property
+    def _root(self) -> np.ndarray:
+        return self._own.in_callers_units(upper_inverse(self._half))
+
+    def keeping(self, positions: np.ndarray) -> Record | None:
+        """The statistics of the fit with only these columns; None if that takes a refit."""
         fit, dropped = self._fit, np.setdiff1d(self._positions, positions)
-        if self._is_entangled[dropped].any():
+        if np.array_equal(positions, self._positions[: len(positions)]):
+            lost = self._effects[np.isin(self._own.kept, dropped)]  # The factor is triangular in the columns' order.
+        elif self._is_entangled[dropped].any():
             return None
-        whitened = np.linalg.solve(np.linalg.qr(self._root[dropped].T, mode="r").T, self._beta[dropped])
-        squares, rank = fit.deviance + float(whitened @ whitened), fit.rank - len(dropped)
-        known = _statistics(squares, rank, fit.nobs, self._log_weights)
-        return Record(fit.specification, fit.recipe, None, known=known), 1.0 * (
-            dropped[:, None] == np.arange(len(self._beta))
-        )
+        else:
+            lost = np.linalg.solve(np.transpose(np.linalg.qr(self._root[dropped].T, mode="r")), self._beta[dropped])
+        known = _statistics(fit.deviance + float(lost @ lost), fit.rank - len(lost), fit.nobs, self._log_weights)
+        return Record(fit.specification, fit.recipe, None, known=known)
+
+    def contrasts(self, positions: np.ndarray) -> np.ndarray:
+        """Those that are 0 in a model that `keeping` gave."""
+        return 1.0 * (np.setdiff1d(self._own.kept, positions)[:, None] == np.arange(len(self._beta)))
 
 
 def _penalised(setup: Setup, largest: Record) -> Record:

@@ -100,12 +100,14 @@ class Neighbours:
 
     def omission(self, term: Term) -> tuple[Record, np.ndarray] | None:
         """The statistics without a term, and the contrasts that it sets to 0, where those take no refit."""
-        if self._omissions is None or (left := self._positions(toggled(self.terms, term))) is None:
+        if self.omissions is None or (left := self._positions(toggled(self.terms, term))) is None:
             return None
-        return self._omissions.keeping(left)
+        smaller = self.omissions.keeping(left)
+        return None if smaller is None else (smaller, self.omissions.contrasts(left))
 
     @cached_property
-    def _omissions(self) -> Omissions | None:
+    def omissions(self) -> Omissions | None:
+        """Of the current model, if that is a least-squares fit."""
         if not (self.fit.is_linear and self.fit.is_classical) or (positions := self._positions(self.terms)) is None:
             return None
         return Omissions(self.here, positions, self._largest)
@@ -136,7 +138,7 @@ class Neighbours:
             self._setup = self._build(terms)
             self._largest = self.here = refit(self._setup, self.here)
         self.terms = terms
-        for name in ("wald_fit", "_omissions"):
+        for name in ("wald_fit", "omissions"):
             vars(self).pop(name, None)
 
     @cached_property

@@ -95,7 +95,8 @@ class _Scan:
     has_gaps: bool
 
     def __call__(self, block: list[_Directions | None]) -> list[Addition | None]:
-        by_count, results = defaultdict(list), {}
+        by_count = defaultdict(list)
+        results: dict[int, Addition | None] = {}
         for index, own in enumerate(block):
             if own is not None:
                 by_count[len(own.columns)].append(index)

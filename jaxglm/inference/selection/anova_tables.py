@@ -7,7 +7,16 @@ import numpy as np
 
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
-from jaxglm.fitting import REFITTED, Component, Record, by_ml, check_fits, constraints_to, independent_rows, with_only
+from jaxglm.fitting import (
+    REFITTED,
+    Component,
+    Neighbours,
+    Record,
+    check_fits,
+    constraints_to,
+    independent_rows,
+    with_only,
+)
 from jaxglm.inference.estimands import Test
 from jaxglm.inference.selection.aliasing import undetermined_terms
 from jaxglm.inference.selection.model_tables import model_table
@@ -121,14 +130,18 @@ def _positions(fit: Record, part: Component, terms: tuple[int, ...]) -> np.ndarr
 
 
 def _refitted_rows(fit: Record, part: Component, pairs: _Pairs, kind: int, method: Method) -> _Rows:
-    largest = near = by_ml(fit)
+    models = Neighbours(fit, part)
+    largest = near = models.here
 
     @lru_cache(maxsize=4)  # Each refit holds matrices as large as the model's.
     def fitted(terms: tuple[int, ...]) -> Record:
         nonlocal near
         if len(terms) > len(part.formula(fit).terms):
             return largest
-        near = with_only(_positions(fit, part, terms), largest, near if kind == 1 else largest, part)
+        positions = _positions(fit, part, terms)
+        if models.omissions and (found := models.omissions.keeping(positions)):
+            return found
+        near = with_only(positions, largest, near if kind == 1 else largest, part)
         return near
 
     rows: _Rows = []

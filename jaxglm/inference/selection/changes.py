@@ -97,15 +97,20 @@ def _test(
     return nested_test(small, big, method.test, here, score)
 
 
-def robust_like(fit: Record, other: R) -> R:
-    """The other model, robust in the same way as the fit if that is robust."""
-    if (own := fit.estimates.robust) is None or other is fit:
-        return other
-    if not own.request:
+def check_repeatable(fit: Record) -> None:
+    """Refuse a robust fit whose covariance cannot be made again for another model."""
+    if fit.estimates.robust is not None and not fit.estimates.robust.request:
         raise InputError(
             "The clusters of this fit were an array, so other models cannot have the same. Put them in a column of "
             "the table, refit, and use fit.robust(cluster='that_column')."
         )
+
+
+def robust_like(fit: Record, other: R) -> R:
+    """The other model, robust in the same way as the fit if that is robust."""
+    if (own := fit.estimates.robust) is None or other is fit:
+        return other
+    check_repeatable(fit)
     return robust(other, own.request[0], list(own.request[1:]) or None)
 
 

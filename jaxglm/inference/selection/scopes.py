@@ -22,7 +22,8 @@ _AT_ONCE = 500  # pieces of a scope, which then stay within the limits of one fo
 def scope_terms(fit: Record, component: Component, scope: str | Formula | Iterable[str]) -> Terms:
     """The fixed terms of a formula, in which `.` is the fit's own fixed terms, or of a list of labels."""
     own = component.formula(fit)
-    fixed, terms = parse(replace(own, random=(), offset_nodes=()).term_by_term()), []
+    fixed = parse(replace(own, random=(), offset_nodes=()).term_by_term())
+    terms: list[Term] = []
     for text in _formulas(fit, scope):
         formula = fixed.update(text)
         foreign = [bar.label for bar in formula.random if bar not in own.random]

@@ -10,7 +10,7 @@ from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_choice, check_level
 from jaxglm.fitting import REFITTED, Component, Neighbours, Record, check_fits, check_likelihood
 from jaxglm.inference.estimands import Test
-from jaxglm.inference.selection.changes import Change, additions, deletions, robust_like, row_notes
+from jaxglm.inference.selection.changes import Change, additions, check_repeatable, deletions, robust_like, row_notes
 from jaxglm.inference.selection.scopes import Terms, addable, droppable, scope_terms
 from jaxglm.inference.selection.three_tests import Method, method_notes
 
@@ -61,6 +61,7 @@ def step(
     if fit.df_resid <= 0:
         raise InputError("The fit has no residual degrees of freedom. Start from a smaller one, with scope=.")
     method, part = Method.choose(fit, test, ddf), Component.of(fit, component)
+    check_repeatable(fit)
     start, (lower, upper) = part.formula(fit).terms, _limits(fit, part, scope)
     if direction == "forward" and not addable(start, upper):
         raise InputError("direction='forward' needs a scope with terms to add, such as scope='~ a + b'.")

@@ -60,11 +60,10 @@ class Method(NamedTuple):
                 "test with the robust covariance, or test the fit from before .robust()."
             )
         rule = fit.df_rule(ddf)
-        if name == "f" and fit.df_rule() == "asymptotic":
-            raise InputError("The coefficients of this robust fit have z tests, so it has no F test. Use test='wald'.")
-        return (
-            Method("wald", None, True) if name in ("wald", "chisq") or rule == "asymptotic" else Method("f", rule, True)
-        )
+        if name == "f" and rule == "asymptotic" and ddf is None:
+            raise InputError("This robust fit has z tests. Use test='wald', or ddf='residual' for an F test.")
+        is_chi_square = name in ("wald", "chisq") or rule == "asymptotic"
+        return Method("wald", None, True) if is_chi_square else Method("f", rule, True)
 
     @property
     def is_wald(self) -> bool:
@@ -77,7 +76,9 @@ class Method(NamedTuple):
 
     def wald(self, fit: Record, contrasts: np.ndarray, values: Any = 0.0) -> Test:
         """The test that independent linear functions of the stacked parameters have these values."""
-        ddf = None if self.is_robust and self.ddf else self.ddf or "asymptotic"
+        ddf: str | None = self.ddf or "asymptotic"
+        if self.is_robust and self.ddf:  # A robust covariance brings its own rule, which "residual" turns on.
+            ddf = "residual"
         stacked = np.hstack([fit.beta, *fit.estimates.raw_extras])[: contrasts.shape[1]]
         distances = np.where(is_separated(fit, contrasts), np.nan, contrasts @ stacked - values)
         return jointly(Estimands(distances, contrasts), fit.uncertainty(ddf))
