@@ -16,7 +16,8 @@ import pytest
 from datasets import load
 
 import jaxglm as jg
-from jaxglm.runtime import batches, executors
+from jaxglm.fitting.batch import shapes
+from jaxglm.runtime import batches, executors, tiles
 
 
 def lambda_fits():
@@ -222,3 +223,10 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_numbers():
         killer.join()
     np.testing.assert_allclose(remote.samples, jg.bootstrap_lrt(null, full, 1000, seed=4).samples, atol=1e-7)
     assert remote.n_failed == 0
+
+
+def test_a_few_more_rows_usually_keep_their_shapes_at_little_cost():
+    for pad in (lambda n: tiles.tiled(tiles.bucket(n)), shapes.tight_rows):
+        assert all(n <= pad(n) <= 1.04 * n for n in np.geomspace(60_000, 1e8, 500).astype(int).tolist())
+        assert np.mean([pad(n) == pad(n + 3) for n in range(100, 5000)]) > 0.9
+    assert all(n <= shapes.tight_rows(n) <= tiles.tiled(tiles.bucket(n)) for n in range(1, 20_000))
