@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxglm.design import Coded, Matrix
-from jaxglm.fitting.triangular import sparse_times, upper_inverse, upper_times
 from jaxglm.model.predictor import Predictor, Stored
 from jaxglm.runtime.programs import program, to_device
 from jaxglm.runtime.tiles import aligned_empty, pad_rows
+from jaxglm.runtime.triangular import sparse_times, upper_inverse, upper_times
 
 _ALIASED = 1e-7  # R's tolerance, but relative to the centred column, so that a shift changes nothing
 _WIDE_FACTOR = 16

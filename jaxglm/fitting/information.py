@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxglm.fitting.triangular import positive_inverse
+from jaxglm.runtime.triangular import positive_inverse
 
 _FLAT = 1e-8
 _INFLATED = 1e4

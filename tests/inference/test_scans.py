@@ -62,7 +62,7 @@ def test_a_scan_gives_the_tests_of_single_fits(model, tests, designs):
         scan = jg.add1(fit, SCOPE, test)
         assert not designs
         assert list(scan["df"][ODD]) == [1, 2, 1, 1, 1, 1, 0, 0]
-        assert_same(scan, jg.add1(fit, ODD[:-1], test))
+        assert_same(scan, jg.add1(fit, ODD, test))
     bigger = fit.update(". ~ . + f")
     assert scan.aic["f"] == pytest.approx(jg.compare(fit, bigger).aic.iloc[1], abs=1e-5)
 

@@ -11,7 +11,7 @@ from jaxglm.design.evaluate import Evaluator
 from jaxglm.design.factor import Factor
 from jaxglm.design.frame import Frame
 from jaxglm.design.sources import as_table
-from jaxglm.fitting.nested.components import Terms
+from jaxglm.fitting.nested.components import Component, Terms
 from jaxglm.fitting.record import Record
 
 _CELLS = 1 << 20  # of the table, converted at once
@@ -32,12 +32,14 @@ def toggled(terms: Terms, term: Term) -> Terms:
     return tuple(sorted((*terms, term), key=lambda each: len(each.key)))
 
 
-def lacking_rows(fit: Record, terms: Sequence[Term]) -> np.ndarray:
-    """The positions in the table of those of the fit's rows that lack a variable of any of the terms."""
-    lacking = np.zeros(fit.design.table.n_rows, bool)
-    for _, frame in _frames(fit, terms):
+def survey(fit: Record, component: Component, terms: Sequence[Term]) -> tuple[np.ndarray, set[Term]]:
+    """The positions in the table of the fit's rows that lack any of the terms, and the terms that can add nothing."""
+    lacking, idle, intercept = np.zeros(fit.design.table.n_rows, bool), set(), component.formula(fit).intercept
+    for term, frame in _frames(fit, terms):
         lacking[frame.missing_rows] = True
-    return np.flatnonzero(lacking)
+        if _is_idle(term, frame, intercept):
+            idle.add(term)
+    return np.flatnonzero(lacking), idle
 
 
 def candidates(fit: Record, terms: Sequence[Term]) -> Iterator[Candidate | None]:
@@ -47,7 +49,7 @@ def candidates(fit: Record, terms: Sequence[Term]) -> Iterator[Candidate | None]
         lacking = np.zeros(frame.table.n_rows, bool)
         lacking[frame.missing_rows] = True
         present = ~fit.design.kept(lacking)
-        if not frame.n_rows or (len(term.key) == 1 and _has_one_level(frame, term.label) and fixed.intercept):
+        if _is_idle(term, frame, fixed.intercept):
             yield Candidate(np.zeros((0, fixed.n_rows)), present)
             continue
         parts = {label: _part(label, frame, fit.specification.contrasts) for label in term.variables}
@@ -64,9 +66,10 @@ def candidates(fit: Record, terms: Sequence[Term]) -> Iterator[Candidate | None]
         yield Candidate(columns, present)
 
 
-def _has_one_level(frame: Frame, label: str) -> bool:
-    value = frame.variables[label]
-    return isinstance(value, Factor) and not np.ptp(frame.kept(value.codes))
+def _is_idle(term: Term, frame: Frame, intercept: bool) -> bool:
+    """A design refuses a factor with one level, but one such marker must not end a scan."""
+    value = frame.variables.get(term.label)
+    return not frame.n_rows or (intercept and isinstance(value, Factor) and not np.ptp(frame.kept(value.codes)))
 
 
 def _frames(fit: Record, terms: Sequence[Term]) -> Iterator[tuple[Term, Frame]]:

@@ -14,7 +14,7 @@ from jaxglm.fitting.maximise import maximise
 from jaxglm.fitting.nested.components import Component
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
-from jaxglm.fitting.triangular import upper_inverse
+from jaxglm.runtime.triangular import upper_inverse
 from jaxglm.solve.newton import Solution
 
 

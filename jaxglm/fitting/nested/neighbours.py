@@ -10,7 +10,7 @@ import numpy as np
 from jaxglm.design import Matrix, Term, parse
 from jaxglm.errors import InputError
 from jaxglm.fitting.likelihood import Likelihood
-from jaxglm.fitting.nested.candidates import lacking_rows, toggled
+from jaxglm.fitting.nested.candidates import survey, toggled
 from jaxglm.fitting.nested.comparison import by_ml
 from jaxglm.fitting.nested.components import Component, Terms
 from jaxglm.fitting.nested.fewer_columns import Omissions, needs_largest, refit, start_from
@@ -39,8 +39,9 @@ class Neighbours:
         self.fit, self.component, self.terms = fit, component, component.formula(fit).terms
         own, self._setup = set(self.terms), fit.likelihood.setup
         new = tuple(term for term in more if term not in own)
-        self._shares = bool(new) and (len(new) <= _FEW if share is None else share)
-        self._only_drops, lacking = not new, lacking_rows(fit, new)
+        lacking, self._idle = survey(fit, component, new)
+        new = tuple(term for term in new if term not in self._idle)
+        self._shares, self._only_drops = bool(new) and (len(new) <= _FEW if share is None else share), not new
         self.lost = len(lacking)
         if self.lost == fit.design.n_rows:
             raise InputError(
@@ -94,6 +95,8 @@ class Neighbours:
 
     def neighbour(self, term: Term) -> Record:
         """The maximum likelihood with this term added or dropped."""
+        if term in self._idle:
+            return self.here
         setup = self._setup_of(toggled(self.terms, term))
         shares = needs_largest(setup) and setup.columns[0].frame is self._setup.columns[0].frame
         return refit(setup, self._largest if shares else self.here)
@@ -124,8 +127,8 @@ class Neighbours:
         return (None for block in run_blocks(list, len(terms), 1, None, progress, threads=False) for _ in block)
 
     def alone(self, term: Term) -> Self | None:
-        """The current model on the rows that have this term, in one design with it. None if no row has it."""
-        if len(lacking_rows(self.wald_fit, [term])) == self.wald_fit.design.n_rows:
+        """The current model on the rows that have this term, in one design with it. None if it can add nothing."""
+        if survey(self.wald_fit, self.component, [term])[1]:
             return None
         return type(self)(self.wald_fit, self.component, [term], share=True)
 

@@ -52,7 +52,7 @@ def additions(
         elif pair := models.alone(term) if alone else models:
             yield _addition(models.fit, pair, term, method)
         else:
-            yield Change(models.here, models.here, Test.of(np.nan, 0))
+            yield Change(models.here, models.here, Test.of(np.nan, 0, np.nan))
 
 
 def _addition(fit: Record, models: Neighbours, term: Term, method: Method | None) -> Change:
@@ -66,7 +66,7 @@ def _fitted_test(
 ) -> Test:
     df = big.n_params - small.n_params
     if method is None or df <= 0 or not lies_within(small, big, models.component):
-        return Test.of(np.nan, df)
+        return Test.of(np.nan, df, np.nan)
     if method.is_wald:
         return wald_test(small, with_errors(), method)
     return _test(small, big, models.here, method)
@@ -88,7 +88,7 @@ def _test(
     """Any test but Wald's."""
     df = big.n_params - small.n_params
     if method is None or df <= 0:
-        return Test.of(np.nan, df)
+        return Test.of(np.nan, df, np.nan)
     if method.test == "f":
         dispersion = big.deviance / big.df_resid if big.df_resid > 0 else np.nan
         return scaled_test(small.deviance - big.deviance, df, dispersion, big.df_resid)
