@@ -13,8 +13,8 @@ from jaxglm.design.factor import Factor, Levels
 from jaxglm.design.syntax import quote_name
 from jaxglm.errors import warn
 
-# All that `str.strip` removes, and the zero-width spaces that pasted text carries.
-_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u2060\ufeff"
+# All that `str.strip` removes, and the zero-width spaces of pasted text, and the NULs that pad fixed-width exports.
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u2060\ufeff\0"
 _MISSING_MARKS = {"", ".", "..", "?", "??", "-", "--", "\u2013", "\u2014", "NA", "na", "NaN", "nan", "<NA>", "#N/A"}
 _MISSING_MARKS |= {"n/a", "N/A", "N/a", "n.a.", "N.A.", "null", "NULL"}
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -28,7 +28,7 @@ _LEVELS_SAMPLED = 200
 
 def tidy_label(label: str) -> str:
     """Without the spaces around it, and with each accent in its composed form."""
-    return label.strip() if label.isascii() else unicodedata.normalize("NFC", label.strip(_SPACES))
+    return unicodedata.normalize("NFC", label.strip(_SPACES))
 
 
 def tidy(factor: Factor, *, sort: bool = False) -> Factor:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import array
+import copy
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -10,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design.alignment import match_rows
 from jaxglm.design.columns import Column
 from jaxglm.design.factor import Factor, Levels
 from jaxglm.design.labels import tidy
@@ -126,6 +127,11 @@ class _PolarsTable(_Source):
         zone = None if self.old_rules else getattr(column.dtype, "time_zone", None)
         return series if zone is None else series.dt.tz_localize("UTC").dt.tz_convert(zone)
 
+    def sorts_labels(self, name: str) -> bool:
+        import narwhals as nw
+
+        return self._frame.get_column(name).dtype in (nw.String, nw.Categorical)
+
     def _is_text(self, name: str) -> bool:
         import narwhals as nw
 
@@ -186,11 +192,8 @@ def _snapshot(data: Any) -> Table:
 def _frame_of(columns: Mapping[str, Any]) -> pd.DataFrame:
     one_row = bool(columns) and all(map(pd.api.types.is_scalar, columns.values()))
     columns = {name: for_pandas(column) for name, column in columns.items()}
-    series = {name: column for name, column in columns.items() if isinstance(column, pd.Series)}
-    index = pd.RangeIndex(1) if one_row else None
-    if series:  # the first of the longest gives the rows their order and labels, and the others align with it
-        index = max((column.index for column in series.values()), key=len)
-        columns |= {name: _aligned(name, column, index) for name, column in series.items()}
+    indexes = [column.index for column in columns.values() if isinstance(column, pd.Series)]
+    index = _all_labels(indexes) if indexes else pd.RangeIndex(1) if one_row else None
     try:
         frame = pd.DataFrame(columns, index=index, copy=True)
     except (TypeError, ValueError) as error:
@@ -202,16 +205,18 @@ def _frame_of(columns: Mapping[str, Any]) -> pd.DataFrame:
         raise InputError(
             f"The columns must be one-dimensional and of one length; their lengths are {sizes}."
         ) from error
-    if not series:
+    if not indexes:
         frame.index = pd.RangeIndex(len(frame))
     return frame
 
 
-def _aligned(name: str, column: pd.Series, index: pd.Index) -> pd.Series:
-    """A shorter column, such as one from `diff().dropna()`, is missing in the rows that it has no label for."""
-    if len(column) < len(index) and column.index.is_unique and column.index.isin(index).all():
-        return column.reindex(index)
-    return column.iloc[match_rows(f"data[{name!r}]", column, index)].set_axis(index)
+def _all_labels(indexes: list[pd.Index]) -> pd.Index:
+    """In the order of the first, where pandas would sort them and so part them from any plain array's rows."""
+    if all(index.equals(indexes[0]) for index in indexes):
+        return indexes[0]
+    if not all(index.is_unique for index in indexes):
+        raise InputError("The Series in data repeat some row labels, in different orders. Pass their .to_numpy().")
+    return indexes[0].append(indexes[1:]).unique()
 
 
 def snapshot(given: Any) -> Any:
@@ -222,7 +227,11 @@ def snapshot(given: Any) -> Any:
         return list(map(snapshot, given))
     if isinstance(given := for_pandas(given), pd.Series):
         return _copied(given)
-    return given.copy() if hasattr(given, "copy") else given
+    if isinstance(given, list | np.ndarray | pd.DataFrame | pd.api.extensions.ExtensionArray):
+        return given.copy()
+    if hasattr(given, "schema"):  # a table from Polars or Arrow
+        return copy.deepcopy(given)
+    return np.array(given) if hasattr(given, "__array__") or isinstance(given, array.array) else given
 
 
 def for_pandas(column: Any) -> Any:

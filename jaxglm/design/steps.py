@@ -1,4 +1,4 @@
-"""The times of a covariance structure such as `ar1`, whose effects are successive steps."""
+"""Levels whose order matters: the successive times of a structure such as `ar1`, and an ordinal response."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from jaxglm.design.frame import Frame
 from jaxglm.design.limits import MAX_EFFECTS_PER_GROUP
 from jaxglm.design.matrix import NumericPart, Part
 from jaxglm.design.syntax import Node, quote_name
+from jaxglm.design.table import Table
 from jaxglm.design.terms import Bar
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, warn
 
 _NUMBERED = re.compile(r"(\D*)(\d+)(\D*)")
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T][\d:]+)?)?")
@@ -27,7 +28,11 @@ def steps_of(bar: Bar, frame: Frame, parts: Mapping[str, Part]) -> Levels | None
     if frame.table.old_rules:
         return None
     for node in nodes:
-        _check_order(bar, node, frame)
+        if (name := sorted_text(node, frame)) is not None:
+            # Every time must be a factor here, so `factor(x)` is no sign that the alphabet's order is meant.
+            check_order(frame.table, name, bar.label, as_it_stands=node.kind == "name", strict=True)
+        elif getattr(frame.variables[node.text], "kind", None) == "text":
+            raise InputError(f"{bar.label} needs levels in order, but {node.text} is text. Use factor() of the times.")
     if len(nodes) > 1 or not isinstance(times := frame.variables[nodes[0].text], Factor):
         return None
     used, steps = np.unique(times.take(frame.rows).codes), np.arange(len(times.levels))
@@ -38,11 +43,33 @@ def steps_of(bar: Bar, frame: Frame, parts: Mapping[str, Part]) -> Levels | None
 
 def sorted_text(node: Node, frame: Frame) -> str | None:
     """The column, if the variable is text that has only the alphabet's order, as in `factor(x)` without `levels`."""
-    name, kinds = subject_column(node), frame.evaluator.memory.kinds
+    name = subject_column(node)
     gives_levels = any("levels" in inner.keywords or inner.keywords[1:2] == (None,) for inner in node.walk())
-    if name is None or gives_levels or kinds.get(name) not in ("text", "label"):
+    if name is None or gives_levels or name not in frame.table:
         return None
-    return name if frame.table.factor(name).kind == "text" else None
+    return name if frame.table.sorts_labels(name) else None
+
+
+def check_order(table: Table, name: str, user: str, *, as_it_stands: bool, strict: bool) -> None:
+    """Object to the alphabet's order of a column from `sorted_text`, where `user` needs a meaningful one.
+
+    Text as it stands is refused. As a factor it passes if it plainly sorts in order; otherwise it is refused if
+    `strict`, and else gets a warning. So does a Polars Categorical, which was not declared as text but has no order.
+    """
+    factor = table.factor(name)
+    is_text = factor.kind == "text"
+    if not (is_text and as_it_stands) and _plainly_in_order(factor.levels):
+        return
+    message = (
+        f"{user} needs levels in order, but {name} is {'text' if is_text else 'unordered'}, which sorts by the "
+        f"alphabet: {factor.levels.preview()}. Make it a categorical with its levels in order (in Polars, an Enum), "
+        f"or write factor({quote_name(name)}, levels = c(...))."
+    )
+    if is_text and (as_it_stands or strict):
+        raise InputError(message)
+    if (key := f"order of {name}") not in table.vetted:
+        warn(message)
+        table.vetted.add(key)
 
 
 def _check_columns(bar: Bar, labels: list[str], parts: Mapping[str, Part]) -> None:
@@ -57,19 +84,7 @@ def _check_columns(bar: Bar, labels: list[str], parts: Mapping[str, Part]) -> No
         )
 
 
-def _check_order(bar: Bar, node: Node, frame: Frame) -> None:
-    """Every time must be a factor here, so `factor(x)` of text is no sign that the alphabet's order is meant."""
-    if (name := sorted_text(node, frame)) is None:
-        return
-    levels = frame.table.factor(name).levels
-    if node.kind == "name" or not _sorts_as_time(levels):
-        raise InputError(
-            f"{bar.label} needs times in order, but {name} is text, which sorts by the alphabet: {levels.preview()}. "
-            f"Make it a categorical with its levels in order, or write factor({quote_name(name)}, levels = c(...))."
-        )
-
-
-def _sorts_as_time(levels: Levels) -> bool:
+def _plainly_in_order(levels: Levels) -> bool:
     """Whether sorted labels are plainly in order: ISO dates, or one wording around a rising number."""
     if all(map(_ISO_DATE.fullmatch, levels)):
         return True

@@ -48,7 +48,7 @@ class Table(ABC):
         old_rules: Whether it belongs to a fit from a file of format 1, which must keep its answers. Labels then stay
             as they are spelt, text may be ordinal or the times of `ar1`, times without rows are no steps, and all
             levels after the first of a binomial response are events.
-        vetted: The columns whose labels have had their warnings, which refits need not repeat.
+        vetted: The columns whose labels, and each "order of" one, that have had a warning, which refits do not repeat.
     """
 
     advice, has_labels, old_rules = "", False, False
@@ -96,6 +96,10 @@ class Table(ABC):
         if name not in self._factors:
             self._factors[name] = self._read_factor(self._checked(name))
         return self._factors[name]
+
+    def sorts_labels(self, name: str) -> bool:
+        """Whether the column's labels have no order of their own, so that `factor` gives them the alphabet's."""
+        return self.factor(name).kind == "text"
 
     def vet(self, name: str, rows: np.ndarray | None, *, is_term: bool) -> None:
         """Warn, once, if the column is text and its labels in these rows are doubtful."""

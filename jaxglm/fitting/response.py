@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxglm.design import Design, Levels, Response, quote_name
-from jaxglm.errors import InputError, warn
+from jaxglm.design.steps import check_order
+from jaxglm.errors import InputError
 from jaxglm.families import Family
 
 MOST_LEVELS = 100  # of an ordinal response
@@ -59,13 +60,7 @@ def _check_labels(design: Design, response: Response, family: Family) -> None:
     """Refuse labels whose meaning would be left to the alphabet."""
     levels, label = Levels(response.levels), response.label
     if family.ordinal and (name := response.sorted_text) is not None:
-        problem = f"{name} is text, which has no order but the alphabet's: {levels.preview()}."
-        way = f"Make it a categorical with its levels in order, or write factor({quote_name(name)}, levels = c(...))."
-        if label == quote_name(name):
-            raise InputError(f"The ordinal family needs ordered levels, but {problem} {way}")
-        if name not in design.table.vetted:
-            warn(f"{problem} If that is not the order of the response, {way[0].lower()}{way[1:]}")
-            design.table.vetted.add(name)
+        check_order(design.table, name, "The ordinal family", as_it_stands=label == quote_name(name), strict=False)
     elif family.uses_trials and len(levels) != 2:
         event = json.dumps(levels[-1], ensure_ascii=False)
         way = f"For one level against all others write I({label} == {event}); to leave a level out, drop its rows."

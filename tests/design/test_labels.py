@@ -12,7 +12,7 @@ from jaxglm.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-TYPED = [" the\u0301", "th\u00e9", "b\u00a0", "\ufeffb", "a\t", None]
+TYPED = [" the\u0301", "th\u00e9", "b\u00a0", "\ufeffb", "a\t\0", None]
 COLUMNS = {
     "text": lambda: {"f": TYPED},
     "objects": lambda: pd.DataFrame({"f": pd.Series(TYPED, dtype=object)}),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy.stats import multivariate_normal
 
@@ -28,6 +29,15 @@ def test_text_gives_times_no_order(time, labels):
 @pytest.mark.parametrize("labels", [["t2", "t1"], ["Week 10", "Week 08"], ["2024-02-01", "2024-01-15"]])
 def test_a_factor_of_text_that_sorts_as_time_is_taken(labels):
     assert series(labels, "~ ar1(0 + factor(t) | g)").random[0].matrix.dense().tolist() == [[0, 1], [1, 0]]
+
+
+def test_a_polars_categorical_has_no_order():
+    with pytest.warns(UserWarning, match="'June', 'May'.*an Enum"):
+        build(
+            "~ ar1(0 + t | g)",
+            pl.DataFrame({"t": ["May", "June"], "g": 1}, {"t": pl.Categorical, "g": int}),
+            over_steps=["ar1"],
+        )
 
 
 def test_levels_without_rows_are_steps_but_no_fixed_effects():

@@ -90,7 +90,7 @@ def simulated(case, rng, n=400):
     ]:
         eta = eta + effects * (term in case.terms)
     data = {"y": DRAWS[case.family](rng, eta), "x": x, "z": z, "g": g, "h": h, "w": rng.uniform(0.5, 2, n)}
-    data = pd.DataFrame(data).assign(f=np.array(list("abcd"))[f], t=pd.Categorical(np.array(["am", "noon", "pm"])[t]))
+    data = pd.DataFrame(data).assign(f=np.array(list("abcd"))[f], t=pd.Categorical(np.array(["t0", "t1", "t2"])[t]))
     data.loc[[7, 100], "z"] = np.nan
     return data
 

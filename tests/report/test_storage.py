@@ -109,7 +109,7 @@ def test_a_robust_fit_loads_as_one(name, options, path):
             lambda f: jg.hypothesis(f, f"{f.names[1]} = 1").table,
         ):
             pd.testing.assert_frame_equal(analysis(loaded), analysis(fit))
-    pd.testing.assert_frame_equal(jg.slopes(loaded), jg.slopes(fit))
+    pd.testing.assert_frame_equal(jg.anova(loaded), jg.anova(fit))
     pd.testing.assert_series_equal(
         loaded.robust("HC0", np.arange(len(data)) // 10).se, plain.robust("HC0", np.arange(len(data)) // 10).se
     )
