@@ -137,21 +137,26 @@ def test_a_covariance_factor_gives_back_its_parameters(structure):
 
 @pytest.mark.quick
 @pytest.mark.parametrize("suffix", ["", "_no_data"])
-def test_files_of_version_1_open(suffix):
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_files_of_every_version_open(version, suffix):
     # lmer(Reaction ~ Days + (Days | Subject), sleepstudy), and its predict() for Subject 308 on day 5
-    lmer = jg.load(SAVED / f"v1_lmer{suffix}.jaxglm")
+    lmer = jg.load(SAVED / f"{version}_lmer{suffix}.jaxglm")
     assert "REML criterion at convergence: 1743.6" in lmer.summary()
     assert lmer.predict({"Days": 5, "Subject": "308"}).item() == pytest.approx(351.995, abs=2e-3)
     band = lmer.predict({"Days": 0}, random=False, interval="confidence").iloc[0]
-    assert (band.upper - band.lower) / 2 == pytest.approx(1.959964 * 6.8246, rel=1e-4)  # normal, as it was then
+    quantile = {"v1": 1.959964, "v2": 2.109816}[version]  # the normal's, as it was then, and that of t on 17
+    assert (band.upper - band.lower) / 2 == pytest.approx(quantile * 6.8246, rel=1e-4)
     assert lmer.ranef_sd()["Subject"].iloc[0].tolist() == pytest.approx([12.071, 2.3048], rel=1e-3)
     # MASS::glm.nb(breaks ~ wool + tension, warpbreaks)
-    glm = jg.load(SAVED / f"v1_glm{suffix}.jaxglm")
+    glm = jg.load(SAVED / f"{version}_glm{suffix}.jaxglm")
     assert glm.family_params["theta"] == pytest.approx(9.944385)
     assert glm.predict({"wool": "A", "tension": "L"}).item() == pytest.approx(np.exp(3.67335), rel=1e-5)
-    lm, data = jg.load(SAVED / f"v1_lm{suffix}.jaxglm"), load("mtcars")
+    lm, data = jg.load(SAVED / f"{version}_lm{suffix}.jaxglm"), load("mtcars")
     direct = jg.lm("mpg ~ wt + I(wt^2) + factor(cyl)", data, weights="gear")
     pd.testing.assert_frame_equal(lm.predict(data, interval="prediction"), direct.predict(data, interval="prediction"))
+    if version == "v2":
+        robust = jg.lm("mpg ~ wt", data).robust("CR2", "carb")
+        pd.testing.assert_frame_equal(jg.load(SAVED / f"v2_robust{suffix}.jaxglm").coef_table(), robust.coef_table())
     if not suffix:
         np.testing.assert_allclose(lm.fitted, direct.fitted)
         assert lmer.fitted[5] == pytest.approx(351.995, abs=2e-3)

@@ -14,6 +14,7 @@ FITS = {
     "lm": lambda: jg.lm("mpg ~ poly(wt, 2) + factor(cyl)", load("mtcars"), weights="gear"),
     "lmer": lambda: jg.lmer("Reaction ~ Days + (Days | Subject)", load("sleepstudy")),
     "glm": lambda: jg.glm("breaks ~ wool + tension", load("warpbreaks"), "nbinom2"),
+    "robust": lambda: jg.lm("mpg ~ wt", load("mtcars")).robust("CR2", "carb"),
 }
 
 if __name__ == "__main__":
