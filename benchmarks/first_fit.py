@@ -1,7 +1,9 @@
 """A whole script in a new process beside R's, and twenty formulas in a row: `python benchmarks/first_fit.py`."""
 
+import os
 import subprocess
 import sys
+import tempfile
 from itertools import combinations
 from pathlib import Path
 
@@ -15,22 +17,32 @@ SCRIPTS = {
 }
 
 
-def best_of_five(*command: str) -> float:
-    return min(seconds(lambda: subprocess.run(command, check=True, capture_output=True))[0] for _ in range(5))
+def best_of_five(*command: str, cache: str | None = None) -> float:
+    """Without a `cache`, each run has an empty one."""
+
+    def run() -> float:
+        with tempfile.TemporaryDirectory() as empty:
+            variables = os.environ | {"JAXGLM_CACHE": cache or empty}
+            return seconds(lambda: subprocess.run(command, check=True, capture_output=True, env=variables))[0]
+
+    return min(run() for _ in range(5))
 
 
 def whole_scripts() -> None:
     imports = best_of_five(sys.executable, "-c", "import jax, pandas")
-    print_header(["script", f"ours, less {imports:.2f} s to import jax and pandas (s)", "R (s)", "ours / R"])
+    print(f"Our times leave out {imports:.2f} s to import jax and pandas.")
+    print_header(["script", "cold (s)", "later (s)", "R (s)", "cold / R", "later / R"])
     for name, (table, formula, family, package) in SCRIPTS.items():
         call = f"{name}('{formula}', read_csv('{DATA / table}.csv'){family})"
         script = f"import jaxglm as jg; from pandas import read_csv; print(jg.{call}.summary())"
-        ours = best_of_five(sys.executable, "-c", script) - imports
+        with tempfile.TemporaryDirectory() as cache:
+            cold, later = (best_of_five(sys.executable, "-c", script, cache=kept) - imports for kept in (None, cache))
         theirs = best_of_five("Rscript", "-e", f"library({package}); summary({call.replace('read_csv', 'read.csv')})")
-        print_row([name, ours, theirs, ours / theirs])
+        print_row([name, cold, later, theirs, cold / theirs, later / theirs])
 
 
 def twenty_formulas() -> None:
+    os.environ["JAXGLM_CACHE"] = "off"
     import jaxglm as jg
 
     data = pd.read_csv(DATA / "birthwt.csv")
