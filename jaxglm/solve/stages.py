@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -30,7 +31,7 @@ def descend(
     """One stage, from `start`. Its NaN entries get automatic values."""
     problem = problem.eased()
     start, fallback = completed(problem, start)
-    tolerance = scaled_tolerance(problem, tolerance)
+    tolerance = scaled_tolerance(problem, jnp.asarray(tolerance))  # under `estimate` only the weights are traced
     objective = objective_of(problem, stride)
     return reviewed(problem, minimise(objective, start, fallback, problem.free, method, max_evaluations, tolerance))
 
