@@ -1,7 +1,7 @@
 """How often 95% Wald intervals cover the truth on sparse data, by default and with Laplace's approximation.
 
-Run `python benchmarks/sparse_groups.py`; it prints a Markdown table. A fit that gives no interval counts as a miss. With one
-factor, the fit with 75 nodes stands for the exact one. The data are drawn with NumPy.
+Run `python benchmarks/sparse_groups.py`; it prints a Markdown table. A fit that gives no interval counts as a
+miss. With one factor, the fit with 75 nodes stands for the exact one. The data are drawn with NumPy.
 """
 
 import argparse

@@ -86,6 +86,7 @@ def test_two_crossed_factors_of_small_groups_get_no_tests():
     assert fit.update(nagq=1).coef_table().p_value.notna().all()
 
 
+@pytest.mark.filterwarnings("ignore::jaxglm.SingularFitWarning")
 def test_the_simpler_term_that_is_advised_can_be_fitted():
     data = table().assign(**{"Study site": np.arange(180) % 9})
     with pytest.warns(jg.SingularFitWarning) as caught:
@@ -113,5 +114,5 @@ def test_a_users_structure_works_as_the_built_in_one(tmp_path):
     for copy in (fit, jg.load(tmp_path / "fit", functions={"own": own})):
         assert_allclose(copy.confint(), built_in.confint(), rtol=1e-3)
         assert_allclose(copy.coef_table(ddf="kenward-roger"), built_in.coef_table(ddf="kenward-roger"), rtol=1e-4)
-    summaries = [model.sample_posterior(seed=0).summary() for model in (fit, built_in)]
+    summaries = [model.sample_posterior(seed=0, progress=False).table for model in (fit, built_in)]
     assert_allclose(summaries[0]["mean"], summaries[1]["mean"], atol=0.05)

@@ -49,6 +49,19 @@ def test_weights_that_a_draw_ignores_are_pointed_out():
         jg.glm("breaks ~ wool", load("warpbreaks"), "poisson", weights=np.full(54, 2.0)).simulate()
 
 
+@pytest.mark.filterwarnings("error")
+def test_refits_draw_every_row_that_whole_weights_count():
+    data = load("warpbreaks").assign(w=np.arange(54) % 4)
+    tables = [(data, "w"), (data.loc[data.index.repeat(data.w)], None)]
+    folded, repeated = (jg.glm("breaks ~ wool + tension", table, "poisson", weights=w) for table, w in tables)
+    for result in (
+        lambda fit: fit.bootstrap(50).samples,
+        lambda fit: jg.bootstrap_lrt(fit.update(". ~ tension"), fit, 50).samples,
+        lambda fit: jg.power(fit, "wool", 50).power,
+    ):
+        np.testing.assert_allclose(result(folded), result(repeated), atol=1e-6)
+
+
 def test_a_family_without_a_sampler_says_what_to_add():
     with pytest.raises(jg.InputError, match="sample="):
         jg.glm("breaks ~ 1", load("warpbreaks"), jg.Family(lambda y, mu: -((y - mu) ** 2))).simulate()

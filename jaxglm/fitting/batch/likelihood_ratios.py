@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxglm.fitting.batch import statuses
 from jaxglm.fitting.batch.refitter import FOR_LIKELIHOODS, Refitter, off_boundary
+from jaxglm.fitting.batch.replicates import unfolded
 from jaxglm.fitting.batch.responses import Draws, for_drawing
 from jaxglm.fitting.batch.shapes import Changes
 from jaxglm.fitting.record import Record
@@ -52,6 +53,7 @@ def null_statistics(
     null: Record, full: Record, n: int, seed: int, executor: Any, progress: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """The statistic and the status of `n` responses drawn from the null."""
+    null, full = unfolded(null), unfolded(full)
     small, big = for_drawing(null.likelihood.setup), for_drawing(full.likelihood.setup)
     draws = Draws.of(small, null.likelihood.solution.x, seed)
     pair = _pair(small, null.likelihood.solution.x, big, full.likelihood.solution.x, draws)

@@ -21,6 +21,7 @@ from jaxglm.runtime.programs import COMPILER_OPTIONS, ONE_CORE, WIDE_VECTORS, pr
 from jaxglm.solve.doubts import EXTREME_SD, NEAR_BOUNDARY, Doubt, reviewed
 from jaxglm.solve.newton import Method, Solution, minimise
 from jaxglm.solve.search import Attempt, Origin, Outcome, attempts
+from jaxglm.solve.stages import is_large
 from jaxglm.solve.start import completed
 
 FOR_LIKELIHOODS, FOR_ESTIMATES, _PROBE = 1e-8, 1e-11, 1e-3  # tolerances on the Newton decrement
@@ -149,11 +150,14 @@ class Refitter:
         self, budget: int, tolerance: float, changes: Changes, start: np.ndarray, inverse: np.ndarray
     ) -> Solution:
         """A chunk waits for its slowest member, so each round stops early and the next gathers the stragglers."""
-        found = self._run("secant", budget, tolerance, changes, start, inverse)
+        random = self.problem.random
+        # Where maxima lie close together, only the same steps from the same starts end where a single fit does.
+        method: Method = "newton" if random and random.rival_starts() and not is_large(self.parent) else "secant"
+        found = self._run(method, budget, tolerance, changes, start, inverse)
         for factor in (1, 2, 6):
             if len(rows := np.flatnonzero(~found.converged & np.isfinite(found.value))):
                 state = take((changes, found.x, found.inverse), rows)
-                _update(found, rows, self._run("secant", factor * budget, tolerance, *state))
+                _update(found, rows, self._run(method, factor * budget, tolerance, *state))
         return found
 
     def fit_by_newton(self, changes: Changes, start: np.ndarray | None = None) -> Solution:

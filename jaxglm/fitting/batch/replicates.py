@@ -10,6 +10,7 @@ import pandas as pd
 from jaxglm.design import Design, Factor, Response, Table
 from jaxglm.errors import InputError
 from jaxglm.fitting.batch import statuses
+from jaxglm.fitting.batch.responses import draws_ignore_weights
 from jaxglm.fitting.estimates import MEAN
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.record import Record
@@ -18,6 +19,7 @@ from jaxglm.fitting.specification import Specification
 from jaxglm.runtime.batches import stop_if_abandoned
 
 SINGLES = 2  # the runner's chunk for fits that go one at a time, which keeps its blocks short
+_MAX_UNFOLDED = 10_000_000
 
 Replicate = tuple[Specification, Design]
 
@@ -76,6 +78,22 @@ def on_rows(replicate: Replicate, rows: np.ndarray, copied: Mapping[str, np.ndar
         weights=None if design.weights is None else design.weights[rows],
         random=tuple(replace(term, factor=factors[term.group]) for term in new.random),
     )
+
+
+def unfolded(fit: Record) -> Record:
+    """The fit, or where whole weights count identical rows, the same fit on that many rows, each of which is drawn."""
+    setup = fit.likelihood.setup
+    if not draws_ignore_weights(setup) or ((weights := np.asarray(setup.observed.weights)) % 1).any():
+        return fit
+    if weights.sum() > _MAX_UNFOLDED:
+        raise InputError(
+            f"The weights count {weights.sum():,.0f} rows, and at most {_MAX_UNFOLDED:,} can be drawn for each refit. "
+            "With that many, Wald and chi-square tests are accurate."
+        )
+    rows = np.repeat(np.arange(len(weights)), weights.astype(int))
+    spec, design = on_rows((setup.specification, setup.design), rows)
+    repeated = Setup.from_design(replace(spec, weights=None), replace(design, weights=None))
+    return type(fit).of(Likelihood.maximised(repeated.with_nodes(fit.nagq), keep_nodes=True))
 
 
 def refit(kind: type[Record], parent: Setup, replicate: Replicate) -> tuple[Record | None, int]:

@@ -38,6 +38,7 @@ def resampled(
 ) -> tuple[pd.Series, np.ndarray, np.ndarray]:
     """The fit's own values, and each replicate's values and status. The arguments are those of `Fit.bootstrap`."""
     check_estimates(fit)
+    fit = replicates.unfolded(fit) if kind == "parametric" else fit
     setup, x = fit.likelihood.setup, reported_x(fit)
     source: Source
     if kind == "parametric":

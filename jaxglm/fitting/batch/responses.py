@@ -115,20 +115,21 @@ def with_trials(setup: Setup) -> Setup:
     return replace(setup, observed=converted(setup.observed)._replace(weights_are_trials=True), problem=problem)
 
 
+def draws_ignore_weights(setup: Setup) -> bool:
+    family, _, _, weights, *_ = setup.observed
+    if weights is None or not family.has_sample or family.uses_weights or family.dispersion:
+        return False
+    return bool((weights != 1).any()) and not weights_are_copies(setup)
+
+
 def for_drawing(setup: Setup) -> Setup:
     """The setup with the same estimates, in the form whose responses can be drawn."""
-    family, weights = setup.observed.family, setup.observed.weights
     if weights_are_copies(setup):
         return with_trials(setup)
-    if (
-        weights is not None
-        and family.has_sample
-        and not (family.uses_weights or family.dispersion)
-        and (weights != 1).any()
-    ):
+    if draws_ignore_weights(setup):
         warn(
-            f"Weights only multiply the {family.name} log-density, so each row is drawn once, whatever its weight. "
-            "If they count identical rows, repeat those rows and refit."
+            f"Weights only multiply the {setup.observed.family.name} log-density, so each row is drawn once, "
+            "whatever its weight. If they count identical rows, repeat those rows and refit."
         )
     return setup
 

@@ -11,6 +11,7 @@ from jaxglm.fitting.batch import statuses
 from jaxglm.fitting.batch.designs import on_design
 from jaxglm.fitting.batch.likelihood_ratios import NestedPair
 from jaxglm.fitting.batch.refitter import FOR_ESTIMATES, FOR_LIKELIHOODS, Maxima, Refitter
+from jaxglm.fitting.batch.replicates import unfolded
 from jaxglm.fitting.batch.responses import Draws, for_drawing, reported_x
 from jaxglm.fitting.batch.shapes import Changes
 from jaxglm.fitting.record import Record
@@ -35,6 +36,7 @@ class TermTest:
     @staticmethod
     def of(fit: Record, term: str, columns: np.ndarray, beta: np.ndarray, data: Any, seed: int) -> "TermTest":
         """Of these columns, in the fit's design or that of `data`, where the coefficients are `beta`."""
+        fit = unfolded(fit) if data is None else fit
         own = fit.likelihood.setup
         setup = for_drawing(own if data is None else on_design(own, data))
         kept = setup.columns[0].kept

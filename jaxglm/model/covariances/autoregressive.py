@@ -26,8 +26,8 @@ class Autoregressive(BuiltIn):
         return np.array([START_SD, 0.4])
 
     def rival_starts(self, k: int) -> list[np.ndarray]:
-        """Near each end of the correlation's range. At a variance of 0, no gradient leads there."""
-        return [np.array([START_SD, angle]) for angle in (-1.2, 1.2)]
+        """Weak processes over the correlation's range. At a variance of 0, no gradient leads to them."""
+        return [np.array([0.3 * START_SD, angle]) for angle in (-1.3, -0.5, 0.6, 1.4)]
 
     def for_one_effect(self) -> Covariance:
         return Unstructured()

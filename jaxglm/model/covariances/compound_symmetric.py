@@ -32,7 +32,7 @@ class CompoundSymmetric(BuiltIn):
 
     def rival_starts(self, k: int) -> list[np.ndarray]:
         """Near each end of the correlation's range. At a variance of 0, no gradient leads there."""
-        return [np.append(np.full(k, START_SD), angle) for angle in (0.1, 1.4)]
+        return [np.append(np.full(k, size * START_SD), angle) for size in (1, 0.3) for angle in (0.1, 1.4)]
 
     def for_one_effect(self) -> Covariance:
         return Unstructured()
