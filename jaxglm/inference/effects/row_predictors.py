@@ -175,7 +175,8 @@ class RowPredictors:
 
     def degrees_of_freedom(self, derivatives: dict[int, Any]) -> Any:
         """Those of the same quantity with the modes held: one number, or one for each row."""
-        if self.fit.recipe.memory.old_rules and self.fit.df_rule() == "satterthwaite":
+        is_lm = self.fit.is_linear and not self.fit.is_mixed
+        if self.fit.recipe.memory.old_rules and not is_lm and self.fit.estimates.robust is None:
             return np.inf  # files of format 1 keep their normal intervals
         rule = self.fit.uncertainty().df
         if rule.basis is None:
