@@ -67,7 +67,7 @@ def build(
         raise frame.no_rows_error()
 
     _check_contrasts(contrasts, frame)
-    parts = {label: _part(label, frame, contrasts) for label in frame.variables}
+    parts = {label: variable_part(label, frame, contrasts) for label in frame.variables}
     steps = {bar.label: steps_of(bar, frame, parts) for bar in formula.random if bar.structure in over_steps}
     _vet_labels(frame, formula, observed)
     groups = {
@@ -146,7 +146,7 @@ def _names_in(label: str) -> tuple[str, ...]:
     return parse(f"~ {label}").right.names if label.endswith((")", "`")) else ()
 
 
-def _part(label: str, frame: Frame, contrasts: Any) -> Part:
+def variable_part(label: str, frame: Frame, contrasts: Any) -> Part:
     value = frame.variables[label]
     if not isinstance(value, Factor):
         return NumericPart(value, frame.rows)

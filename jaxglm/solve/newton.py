@@ -15,6 +15,7 @@ from jax import Array
 from jaxglm.model.inverses import eigen, invert_positive
 from jaxglm.model.objective import ByProducts, Objective
 from jaxglm.runtime.control import cond, namespace, select, while_loop
+from jaxglm.runtime.triangular import positive_inverse
 
 Method = Literal["newton", "scoring", "secant"]
 """Where the curvature comes from: the exact Hessian; an information matrix, refined by BFGS near the optimum; or
@@ -75,10 +76,9 @@ def _by_cholesky(scaled: Any) -> Any:
     if namespace(scaled) is jnp:
         return invert_positive(scaled)[0]
     try:
-        half = np.linalg.inv(np.linalg.cholesky(scaled))
+        return positive_inverse(scaled[None])[0]
     except np.linalg.LinAlgError:
         return scaled + np.nan
-    return half.T @ half
 
 
 def _positive_inverse(curvature: Array, free: Array, size: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxglm.design import Matrix, Term
-from jaxglm.design.builder import _part
+from jaxglm.design.builder import variable_part
 from jaxglm.design.evaluate import Evaluator
 from jaxglm.design.factor import Factor
 from jaxglm.design.frame import Frame
@@ -52,7 +52,7 @@ def candidates(fit: Record, terms: Sequence[Term]) -> Iterator[Candidate | None]
         if _is_idle(term, frame, fixed.intercept):
             yield Candidate(np.zeros((0, fixed.n_rows)), present)
             continue
-        parts = {label: _part(label, frame, fit.specification.contrasts) for label in term.variables}
+        parts = {label: variable_part(label, frame, fit.specification.contrasts) for label in term.variables}
         grown = Matrix(toggled(fixed.terms, term), fixed.intercept, {**fixed.variables, **parts}, frame.n_rows)
         is_new = grown.assign == grown.terms.index(term) + 1
         # A factor's coding depends on the other terms, so a new term may change the columns of an old one.
