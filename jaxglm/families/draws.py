@@ -58,7 +58,7 @@ def _by_inversion(seeds: Real, first: Real, factor: Callable[[Real], Real], want
         k, probability, remaining, count = state
         for step in range(_INVERSION_BLOCK):
             remaining = remaining - probability
-            count = count + (remaining > 0)
+            count = count + (remaining > 0).astype(float)
             probability = probability * (factor(k + step) * (1.0 / (k + (step + 1))))
         return k + _INVERSION_BLOCK, probability, remaining, count
 

@@ -310,7 +310,7 @@ class Family:
         value = self._apply("logpdf", eta, raw, trials, weight, y=y)
         if weight is None or self._calls["logpdf"].names("weights"):
             return value
-        return (weight > 0 if self.traits.precisions else weight) * value
+        return (jnp.sign(weight) if self.traits.precisions else weight) * value
 
     def draw(self, key: Real, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:
         """One response for each element of the array `eta`."""

@@ -12,7 +12,8 @@ from jaxglm.families.support import Support
 
 def _threshold(thresholds: Real, k: Real) -> Real:
     """thresholds[k], and 0 beyond either end."""
-    return jnp.sum(jnp.where(jnp.expand_dims(k, -1) == np.arange(thresholds.shape[-1]), thresholds, 0.0), axis=-1)
+    positions = np.array(np.arange(thresholds.shape[-1]), float, ndmin=jnp.ndim(k) + 1)
+    return jnp.sum(jnp.where(jnp.expand_dims(k, -1) == positions, thresholds, 0.0), axis=-1)
 
 
 def _logpdf(y: Real, eta: Real, thresholds: Real, link: Link) -> Real:

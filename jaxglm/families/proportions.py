@@ -42,7 +42,7 @@ def _binomial_logpdf(y: Real, eta: Real, trials: Real, link: Link) -> Real:
 
 def _binomial_sample(key: Real, mu: Real, trials: Real) -> Real:
     if is_constant(trials, 1):
-        return jnp.where((mu >= 0) & (mu <= 1), jax.random.uniform(key, jnp.shape(mu)) < mu, jnp.nan)
+        return jnp.where((mu >= 0) & (mu <= 1), (jax.random.uniform(key, jnp.shape(mu)) < mu).astype(float), jnp.nan)
     return draw_binomial(key, trials, mu)
 
 

@@ -46,7 +46,7 @@ _VARIANCES = {
 
 def _extended(deviance: Real, raw: Raw, weights: Real) -> Real:
     (log_phi,) = raw
-    return -0.5 * (weights * deviance * jnp.exp(-log_phi) + (weights != 0) * log_phi)
+    return -0.5 * (weights * deviance * jnp.exp(-log_phi) + jnp.sign(weights) * log_phi)
 
 
 def _variance_function(family: Family) -> _VarianceFunction:

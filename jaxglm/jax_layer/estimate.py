@@ -82,7 +82,9 @@ def _score(x: Array, problem: Problem) -> Array:
 def _inverse(hessian: Array) -> Array:
     # A singular covariance leaves directions in theta along which nothing changes; the ridge ignores them.
     scale = jax.lax.stop_gradient(jax.lax.rsqrt(jnp.abs(jnp.diagonal(hessian)) + 1e-200))
-    return invert(hessian * scale * scale[:, None] + 1e-14 * jnp.eye(len(hessian)))[0] * scale * scale[:, None]
+    return (
+        invert(hessian * scale[None] * scale[:, None] + 1e-14 * jnp.eye(len(hessian)))[0] * scale[None] * scale[:, None]
+    )
 
 
 def _cancel(x: Array, problem: Problem, change: Array) -> Array:
@@ -99,7 +101,7 @@ def _search(problem: Problem, start: Array | None, max_iter: Any) -> Solution:
     return search(
         problem,
         jnp.full(len(problem.free), jnp.nan) if start is None else start,
-        jnp.asarray(MAX_EVALUATIONS if max_iter is None else max_iter, int),
+        jnp.asarray(MAX_EVALUATIONS if max_iter is None else max_iter, jnp.int32),
         lambda problem, start, budget, rival: from_start(problem, start, budget),
         table if max_iter is None else table[:1],
     )
@@ -125,7 +127,7 @@ def _maximum(model: Model, start: Params | None, max_iter: Any, optimizer: Any) 
     hessian = end.curvature()
     if problem.is_linear:
         is_beta = jnp.arange(len(x)) < problem.predictors[0].width
-        hessian *= is_beta == is_beta[:, None]
+        hessian = jnp.where(is_beta[None] == is_beta[:, None], hessian, 0)
     jacobian = jax.jacfwd(lambda x: ravel_pytree(prepared.to_params(x))[0])(x)
     vcov = jnp.where(solution.at_edge, jnp.nan, jacobian @ _inverse(hessian) @ jacobian.T)
     # An estimate that runs to infinity gains nothing more, but its steps stay long.

@@ -40,6 +40,8 @@ def matmul(a: Array, b: Array) -> Array:
     k = a.shape[-1]
     if k > _UNROLLED:
         return a @ b
+    rank = max(a.ndim, b.ndim)
+    a, b = (lax.broadcast_to_rank(blocks, rank) for blocks in (a, b))
     terms = (lax.slice_in_dim(a, j, j + 1, axis=-1) * lax.slice_in_dim(b, j, j + 1, axis=-2) for j in range(k))
     return reduce(operator.add, terms)
 

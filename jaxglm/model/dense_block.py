@@ -83,7 +83,7 @@ def _axes(covariances: Array) -> tuple[Array, Array]:
     """By group, L and the transpose of its inverse, for the S = L L' that all groups have."""
     values, vectors = (covariances[0, 0], jnp.ones((1, 1))) if covariances.shape[-1] == 1 else eigen(covariances[0])
     sds, vectors = jnp.sqrt(jnp.maximum(values, _LEAST_VARIANCE)), jnp.broadcast_to(vectors, covariances.shape)
-    return vectors * sds, vectors / sds
+    return vectors * sds[None, None], vectors / sds[None, None]
 
 
 @jax.custom_jvp

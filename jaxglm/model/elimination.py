@@ -60,11 +60,11 @@ def cross_products(random: RandomEffects, weights: Array) -> Products:
         return Products(chain, None, None)
     size, level = random.n_dense, layout.chain[0]
     rest = jnp.concatenate([random.factors[f].z for f in layout.dense])
-    links = (rest[:, :, None] * weighted).reshape(-1, z.shape[1])
+    links = (rest[:, :, None] * weighted[None]).reshape(-1, z.shape[1])
     cells = sum_by(links, layout.row_cells.ravel(), len(level.cell_group))
     column = take(level.cell_column, layout.row_cells.ravel()).reshape(rest.shape)
-    entries = (column[:, None] * size + column).ravel()
-    dense = sum_by(((rest * weights / 2)[:, None] * rest).ravel(), entries, size * size)
+    entries = (column[:, None] * size + column[None]).ravel()
+    dense = sum_by(((rest * weights[None] / 2)[:, None] * rest[None]).ravel(), entries, size * size)
     return Products(chain, cells, dense.reshape(size, size))
 
 
@@ -80,7 +80,7 @@ def eliminate(random: RandomEffects, products: Products, covariances: list[Array
     for level, following in zip(layout.chain, [*layout.chain[1:], None]):
         covariance, k = covariances[level.factor], random.factors[level.factor].width
         own = chain[:, :k, :k] + probes[level.factor] if probes else chain[:, :k, :k]
-        inverse, logdet = invert(jnp.eye(k) + matmul(own, covariance))
+        inverse, logdet = invert(jnp.eye(k)[None] + matmul(own, covariance))
         step = _Step(
             inverse, matmul(covariance, inverse), chain[:, :k, k:], cells[:, :k, None] if layout.dense else None
         )

@@ -74,7 +74,7 @@ def expected_information(problem: Problem, x: Array) -> Array:
 def firth_penalty(problem: Problem, x: Array) -> Array:
     """Minus the log of Jeffreys' prior."""
     unused = ~problem.predictors[0].basis.any(axis=0)
-    return -invert_positive(expected_information(problem, x) + jnp.diag(unused))[1] / 2
+    return -invert_positive(expected_information(problem, x) + jnp.diag(unused.astype(float)))[1] / 2
 
 
 class Independent:

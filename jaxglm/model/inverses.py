@@ -46,7 +46,9 @@ def invert(blocks: Array) -> tuple[Array, Array]:
         return 1 / blocks, jnp.log(blocks[..., 0, 0])
     if k == 2:
         det = blocks[..., 0, 0] * blocks[..., 1, 1] - blocks[..., 0, 1] * blocks[..., 1, 0]
-        adjugate = jnp.where(np.eye(2, dtype=bool), lax.rev(blocks, (blocks.ndim - 2, blocks.ndim - 1)), -blocks)
+        adjugate = jnp.where(
+            np.array(np.eye(2), bool, ndmin=blocks.ndim), lax.rev(blocks, (blocks.ndim - 2, blocks.ndim - 1)), -blocks
+        )
         return adjugate / det[..., None, None], jnp.log(det)
     flat = blocks.reshape(-1, k, k)
     inverse, logdet = _by_pivoting(flat) if k <= _PIVOTED else jax.vmap(_by_lu)(flat)
@@ -60,10 +62,11 @@ def _by_pivoting(blocks: Array) -> tuple[Array, Array]:
     def clear(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         rows, logdet, negative = state
         best = jnp.argmax(jnp.where(position < j, -1, jnp.abs(rows[:, j])), axis=0)
-        chosen = (position == best)[:, None]
+        chosen = (position == best[None])[:, None]
         row = jnp.where(chosen, rows, 0).sum(0)
-        rows, pivot = jnp.where(chosen, rows[j], rows), row[j]
-        rows = jnp.where((position == j)[:, None], row / pivot, rows - rows[:, j, None] * (row / pivot))
+        rows, pivot = jnp.where(chosen, rows[j][None], rows), row[j]
+        scaled = (row / pivot[None])[None]
+        rows = jnp.where((position == j)[:, None], scaled, rows - rows[:, j, None] * scaled)
         return rows, logdet + jnp.log(jnp.abs(pivot)), negative ^ (pivot < 0) ^ (best != j)
 
     rows = jnp.concatenate([blocks, jnp.broadcast_to(jnp.eye(k), blocks.shape)], axis=2).transpose(1, 2, 0)
@@ -88,7 +91,7 @@ def _by_sweeping(matrix: Array) -> tuple[Array, Array]:
     logdet = jnp.zeros(())
     for j, is_pivot in enumerate(np.eye(len(matrix), dtype=bool)):
         pivot, column = matrix[j, j], jnp.where(is_pivot, -1, matrix[j])
-        matrix = jnp.where(is_pivot | is_pivot[:, None], 0, matrix) - column * column[:, None] / pivot
+        matrix = jnp.where(is_pivot | is_pivot[:, None], 0, matrix) - column[None] * column[:, None] / pivot
         logdet += jnp.log(pivot)
     return jnp.where(jnp.isfinite(logdet), -matrix, jnp.nan), logdet
 

@@ -74,7 +74,11 @@ class Gram(NamedTuple):
 def _add_product(total: Array, left: Array, right: Array, weights: Array) -> Array:
     """Each side is dense columns, shaped (columns, rows), or codes."""
     if left.ndim == 2:
-        return total + left @ (right * weights).T if right.ndim == 2 else _add_product(total.T, right, left, weights).T
+        return (
+            total + left @ (right * weights[None]).T
+            if right.ndim == 2
+            else _add_product(total.T, right, left, weights).T
+        )
     if right.ndim == 2:
         return add_at(total, left, (right * weights).T)
     return total.at[left, right].add(weights, mode="promise_in_bounds", wrap_negative_indices=False)
@@ -141,7 +145,7 @@ class Predictor:
 
         def add(totals: list[Array], tile: tuple[Stored, Array, Array, Array]) -> list[Array]:
             stored, weights, groups, z = tile
-            weighted = (z * weights).T
+            weighted = (z * weights[None]).T
             parts = [add_at(totals[0], groups, weighted[:, :, None] * stored.dense.T[:, None, :])]
             return parts + [total.at[groups, :, codes].add(weighted) for total, codes in zip(totals[1:], stored.codes)]
 

@@ -63,7 +63,7 @@ class HostObjective:
     def cold(self, x: Any, exact: bool) -> tuple[Any, ByProducts]:
         return self.warm, self.begun.by_products
 
-    def _at(self, x: np.ndarray, exact: bool, warm: Any, profile: Any, wanted: Any, adjacent: bool = False) -> Any:
+    def _at(self, x: Any, exact: bool, warm: Any, profile: Any, wanted: Any, adjacent: bool = False) -> Any:
         warm = warm._replace(adjacent=np.bool_(adjacent)) if isinstance(warm, Warm) else warm
         return _evaluate(
             self.problem, self.begun.work, self.stride, x, warm, np.bool_(profile), np.bool_(wanted), exact=exact
@@ -102,5 +102,6 @@ class HostObjective:
 
 def _essentials(end: Solution) -> Solution:
     """What `reviewed` reads."""
-    blank = Solution(*[None] * 9, ByProducts(information=end.by_products.information))
-    return blank._replace(x=end.x, converged=np.bool_(end.converged))
+    read = {"x": end.x, "converged": np.bool_(end.converged)}
+    read["by_products"] = ByProducts(information=end.by_products.information)
+    return Solution._make(read.get(name) for name in Solution._fields)

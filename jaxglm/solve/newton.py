@@ -68,8 +68,8 @@ class _Search(NamedTuple):
 def _by_eigenvalues(scaled: Array) -> tuple[Array, Array]:
     xp = namespace(scaled)
     values, vectors = eigen(scaled) if xp is jnp else np.linalg.eigh(np.nan_to_num(scaled))
-    inverse = (vectors / xp.maximum(xp.abs(values), 1e-13)) @ vectors.T
-    return inverse, vectors[:, 0] * (values[0] < -1e-3)
+    inverse = (vectors / xp.maximum(xp.abs(values), 1e-13)[None]) @ vectors.T
+    return inverse, vectors[:, 0] * (values[0] < -1e-3).astype(float)
 
 
 def _by_cholesky(scaled: Any) -> Any:
@@ -84,30 +84,31 @@ def _by_cholesky(scaled: Any) -> Any:
 def _positive_inverse(curvature: Array, free: Array, size: Array) -> tuple[Array, Array]:
     """The inverse with negative curvature mirrored, and a direction of clearly negative curvature or zeros."""
     xp = namespace(curvature)
-    scale = free / xp.sqrt(xp.abs(xp.diagonal(curvature)) + 1e-12 / size**2)
-    scaled = xp.where(free & free[:, None], curvature * scale * scale[:, None], xp.eye(len(free)))
+    scale = free.astype(float) / xp.sqrt(xp.abs(xp.diagonal(curvature)) + 1e-12 / size**2)
+    scales = scale[None] * scale[:, None]
+    scaled = xp.where(free[None] & free[:, None], curvature * scales, xp.eye(len(free)))
     if len(free) <= _EIGEN_LIMIT and xp is jnp:
         inverse, downhill = _by_eigenvalues(scaled)
     else:
         direct = _by_cholesky(scaled)
         sound = xp.abs(direct).max() < 1e12
         inverse, downhill = cond(sound, lambda: (direct, xp.zeros(len(free))), lambda: _by_eigenvalues(scaled))
-    return inverse * scale * scale[:, None], downhill * scale
+    return inverse * scales, downhill * scale
 
 
 def _bfgs(inverse: Array, step: Array, change: Array) -> Array:
     """Update an inverse Hessian, unless the gradient's `change` over `step` shows no positive curvature."""
-    agreement, mapped = (step * change).sum(), (inverse * change).sum(1)
+    agreement, mapped = (step * change).sum(), (inverse * change[None]).sum(1)
     weight = namespace(step).where(agreement > 0, 1 / agreement, 0)
     half = weight * ((1 + weight * (change * mapped).sum()) / 2 * step - mapped)
-    return inverse + half * step[:, None] + step * half[:, None]
+    return inverse + half[None] * step[:, None] + step[None] * half[:, None]
 
 
 def minimise(
     objective: Objective,
-    start: Array,
-    fallback: Array,
-    free: Array,
+    start: Array | np.ndarray,
+    fallback: Array | np.ndarray,
+    free: Array | np.ndarray,
     method: Method,
     max_evaluations: Any,
     tolerance: Any,
@@ -141,14 +142,15 @@ def minimise(
             curvature, inverse, downhill = cond(far, from_curvature, from_secant)
         else:
             curvature, inverse, downhill = from_curvature() if exact else from_secant()
-        step = -(inverse * gradient).sum(1)
+        step = -(inverse * gradient[None]).sum(1)
         decrement = -(step * gradient).sum()
         saddle = xp.asarray(False)
         if exact:
             # At a zero variance the gradient vanishes whether or not it is a maximum; only curvature shows the way out.
             reach = xp.abs(downhill / size).max()
             saddle = (reach > 0) & (reach < 1e3)
-            step += saddle * xp.where((downhill * gradient).sum() > 0, -0.5, 0.5) * downhill / xp.maximum(reach, 1)
+            way_out = xp.where((downhill * gradient).sum() > 0, -0.5, 0.5) * downhill / xp.maximum(reach, 1)
+            step += saddle.astype(float) * way_out
 
         # Gains too small for the value to show through rounding are judged by the slope.
         slack = 1e-4 + 1e-11 * xp.abs(best.value) + trial.rounding
@@ -166,19 +168,21 @@ def minimise(
             converged = (decrement < tolerance + xp.minimum(10 * trial.rounding, 1e-3)) & ~saddle
             found = (trial.x, trial.value, gradient, curvature, inverse, step, decrement, count, converged)
             allowed = xp.minimum(1, radius / xp.abs(step / size).max())
-            return _Search(Solution(*found, trial.by_products), trial.warm, allowed, radius, search.stalls + stuck)
+            return _Search(
+                Solution(*found, trial.by_products), trial.warm, allowed, radius, search.stalls + stuck.astype(np.int32)
+            )
 
         def shortened() -> _Search:
             excess = trial.value - best.value + length * promised
             shrink = xp.where(xp.isfinite(excess), xp.clip(length * promised / (2 * excess + 1e-300), 0.1, 0.5), 0.3)
-            stalls = search.stalls + (best.decrement < _ROUNDING_FLOOR)
+            stalls = search.stalls + (best.decrement < _ROUNDING_FLOOR).astype(np.int32)
             return search._replace(best=best._replace(evaluations=count), length=length * shrink, stalls=stalls)
 
         return select(accept, moved, shortened)
 
     def searching(search: _Search) -> Array:
         best = search.best
-        budget = xp.maximum(max_evaluations, 1)
+        budget = xp.maximum(max_evaluations, 1).astype(np.int32)
         return ~best.converged & (best.evaluations < budget) & (search.length > 1e-18) & (search.stalls < 8)
 
     warm, by_products = objective.cold(start, exact)
@@ -198,10 +202,9 @@ def minimise(
     end = while_loop(xp, searching, advance, _Search(nothing, warm, xp.ones(()), xp.full((), 2.0), xp.int32(0)))
     best = end.best
     exhausted = (end.stalls >= 8) | (end.length <= 1e-18)
-    polish = best.converged & moving & (xp.abs(best.step).max() < 1e-3)
-    if method != "secant":
-        # Along a flat direction the step is rounding error over nothing, and would leave the by-products behind.
-        polish &= (best.step**2 * xp.abs(xp.diagonal(best.curvature))).max() < 1e9 * best.decrement
+    # A longer last step lies along a flat direction. It is rounding error over nothing, which differs by processor,
+    # and would take x away from where the by-products were computed.
+    polish = best.converged & moving & (xp.abs(best.step).max() < 1e-5)
     return best._replace(
         x=best.x + xp.where(polish, best.step, 0),
         converged=best.converged | exhausted & (best.decrement < _ROUNDING_FLOOR),

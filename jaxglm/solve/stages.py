@@ -81,8 +81,8 @@ def climb(
     """Run the stages. `run` is `descend` or its compiled form, and `enough` may accept a scoring stage's end."""
     spent: Any = 0
     for method, tolerance, stride in plan or stages(problem):
-        left = max_evaluations - spent
-        solution = run(problem, start, np.int32(0) + left * (left > 0), tolerance, stride, method=method)
+        left = namespace(max_evaluations).maximum(max_evaluations - spent, 0).astype(np.int32)
+        solution = run(problem, start, left, tolerance, stride, method=method)
         start, spent = solution.x, spent + solution.evaluations
         if method == "scoring" and enough(solution):
             break
