@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from jaxglm.design.columns import to_column
 from jaxglm.design.factor import label_of
 from jaxglm.display.figures import (
     Figure,
     caption,
     colours,
+    date_axis,
     legend,
     level_axis,
     literal,
@@ -41,8 +43,9 @@ def plot_means(table: Table, cells: pd.DataFrame, label: str, ax: Axes | None = 
     else:
         figure, ax = one_panel(ax)
         axes = [ax]
-    numeric = across.dtypes.iloc[0].kind in "fiu"
-    x = across.iloc[:, 0].to_numpy(float) if numeric else places.astype(float)
+    column = across.iloc[:, 0]
+    numeric, dated = column.dtype.kind in "fiuM", column.dtype.kind == "M"
+    x = np.asarray(to_column(column, "")) if numeric else places.astype(float)
     as_curve = numeric and len(names) > _MOST_MARKED
     room = 0.0 if as_curve else np.diff(np.unique(x)).min() if len(names) > 1 else 1.0
     x = x + room * _shifts(len(shade_names))[shades]
@@ -68,6 +71,8 @@ def plot_means(table: Table, cells: pd.DataFrame, label: str, ax: Axes | None = 
             handles += ax.plot(x[rows], estimate, linestyle=joined, color=colour, **style)
         if not numeric:
             level_axis(ax, names)
+        elif dated:
+            date_axis(ax, column.dt.tz)
         elif not as_curve:
             ax.set_xticks(np.unique(across))
         ax.set_xlabel(literal(_title(across)))
@@ -114,7 +119,7 @@ def _values(table: Table) -> np.ndarray:
 
 def _is_ordered(columns: pd.DataFrame) -> bool:
     return columns.shape[1] == 1 and bool(
-        getattr(columns.dtypes.iloc[0], "ordered", columns.dtypes.iloc[0].kind == "f")
+        getattr(columns.dtypes.iloc[0], "ordered", columns.dtypes.iloc[0].kind in "fM")
     )
 
 

@@ -10,9 +10,10 @@ from scipy.special import chdtrc
 from jaxglm.display.numbers import format_number, format_p
 from jaxglm.display.results import Result
 from jaxglm.errors import InputError
-from jaxglm.fitting import ROUNDING, Record, comparable, is_nested, null_statistics, statuses
+from jaxglm.fitting import ROUNDING, Record, check_fits, comparable, is_nested, null_statistics, statuses
 from jaxglm.runtime.arguments import check_count
 from jaxglm.runtime.devices import using
+from jaxglm.simulation.simulate import check_not_robust
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,6 +94,9 @@ def bootstrap_lrt(
         device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
     """
     n = check_count(n)
+    check_fits(null, full)
+    for fit in (null, full):
+        check_not_robust(fit, "bootstrap_lrt", "Use jg.anova for Wald's test with the robust covariance")
     null, full = comparable(null, full)
     _check_pair(null, full, nested)
     with using(device, executor):

@@ -14,6 +14,7 @@ from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
 from jaxglm.fitting import Record, refit_each, statuses
 from jaxglm.runtime.devices import using
+from jaxglm.simulation.simulate import check_not_robust
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,6 +72,7 @@ def refit_many(
         executor: A Dask client or a `concurrent.futures` executor to do the work.
         device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
     """
+    check_not_robust(self, "refit_many", "Call fit.update(data=...) for each response")
     values, labels = _read(self.design, Y)
     with using(device, executor):
         tables, loglik, codes = refit_each(self, values, labels, executor, progress)

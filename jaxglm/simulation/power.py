@@ -17,6 +17,7 @@ from jaxglm.fitting import Record, TermTest, check_estimates, check_fits, status
 from jaxglm.runtime.arguments import check_count
 from jaxglm.runtime.batches import concatenate, run_blocks
 from jaxglm.runtime.devices import using
+from jaxglm.simulation.simulate import check_not_robust
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,6 +96,7 @@ def power(
         device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
     """
     check_fits(fit)
+    check_not_robust(fit, "power", "Test a robust refit of each column of fit.simulate()")
     check_level(alpha, "alpha")
     n, columns, beta = check_count(n), _columns_of(fit, term), _coefficients(fit, coef)
     with using(device, executor):

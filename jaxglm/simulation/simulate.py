@@ -5,11 +5,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.errors import check_choice, warn
+from jaxglm.errors import InputError, check_choice, warn
 from jaxglm.fitting import Draws, Record
 from jaxglm.runtime.arguments import check_count
 from jaxglm.runtime.batches import run_blocks
 from jaxglm.runtime.devices import using
+
+
+def check_not_robust(fit: Record, name: str, instead: str) -> None:
+    """For what would give the model's own tests under a robust fit's name."""
+    if fit.estimates.robust is not None:
+        raise InputError(
+            f"{name} rests on the model's own variance, and this fit is robust. {instead}, or use the fit from before "
+            ".robust()."
+        )
 
 
 def simulate(

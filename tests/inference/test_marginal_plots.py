@@ -1,4 +1,6 @@
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from datasets import load
 from matplotlib.colors import to_rgb
@@ -55,3 +57,33 @@ def test_names_are_text_and_blank_means_are_left_out():
     for figure in (means.plot(), means.plot_contrasts()):
         assert_legend_is_clear(figure)
         assert "A missing point" in figure.axes[0].texts[0].get_text().replace("\n", " ")
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_dates_stay_dates_in_tables_contrasts_notes_and_plots(zone):
+    days = pd.date_range("2020-01-01", periods=21, tz=zone)
+    data = pd.DataFrame({"day": days, "f": list("abc") * 7, "y": np.sin(np.arange(21))})
+    fit = jg.lm("y ~ day + f", data)
+    means = jg.emmeans(fit, "day", at={"day": days[::10]})
+    assert list(means.table.index) == list(days[::10])
+    assert means.contrast("trt.vs.ctrl", ref=days[10]).index[0].startswith("2020-01-01")
+    assert "At day = 2020-01-11" in str(jg.emmeans(fit, "f").table)
+    (ax,) = means.plot().axes
+    assert type(ax.xaxis.get_major_formatter()).__name__ == "ConciseDateFormatter"
+    assert_allclose(ax.lines[0].get_xdata(), ax.convert_xunits([day.timestamp() / 86400 for day in days[::10]]))
+    (ax,) = jg.emmeans(fit, "f", by="day", at={"day": days[::10]}).plot().axes
+    assert ax.get_legend().get_texts()[0].get_text().startswith("2020-01-01")
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + hours"])
+def test_a_mean_that_reads_the_weights_is_taken_at_their_mean(formula):
+    rate = jg.Family(
+        logpdf=lambda y, mu, weights: y * jnp.log(mu) - mu * weights, link="log", mean=lambda mu, weights: mu * weights
+    )
+    data = pd.DataFrame({"y": [3, 9, 4, 14, 8, 21], "x": np.arange(6.0), "hours": [2.0, 6, 2, 5, 3, 6]})
+    fit = jg.glm(formula, data, rate, weights="hours")
+    expected = fit.predict(pd.DataFrame({"x": [0.0, 5.0], "hours": 4.0}), interval="confidence")
+    table = jg.emmeans(fit, "x", at={"x": [0, 5]}, component="response").table
+    assert_allclose(table[["estimate", "se"]], expected[["estimate", "se"]])
+    assert "weights = 4" in str(table) or "hours = 4" in str(table)
+    assert_allclose(fit.plot_fitted("x").axes[0].lines[0].get_ydata()[[0, -1]], expected["estimate"])

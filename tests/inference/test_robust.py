@@ -185,3 +185,15 @@ def test_a_robust_fit_resamples_its_clusters_or_rows(growth):
 def test_bad_options_name_the_way_out(growth, options, message):
     with pytest.raises(jg.InputError, match=message):
         growth.robust(**options)
+
+
+def test_simulations_that_test_by_the_models_variance_refuse_a_robust_fit(growth):
+    robust = growth.robust(cluster="Chick")
+    for call in (
+        lambda: jg.power(robust, "Time", n=5),
+        lambda: jg.power_curve(robust, "Time", effects=[1.0], n=5),
+        lambda: jg.bootstrap_lrt(growth.update(". ~ . - Diet"), robust, n=5),
+        lambda: robust.refit_many(CHICKS[["weight"]]),
+    ):
+        with pytest.raises(jg.InputError, match="this fit is robust"):
+            call()

@@ -15,7 +15,7 @@ from jaxglm.design.syntax import Node
 from jaxglm.errors import InputError
 from jaxglm.fitting import MEAN, Record
 from jaxglm.inference.effects import quantities
-from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials
+from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, typical_weight
 from jaxglm.inference.effects.reference_grid import Grid, terms_of
 from jaxglm.inference.effects.response_scale import Scale
 from jaxglm.inference.effects.row_predictors import RowPredictors
@@ -125,10 +125,15 @@ class GridAverages:
             )
         n_values = len(fit.response_levels or ()) if quantity == "probs" else 1
         width = 1 + len(fit.beta) + sum(map(np.size, fit.estimates.raw_extras))
+        weight = typical_weight(fit)
 
         def rows(design: Design) -> np.ndarray:
             predictors = RowPredictors(fit, design, False)
-            values, slopes = quantities.evaluate(fit.family, quantity, predictors.inputs, gradient=True)
+            weights = design.weights if weight is None else np.full(design.n_rows, weight)
+            weights = weights if fit.family.mean_uses_weights else None
+            values, slopes = quantities.evaluate(
+                fit.family, quantity, predictors.inputs, weights=weights, gradient=True
+            )
             if scale is not None:
                 values, factor = scale.undone(values)
                 slopes = [slope * factor for slope in slopes]

@@ -9,11 +9,15 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.design import Factor, syntax
+from jaxglm.design.columns import Column
+from jaxglm.design.factor import label_of
 from jaxglm.errors import InputError, check_choice, check_level
 from jaxglm.fitting import MEAN, Record, check_fits
 from jaxglm.inference.effects.cell_means import CellMeans
+from jaxglm.inference.effects.dates import as_dates, example_date, with_dates
 from jaxglm.inference.effects.grid_averages import GridAverages, Trend, is_cut
 from jaxglm.inference.effects.mean_tables import MarginalMeans
+from jaxglm.inference.effects.new_rows import typical_weight
 from jaxglm.inference.effects.reference_grid import WEIGHTS, Grid, find_variable, grid_values, read_specs, terms_of
 from jaxglm.inference.effects.response_scale import Scale
 from jaxglm.inference.limits import mean_range
@@ -168,7 +172,7 @@ def _means(
 
     if ddf is None and fit.has_pearson_dispersion and fit.family.traits.constructor not in ("gaussian", "gamma"):
         ddf = "asymptotic"  # as in R's emmeans
-    cells = cells[within + compared] if compared else pd.DataFrame({"mean": ["overall"]})
+    cells = with_dates(fit.design, cells[within + compared]) if compared else pd.DataFrame({"mean": ["overall"]})
     notes = _notes(grid, predictor, compared, None if trend else means.offsets)
     titles = _titles(predictor, bool(response), scale, trend)
     return MarginalMeans(
@@ -199,17 +203,28 @@ def _titles(predictor: str | None, probabilities: bool, scale: Scale, trend: Tre
     return f"Estimated marginal means{of}", scale.response
 
 
+def _text(fit: Record, name: str, values: Column) -> str:
+    """Of a variable's first value."""
+    if isinstance(values, Factor):
+        return values.levels[values.codes[0]]
+    if (example := example_date(fit.design, name)) is None:
+        return f"{values[0]:.6g}"
+    return label_of(as_dates(values[:1], example)[0].replace(microsecond=0))
+
+
 def _notes(grid: Grid, predictor: str | None, compared: list[str], offsets: np.ndarray | None) -> tuple[str, ...]:
     fit, terms = grid.fit, terms_of(grid.fit, predictor)
     read = {name for term in terms for name in term.columns} if predictor is not None else set(grid.values)
     averaged = grid.varying(read)
     held = [
-        f"{name} = {values.levels[values.codes[0]] if isinstance(values, Factor) else f'{values[0]:.6g}'}"
+        f"{name} = {_text(fit, name, values)}"
         for name, values in grid.values.items()
         if len(values) == 1 and name in read and name not in grid.kept
     ]
     if offsets is not None and offsets[0] and np.allclose(offsets, offsets[0], rtol=1e-12, atol=0):
         held.append(f"offset = {offsets[0]:.6g}")
+    if predictor is None and (weight := typical_weight(fit)) is not None:
+        held.append(f"weights = {weight:.6g}")
     held += ["random effects of 0"] * (fit.is_mixed and not fit.is_linear)
     crossing = [n for n in averaged if any(n in t.columns and set(compared) & set(t.columns) for t in terms)]
     notes = {
@@ -218,6 +233,9 @@ def _notes(grid: Grid, predictor: str | None, compared: list[str], offsets: np.n
         f"The model has an interaction with {', '.join(crossing)}, which the average hides; consider by=.": crossing,
         "This is mu, before zeros are added or removed. component='response' gives the whole mean.": (
             fit.family.traits.inner and predictor == MEAN
+        ),
+        "This is mu, without the weights. component='response' gives the family's mean.": (
+            fit.family.mean_uses_weights and not fit.family.traits.inner and predictor == MEAN
         ),
     }
     return tuple(note for note, applies in notes.items() if applies)

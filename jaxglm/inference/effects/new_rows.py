@@ -53,6 +53,14 @@ def row_precisions(fit: Record, design: Design, fitted: bool, given: Any) -> np.
     return None if given is None else row_argument(design, "weights", given)
 
 
+def typical_weight(fit: Record) -> float | None:
+    """The mean weight, if the family's mean reads the weights and they are not among the model's variables."""
+    weights = fit.observed.weights if fit.family.mean_uses_weights else None
+    if weights is None or fit.recipe.weights_column in fit.recipe.predictors(everything=True):
+        return None
+    return float(weights.mean())
+
+
 def fitted_offset(fit: Record) -> np.ndarray | None:
     """The fit's `offset=` on the rows that it used, if that was an array and so is in no column."""
     if not fit.recipe.has_array_offset:

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxglm.design import Factor
 from jaxglm.fitting import MEAN, Record
 from jaxglm.inference.effects.marginal_means import emmeans
-from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials
+from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, typical_weight
 from jaxglm.inference.effects.prediction import predict
 from jaxglm.inference.effects.quantities import inverse_link
 from jaxglm.inference.effects.reference_grid import grid_values, terms_of
@@ -120,10 +120,14 @@ class Curves:
     @property
     def _unnamed(self) -> list[str]:
         """What the mean holds fixed beside its variables."""
-        offset = fitted_offset(self.fit)
-        return ([] if offset is None else [f"offset = {offset.mean():.4g}"]) + [
-            "random effects of 0"
-        ] * self.fit.is_mixed
+        held = [f"{name} = {value:.4g}" for name, value in self._row_arguments.items()]
+        return held + ["random effects of 0"] * self.fit.is_mixed
+
+    @property
+    def _row_arguments(self) -> dict[str, float]:
+        """The means of what the rows have beside their variables."""
+        offset, weight = fitted_offset(self.fit), typical_weight(self.fit) if self.predictor is None else None
+        return ({} if offset is None else {"offset": offset.mean()}) | ({} if weight is None else {"weights": weight})
 
     def _at_typical_values(self, grid: np.ndarray, by: str | None, values: Any) -> tuple[np.ndarray, list[str]]:
         """For what a reference grid lacks: a variable that is only in a random term, and numbers of trials."""
@@ -168,8 +172,6 @@ class Curves:
         """Along each grid in turn, with the other variables as held for it."""
         table = pd.DataFrame(held).loc[np.repeat(np.arange(len(held)), [len(grid) for grid in grids])]
         table = table.reset_index(drop=True).assign(**{self.x: self._values(np.concatenate(grids))})
-        if (offset := fitted_offset(self.fit)) is not None:
-            options["offset"] = offset.mean()
         on_link = self.type == "link" and self.predictor == MEAN
         type = "probs" if self.of_probabilities else "link" if on_link else self.predictor or "response"
-        return predict(self.fit, table, type, **self._trials, **options)
+        return predict(self.fit, table, type, **self._trials, **self._row_arguments, **options)

@@ -4,15 +4,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
 from jaxglm.design import Factor, Levels
 from jaxglm.display.figures import date_axis, level_axis, literal
 from jaxglm.display.numbers import format_number
 from jaxglm.fitting import Record
-
-_DATES = ("date", "datetime", "datetime64", "period")
+from jaxglm.inference.effects.dates import as_dates, example_date
 
 
 class Variables:
@@ -54,21 +52,14 @@ class Variables:
         column = self.design.table.column(name)
         return not isinstance(column, Factor) or column.ordered
 
-    def _date(self, name: str) -> Any:
-        """One of the column's values, if they are dates."""
-        known = np.flatnonzero(np.isfinite(np.asarray(self.design.table.column(name))))[:1]
-        values = self.design.table.take(known).to_pandas([name])[name]
-        is_date = values.dtype.kind == "M" or pd.api.types.infer_dtype(values) in _DATES
-        return values.iloc[0] if is_date and len(values) else None
-
     def text(self, name: str, value: Any) -> str:
         """A label, or a number to four digits, or a date."""
         if isinstance(value, str):
             return value
-        if (example := self._date(name)) is None:
+        if (example := example_date(self.design, name)) is None:
             text = format_number(value)
             return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
-        moment = pd.Timestamp(value, unit="D", tz="UTC").round("s").tz_convert(getattr(example, "tzinfo", None))
+        moment = as_dates([value], example)[0]
         return moment.strftime("%Y-%m-%d" if np.ptp(self.positions(name)) > 30 else "%Y-%m-%d %H:%M")
 
     def held(self, values: Mapping[str, Any], others: Iterable[str] = ()) -> list[str]:
@@ -80,6 +71,6 @@ class Variables:
         """Give the horizontal axis this variable's name, and its labels or dates."""
         if (labels := self.levels.get(name)) is not None:
             level_axis(ax, labels)
-        elif (example := self._date(name)) is not None:
+        elif (example := example_date(self.design, name)) is not None:
             date_axis(ax, getattr(example, "tzinfo", None))
         ax.set_xlabel(literal(name))
