@@ -67,6 +67,13 @@ def test_dates_stay_dates_in_tables_contrasts_notes_and_plots(zone):
     means = jg.emmeans(fit, "day", at={"day": days[::10]})
     assert list(means.table.index) == list(days[::10])
     assert means.contrast("trt.vs.ctrl", ref=days[10]).index[0].startswith("2020-01-01")
+    typed = jg.emmeans(fit, "day", at={"day": ["2020-01-01", pd.Timestamp("2020-01-11"), days[20]]})
+    pd.testing.assert_frame_equal(typed.table, means.table)
+    with pytest.raises(jg.InputError, match="day holds dates"):
+        jg.emmeans(fit, "1", at={"day": "1/2/2020"})
+    change = jg.slopes(fit, {"day": ("2020-01-01", "2020-01-11")})
+    assert change.index[0].startswith("day[2020-01-11")
+    assert_allclose(change["estimate"], 10 * fit.coef["day"])
     assert "At day = 2020-01-11" in str(jg.emmeans(fit, "f").table)
     (ax,) = means.plot().axes
     assert type(ax.xaxis.get_major_formatter()).__name__ == "ConciseDateFormatter"

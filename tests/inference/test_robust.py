@@ -197,3 +197,9 @@ def test_simulations_that_test_by_the_models_variance_refuse_a_robust_fit(growth
     ):
         with pytest.raises(jg.InputError, match="this fit is robust"):
             call()
+
+
+def test_the_advice_on_separation_names_the_fit_that_has_likelihood_ratios():
+    with pytest.warns(jg.SeparationWarning):
+        fit = jg.glm("I(wt > 3) ~ wt", CARS, "binomial")
+    assert "jg.drop1 of the fit from before .robust()" in " ".join(fit.robust().coef_table().notes)

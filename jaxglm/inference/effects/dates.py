@@ -1,20 +1,22 @@
-"""Back from the days since 1970, in which a model holds a date, to the dates of the caller's column."""
+"""Between the caller's dates and the days since 1970, in which a model holds them."""
 
+import datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxglm.design import Design, Factor
+from jaxglm.design import Factor, Table
+from jaxglm.errors import InputError
 
 _DATES = ("date", "datetime", "datetime64", "period")
 
 
-def example_date(design: Design, name: str) -> Any:
+def example_date(table: Table, name: str) -> Any:
     """One of the column's values, if they are dates, and otherwise None."""
-    if name not in design.table or isinstance(column := design.table.column(name), Factor):
+    if name not in table or isinstance(column := table.column(name), Factor):
         return None
-    values = design.table.take(np.flatnonzero(np.isfinite(column))[:1]).to_pandas([name])[name]
+    values = table.take(np.flatnonzero(np.isfinite(column))[:1]).to_pandas([name])[name]
     is_date = values.dtype.kind == "M" or pd.api.types.infer_dtype(values) in _DATES
     return values.iloc[0] if is_date and len(values) else None
 
@@ -25,9 +27,20 @@ def as_dates(days: Any, example: Any) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(ticks, tz="UTC").tz_convert(getattr(example, "tzinfo", None))
 
 
-def with_dates(design: Design, cells: pd.DataFrame) -> pd.DataFrame:
-    """A table of the design's variables, with dates for days."""
-    examples = {name: example_date(design, str(name)) for name in cells.select_dtypes(float)}
+def read_date(value: Any, name: str, example: Any) -> Any:
+    """A date may be ISO text, and without a time zone it is in the example's. A number stays a number of days."""
+    if not isinstance(value, str | datetime.date | np.datetime64):
+        return value
+    try:
+        moment = pd.to_datetime(value, format="ISO8601") if isinstance(value, str) else pd.Timestamp(value)
+        return moment if moment.tzinfo else moment.tz_localize(getattr(example, "tzinfo", None))
+    except ValueError as error:
+        raise InputError(f"{name} holds dates, and {value!r} is not one. Write it as '2024-03-31 12:00'.") from error
+
+
+def with_dates(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
+    """Values of the table's variables, with dates for days."""
+    examples = {name: example_date(table, str(name)) for name in cells.select_dtypes(float)}
     dated = cells.copy()
     for name, example in examples.items():
         if example is not None:

@@ -16,6 +16,7 @@ from jaxglm.display import tables
 from jaxglm.errors import InputError, check_level, warn
 from jaxglm.fitting import Record, check_fits
 from jaxglm.inference.effects import quantities
+from jaxglm.inference.effects.dates import as_dates, example_date
 from jaxglm.inference.effects.grid_averages import either_side, is_cut, spread_of
 from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, row_precisions, row_trials
 from jaxglm.inference.effects.prediction import check_quantity
@@ -63,7 +64,7 @@ def slopes(
     if quantity in fit.family.params or (quantity == "link" and random == "marginal"):
         random = False
     averages = _Averages(fit, newdata, quantity, random, weights, by)
-    effects = dict(effect for item in _requests(fit, variables) for effect in averages.effects(*item))
+    effects = dict(effect for item in _requests(fit, averages.table, variables) for effect in averages.effects(*item))
 
     columns = each(Estimands(*map(np.concatenate, zip(*effects.values()))), fit.uncertainty(), level)
     # A change that nothing can make has no test, and neither has an artefact of an approximation.
@@ -83,7 +84,7 @@ def slopes(
     return tables.Table.of(table, f"Average marginal effects on {scale}{groups[random] * fit.is_mixed}", notes)
 
 
-def _requests(fit: Record, variables: Any) -> list[tuple[str, Column | None]]:
+def _requests(fit: Record, table: Table, variables: Any) -> list[tuple[str, Column | None]]:
     """Each variable, with the values to compare or None for a derivative."""
     known = fit.recipe.predictors(everything=True)
     if variables is None:
@@ -97,7 +98,7 @@ def _requests(fit: Record, variables: Any) -> list[tuple[str, Column | None]]:
     for given, values in variables.items():
         name = find_variable(fit, given, known)
         values = known[name] if values is None else values
-        compared = None if values is None else variable_values(name, known[name], values)
+        compared = None if values is None else variable_values(table, name, known[name], values)
         if compared is not None and len(compared) < 2:
             raise InputError(f"The effect of {name} needs two values to compare, as in {{{name!r}: (0, 1)}}.")
         requests.append((name, compared))
@@ -161,7 +162,9 @@ class _Averages:
             if isinstance(compared, Factor):
                 yield f"{name}[T.{compared.levels[compared.codes[k]]}]", effect
             else:
-                yield f"{name}[{label_of(compared[k])} - {label_of(compared[0])}]", effect
+                example = example_date(self.table, name)
+                shown = compared if example is None else as_dates(compared, example)
+                yield f"{name}[{label_of(shown[k])} - {label_of(shown[0])}]", effect
 
     def _at(self, name: str, values: Column) -> RowPredictors:
         design = self.fit.recipe.apply(_Changed(self.table, name, values), **self.options)

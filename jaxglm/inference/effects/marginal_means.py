@@ -172,7 +172,7 @@ def _means(
 
     if ddf is None and fit.has_pearson_dispersion and fit.family.traits.constructor not in ("gaussian", "gamma"):
         ddf = "asymptotic"  # as in R's emmeans
-    cells = with_dates(fit.design, cells[within + compared]) if compared else pd.DataFrame({"mean": ["overall"]})
+    cells = with_dates(fit.design.table, cells[within + compared]) if compared else pd.DataFrame({"mean": ["overall"]})
     notes = _notes(grid, predictor, compared, None if trend else means.offsets)
     titles = _titles(predictor, bool(response), scale, trend)
     return MarginalMeans(
@@ -207,7 +207,7 @@ def _text(fit: Record, name: str, values: Column) -> str:
     """Of a variable's first value."""
     if isinstance(values, Factor):
         return values.levels[values.codes[0]]
-    if (example := example_date(fit.design, name)) is None:
+    if (example := example_date(fit.design.table, name)) is None:
         return f"{values[0]:.6g}"
     return label_of(as_dates(values[:1], example)[0].replace(microsecond=0))
 

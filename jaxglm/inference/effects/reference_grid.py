@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxglm.design import Factor, Levels, parse
+from jaxglm.design import Factor, Levels, Table, parse
 from jaxglm.design.columns import Column, to_column
 from jaxglm.design.factor import label_of
 from jaxglm.design.labels import find_typed
@@ -20,6 +21,7 @@ from jaxglm.design.table import suggest
 from jaxglm.design.terms import Term
 from jaxglm.errors import InputError
 from jaxglm.fitting import MEAN, Record
+from jaxglm.inference.effects.dates import example_date, read_date
 
 WEIGHTS = ("equal", "proportional", "cells")
 _RUN = 1 << 21  # numbers that are computed at once
@@ -61,7 +63,7 @@ def read_specs(fit: Record, specs: Any, by: Any, known: Mapping[str, Any]) -> tu
 
 def _formula(given: Any, known: Mapping[str, Any]) -> Node | None:
     """The right side of a text such as `~ a * b | c`, in which the `~` may be left out."""
-    if not isinstance(given, str) or given in known or not any(sign in given for sign in "~*:+|("):
+    if not isinstance(given, str) or given in known or not (given == "1" or set(given) & set("~*:+|(")):
         return None
     left, right = parse_sides(given if "~" in given else f"~ {given}")
     if left is not None:
@@ -82,10 +84,13 @@ def _names(given: Any, known: Mapping[str, Any]) -> list[Any]:
     return [] if node.text == "1" else [node.title]
 
 
-def variable_values(name: str, levels: tuple[str, ...] | None, given: Any) -> Column:
+def variable_values(table: Table, name: str, levels: tuple[str, ...] | None, given: Any) -> Column:
     """The caller's value or values for a variable, which has these `levels` or is numeric."""
     values = list(dict.fromkeys(given)) if pd.api.types.is_list_like(given) else [given]
     if levels is None:
+        is_plain = all(isinstance(value, Real) for value in values)
+        if not is_plain and (example := example_date(table, name)) is not None:
+            values = list(dict.fromkeys(read_date(value, name, example) for value in values))
         column = to_column(pd.Series(values, dtype=None if values else float), name)
         if isinstance(column, Factor) or not len(column) or not np.isfinite(column).all():
             raise InputError(f"{name} is numeric, so its values must be finite numbers, not {given!r}.")
@@ -112,7 +117,7 @@ def grid_values(fit: Record, at: Any, shown: list[str]) -> dict[str, Column]:
             column = design.kept(column)
             both = name in shown and np.isin(column, ends := (column.min(), column.max())).all()
             chosen[name] = ends if both else np.nanmean(column)
-        grid[name] = variable_values(name, levels, chosen.get(name, levels))
+        grid[name] = variable_values(design.table, name, levels, chosen.get(name, levels))
     return grid
 
 

@@ -125,7 +125,8 @@ def error_notes(fit: Record) -> list[str]:
 def _gaps(fit: Record, chosen: list[str]) -> list[str]:
     notes, predictors = [], fit.estimates.predictors
     if fit.separated:
-        notes.append("Separation leaves some coefficients with no Wald test; jg.drop1 gives likelihood-ratio tests.")
+        drop1 = "jg.drop1" + " of the fit from before .robust()" * (fit.estimates.robust is not None)
+        notes.append(f"Separation leaves some coefficients with no Wald test; {drop1} gives likelihood-ratio tests.")
     absent = (
         label(own, n) for own in chosen for n, v in zip(predictors[own].names, predictors[own].estimate) if v != v
     )

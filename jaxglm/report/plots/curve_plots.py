@@ -156,7 +156,7 @@ def _given(data: Variables, name: str, value: Any, several: bool) -> list[Any]:
     """The caller's values of a predictor, as labels or numbers."""
     if pd.api.types.is_list_like(value) and len(value) > 1 and not several:
         raise InputError(f"at gives {name} several values. For a curve at each of them, add by={name!r}.")
-    column = variable_values(name, data.levels[name], value)
+    column = variable_values(data.design.table, name, data.levels[name], value)
     return [column.levels[code] for code in column.codes] if isinstance(column, Factor) else sorted(column)
 
 

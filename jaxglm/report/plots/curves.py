@@ -124,7 +124,7 @@ class Curves:
         return held + ["random effects of 0"] * self.fit.is_mixed
 
     @property
-    def _row_arguments(self) -> dict[str, float]:
+    def _row_arguments(self) -> dict[str, Any]:
         """The means of what the rows have beside their variables."""
         offset, weight = fitted_offset(self.fit), typical_weight(self.fit) if self.predictor is None else None
         return ({} if offset is None else {"offset": offset.mean()}) | ({} if weight is None else {"weights": weight})

@@ -56,7 +56,7 @@ class Variables:
         """A label, or a number to four digits, or a date."""
         if isinstance(value, str):
             return value
-        if (example := example_date(self.design, name)) is None:
+        if (example := example_date(self.design.table, name)) is None:
             text = format_number(value)
             return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
         moment = as_dates([value], example)[0]
@@ -71,6 +71,6 @@ class Variables:
         """Give the horizontal axis this variable's name, and its labels or dates."""
         if (labels := self.levels.get(name)) is not None:
             level_axis(ax, labels)
-        elif (example := example_date(self.design, name)) is not None:
+        elif (example := example_date(self.design.table, name)) is not None:
             date_axis(ax, getattr(example, "tzinfo", None))
         ax.set_xlabel(literal(name))
