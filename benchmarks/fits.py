@@ -40,7 +40,7 @@ def main() -> None:
     parser.add_argument("--no-r", action="store_true", help="leave out the peers in R")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    print_header(["job", *CLOCKS, "GB", "peers (s)", "fastest peer / ours", "our loglik - peers'"])
+    print_header(["job", *CLOCKS, "GB", "peers, first / repeat", "fastest peer / ours", "our loglik - peers'"])
     ratios = {}
     for name in options.jobs:
         ours, loglik, memory = three_clocks(name, options.seed)
@@ -49,8 +49,9 @@ def main() -> None:
         # GPBoost's criterion is another one wherever ours is REML.
         gaps = [loglik - p[2] for tool, p in peers.items() if (tool, JOBS[name].family) != ("gpboost", "gaussian")]
         if peers:
-            ratios[name] = [min(p[1] for p in peers.values()) / time for time in ours]
-        times = ", ".join(f"{tool} {p[1]:.3g}" for tool, p in peers.items())
+            first, repeat = (min(p[clock] for p in peers.values()) for clock in (0, 1))
+            ratios[name] = [first / ours[0], first / ours[1], repeat / ours[2]]
+        times = ", ".join(f"{tool} {p[0]:.3g} / {p[1]:.3g}" for tool, p in peers.items())
         shown = " / ".join(f"{ratio:.3g}" for ratio in ratios.get(name, ()))
         print_row([name, *ours, f"{memory:.1f}", times, shown, ", ".join(f"{g:.1g}" for g in gaps)])
     print_header(["geometric mean of peer / ours", *CLOCKS])

@@ -25,7 +25,7 @@ from jaxglm.report.side_by_side import regression_table
 from jaxglm.simulation.bootstrap_test import bootstrap_lrt
 from jaxglm.simulation.power import power, power_curve
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",

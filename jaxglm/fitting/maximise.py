@@ -21,9 +21,8 @@ def evaluate(problem: Problem, x: np.ndarray, exact: bool = True) -> Solution:
     x = np.asarray(x, float)
     if not is_large(problem):
         return _descend(problem, x, np.int32(0), 0.0, 1, method="newton")
-    return HostObjective(problem, x).descend(
-        x, 0, 0.0, 1, method="newton" if exact else stages(problem, True)[0].method
-    )
+    method: Method = "newton" if exact else stages(problem, True)[0].method
+    return HostObjective(problem, x, method).descend(x, 0, 0.0, 1, method=method)
 
 
 def has_exact_hessian(problem: Problem, solution: Solution) -> bool:
@@ -58,7 +57,7 @@ def maximise(
 
         if not is_large(problem):
             return climb(problem, start, int(budget), _descend, enough, plan)
-        objective = HostObjective(problem, start)
+        objective = HostObjective(problem, start, plan[0].method)
 
         def stage(problem: Problem, *arguments: Any, method: Method) -> Solution:
             objective.by_differences = method == "newton" and problem.random is not None and not problem.is_linear

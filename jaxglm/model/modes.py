@@ -42,7 +42,9 @@ class Warm(NamedTuple):
 
     @staticmethod
     def of(random: RandomEffects, eta: Array, system: elimination.Elimination, alpha: list[Array]) -> "Warm":
-        return Warm(eta, jnp.bool(True), *[system, alpha] * (random.n_dense >= _COSTLY_BLOCK))
+        if random.n_dense < _COSTLY_BLOCK:
+            return Warm(eta, jnp.bool(True))
+        return Warm(eta, jnp.bool(True), system, alpha)
 
     @staticmethod
     def cold(random: RandomEffects, n_rows: int) -> "Warm":

@@ -18,6 +18,8 @@ from jaxglm.runtime.fingerprints import describe, key_of, source_is_as_imported
 
 _thread = threading.local()
 
+Foresee = Callable[[Any], None]
+
 
 class Request(NamedTuple):
     """All that makes a program. `shapes` has the shape and dtype of each leaf of `tree`, the positional arguments."""
@@ -39,20 +41,26 @@ class Executable(NamedTuple):
     entry: str | None = None  # the key under which it was found in the cache
 
 
-def build(request: Request, folder: Path | None) -> Executable:
-    """The program is the same with or without a cache `folder`, and so are its results."""
+def build(request: Request, folder: Path | None, foresee: Foresee = lambda results: None) -> Executable:
+    """The program is the same with or without a cache `folder`, and so are its results.
+
+    `foresee` is given the shapes of the results as soon as they are known, which is before any compilation.
+    """
     try:
         description = describe((request.function, request.static, request.tree, request.shapes))
     except Exception:  # whatever cannot be described is known by its trace
-        return _build_users(request, folder)
+        return _build_users(request, folder, foresee)
     key = key_of(description, dict(request.options), request.device)
     if found := _load(folder, key, request.device):
+        foresee(jax.tree.unflatten(found.results, found.compiled.out_info))
         return found
     traced, results = _trace(request)
-    return _compile(traced.lower(), results, folder, key)
+    lowered = traced.lower()
+    foresee(jax.tree.unflatten(results, traced.out_info))
+    return _compile(lowered, results, folder, key)
 
 
-def _build_users(request: Request, folder: Path | None) -> Executable:
+def _build_users(request: Request, folder: Path | None, foresee: Foresee) -> Executable:
     """For a program with a user's code in it. The arrays that it closes over become arguments, to stay off the disk."""
     traced, results = _trace(request)
     closed = traced.jaxpr
@@ -65,6 +73,7 @@ def _build_users(request: Request, folder: Path | None) -> Executable:
     shapes = [*((each.shape, each.dtype) for each in constants), *request.shapes]
     # Unused arguments are kept, or the text would not say which are the ones that it uses.
     lowered = jax.jit(opened, keep_unused=True, compiler_options=dict(request.options)).lower(*_stand_ins(shapes))
+    foresee(jax.tree.unflatten(results, traced.out_info))
     if folder is None or not _can_be_stored(closed.jaxpr):
         return _compile(lowered, results, None, "")._replace(constants=constants)
     key = key_of(lowered.as_text(), dict(request.options), request.device)

@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial, wraps
 from typing import Any
 
@@ -13,7 +13,7 @@ from jax.extend.core import ClosedJaxpr
 
 from jaxglm.runtime import store
 from jaxglm.runtime.devices import for_programs, is_cpu, refuse_a_fork
-from jaxglm.runtime.executables import Executable, Request, build
+from jaxglm.runtime.executables import Executable, Foresee, Request, build
 
 MAX_PROGRAMS = 96
 WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has them
@@ -77,15 +77,12 @@ def program(
     return run
 
 
-def compiling(function: Callable[..., Any], *args: Any, **static: Any) -> AbstractContextManager[None]:
-    """Start loading or compiling a program for these arguments on another thread. A call of it waits for that.
+def compiling(function: Callable[..., Any], *args: Any, **static: Any) -> None:
+    """Start loading or compiling a `program` for these arguments on another thread. A call of it waits for that.
 
-    `function` is a `program`, or a function to make one of. A `jax.ShapeDtypeStruct` can stand for any array. The
-    result is a context that does nothing, to mark the work that goes on meanwhile.
+    A `jax.ShapeDtypeStruct` can stand for any array.
     """
-    options = getattr(function, "compiler_options", None)
-    function = function if options is None else vars(function)["__wrapped__"]
-    slot, is_new = _look_up(function, COMPILER_OPTIONS if options is None else options, *jax.tree.flatten(args), static)
+    slot, is_new = _slot_of(function, args, static)
 
     def get_ready() -> None:
         with suppress(Exception), own_settings():  # the call itself raises any error again
@@ -93,7 +90,18 @@ def compiling(function: Callable[..., Any], *args: Any, **static: Any) -> Abstra
 
     if is_new:
         threading.Thread(target=get_ready, name="jaxglm-compiler").start()
-    return nullcontext()
+
+
+def foreseeing(foresee: Foresee, function: Callable[..., Any], *args: Any) -> Any:
+    """Call a `program`. If it is new, `foresee` first gets the shapes of its results, to start `compiling` the next."""
+    if not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        with own_settings():
+            _slot_of(function, args, {})[0].ready(foresee)
+    return function(*args)
+
+
+def _slot_of(function: Any, args: Any, static: Any) -> tuple["_Slot", bool]:
+    return _look_up(function.__wrapped__, function.compiler_options, *jax.tree.flatten(args), static)
 
 
 class _Slot:
@@ -103,11 +111,11 @@ class _Slot:
         self._request, self._folder, self._lock = request, store.location(), threading.Lock()
         self._executable: Executable | None = None
 
-    def ready(self) -> Executable:
+    def ready(self, *foresee: Foresee) -> Executable:
         with self._lock:
             if self._executable is None:
                 with jax.default_device(self._request.device):
-                    self._executable = build(self._request, self._folder)
+                    self._executable = build(self._request, self._folder, *foresee)
             return self._executable
 
     def run(self, leaves: list[Any], to_host: bool) -> Any:

@@ -4,6 +4,7 @@ There an evaluation takes far longer than a call from Python, so only the object
 program, and one program serves both stages of a generalised mixed model, whose Hessian comes from differences.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -15,13 +16,15 @@ from jaxglm.model.modes import Warm
 from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.objectives import objective_of, precomputed
 from jaxglm.model.problem import Problem
-from jaxglm.runtime.programs import program, to_device
+from jaxglm.runtime.devices import core_count, for_programs, using
+from jaxglm.runtime.programs import compiling, foreseeing, program, to_device
 from jaxglm.solve.doubts import reviewed
 from jaxglm.solve.newton import Method, Solution, minimise
 from jaxglm.solve.stages import scaled_tolerance
 from jaxglm.solve.start import completed
 
 _STEP = 1e-6  # of a standardised parameter; the Hessian's relative error is about the same
+_SIDE_BY_SIDE = 4  # evaluations, each of which needs its own memory
 
 
 class _Begun(NamedTuple):
@@ -56,18 +59,23 @@ _reviewed = program(reviewed)
 class HostObjective:
     """A problem's objective in NumPy. With `by_differences`, its Hessian comes from the exact gradient."""
 
-    def __init__(self, problem: Problem, start: np.ndarray) -> None:
-        self.problem, self.begun = problem, to_device(_begin(problem, start))
+    def __init__(self, problem: Problem, start: np.ndarray, method: Method) -> None:
+        """`method` is that of the first stage, whose program compiles side by side with the start's."""
+
+        def compile_the_rest(begun: _Begun) -> None:
+            exact = method == "newton"
+            compiling(_evaluate, problem, begun.work, 1, start, _flagged(begun.warm, False), True, True, exact=exact)
+            compiling(_reviewed, problem, _essentials(start, True, begun.by_products))
+
+        self.problem, self.begun = problem, to_device(foreseeing(compile_the_rest, _begin, problem, start))
         self.stride, self.by_differences, self.warm = 1, False, self.begun.warm
 
     def cold(self, x: Any, exact: bool) -> tuple[Any, ByProducts]:
         return self.warm, self.begun.by_products
 
     def _at(self, x: Any, exact: bool, warm: Any, profile: Any, wanted: Any, adjacent: bool = False) -> Any:
-        warm = warm._replace(adjacent=np.bool_(adjacent)) if isinstance(warm, Warm) else warm
-        return _evaluate(
-            self.problem, self.begun.work, self.stride, x, warm, np.bool_(profile), np.bool_(wanted), exact=exact
-        )
+        flags = (_flagged(warm, adjacent), bool(profile), bool(wanted))
+        return _evaluate(self.problem, self.begun.work, self.stride, x, *flags, exact=exact)
 
     def evaluate(
         self, x: Any, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
@@ -82,7 +90,14 @@ class HostObjective:
         """The base point is evaluated in the same way as the others, so that the errors of the modes cancel."""
         free, hessian = np.flatnonzero(self.problem.free), np.zeros((len(at.x),) * 2)
         steps, warm = np.diag(_STEP * np.maximum(np.abs(at.x), 1))[free], to_device(at.warm)
-        base, *moved = (self._at(at.x + step, False, warm, False, False, True).gradient for step in (0.0, *steps))
+        device = for_programs()
+
+        def gradient(step: Any) -> np.ndarray:
+            with using(device):
+                return self._at(at.x + step, False, warm, False, False, True).gradient
+
+        with ThreadPoolExecutor(min(core_count(), _SIDE_BY_SIDE)) as pool:
+            base, *moved = pool.map(gradient, (0.0, *steps))
         hessian[free] = (np.array(moved) - base) * self.problem.free / steps.sum(1, keepdims=True)
         return (hessian + hessian.T) / 2
 
@@ -94,14 +109,17 @@ class HostObjective:
         start = np.where(np.isnan(start), self.begun.start, start)
         fallback = np.where(np.isnan(self.begun.fallback) | ~free, start, self.begun.fallback)
         end = minimise(self, start, fallback, free, method, max_evaluations, scaled_tolerance(self.problem, tolerance))
-        review = _reviewed(self.problem, _essentials(end))
+        review = _reviewed(self.problem, _essentials(end.x, end.converged, end.by_products))
         return end._replace(
             roots=review.roots, least_sds=review.least_sds, doubts=review.doubts, at_edge=review.at_edge
         )
 
 
-def _essentials(end: Solution) -> Solution:
+def _flagged(warm: Any, adjacent: bool) -> Any:
+    return warm._replace(adjacent=adjacent) if isinstance(warm, Warm) else warm
+
+
+def _essentials(x: np.ndarray, converged: Any, by_products: ByProducts) -> Solution:
     """What `reviewed` reads."""
-    read = {"x": end.x, "converged": np.bool_(end.converged)}
-    read["by_products"] = ByProducts(information=end.by_products.information)
+    read = {"x": x, "converged": bool(converged), "by_products": ByProducts(information=by_products.information)}
     return Solution._make(read.get(name) for name in Solution._fields)

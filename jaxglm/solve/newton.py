@@ -106,9 +106,9 @@ def _bfgs(inverse: Array, step: Array, change: Array) -> Array:
 
 def minimise(
     objective: Objective,
-    start: Array | np.ndarray,
-    fallback: Array | np.ndarray,
-    free: Array | np.ndarray,
+    start: Any,
+    fallback: Any,
+    free: Any,
     method: Method,
     max_evaluations: Any,
     tolerance: Any,

@@ -345,7 +345,8 @@ def test_compiling_builds_once_on_another_thread_from_shapes_alone(cache):
         return by * x
 
     own = program(double, programs.ONE_CORE)
-    with compiling(own, jax.ShapeDtypeStruct(X.shape, X.dtype), by=2), ThreadPoolExecutor(2) as pool:
+    compiling(own, jax.ShapeDtypeStruct(X.shape, X.dtype), by=2)
+    with ThreadPoolExecutor(2) as pool:
         while not threads:
             pass
         results = pool.map(lambda x: own(x, by=2), [X, X])
@@ -358,5 +359,6 @@ def test_an_error_while_compiling_reaches_the_call(cache):
     def wrong(x):
         raise jg.InputError("no such thing")
 
-    with compiling(wrong, X), pytest.raises(jg.InputError, match="no such thing"):
+    compiling(program(wrong), X)
+    with pytest.raises(jg.InputError, match="no such thing"):
         program(wrong)(X)
