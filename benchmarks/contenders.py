@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ REPLICATES = 10_000
 LOOP_TO_BOOTSTRAP = REPLICATES / 2  # a peer's loop is credited with using both cores perfectly
 
 
-def fit_jaxglm(job: Job, data: pd.DataFrame, formula: str, reml: bool = True):
+def fit_jaxglm(job: Job, data: pd.DataFrame, formula: str, reml: bool = True, nagq: int | str = 1):
     import jaxglm as jg
 
     family = jg.families.zero_inflated("nbinom2") if job.family == "zinb" else job.family
@@ -29,11 +30,11 @@ def fit_jaxglm(job: Job, data: pd.DataFrame, formula: str, reml: bool = True):
         return jg.glm(formula, data, family)
     if job.family == "gaussian":
         return jg.lmer(formula, data, reml)
-    return jg.glmer(formula, data, family, submodels=job.submodels, nagq=1)
+    return jg.glmer(formula, data, family, submodels=job.submodels, nagq=nagq)
 
 
-def jaxglm(job: Job, data: pd.DataFrame) -> float:
-    fit = fit_jaxglm(job, data, job.formula())
+def jaxglm(job: Job, data: pd.DataFrame, nagq: int | str = 1) -> float:
+    fit = fit_jaxglm(job, data, job.formula(), nagq=nagq)
     assert fit.converged and np.isfinite(fit.coef.to_numpy() / fit.se.to_numpy()).all()
     return fit.loglik
 
@@ -96,12 +97,13 @@ def main(name: str, tool: str, seed: str = "0") -> None:
     warnings.simplefilter("ignore")
     job, data = JOBS[name], JOBS[name].data(int(seed))
     python_tools = {f.__name__: f for f in (jaxglm, glmm, glum, gpboost)}
+    python_tools["jaxglm-auto"] = partial(jaxglm, nagq="auto")
     if tool not in python_tools:
         result = in_r(tool, job, data, name in BOOTSTRAPS)
     elif name in BOOTSTRAPS:
         result = bootstrap(tool, job, data)
     else:
-        __import__(tool)
+        __import__(tool.removesuffix("-auto"))
         first, again, loglik = first_and_repeat(lambda: python_tools[tool](job, data))
         result = [first, again, float(loglik() if callable(loglik) else loglik)]
     print("\n" + json.dumps([*result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6]))

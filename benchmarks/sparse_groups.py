@@ -6,11 +6,13 @@ miss. With one factor, the fit with 75 nodes stands for the exact one. The data 
 
 import argparse
 import warnings
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from timing import print_header, print_row
+from fits import measure
+from timing import first_and_repeat, print_header, print_row
 
 import jaxglm as jg
 
@@ -32,9 +34,11 @@ class Study(NamedTuple):
         y = rng.poisson(np.exp(eta)) if self.family == "poisson" else rng.logistic(size=len(g)) < eta
         return pd.DataFrame({"y": y, "x": x, "g": g, "h": h})
 
+    def fit(self, data: pd.DataFrame, nagq: int | str) -> jg.Fit:
+        return jg.glmer("y ~ x + (1|g)" + " + (1|h)" * bool(self.other), data, self.family, nagq=nagq)
+
     def covers(self, data: pd.DataFrame, nagq: int | str) -> list[bool]:
-        fit = jg.glmer("y ~ x + (1|g)" + " + (1|h)" * bool(self.other), data, self.family, nagq=nagq)
-        ends = fit.confint(["x", "sd_Intercept|g"], method="wald")
+        ends = self.fit(data, nagq).confint(method="wald").loc[["x", "sd(Intercept|g)"]]
         return list((ends.lower <= [SLOPE, self.sd]) & (ends.upper >= [SLOPE, self.sd]))
 
 
@@ -55,11 +59,28 @@ STUDIES = [
 ]
 
 
+def costs() -> None:
+    """The default's time over that of `nagq=1`."""
+    print_header(["job", "keeps Laplace's fit", "first call", "repeat"])
+    for job in ("small_glmm", "glmm_intercept", "glmm_slopes", "glmm_crossed"):
+        laplace, default = (measure(job, tool, seed=2) for tool in ("jaxglm", "jaxglm-auto"))
+        print_row([job, abs(default[2] - laplace[2]) < 1e-4, default[0] / laplace[0], default[1] / laplace[1]])
+    for study in (STUDIES[1], STUDIES[3], STUDIES[7], *STUDIES[9:11]):
+        data = study.data(0)
+        (_, laplace, _), (_, default, fit) = (first_and_repeat(partial(study.fit, data, nagq)) for nagq in (1, "auto"))
+        print_row([" ".join(map(str, study)), fit.nagq == 1, "", default / laplace])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=int, default=400)
-    datasets = parser.parse_args().datasets
+    parser.add_argument("--costs", action="store_true", help="time the default against nagq=1 instead")
+    options = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
+    costs() if options.costs else coverage(options.datasets)
+
+
+def coverage(datasets: int) -> None:
     print(f"Per cent covered, slope / SD. The Monte Carlo margin is {196 * (0.95 * 0.05 / datasets) ** 0.5:.1f}.")
     print_header(["family", "rows a group", "SD", "intercept", "second factor", "nagq=1", "default", "exact"])
     for study in STUDIES:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxglm.design import Coded, Matrix
 from jaxglm.model.predictor import Predictor, Stored
+from jaxglm.runtime.devices import side_by_side
 from jaxglm.runtime.programs import program, to_device
 from jaxglm.runtime.tiles import aligned_empty, pad_rows
 from jaxglm.runtime.triangular import sparse_times, upper_inverse, upper_times
@@ -15,6 +16,7 @@ from jaxglm.runtime.triangular import sparse_times, upper_inverse, upper_times
 _ALIASED = 1e-7  # R's tolerance, but relative to the centred column, so that a shift changes nothing
 _WIDE_FACTOR = 16
 _LONG_TABLE = 8192
+_LARGE_BUFFER = 2_000_000  # numbers; threads then share the cost of touching new memory
 _CHUNK = 16_384
 _PANEL = 64
 _UNTHREADED = 200_000
@@ -49,7 +51,11 @@ class Columns:
             in_dense[block.columns] = False
         n_dense = int(in_dense.sum())
         buffer = aligned_empty((_padded_width(n_dense, n_rows), n_padded))
-        matrix.write(buffer, np.flatnonzero(in_dense))
+        written = np.flatnonzero(in_dense)
+        if buffer.size < _LARGE_BUFFER:
+            matrix.write(buffer, written)
+        else:
+            side_by_side(lambda first: matrix.write(buffer[first::4], written[first::4]), range(4))
         buffer[n_dense:] = 0
         dense = buffer[:n_dense, :n_rows]
         loading = np.zeros((n_dense + sum(len(block.coding) for block in wide), width))

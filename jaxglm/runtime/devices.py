@@ -1,6 +1,8 @@
 """Which device does the work, and whether this process can use JAX at all."""
 
 import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from typing import Any
@@ -101,3 +103,15 @@ def on_cpu() -> bool:
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def side_by_side(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """`map` on a few threads, for work outside the interpreter. They use this thread's device."""
+    device = jax.default_device.value
+
+    def call(item: Any) -> Any:
+        with jax.default_device(device):
+            return function(item)
+
+    with ThreadPoolExecutor(min(core_count(), 4)) as pool:  # each needs its own working memory
+        return list(pool.map(call, items))

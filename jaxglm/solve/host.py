@@ -4,7 +4,6 @@ There an evaluation takes far longer than a call from Python, so only the object
 program, and one program serves both stages of a generalised mixed model, whose Hessian comes from differences.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +15,7 @@ from jaxglm.model.modes import Warm
 from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.objectives import objective_of, precomputed
 from jaxglm.model.problem import Problem
-from jaxglm.runtime.devices import core_count, for_programs, using
+from jaxglm.runtime.devices import side_by_side
 from jaxglm.runtime.programs import compiling, foreseeing, program, to_device
 from jaxglm.solve.doubts import reviewed
 from jaxglm.solve.newton import Method, Solution, minimise
@@ -24,7 +23,6 @@ from jaxglm.solve.stages import scaled_tolerance
 from jaxglm.solve.start import completed
 
 _STEP = 1e-6  # of a standardised parameter; the Hessian's relative error is about the same
-_SIDE_BY_SIDE = 4  # evaluations, each of which needs its own memory
 
 
 class _Begun(NamedTuple):
@@ -90,14 +88,7 @@ class HostObjective:
         """The base point is evaluated in the same way as the others, so that the errors of the modes cancel."""
         free, hessian = np.flatnonzero(self.problem.free), np.zeros((len(at.x),) * 2)
         steps, warm = np.diag(_STEP * np.maximum(np.abs(at.x), 1))[free], to_device(at.warm)
-        device = for_programs()
-
-        def gradient(step: Any) -> np.ndarray:
-            with using(device):
-                return self._at(at.x + step, False, warm, False, False, True).gradient
-
-        with ThreadPoolExecutor(min(core_count(), _SIDE_BY_SIDE)) as pool:
-            base, *moved = pool.map(gradient, (0.0, *steps))
+        base, *moved = side_by_side(lambda s: self._at(at.x + s, False, warm, False, False, True).gradient, (0, *steps))
         hessian[free] = (np.array(moved) - base) * self.problem.free / steps.sum(1, keepdims=True)
         return (hessian + hessian.T) / 2
 
