@@ -39,7 +39,7 @@ class Memory:
     """What evaluation learnt from the data of the fit, so that new data are read in the same way."""
 
     kinds: dict[str, str] = field(default_factory=dict)  # by column: "number", a Factor's kind, or "label"
-    constants: dict[str, Constants] = field(default_factory=dict)  # by the text of a call
+    constants: dict[str, Constants] = field(default_factory=dict)  # by the text of a call, and columns' time zones
     orders: dict[str, Levels] = field(default_factory=dict)  # by the text of a factor whose level order was used
     old_rules: bool = False  # those of the fit's `Table`
 
@@ -94,10 +94,17 @@ class Evaluator:
         if self.learning:
             column = self.table.column(name)
             self.memory.kinds[name] = column.kind if isinstance(column, Factor) else "number"
+            if zone := self.table.zones.get(name):
+                self.memory.constants[f"zone of {name}"] = {"name": zone}
             return column
         kind = self.memory.kinds.get(name, "number")
         if kind == "number":
             column = self.table.column(name)
+            if self.table.zones.get(name, "") is None and (zone := self.memory.constants.get(f"zone of {name}")):
+                raise InputError(
+                    f"Column {name!r} had the time zone {zone['name']} in the fit, and here has none. Give it one, as "
+                    "by .tz_localize()."
+                )
             if not isinstance(column, Factor):
                 return column
             return values.numbers(column) if column.kind == "logical" else parse_numbers(column, f"Column {name!r}")

@@ -59,6 +59,7 @@ class Table(ABC):
         self._columns: dict[str, Column] = {}
         self._factors: dict[str, Factor] = {}
         self.vetted: set[str] = set()
+        self.zones: dict[str, str | None] = {}  # of each column of timestamps that has been read
 
     def __contains__(self, name: str) -> bool:
         return name in self._positions
@@ -130,7 +131,9 @@ class Table(ABC):
     def _series(self, name: str) -> pd.Series: ...
 
     def _read_column(self, name: str) -> Column:
-        column = to_column(self._series(name), name)
+        column = to_column(series := self._series(name), name)
+        if series.dtype.kind == "M":
+            self.zones[name] = series.dt.tz and str(series.dt.tz)
         return self._tidied(column) if isinstance(column, Factor) else column
 
     def _read_factor(self, name: str) -> Factor:

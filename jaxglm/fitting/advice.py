@@ -82,7 +82,7 @@ def separated_groups(setup: Setup, groups: tuple[str, ...]) -> str:
 def inexact(groups: tuple[str, ...]) -> str:
     return (
         f"The levels of {', '.join(groups)} hold so little information that Laplace's approximation misplaces the "
-        "estimates by about a standard error or more, and quadrature corrects only the factor with the smallest "
+        "estimates, often by a standard error or more, and quadrature corrects only the factor with the smallest "
         "groups. So there are no standard errors or tests. Simplify the random effects, or pass nagq=1 to accept "
         "Laplace's approximation, as lme4 does."
     )
@@ -94,6 +94,11 @@ def failure(setup: Setup, solution: Solution) -> str:
         cure = f"It stopped at max_iter={limit}; raise that."
     elif problem.is_linear and np.exp(problem.split(solution.x).shared[0]) <= 1e-6 * np.abs(setup.observed.y).max():
         cure = "The model fits the response exactly, so the residual variance runs to 0."
+    elif problem.is_linear and any(np.abs(root).max() > 500 for root in solution.roots):
+        cure = (
+            "A group SD is so many times the residual SD that rounding hides the maximum. Effects that large can be "
+            "fixed terms, at no loss."
+        )
     elif problem.family.is_own:
         cure = (
             "Check that the density is twice differentiable in every parameter (abs and max are not), or pass start=."

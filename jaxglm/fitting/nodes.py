@@ -26,7 +26,7 @@ _LADDERS = {
 # These are distances from the exact maximum, in standard errors.
 _CLOSE_ENOUGH = 0.2  # for Laplace's fit to stay; the promise is a quarter
 _SETTLED = 0.02  # for a finer fit, whose likelihood goes into tests
-_MISLEADING = 0.75  # a 95% interval then covers less than 89%
+_MISLEADING = 0.4  # for a second factor, where one step shows only about a third of the whole error
 
 _FEW_ROWS = 12  # for each effect; with more, a costly check has nothing to find
 

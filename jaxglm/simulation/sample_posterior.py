@@ -9,6 +9,7 @@ from jaxglm.fitting import Record, posterior_values
 from jaxglm.runtime.arguments import check_count
 from jaxglm.runtime.devices import using
 from jaxglm.simulation.posterior_draws import Posterior
+from jaxglm.simulation.simulate import check_not_robust
 
 
 def sample_posterior(
@@ -41,6 +42,7 @@ def sample_posterior(
         A result with `.table`, `.samples`, `.draws`, `.priors`, `.divergences` and `.plot()`.
     """
     check_level(level)
+    check_not_robust(self, "sample_posterior", "Take intervals from fit.confint() or fit.bootstrap()")
     draws, chains = check_count(draws, 10, "draws"), check_count(chains, 1, "chains")
     warmup = check_count(warmup, 50, "warmup")
     if target_accept is not None:

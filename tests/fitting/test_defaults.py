@@ -116,3 +116,11 @@ def test_a_users_structure_works_as_the_built_in_one(tmp_path):
         assert_allclose(copy.coef_table(ddf="kenward-roger"), built_in.coef_table(ddf="kenward-roger"), rtol=1e-4)
     summaries = [model.sample_posterior(seed=0, progress=False).table for model in (fit, built_in)]
     assert_allclose(summaries[0]["mean"], summaries[1]["mean"], atol=0.05)
+
+
+def test_new_timestamps_need_a_zone_if_the_fits_had_one():
+    times = pd.date_range("2020-01-01", periods=180, freq="h", tz="Asia/Tokyo")
+    fit = jg.lm("gaussian ~ when", table().assign(when=times))
+    assert_allclose(fit.predict({"when": times.tz_convert("UTC")}), fit.fitted)
+    with pytest.raises(jg.InputError, match="Asia/Tokyo"):
+        fit.predict({"when": times.tz_localize(None)})
