@@ -26,7 +26,7 @@ class Unstructured(BuiltIn):
         """With several effects, the higher maximum often has correlations of the other sign."""
         rows, columns = np.tril_indices(k)
         positive = theta * theta[..., np.flatnonzero(rows == columns)[columns]] > 0
-        return namespace(theta).where(positive, -1.0, 1.0) * (rows != columns).astype(float) + 2 * self.start(k)
+        return namespace(theta).where(positive, -0.3, 0.3) * (rows != columns).astype(float) + 2 * self.start(k)
 
     def entries(self, k: int) -> list[Entry]:
         return all_entries(k)
