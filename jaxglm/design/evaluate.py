@@ -100,9 +100,9 @@ class Evaluator:
         kind = self.memory.kinds.get(name, "number")
         if kind == "number":
             column = self.table.column(name)
-            if self.table.zones.get(name, "") is None and (zone := self.memory.constants.get(f"zone of {name}")):
+            if self.table.zones.get(name, "") is None and (own := self.memory.constants.get(f"zone of {name}")):
                 raise InputError(
-                    f"Column {name!r} had the time zone {zone['name']} in the fit, and here has none. Give it one, as "
+                    f"Column {name!r} had the time zone {own['name']} in the fit, and here has none. Give it one, as "
                     "by .tz_localize()."
                 )
             if not isinstance(column, Factor):
