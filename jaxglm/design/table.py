@@ -133,7 +133,8 @@ class Table(ABC):
     def _read_column(self, name: str) -> Column:
         column = to_column(series := self._series(name), name)
         if series.dtype.kind == "M":
-            self.zones[name] = series.dt.tz and str(series.dt.tz)
+            zone = getattr(getattr(series.dtype, "pyarrow_dtype", series.dtype), "tz", None)
+            self.zones[name] = zone and str(zone)
         return self._tidied(column) if isinstance(column, Factor) else column
 
     def _read_factor(self, name: str) -> Factor:
