@@ -41,7 +41,7 @@ class Executable(NamedTuple):
     entry: str | None = None  # the key under which it was found in the cache
 
 
-def build(request: Request, folder: Path | None, foresee: Foresee = lambda results: None) -> Executable:
+def build(request: Request, folder: Path | None, foresee: Foresee | None = None) -> Executable:
     """The program is the same with or without a cache `folder`, and so are its results.
 
     `foresee` is given the shapes of the results as soon as they are known, which is before any compilation.
@@ -52,15 +52,15 @@ def build(request: Request, folder: Path | None, foresee: Foresee = lambda resul
         return _build_users(request, folder, foresee)
     key = key_of(description, dict(request.options), request.device)
     if found := _load(folder, key, request.device):
-        foresee(jax.tree.unflatten(found.results, found.compiled.out_info))
+        _announce(foresee, found.results, found.compiled)
         return found
     traced, results = _trace(request)
     lowered = traced.lower()
-    foresee(jax.tree.unflatten(results, traced.out_info))
+    _announce(foresee, results, traced)
     return _compile(lowered, results, folder, key)
 
 
-def _build_users(request: Request, folder: Path | None, foresee: Foresee) -> Executable:
+def _build_users(request: Request, folder: Path | None, foresee: Foresee | None) -> Executable:
     """For a program with a user's code in it. The arrays that it closes over become arguments, to stay off the disk."""
     traced, results = _trace(request)
     closed = traced.jaxpr
@@ -73,13 +73,18 @@ def _build_users(request: Request, folder: Path | None, foresee: Foresee) -> Exe
     shapes = [*((each.shape, each.dtype) for each in constants), *request.shapes]
     # Unused arguments are kept, or the text would not say which are the ones that it uses.
     lowered = jax.jit(opened, keep_unused=True, compiler_options=dict(request.options)).lower(*_stand_ins(shapes))
-    foresee(jax.tree.unflatten(results, traced.out_info))
+    _announce(foresee, results, traced)
     if folder is None or not _can_be_stored(closed.jaxpr):
         return _compile(lowered, results, None, "")._replace(constants=constants)
     key = key_of(lowered.as_text(), dict(request.options), request.device)
     # The tree of results is not stored, since it could hold the user's functions.
     found = _load(folder, key, request.device) or _compile(lowered, None, folder, key)
     return found._replace(results=results, constants=constants)
+
+
+def _announce(foresee: Foresee | None, results: Any, stage: Any) -> None:
+    if foresee is not None:
+        foresee(jax.tree.unflatten(results, stage.out_info))
 
 
 def _stand_ins(shapes: Any) -> list[Any]:
