@@ -9,6 +9,7 @@ from jaxglm.families.ordered import ordinal
 from jaxglm.families.proportions import beta, betabinomial, binomial
 from jaxglm.families.quasi_likelihood import quasi, quasibinomial, quasipoisson
 from jaxglm.families.registry import FamilyLike, from_spec, hurdle, resolve, to_spec, zero_inflated, zero_truncated
+from jaxglm.families.unordered import multinomial
 
 __all__ = [
     "Family",
@@ -22,6 +23,7 @@ __all__ = [
     "gaussian",
     "hurdle",
     "inverse_gaussian",
+    "multinomial",
     "nbinom1",
     "nbinom2",
     "ordinal",

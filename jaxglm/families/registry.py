@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 from jaxglm.errors import InputError
@@ -15,6 +15,7 @@ from jaxglm.families.names import look_up
 from jaxglm.families.ordered import ordinal
 from jaxglm.families.proportions import beta, betabinomial, binomial
 from jaxglm.families.quasi_likelihood import quasi, quasibinomial, quasipoisson
+from jaxglm.families.unordered import multinomial
 from jaxglm.families.zeros import wrap
 
 FamilyLike: TypeAlias = str | Family | Callable[[], Family]
@@ -23,7 +24,7 @@ _CONSTRUCTORS: dict[str, Callable[..., Family]] = {
     constructor.__name__: constructor
     for constructor in (
         *(gaussian, binomial, poisson, gamma, inverse_gaussian, quasipoisson, quasibinomial, quasi),
-        *(nbinom2, nbinom1, beta, betabinomial, tweedie, student, ordinal),
+        *(nbinom2, nbinom1, beta, betabinomial, tweedie, student, ordinal, multinomial),
     )
 }
 _ALIASES = {
@@ -34,7 +35,8 @@ _ALIASES = {
     "t": "student",
     "t_family": "student",
 }
-_COMBINATORS = ("zero_inflated", "hurdle", "zero_truncated")
+_ZERO_COMBINATORS = ("zero_inflated", "hurdle", "zero_truncated")
+_COMBINATORS: dict[str, Callable[..., Family]] = {name: partial(wrap, name) for name in _ZERO_COMBINATORS}
 _MAX_BRACKETS = 4  # two combinators, a family, and the variance mu(1-mu)
 _PADDING = " \t\n'\""
 
@@ -48,7 +50,7 @@ def _named(text: str) -> Family:
     if bracket and not arguments.endswith(")"):
         raise InputError(f"The family {text!r} must end with its closing bracket, as in binomial(link = probit).")
     arguments = arguments[:-1].strip()
-    if name in _COMBINATORS:
+    if name in _ZERO_COMBINATORS:
         if not arguments:
             raise InputError(f"{name} wraps one other family, as in {name}(poisson); got {text!r}.")
         return wrap(name, _named(arguments.strip(_PADDING)))
@@ -107,8 +109,10 @@ def zero_truncated(family: FamilyLike, link: str | Link | None = None) -> Family
 def to_spec(family: Family) -> dict[str, Any]:
     """A description that JSON can hold. `own` and `own_link` mark what only the user's code can rebuild."""
     traits = family.traits
+    if traits.inner is not None and traits.curve is not None:  # the formula's text gives the curve back
+        return to_spec(traits.inner)
     if traits.inner is not None:
-        return {"name": traits.constructor, "inner": to_spec(traits.inner)}
+        return {"name": traits.constructor, "inner": to_spec(traits.inner), "arguments": dict(traits.arguments)}
     return {
         "name": family.name,
         "own": traits.constructor is None,
@@ -117,6 +121,9 @@ def to_spec(family: Family) -> dict[str, Any]:
         "params": {name: link.name for name, link in family.params.items()},
         "variance": traits.variance_function,
         "levels": traits.levels,
+        "labels": traits.labels and list(traits.labels),
+        "columns": list(family.columns),
+        "response_width": family.response_width,
     }
 
 
@@ -130,8 +137,9 @@ def from_spec(spec: dict[str, Any], family: FamilyLike | None = None, link: str 
     if "inner" in spec:
         if spec["name"] not in _COMBINATORS:
             raise InputError(f"The saved family is wrapped in {spec['name']!r}, which is not a known combinator.")
-        return wrap(spec["name"], from_spec(spec["inner"], given, link))
+        return _COMBINATORS[spec["name"]](from_spec(spec["inner"], given, link), **spec.get("arguments", {}))
 
+    spec = {"labels": None, "columns": [], "response_width": 1} | spec  # which older files lack
     if not spec["own"]:
         rebuilt = quasi(variance=spec["variance"]) if spec["name"] == "quasi" else resolve(spec["name"])
     elif given is None:
@@ -139,7 +147,7 @@ def from_spec(spec: dict[str, Any], family: FamilyLike | None = None, link: str 
     else:
         rebuilt = given
     if given is not None:
-        for key in ("name", "own", "params", "variance"):
+        for key in ("name", "own", "variance", *("params", "columns", "response_width") * (spec["levels"] is None)):
             if (found := to_spec(given)[key]) != spec[key]:
                 raise InputError(f"family= is not the family of this fit: its {key} is {found!r}, not {spec[key]!r}.")
 
@@ -151,4 +159,7 @@ def from_spec(spec: dict[str, Any], family: FamilyLike | None = None, link: str 
     if (link.name, not link.built_in) != (spec["link"], spec["own_link"]):
         raise InputError(f"This fit used the link {spec['link']!r}, not {link.name!r}.")
     rebuilt = rebuilt.with_link(link)
-    return rebuilt if spec["levels"] is None else rebuilt.with_levels(spec["levels"])
+    if spec["levels"] is None:
+        return rebuilt
+    counts, nominal = spec["response_width"] > 1, rebuilt.ordinal and spec["labels"] is not None
+    return rebuilt.with_levels(spec["labels"] or spec["levels"], counts=counts, nominal=nominal)

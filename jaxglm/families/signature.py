@@ -8,7 +8,7 @@ from typing import Any
 from jaxglm.errors import InputError
 
 SHARED = ("mu", "eta", "trials", "weights", "link", "raw", "family")
-"""What every function of a family may ask for by name, besides the extra parameters."""
+"""What every function of a family may ask for by name, besides the extra parameters and the columns."""
 
 LEADING = {
     "logpdf": ("y", "mu"),
@@ -16,6 +16,9 @@ LEADING = {
     "mean": ("mu",),
     "variance": ("mu",),
     "cdf": ("y", "mu"),
+    "logcdf": ("y", "mu"),
+    "logsf": ("y", "mu"),
+    "quantile": ("probability", "mu"),
     "deviance": ("y", "mu"),
 }
 """The first positional arguments of each function, which may go by any names."""
@@ -61,6 +64,7 @@ def plan_call(role: str, function: Callable, extras: Sequence[str]) -> Call:
         elif argument.default is argument.empty:
             raise InputError(
                 f"The family's {role} asks for {name!r}, but can only be given {', '.join(known)}. "
-                f"If {name!r} is a parameter to estimate, declare it with its link: params={{{name!r}: 'log'}}."
+                f"If {name!r} is a parameter to estimate, declare it with its link: params={{{name!r}: 'log'}}. "
+                f"If it is a column of the table, declare it with columns=[{name!r}]."
             )
     return Call(function, tuple(positional), tuple(keywords))

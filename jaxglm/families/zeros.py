@@ -3,8 +3,9 @@
 A hurdle is the zero inflation of a zero truncation, so there are two sets of functions here, not three.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +13,9 @@ import numpy as np
 from jax import lax
 
 from jaxglm.errors import InputError
+from jaxglm.families.combining import combine
 from jaxglm.families.draws import first_accepted
 from jaxglm.families.family import Family, Raw, Traits
-from jaxglm.families.links import Link
 from jaxglm.families.saturated import searched_deviance
 from jaxglm.families.special import Real, is_constant, log1mexp, logistic_pair, softplus
 
@@ -95,37 +96,47 @@ def _truncated_cdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -
     return jnp.clip(jnp.where(y < 0, below / nonzero, 1.0 - (1.0 - below) / nonzero), 0.0, 1.0)
 
 
-# In the mixtures, the last raw parameter is the logit of zi and the others are the inner family's.
+def _logit_zi(raw: Raw, family: Family) -> Real:
+    return raw[family.extra_names.index("zi")]
 
 
 def _inflated_logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    inner, logit_zi, zero = _inner(family), raw[-1], y == 0
+    inner, logit_zi, zero = _inner(family), _logit_zi(raw, family), y == 0
     if _can_be_zero(inner):
-        value = inner.log_density(y, eta, raw[:-1], trials)
+        value = inner.log_density(y, eta, family.inner_raw(raw), trials)
         at_zero = logit_zi + softplus(value - logit_zi)
     else:
-        value = inner.log_density(jnp.where(zero, inner.support.nonzero_point(), y), eta, raw[:-1], trials)
+        value = inner.log_density(jnp.where(zero, inner.support.nonzero_point(), y), eta, family.inner_raw(raw), trials)
         at_zero = jnp.where(jnp.isnan(value), jnp.nan, logit_zi)  # an impossible mean is impossible on a zero row too
     return jnp.where(zero, at_zero, value) - softplus(logit_zi)
 
 
 def _inflated_sample(key: Real, eta: Real, raw: Raw, trials: Real, zi: Real, family: Family) -> Real:
     zero_key, inner_key = jax.random.split(key)
-    draws = _inner(family).draw(inner_key, eta, raw[:-1], trials)
+    draws = _inner(family).draw(inner_key, eta, family.inner_raw(raw), trials)
     return jnp.where(jax.random.uniform(zero_key, jnp.shape(eta)) < zi, 0.0, draws)
 
 
 def _inflated_mean(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    return logistic_pair(raw[-1])[1] * _inner(family).expected(eta, raw[:-1], trials)
+    return logistic_pair(_logit_zi(raw, family))[1] * _inner(family).expected(eta, family.inner_raw(raw), trials)
 
 
 def _inflated_variance(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    inner, (zi, rest) = _inner(family), logistic_pair(raw[-1])
-    return rest * (inner.var(eta, raw[:-1], trials) + zi * inner.expected(eta, raw[:-1], trials) ** 2)
+    inner, (zi, rest) = _inner(family), logistic_pair(_logit_zi(raw, family))
+    row = (eta, family.inner_raw(raw), trials)
+    return rest * (inner.var(*row) + zi * inner.expected(*row) ** 2)
 
 
 def _inflated_cdf(y: Real, eta: Real, raw: Raw, trials: Real, zi: Real, family: Family) -> Real:
-    return zi * (y >= 0) + (1.0 - zi) * _inner(family).distribution(y, eta, raw[:-1], trials)
+    return zi * (y >= 0) + (1.0 - zi) * _inner(family).distribution(y, eta, family.inner_raw(raw), trials)
+
+
+def _check_nonzero_rows(family: Family, y: np.ndarray, trials: Any, label: str, columns: Sequence[Any]) -> None:
+    """Where the inner family's limits vary by row, it checks the rows that came from it."""
+    assert family.traits.inner is not None
+    family.support.check(y, None, label, family.name)
+    trials, *columns = (values[y != 0] if np.ndim(values) else values for values in (trials, *columns))
+    family.traits.inner.check_response(y[y != 0], trials, label, columns)
 
 
 _TRUNCATED = (_truncated_logpdf, _truncated_sample, _truncated_mean, _truncated_variance, _truncated_cdf)
@@ -135,26 +146,23 @@ _INFLATED = (_inflated_logpdf, _inflated_sample, _inflated_mean, _inflated_varia
 def wrap(constructor: str, inner: Family) -> Family:
     """The "zero_inflated", "hurdle" or "zero_truncated" form of `inner`, with each function that it can derive."""
     adds_zeros = constructor != "zero_truncated"
-    if inner.quasi or inner.ordinal:
-        reason = "has no distribution" if inner.quasi else "has levels, not a number that can be 0"
+    if inner.quasi or inner.has_levels or inner.response_width > 1:
+        reason = "has levels, not a number that can be 0" if inner.has_levels else "has a response of several columns"
+        reason = "has no distribution" if inner.quasi else reason
         raise InputError(f"{constructor} cannot wrap the {inner.name} family, which {reason}.")
-    if adds_zeros and "zi" in inner.params:
-        raise InputError(f"{constructor} cannot wrap the {inner.name} family, which already has a parameter 'zi'.")
     logpdf, sample, mean, variance, cdf = _INFLATED if adds_zeros else _TRUNCATED
-    params: dict[str, str | Link] = {**inner.params, **({"zi": "logit"} if adds_zeros else {})}
     advice = "" if adds_zeros else "If the data can have zeros, use hurdle()."
     positive_mu = inner.traits.constructor is not None and inner.support.low == 0
-    return Family(
+    return combine(
+        constructor,
+        inner,
         logpdf,
-        inner.link,
-        params,
+        params={"zi": "logit"} if adds_zeros else {},
         sample=sample if inner.has_sample else None,
         mean=mean if inner.has_mean else None,
         variance=variance if inner.has_mean and inner.has_variance else None,
         cdf=cdf if inner.has_cdf else None,
-        discrete=inner.discrete,
         support=replace(inner.support, zero=adds_zeros, advice=advice),
         deviance=searched_deviance if positive_mu else None,
-        name=f"{constructor}({inner.name})",
-        traits=Traits(constructor, inner=inner, zero_mass=adds_zeros),
+        traits=Traits(zero_mass=adds_zeros, check=_check_nonzero_rows if inner.traits.check else None),
     )
