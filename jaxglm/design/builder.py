@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,16 +12,20 @@ import numpy as np
 from jaxglm.design.columns import Column
 from jaxglm.design.contrasts import choose_coding, scheme_name, subject_column
 from jaxglm.design.evaluate import Evaluator
-from jaxglm.design.factor import Factor, Levels, cross
+from jaxglm.design.factor import Factor, Levels
 from jaxglm.design.formula import Formula, expand_dot, parse
 from jaxglm.design.frame import Frame
 from jaxglm.design.matrix import FactorPart, NumericPart, Part
-from jaxglm.design.recipe import Design, Recipe, add_predictors, group_names
+from jaxglm.design.parser import parse_expression
+from jaxglm.design.places import grouping_factor, with_listed_levels
+from jaxglm.design.random_terms import bars_of, check_tags, group_names
+from jaxglm.design.recipe import Design, Recipe, TableValues, add_predictors, evaluate_further
+from jaxglm.design.response import evaluate_response, used_levels
 from jaxglm.design.sources import as_table
 from jaxglm.design.steps import steps_of
-from jaxglm.design.syntax import quote_name
+from jaxglm.design.syntax import Node, quote_name
 from jaxglm.design.table import Table, unknown_column
-from jaxglm.design.values import numbers
+from jaxglm.design.terms import Bar
 from jaxglm.errors import InputError
 
 
@@ -36,12 +41,24 @@ def build(
     missing: str = "drop",
     subset: np.ndarray | None = None,
     over_steps: Collection[str] = (),
+    columns: Collection[str] = (),
+    variables: Collection[str] = (),
+    first: str | None = None,
+    copies: Collection[str] = (),
+    levels: Mapping[str, Any] | None = None,
 ) -> Design:
     """Evaluate a formula on a table.
 
     As in R, transforms see the whole table. Then rows go that are outside `subset` (positions), have a weight of 0
-    or lack a value, and then the levels that no row uses any more. `over_steps` names the covariance
-    structures whose effects are successive times.
+    or lack a value, and then the levels that no row uses any more.
+
+    Args:
+        over_steps: The covariance structures whose effects are successive times.
+        columns: What the family reads: the names of numeric columns, or expressions.
+        variables: Expressions that the fit needs and a prediction does not. A factor keeps its levels without rows.
+        first: A prefix for the names of the main formula's random effects.
+        copies: The names of submodels that repeat the main formula's right side, with correlated random effects.
+        levels: For some grouping factors, all of their levels in order, including those without rows.
     """
     if missing not in ("drop", "raise"):
         raise InputError(f"missing must be 'drop' or 'raise', not {missing!r}.")
@@ -51,16 +68,23 @@ def build(
     if formula.has_dot:
         formula = expand_dot(formula, table.names, formula.left)
     _check_formula(formula)
-    extra = {name: _submodel(name, text, formula, table) for name, text in _named("submodels", submodels).items()}
+    formulas = _with_submodels(formula, _named("submodels", submodels), copies, table)
+    bars = bars_of(formulas)
+    readings = {name: _as_expression(name, table) for name in columns}
 
-    sides = [side for each in (formula, *extra.values()) for side in (each.left, each.right) if side is not None]
+    sides = [side for each in formulas.values() for side in (each.left, each.right) if side is not None]
+    sides += map(parse_expression, [*readings.values(), *variables])
     table.detach(
         [*(name for side in sides for name in side.names), *(n for n in (weights, offset) if isinstance(n, str))]
     )
+    check_tags(bars, table)
+    if "matern" in functions and any(bar.nu is not None for bar in bars):
+        raise InputError("matern() is built in, for a field over coordinates. Give your own structure another name.")
 
     frame = Frame(Evaluator(table, functions))
-    observed = None if formula.left is None else frame.evaluate(formula.left)
-    add_predictors(frame, formula, formula.random, extra.values())
+    observed = None if formula.left is None else evaluate_response(formula.left, frame)
+    add_predictors(frame, formulas, bars)
+    further = evaluate_further(frame, readings, variables)
     offsets, row_weights = frame.offset(formula.offset_nodes, offset), frame.weights(weights)
     frame.select(subset, row_weights, missing)
     if not frame.n_rows:
@@ -68,16 +92,21 @@ def build(
 
     _check_contrasts(contrasts, frame)
     parts = {label: variable_part(label, frame, contrasts) for label in frame.variables}
-    steps = {bar.label: steps_of(bar, frame, parts) for bar in formula.random if bar.structure in over_steps}
-    _vet_labels(frame, formula, observed)
-    groups = {
-        name: cross([frame.groupings[label].take(frame.rows) for label in grouping.variables]).drop_unused()
-        for grouping, name in group_names(formula.random).items()
-    }
-    observed = None if observed is None else _response(observed, frame, str(formula.response))
+    steps = {bar.label: steps_of(bar, frame, parts) for bar in bars if bar.structure in over_steps}
+    _vet_labels(frame, formula, bars, observed)
+    groups = {name: grouping_factor(grouping, frame).drop_unused() for grouping, name in group_names(bars).items()}
+    for name, listed in _named("levels", levels).items():
+        if name not in groups:
+            known = f"Its grouping factors are {Levels(list(groups)).preview()}" if groups else "It has none"
+            raise InputError(f"A matrix is given for {name!r}, which is no grouping factor of the model. {known}.")
+        groups[name] = with_listed_levels(groups[name], listed, name)
     recipe = Recipe(
         formula=formula,
-        submodels={name: submodel.text for name, submodel in extra.items()},
+        submodels={name: submodel.text for name, submodel in formulas.items() if name},
+        first=first,
+        copies=tuple(copies),
+        columns=readings,
+        expressions=tuple(variables),
         functions=functions,
         weights_column=weights if isinstance(weights, str) else None,
         offset_column=offset if isinstance(offset, str) else None,
@@ -85,12 +114,12 @@ def build(
         memory=frame.evaluator.memory,
         codings={label: part.coding for label, part in parts.items() if isinstance(part, FactorPart)},
         widths={label: part.width for label, part in parts.items() if isinstance(part, NumericPart)},
-        steps={label: levels for label, levels in steps.items() if levels is not None},
+        steps={label: times for label, times in steps.items() if times is not None},
         groups={name: factor.levels for name, factor in groups.items()},
-        column_levels=_column_levels(frame, formula, parts),
-        response_levels=observed.levels if isinstance(observed, Factor) else None,
+        column_levels=_column_levels(frame, [*formula.offset_nodes, *map(parse_expression, readings.values())], parts),
+        response_levels=None if observed is None else used_levels(observed, frame),
     )
-    return recipe.assemble(frame, parts, formula.random, groups, observed, offsets, row_weights)
+    return recipe.assemble(frame, parts, bars, groups, TableValues(observed, offsets, row_weights, *further))
 
 
 def _named(role: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -106,21 +135,44 @@ def _check_formula(formula: Formula) -> None:
         raise InputError(f"The response {response} is also on the right of the formula; remove it there.")
 
 
-def _vet_labels(frame: Frame, formula: Formula, observed: Column | None) -> None:
+def _vet_labels(frame: Frame, formula: Formula, bars: Iterable[Bar], observed: Column | None) -> None:
     """Warn of doubtful labels in the text columns that the model reads as they stand."""
+    uses: list[tuple[Node, Column | None, bool]]
     uses = [(node, frame.variables[label], True) for label, node in frame.nodes.items()]
-    uses += [(node, frame.groupings[node.text], False) for bar in formula.random for node in bar.grouping.nodes]
+    uses += [(node, frame.groupings.get(node.text), False) for bar in bars for node in bar.grouping.nodes]
     for node, value, is_term in [*uses, (formula.left, observed, False)]:
         if isinstance(value, Factor) and node is not None and node.kind == "name":
             frame.table.vet(node.value, frame.rows, is_term=is_term)
+
+
+def _as_expression(text: str, table: Table) -> str:
+    """Text is a column's name if the table has it, and also if it is no expression, so that the error names it."""
+    with suppress(InputError):
+        if text not in table and parse_expression(text).kind != "name":
+            return text
+    return quote_name(text)
+
+
+def _with_submodels(
+    main: Formula, submodels: Mapping[str, str | Formula], copies: Collection[str], table: Table
+) -> dict[str, Formula]:
+    """As `Recipe.formulas`."""
+    if "" in submodels or "" in copies:
+        raise InputError("A submodel, or a level of the response that has one, cannot have an empty name.")
+    if copies and main.offsets:
+        raise InputError(f"The formula serves several predictors, so it cannot have {main.offsets[0]}.")
+    if taken := submodels.keys() & copies:
+        raise InputError(f"{min(taken)!r} follows the main formula, so it cannot have a submodel of its own.")
+    copied = {name: parse(f"~ {main.right.text}") for name in copies}
+    return {"": main, **copied, **{name: _submodel(name, text, main, table) for name, text in submodels.items()}}
 
 
 def _submodel(name: str, text: str | Formula, main: Formula, table: Table) -> Formula:
     submodel = parse(text)
     if submodel.left is not None and submodel.left.title != name:
         raise InputError(f"The submodel of {name!r} must be one-sided, as in '~ {submodel.right.text}'.")
-    if unsupported := [*submodel.offsets, *(bar.label for bar in submodel.random)]:
-        raise InputError(f"The submodel of {name!r} takes fixed effects only, so not {unsupported[0]}.")
+    if submodel.offsets:
+        raise InputError(f"The submodel of {name!r} takes no offset, so not {submodel.offsets[0]}.")
     if not submodel.has_dot:
         return submodel
     fixed = parse(replace(main, left=None, random=(), offset_nodes=()).term_by_term())
@@ -156,24 +208,10 @@ def variable_part(label: str, frame: Frame, contrasts: Any) -> Part:
     return FactorPart(factor.codes, choose_coding(frame.nodes[label], factor, contrasts))
 
 
-def _response(value: Column, frame: Frame, label: str) -> Column:
-    if isinstance(value, Factor) and value.kind != "logical":
-        factor = value.take(frame.rows)
-        used = factor.drop_unused()
-        # If only the second of two levels occurs, dropping the first would turn all successes into failures.
-        return factor if len(used.levels) == 1 and len(factor.levels) == 2 else used
-    values = numbers(value)
-    if values.ndim == 2 and values.shape[1] != 2:
-        raise InputError(
-            f"The response {label} has {values.shape[1]} columns; it takes one, or cbind(successes, failures)."
-        )
-    return frame.kept(values)
-
-
-def _column_levels(frame: Frame, formula: Formula, parts: Mapping[str, Part]) -> dict[str, Levels]:
+def _column_levels(frame: Frame, further: list[Node], parts: Mapping[str, Part]) -> dict[str, Levels]:
     """The labels, in the kept rows, of each column that a term reads as labels."""
     levels = {}
-    for name in frame.evaluator.memory.label_columns([*frame.nodes.values(), *formula.offset_nodes]):
+    for name in frame.evaluator.memory.label_columns([*frame.nodes.values(), *further]):
         if isinstance(part := parts.get(quote_name(name)), FactorPart):
             levels[name] = part.coding.levels
         else:

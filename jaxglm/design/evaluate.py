@@ -65,12 +65,12 @@ class Evaluator:
 
     def variable(self, node: Node, *, constant: bool = False) -> Column:
         """The values of a variable, with a row for each row of the table. `constant` allows a single number."""
-        if node.kind == "name":
+        if node.kind == "name" and (not constant or self._is_column(node.value)):
             value = self.column(node.value)
         else:
             value = self._computed(node)
-            if constant and isinstance(value, float):
-                value = np.full(self.table.n_rows, value)
+            if constant and isinstance(value, float | bool):
+                value = np.full(self.table.n_rows, float(value))
             if not isinstance(value, np.ndarray | Factor):
                 absent = [name for name in node.names if name not in self.table]
                 raise unknown_column(absent[0], self.table.names, self.table.advice) if absent else _not_a_column(node)
@@ -174,6 +174,8 @@ class Evaluator:
         name = node.value
         if name in self.functions:
             return self._call_own(node)
+        if name == "Surv":
+            raise InputError("Surv() must be the whole left side of the formula, as in Surv(log(time), status) ~ x.")
         if name not in FUNCTIONS:
             hint = model_advice(name) or suggest(name, [*FUNCTIONS, *self.functions])
             raise InputError(
@@ -205,7 +207,7 @@ class Evaluator:
                 value = child.value
             if node.value in _NUMBER_MAKERS:
                 value = self._in_fitted_order(child, value)
-            if keyword is None:
+            if keyword is None or node.value == "cbind":  # there a keyword only names the column
                 arguments.append(value)
             else:
                 options[keyword.lower().replace(".", "_")] = value

@@ -17,7 +17,7 @@ from jaxglm.design.limits import check_cells, check_columns
 from jaxglm.design.sources import for_pandas
 from jaxglm.design.syntax import Node
 from jaxglm.design.table import Table
-from jaxglm.design.terms import Term
+from jaxglm.design.terms import Places, Term
 from jaxglm.design.values import is_labelled, numbers
 from jaxglm.errors import InputError
 
@@ -32,6 +32,7 @@ class Frame:
         self.nodes: dict[str, Node] = {}  # the variables of terms, by label
         self.variables: dict[str, Column] = {}
         self.groupings: dict[str, Factor] = {}
+        self.numbers: dict[str, np.ndarray] = {}  # what `number` has read, by label
         self.rows: np.ndarray | None = None
         self.missing_rows = _NO_ROWS
         self.n_rows = self.table.n_rows
@@ -47,7 +48,9 @@ class Frame:
 
     def add_grouping(self, term: Term) -> None:
         for node in term.nodes:
-            if node.text not in self.groupings:
+            if isinstance(term, Places):
+                self.number(node)
+            elif node.text not in self.groupings:
                 self.groupings[node.text] = self.evaluator.grouping(node)
                 self._inspect(node.title, self.groupings[node.text], node)
 
@@ -59,6 +62,26 @@ class Frame:
             check_cells("The formula's bases", len(value), self._basis_columns)
         self._inspect(node.title, value, node)
         return value
+
+    def number(self, node: Node, *, infinite: bool = False, required: bool = True) -> np.ndarray:
+        """One numeric column, which may hold infinities if `infinite` and gaps unless `required`."""
+        value = self.evaluator.variable(node, constant=True)
+        if isinstance(value, Factor) and is_labelled(value):
+            raise InputError(f"{node.title} must be numeric, but it holds {value.levels.preview()}.")
+        if (values := numbers(value)).ndim != 1:
+            raise InputError(f"{node.text} must be a single numeric column.")
+        self._inspect(node.title, values, node, infinite=infinite, required=required)
+        self.numbers[node.text] = values
+        return values
+
+    def drop(self, title: str, rows: np.ndarray) -> None:
+        """Count the rows of this mask as missing."""
+        self._gaps[title] = rows
+
+    def refuse(self, problem: str, rows: np.ndarray, node: Node | None) -> None:
+        """Raise in `select` if a row of this mask is kept. The message shows the columns that `node` reads."""
+        if rows.any():
+            self._faults.append((problem, rows, node))
 
     def offset(self, nodes: Iterable[Node], given: Any) -> np.ndarray | None:
         """The sum of the formula's offsets and the `offset=` argument."""
@@ -74,8 +97,7 @@ class Frame:
         if given is None:
             return None
         weights = self.argument("weights", given, required=required)
-        if (negative := weights < 0).any():
-            self._faults.append((f"{_argument_title('weights', given)} is negative", negative, None))
+        self.refuse(f"{_argument_title('weights', given)} is negative", weights < 0, None)
         return weights
 
     def argument(self, role: str, given: Any, *, required: bool = True) -> np.ndarray:
@@ -91,12 +113,12 @@ class Frame:
         if isinstance(column, Factor) and is_labelled(column):
             refuse_numbers_as_text(column, given if isinstance(given, str) else role)
             raise InputError(f"{title} must be numeric, but it holds {column.levels.preview()}.")
-        self._inspect(title, values := numbers(column), None)
-        if not required:
-            self._gaps.pop(title, None)
+        self._inspect(title, values := numbers(column), None, required=required)
         return values
 
-    def _inspect(self, title: str, value: Column, node: Node | None) -> None:
+    def _inspect(
+        self, title: str, value: Column, node: Node | None, *, infinite: bool = False, required: bool = True
+    ) -> None:
         """Note missing and infinite values. A complete column costs one pass and no mask."""
         if isinstance(value, Factor):
             if value.codes.min(initial=0) < 0:
@@ -104,13 +126,15 @@ class Frame:
             return
         if math.isfinite(_sum(value)):
             return
-        gaps, infinite = _any_in_row(np.isnan(value)), _any_in_row(np.isinf(value))
-        self._faults.append((f"{title} is infinite", infinite, node))
+        gaps = _any_in_row(np.isnan(value))
+        if not infinite:
+            self.refuse(f"{title} is infinite", _any_in_row(np.isinf(value)), node)
         if node is not None and self.evaluator.may_be_undefined(node):
             undefined = gaps & ~self._source_gaps(node)
-            self._faults.append((f"{title} is not defined", undefined, node))
+            self.refuse(f"{title} is not defined", undefined, node)
             gaps = gaps & ~undefined
-        self._gaps[title] = gaps
+        if required:
+            self.drop(title, gaps)
 
     def _source_gaps(self, node: Node) -> np.ndarray:
         gaps = np.zeros(self.table.n_rows, dtype=bool)

@@ -73,8 +73,8 @@ def _seq(start: Any = None, to: Any = None, by: Any = None, length_out: Any = No
     return values.clip(min(start, to), max(start, to)).tolist()  # rounding must not overshoot the end
 
 
-def _cbind(*columns: Any, **named: Any) -> np.ndarray:
-    parts = [numbers(column) for column in (*columns, *named.values())]
+def _cbind(*columns: Any) -> np.ndarray:
+    parts = [numbers(column) for column in columns]
     n_rows = max((len(part) for part in parts if np.ndim(part)), default=None)
     if n_rows is None or sum(part.shape[1] if np.ndim(part) == 2 else 1 for part in parts) > MAX_BASIS_COLUMNS:
         raise ValueError(f"it needs from 1 to {MAX_BASIS_COLUMNS} columns of the table")

@@ -6,7 +6,7 @@ import copy
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, reduce
 from itertools import accumulate, product
 from typing import Any, NamedTuple
@@ -181,6 +181,22 @@ class Matrix:
                 else:
                     total += by_cell[cells]
         return total if coef.ndim == 2 else total[:, 0]
+
+
+class JoinedMatrix(Matrix):
+    """Several matrices side by side, for a random term that spans formulas. A prefix goes before a matrix's names."""
+
+    def __init__(self, matrices: Sequence[Matrix], prefixes: Sequence[str | None]) -> None:
+        super().__init__((), False, {}, matrices[0].n_rows)
+        ones: list[Part] = [NumericPart(np.broadcast_to(1.0, self.n_rows), None)]
+        self._parts = [parts for matrix in matrices for parts in [ones] * matrix.intercept + matrix._parts]
+        self._starts = list(accumulate((math.prod(part.width for part in parts) for parts in self._parts), initial=0))
+        self.n_columns = self._starts[-1]
+        self.names = tuple(
+            name if prefix is None else f"{prefix}:{name}"
+            for matrix, prefix in zip(matrices, prefixes)
+            for name in matrix.names
+        )
 
 
 def _write_product(out: np.ndarray, parts: Iterable[Part], column: int, scratch: np.ndarray) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from jaxglm.design import syntax
@@ -34,7 +35,7 @@ _BINARY = {
     "^": 10,
 }
 _UNARY = {"!": 3, "+": 9, "-": 9}
-_PACKAGES = {"base", "stats", "splines"}
+_PACKAGES = {"base", "stats", "splines", "survival", "mgcv"}
 
 
 class _Token(NamedTuple):
@@ -64,6 +65,13 @@ def parse_sides(source: str) -> tuple[Node | None, Node]:
     """The trees to the left (None if one-sided) and right of the `~`."""
     check_length(source)
     return _Parser(source).sides()
+
+
+@lru_cache(maxsize=512)
+def parse_expression(source: str) -> Node:
+    """The tree of an expression that stands outside any formula."""
+    check_length(source)
+    return _Parser(source).last_expression()
 
 
 def replace_dot(text: str, replacement: str) -> str:
@@ -138,10 +146,13 @@ class _Parser:
         if self.token.kind != "~":
             raise self.unexpected("'~', as in 'y ~ x',")
         self.advance()
-        right = self.expression()
+        return left, self.last_expression()
+
+    def last_expression(self) -> Node:
+        node = self.expression()
         if self.token.kind != "end":
             raise self.unexpected("an operator such as '+'")
-        return left, right
+        return node
 
     def expression(self, weakest: int = 0) -> Node:
         """The longest expression whose operators all bind more tightly than `weakest`."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,48 +13,31 @@ import pandas as pd
 from jaxglm.design.columns import Column, to_factor
 from jaxglm.design.contrasts import Coding
 from jaxglm.design.evaluate import Evaluator, Memory, recode_seen
-from jaxglm.design.factor import Factor, Levels, cross
+from jaxglm.design.factor import Factor, Levels
 from jaxglm.design.formula import Formula, parse
 from jaxglm.design.frame import Frame, row_values
 from jaxglm.design.labels import tidy, warn_of_doubtful_labels
 from jaxglm.design.matrix import FactorPart, Matrix, NumericPart, Part
+from jaxglm.design.parser import parse_expression
+from jaxglm.design.places import grouping_factor, row_coordinates
+from jaxglm.design.random_terms import RandomTerm, bars_of, group_names, random_terms
+from jaxglm.design.response import Response, evaluate_response, kept_response
 from jaxglm.design.sources import as_table
-from jaxglm.design.steps import sorted_text
 from jaxglm.design.syntax import Node
 from jaxglm.design.table import Table
-from jaxglm.design.terms import Bar, Term
-from jaxglm.design.values import numbers
+from jaxglm.design.terms import Bar, Places
 from jaxglm.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
-class Response:
-    """`values` is (n,), or (n, 2) for `cbind`. For a factor or text it holds positions in `levels`.
-
-    `sorted_text` names the column if it is text, so that the levels have no order but the alphabet's.
-    """
-
-    label: str
-    values: np.ndarray
-    levels: tuple[str, ...] | None = None
-    ordered: bool = False
-    sorted_text: str | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class RandomTerm:
-    """The columns of `matrix` vary by level of `factor`, with a covariance of the named `structure`."""
-
-    group: str
-    factor: Factor
-    matrix: Matrix
-    structure: str
-    label: str
-
-
-@dataclass(frozen=True, eq=False)
 class Design:
-    """A model's data. Arrays cover the kept rows only, and may be read-only views of the table."""
+    """A model's data. Arrays cover the kept rows only, and may be read-only views of the table.
+
+    Attributes:
+        random: The random terms of all formulas.
+        columns: What the family reads, by its name for each.
+        variables: What the fit needs and a prediction does not, such as a correlation's positions, by expression.
+    """
 
     recipe: Recipe
     table: Table
@@ -66,6 +50,8 @@ class Design:
     weights: np.ndarray | None
     random: tuple[RandomTerm, ...]
     submodels: dict[str, Matrix]
+    columns: dict[str, np.ndarray]
+    variables: dict[str, Column]
 
     def kept(self, values: Any) -> Any:
         """Of one value for each row of the table, those of the kept rows."""
@@ -113,7 +99,11 @@ class Recipe:
     """The formulas of a design, and everything that it learnt from its data. It holds no rows."""
 
     formula: Formula
-    submodels: dict[str, str]
+    submodels: dict[str, str]  # with the copies
+    first: str | None  # the prefix of the main formula's random effects
+    copies: tuple[str, ...]  # the submodels that repeat the main formula's right side
+    columns: dict[str, str]  # the expression for each of `Design.columns`
+    expressions: tuple[str, ...]  # those of `Design.variables`
     functions: dict[str, Any] = field(repr=False)
     weights_column: str | None
     offset_column: str | None
@@ -131,15 +121,30 @@ class Recipe:
         """The columns of the table that the model reads."""
         return tuple(self.memory.kinds)
 
+    @cached_property
+    def formulas(self) -> dict[str, Formula]:
+        """The main formula under "", and then the submodels."""
+        return {"": self.formula, **{name: parse(text) for name, text in self.submodels.items()}}
+
+    @cached_property
+    def bars(self) -> tuple[Bar, ...]:
+        """The random terms of all formulas, as written. The `target` of each is its key in `formulas`."""
+        return bars_of(self.formulas)
+
+    @property
+    def own_submodels(self) -> dict[str, str]:
+        """Without the copies, as `build` takes them."""
+        return {name: text for name, text in self.submodels.items() if name not in self.copies}
+
     def predictors(self, *, everything: bool = False) -> dict[str, tuple[str, ...] | None]:
         """The columns in the fixed terms and `offset()`s, each with its levels, or None if it is numeric.
 
-        `everything` adds those of the submodels and `offset=`, which is all that `apply(random=False)` needs.
+        `everything` adds those of the submodels, of `columns` and of `offset=`, which is all that
+        `apply(random=False)` needs.
         """
-        terms = [*self.formula.terms]
-        if everything:
-            terms += [term for text in self.submodels.values() for term in parse(text).terms]
-        nodes = [*(node for term in terms for node in term.nodes), *self.formula.offset_nodes]
+        formulas = self.formulas.values() if everything else [self.formula]
+        nodes = [node for formula in formulas for term in formula.terms for node in term.nodes]
+        nodes += [*self.formula.offset_nodes, *map(parse_expression, self.columns.values() if everything else ())]
         labelled = set(self.memory.label_columns(nodes))
         names = [name for node in nodes for name in node.names if name in self.memory.kinds]
         if everything and self.offset_column is not None:
@@ -154,12 +159,14 @@ class Recipe:
         new_levels: bool = False,
         grouped: bool = True,
         response: bool = False,
+        variables: bool | None = None,
         offset: Any = None,
     ) -> Design:
         """The same columns, levels, contrasts and constants on another table. Incomplete rows are left out.
 
         A group that the fit never saw gets code -1 if `new_levels`. Unless `grouped`, every row gets that code and
-        the grouping columns are not read. `offset` replaces the fit's `offset=`.
+        the grouping columns are not read. A new place of a `matern` term always gets it, and has its coordinates.
+        `offset` replaces the fit's `offset=`. `Design.variables` come with `response`, unless `variables` decides.
         A weight that is 0 or missing only removes its row along with `response`, as it is no bar to a prediction.
         """
         if offset is None and self.has_array_offset:
@@ -168,33 +175,31 @@ class Recipe:
                 "tables and refit with offset='that_column', or with offset(that_column) in the formula."
             )
         frame = Frame(Evaluator(as_table(newdata, old_rules=self.memory.old_rules), self.functions, self.memory))
-        bars = self.formula.random if random else ()
-        observed = frame.evaluate(self.formula.left) if response and self.formula.left else None
-        add_predictors(frame, self.formula, bars if grouped else (), map(parse, self.submodels.values()))
-        frame.add_terms(term for bar in bars for term in bar.terms)
+        bars, left = self.bars if random else (), self.formula.left
+        observed = evaluate_response(left, frame) if response and left else None
+        expressions = self.expressions if (response if variables is None else variables) else ()
+        add_predictors(frame, self.formulas, bars, grouped=grouped)
+        columns, further = evaluate_further(frame, self.columns, expressions)
         offsets = frame.offset(self.formula.offset_nodes, self.offset_column if offset is None else offset)
         has_weights = self.weights_column is not None and self.weights_column in frame.table
         weights = frame.weights(self.weights_column if has_weights else None, required=response)
         frame.select(weights=weights if response else None)
 
-        coded: list[Formula | Bar] = [self.formula, *map(parse, self.submodels.values())]
-        coded += [bar for bar in bars if bar.label not in self.steps]
+        coded: list[Formula | Bar] = [*self.formulas.values(), *(bar for bar in bars if bar.label not in self.steps)]
         nodes = {node.text: node for source in coded for term in source.terms for node in term.nodes}
         parts = {label: self._part(node, frame) for label, node in nodes.items()}
         groups = {}
         for grouping, name in group_names(bars).items():
-            if not grouped:
-                groups[name] = Factor(np.full(frame.n_rows, -1), self.groups[name])
-                continue
-            factor = cross([frame.groupings[label].take(frame.rows) for label in grouping.variables])
-            advice = " Pass new_levels=True to take their random effects as 0, or random=False to ignore all groups."
             levels = self.groups[name]
-            groups[name] = factor.recode(levels) if new_levels else recode_seen(factor, levels, name, advice)
-        if isinstance(observed, Factor) and self.response_levels is not None:
-            observed = recode_seen(observed.take(frame.rows), self.response_levels, str(self.formula.response))
-        elif observed is not None:
-            observed = frame.kept(numbers(observed))
-        return self.assemble(frame, parts, bars, groups, observed, offsets, weights)
+            advice = " Pass new_levels=True to take their random effects as 0, or random=False to ignore all groups."
+            if not grouped:
+                groups[name] = Factor(np.full(frame.n_rows, -1), levels)
+            elif new_levels or isinstance(grouping, Places):
+                groups[name] = grouping_factor(grouping, frame).recode(levels)
+            else:
+                groups[name] = recode_seen(grouping_factor(grouping, frame), levels, name, advice)
+        values = TableValues(observed, offsets, weights, columns, further)
+        return self.assemble(frame, parts, bars, groups, values, grouped=grouped)
 
     def _part(self, node: Node, frame: Frame, steps: Levels | None = None) -> Part:
         value = frame.variables[node.text]
@@ -211,11 +216,11 @@ class Recipe:
         parts: Mapping[str, Part],
         bars: tuple[Bar, ...],
         groups: Mapping[str, Factor],
-        observed: Column | None,
-        offset: np.ndarray | None,
-        weights: np.ndarray | None,
+        values: TableValues,
+        *,
+        grouped: bool = True,
     ) -> Design:
-        """The last step of both `build` and `apply`. Only `offset` and `weights` still span the whole table."""
+        """The last step of both `build` and `apply`."""
 
         def matrix(source: Formula | Bar) -> Matrix:
             own = parts
@@ -224,13 +229,14 @@ class Recipe:
                 own = {time.text: self._part(time, frame, self.steps[source.label])}
             return Matrix(source.terms, source.intercept, own, frame.n_rows)
 
-        label, response = str(self.formula.response), None
-        if isinstance(observed, Factor):
-            text = self.formula.left and sorted_text(self.formula.left, frame)
-            response = Response(label, observed.codes.astype(float), observed.levels.labels, observed.ordered, text)
-        elif observed is not None:
-            response = Response(label, observed)
-        names = group_names(bars)
+        response = None
+        if self.formula.left is not None and values.response is not None:
+            response = kept_response(self.formula.left, values.response, frame, self.response_levels)
+        places = {
+            name: row_coordinates(grouping, frame)
+            for grouping, name in group_names(bars).items()
+            if grouped and isinstance(grouping, Places)
+        }
         return Design(
             recipe=self,
             table=frame.table,
@@ -239,28 +245,42 @@ class Recipe:
             missing_rows=frame.missing_rows,
             response=response,
             fixed=matrix(self.formula),
-            offset=frame.kept(offset),
-            weights=frame.kept(weights),
-            random=tuple(
-                RandomTerm(names[bar.grouping], groups[names[bar.grouping]], matrix(bar), bar.structure, bar.label)
-                for bar in bars
-            ),
-            submodels={name: matrix(parse(text)) for name, text in self.submodels.items()},
+            offset=frame.kept(values.offset),
+            weights=frame.kept(values.weights),
+            random=random_terms(bars, matrix, groups, places, self.first, self.copies),
+            submodels={name: matrix(self.formulas[name]) for name in self.submodels},
+            columns={name: frame.kept(column) for name, column in values.columns.items()},
+            variables={
+                text: value.take(frame.rows) if isinstance(value, Factor) else frame.kept(value)
+                for text, value in values.variables.items()
+            },
         )
 
 
-def add_predictors(frame: Frame, formula: Formula, bars: Iterable[Bar], submodels: Iterable[Formula]) -> None:
-    frame.add_terms(formula.terms)
-    for bar in bars:
-        frame.add_terms(bar.terms)
-        frame.add_grouping(bar.grouping)
-    for submodel in submodels:
-        frame.add_terms(submodel.terms)
+class TableValues(NamedTuple):
+    """What a design holds beside its terms, while it still spans the whole table."""
+
+    response: Column | None
+    offset: np.ndarray | None
+    weights: np.ndarray | None
+    columns: dict[str, np.ndarray]
+    variables: dict[str, Column]
 
 
-def group_names(bars: Iterable[Bar]) -> dict[Term, str]:
-    """One name for each grouping factor; `a:b` and `b:a` go by whichever comes first."""
-    names: dict[Term, str] = {}
-    for bar in bars:
-        names.setdefault(bar.grouping, bar.group)
-    return names
+def add_predictors(frame: Frame, formulas: Mapping[str, Formula], bars: Iterable[Bar], *, grouped: bool = True) -> None:
+    for target, formula in formulas.items():
+        frame.add_terms(formula.terms)
+        for bar in (bar for bar in bars if bar.target == target):
+            frame.add_terms(bar.terms)
+            if grouped:
+                frame.add_grouping(bar.grouping)
+
+
+def evaluate_further(
+    frame: Frame, columns: Mapping[str, str], expressions: Iterable[str]
+) -> tuple[dict[str, np.ndarray], dict[str, Column]]:
+    """A design's `columns` and `variables`. A column may be infinite, as the limit of a truncation is."""
+    return (
+        {name: frame.number(parse_expression(text), infinite=True) for name, text in columns.items()},
+        {text: frame.evaluate(parse_expression(text)) for text in expressions},
+    )

@@ -15,7 +15,9 @@ from jaxglm.design.evaluate import Memory
 from jaxglm.design.factor import CrossedLevels, Levels
 from jaxglm.design.formula import Formula, parse
 from jaxglm.design.functions import FUNCTIONS, Learned
-from jaxglm.design.recipe import Recipe, group_names
+from jaxglm.design.parser import parse_expression
+from jaxglm.design.random_terms import group_names
+from jaxglm.design.recipe import Recipe
 from jaxglm.design.syntax import Node
 from jaxglm.design.terms import Bar
 from jaxglm.errors import InputError
@@ -25,11 +27,14 @@ _KINDS = ("number", "factor", "text", "logical", "label")
 
 def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
     """Plain lists, dicts, strings and numbers. The caller's functions are named but not stored."""
-    formulas = [recipe.formula, *map(parse, recipe.submodels.values())]
-    called = {node.value for node in _calls(formulas)} | {bar.structure for bar in recipe.formula.random}
+    called = {node.value for node in _calls(recipe)} | {bar.structure for bar in recipe.bars}
     return {
         "formula": recipe.formula.text,
         "submodels": dict(recipe.submodels),
+        "first": recipe.first,
+        "copies": list(recipe.copies),
+        "columns": dict(recipe.columns),
+        "expressions": list(recipe.expressions),
         "functions": sorted(called & recipe.functions.keys()),
         "weights_column": recipe.weights_column,
         "offset_column": recipe.offset_column,
@@ -77,6 +82,10 @@ def _read(stored: Mapping[str, Any], functions: dict[str, Any]) -> Recipe:
     return Recipe(
         formula=parse(stored["formula"]),
         submodels=_each(stored["submodels"], lambda text: parse(text).text),
+        first=_typed(stored.get("first"), str | None),
+        copies=tuple(_texts(stored.get("copies", []))),
+        columns=_each(stored.get("columns", {}), lambda text: _typed(text, str)),
+        expressions=tuple(_texts(stored.get("expressions", []))),
         functions=functions,
         weights_column=_typed(stored["weights_column"], str | None),
         offset_column=_typed(stored["offset_column"], str | None),
@@ -104,13 +113,15 @@ def _coding(label: str, stored: Mapping[str, Any]) -> Coding:
 
 def _check_complete(recipe: Recipe) -> None:
     """Every part of the formulas must find what `apply` and `predictors` will look up."""
-    sources: list[Formula | Bar] = [recipe.formula, *recipe.formula.random, *map(parse, recipe.submodels.values())]
+    sources: list[Formula | Bar] = [*recipe.formulas.values(), *recipe.bars]
     terms = [term for source in sources for term in source.terms]
     nodes = [*(node for term in terms for node in term.nodes), *recipe.formula.offset_nodes]
+    nodes += map(parse_expression, recipe.columns.values())
     absent = {label for term in terms for label in term.variables} - recipe.codings.keys() - recipe.widths.keys()
-    absent |= set(group_names(recipe.formula.random).values()) - recipe.groups.keys()
+    absent |= set(group_names(recipe.bars).values()) - recipe.groups.keys()
     absent |= set(recipe.memory.label_columns(nodes)) - recipe.column_levels.keys()
-    used = [*nodes, *(node for bar in recipe.formula.random for node in bar.grouping.nodes)]
+    used = [*nodes, *(node for bar in recipe.bars for node in bar.grouping.nodes)]
+    used += map(parse_expression, recipe.expressions)
     for node in (inner for outer in used for inner in outer.walk() if inner.kind == "call"):
         is_learned = isinstance(FUNCTIONS.get(node.value), Learned) and node.value not in recipe.functions
         if is_learned and node.text not in recipe.memory.constants:
@@ -119,8 +130,9 @@ def _check_complete(recipe: Recipe) -> None:
         raise KeyError(min(absent))
 
 
-def _calls(formulas: list[Formula]) -> list[Node]:
-    sides = [side for formula in formulas for side in (formula.left, formula.right) if side is not None]
+def _calls(recipe: Recipe) -> list[Node]:
+    sides = [side for formula in recipe.formulas.values() for side in (formula.left, formula.right) if side is not None]
+    sides += map(parse_expression, [*recipe.columns.values(), *recipe.expressions])
     return [node for side in sides for node in side.walk() if node.kind == "call"]
 
 

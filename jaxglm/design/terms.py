@@ -46,9 +46,23 @@ class Term:
         return other.key <= self.key
 
 
+class Places(Term):
+    """The grouping of `matern(1 | east + north)`, whose variables are coordinates. It equals no interaction."""
+
+    @cached_property
+    def label(self) -> str:
+        return " + ".join(self.variables)
+
+
 @dataclass(frozen=True)
 class Bar:
-    """One random-effect term as written, for one grouping factor. `(x | g)` equals `(1 + x | g)`."""
+    """One random-effect term as written, for one grouping factor. `(x | g)` equals `(1 + x | g)`.
+
+    Attributes:
+        tag: The `p` of `(1 | p | g)`. Terms that share it and a grouping factor have correlated effects.
+        nu: The smoothness of a `matern` term, whose `structure` is that of the effects at one place.
+        target: Among a recipe's bars, the submodel that this one stands in, or "" for the main formula.
+    """
 
     key: Hashable = field(repr=False)
     label: str = field(compare=False)
@@ -56,11 +70,14 @@ class Bar:
     intercept: bool = field(compare=False, repr=False)
     terms: tuple[Term, ...] = field(compare=False, repr=False)
     grouping: Term = field(compare=False, repr=False)
+    tag: str | None = field(default=None, compare=False, repr=False)
+    nu: float | None = field(default=None, compare=False, repr=False)
+    target: str = ""
 
     @cached_property
     def group(self) -> str:
         """The name of the grouping factor, without backticks."""
-        return ":".join(node.title for node in self.grouping.nodes)
+        return (" + " if isinstance(self.grouping, Places) else ":").join(node.title for node in self.grouping.nodes)
 
 
 class Expansion(NamedTuple):
@@ -144,12 +161,14 @@ class _Expander:
             return {}
         if node.kind == "brackets":
             inner = node.children[0]
-            return self.bars(inner, None) if _is_bar(inner) else self.visit(inner, adding)
+            return self.bars(inner) if _is_bar(inner) else self.visit(inner, adding)
         if _is_bar(node):
             raise self.error(node, "A random effect needs its own brackets, as in y ~ x + (1 | g)")
-        is_structure = node.kind == "call" and node.value not in FUNCTIONS and len(node.children) == 1
-        if is_structure and _is_bar(node.children[0]):
-            return self.bars(node.children[0], node.value)
+        if node.kind == "call" and node.value not in FUNCTIONS and node.children and _is_bar(node.children[0]):
+            if node.value == "matern":
+                return self.field(node)
+            if len(node.children) == 1:
+                return self.bars(node.children[0], node.value)
         if node.kind == "unary" and node.value != "!":
             terms = self.visit(node.children[0], adding == (node.value == "+"))
             return terms if node.value == "+" else {}
@@ -209,26 +228,52 @@ class _Expander:
             result = self.pairs(base, result, exponent)
         return result
 
-    def bars(self, node: Node, structure: str | None) -> _Terms:
-        if len(node.children) > 2:
-            raise self.error(node.children[2], "A random effect has one bar; for nested groups write (1 | a/b)")
-        operator = node.value[0]
-        if structure and operator == "||":
+    def bars(self, node: Node, structure: str | None = None) -> _Terms:
+        operator, tag = node.value[0], self.tag(node)
+        effects, groups = self.sides(node, structure)
+        prefix = syntax.quote_name(structure) if structure else ""
+        structure = structure or ("diag" if operator == "||" else "us")
+        left = " | ".join(child.text for child in node.children[:-1])
+        self.budget.spend(len(groups.terms) * len(left), 0)
+        result: _Terms = {}
+        for grouping in groups.terms:
+            key = (structure, effects.intercept, frozenset(effects.terms), grouping, tag)
+            label = f"{prefix}({left} {operator} {grouping.label})"
+            result[self.atom(Bar(key, label, structure, effects.intercept, effects.terms, grouping, tag))] = None
+        return result
+
+    def tag(self, node: Node) -> str | None:
+        if len(node.children) == 2:
+            return None
+        tag = node.children[1]
+        if node.value != ("|", "|") or tag.kind not in ("name", "constant"):
+            problem = "A random effect has one bar, or two around a tag as in (1 | p | g)"
+            raise self.error(node.children[2], f"{problem}; for nested groups write (1 | a/b)")
+        return tag.title
+
+    def sides(self, node: Node, structure: str | None) -> tuple[Expansion, Expansion]:
+        """What stands to the left of the bars, and to the right."""
+        if structure and node.value[0] == "||":
             raise self.error(node, f"{structure}() sets the covariance itself, so it takes a single bar")
-        effects, groups = (_Expander(self.source, self.budget).expand(child) for child in node.children)
+        effects, groups = (_Expander(self.source, self.budget).expand(node.children[side]) for side in (0, -1))
         if effects.bars or effects.offsets or groups.bars or groups.offsets:
             raise self.error(node, "A random effect cannot hold an offset or another random effect")
         if not (effects.intercept or effects.terms):
             raise self.error(node, "This random effect has nothing to the left of its bar; write (1 | g) or (x | g)")
         if not groups.terms:
-            raise self.error(node.children[1], "A grouping factor must follow the bar, as in (1 | g)")
-        prefix = syntax.quote_name(structure) if structure else ""
-        structure = structure or ("diag" if operator == "||" else "us")
-        left = node.children[0].text
-        self.budget.spend(len(groups.terms) * len(left), 0)
-        result: _Terms = {}
-        for grouping in groups.terms:
-            key = (structure, effects.intercept, frozenset(effects.terms), grouping)
-            label = f"{prefix}({left} {operator} {grouping.label})"
-            result[self.atom(Bar(key, label, structure, effects.intercept, effects.terms, grouping))] = None
-        return result
+            raise self.error(node.children[-1], "A grouping factor must follow the bar, as in (1 | g)")
+        return effects, groups
+
+    def field(self, call: Node) -> _Terms:
+        """A `matern` term, where the sum after the bar lists the coordinates."""
+        node, *options = call.children
+        usage = "as in matern(1 | east + north, nu = 0.5)"
+        effects, axes = self.sides(node, None)
+        if len(node.children) > 2 or any(len(axis.nodes) > 1 for axis in axes.terms):
+            raise self.error(node.children[1], f"A sum of coordinates must follow the bar, {usage}")
+        nu = options[0].value if options else 0.5
+        if call.keywords[1:] not in ((), (None,), ("nu",)) or not isinstance(nu, float):
+            raise self.error(options[-1], f"The only option is nu, which takes a plain number, {usage}")
+        places, structure = Places.of(axis.nodes[0] for axis in axes.terms), "us" if node.value == ("|",) else "diag"
+        key = (structure, effects.intercept, frozenset(effects.terms), places, nu)
+        return {self.atom(Bar(key, call.text, structure, effects.intercept, effects.terms, places, nu=nu)): None}

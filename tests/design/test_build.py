@@ -153,13 +153,11 @@ def test_own_functions(data):
         ("y ~ relevel(soil, 'peat')", {}, "'peat' is not one of the levels"),
         ("y ~ y + dose", {}, "also on the right"),
         ("y ~ log(.)", {}, "cannot be used inside"),
-        ("cbind(y, w, dose) ~ 1", {}, "3 columns"),
         ("y ~ f(dose)", {"functions": {"f": lambda x: x[:2]}}, r"shape \(2,\)"),
         ("y ~ soil", {"contrasts": "deviation"}, "'deviation'"),
         ("y ~ soil", {"contrasts": {"siol": "sum"}}, "Did you mean soil"),
         ("y ~ farm", {"contrasts": {"farm": "sum"}}, r"factor\(farm\)"),
         ("y ~ soil", {"contrasts": {"soil": np.eye(2)}}, "3 rows"),
-        ("y ~ 1", {"submodels": {"zi": "~ (1 | farm)"}}, r"'zi'.*\(1 \| farm\)"),
         ("y ~ 1", {"submodels": {"zi": "~ offset(w)"}}, r"offset\(w\)"),
         ("y ~ 1", {"submodels": {"zi": "y ~ w"}}, "one-sided"),
     ],
@@ -219,7 +217,8 @@ def test_offset_weights_and_response_on_new_data(data):
 
 def test_a_damaged_recipe_is_refused(data):
     stored = recipe_to_json(build("y ~ poly(dose, 2) + soil + (1 | farm:plot)", data).recipe)
-    damaged = [{key: value for key, value in stored.items() if key != lost} for lost in stored]
+    needed = stored.keys() - {"first", "copies", "columns", "expressions", "smooths"}  # older files lack these
+    damaged = [{key: value for key, value in stored.items() if key != lost} for lost in needed]
     damaged += [stored | {key: 3} for key in stored]
     damaged += [stored | {key: {}} for key in ("constants", "codings", "widths", "groups", "column_levels")]
     damaged += [stored | {"groups": {"farm:plot": {"parts": [["1"], ["1"]], "codes": [[0], [5]]}}}, [], None]

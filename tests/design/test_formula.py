@@ -91,7 +91,7 @@ def test_update(old, change, new):
         ("y ~ x^0.5", 7, "I(x^p)"),
         ("y ~ x + 1|g", 5, "brackets"),
         ("y ~ (0|g)", 6, "nothing to the left"),
-        ("y ~ (1|g|h)", 10, "one bar"),
+        ("y ~ (1|g|h|k)", 10, "one bar"),
         ("y ~ (1|1)", 8, "grouping factor"),
         ("y ~ ((1|h)|g)", 6, "another random effect"),
         ("y ~ x:(1|g)", 7, "interaction"),
