@@ -1,20 +1,21 @@
-"""The response as a family reads it: successes and trials, level codes, or plain numbers."""
+"""The response as a family reads it: successes and trials, level codes, several columns, or plain numbers."""
 
 import json
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxglm.design import Design, Levels, Response, quote_name
 from jaxglm.design.steps import check_order
 from jaxglm.errors import InputError
 from jaxglm.families import Family
 
-MOST_LEVELS = 100  # of an ordinal response
+MOST_LEVELS = 100  # of an ordinal or multinomial response
 
 
 class FamilyResponse(NamedTuple):
-    """`weights_are_trials` says that the caller gave proportions, with the trials as `weights=`."""
+    """`y` is (rows,), or (columns, rows). `weights_are_trials` says that the caller gave proportions and `weights=`."""
 
     family: Family
     y: np.ndarray
@@ -32,28 +33,43 @@ def read_response(design: Design, family: Family) -> FamilyResponse:
     response, weights = design.response, design.weights
     if response is None:
         raise InputError(f"The formula {design.recipe.formula} has no response. Write it as y ~ x.")
-    if response.values.ndim == 2 and not family.uses_trials:
-        raise InputError(
-            f"The response {response.label} has two columns, which only a family with trials reads, such as binomial; "
-            f"the {family.name} family needs one."
-        )
+    _check_width(response, family)
     if response.levels is not None and not design.recipe.memory.old_rules:
         _check_labels(design, response, family)
-    if family.ordinal:
-        observed = _ordinal(response, family, weights)
-    elif family.uses_trials:
+    if family.has_levels:
+        observed = _levels(response, family, weights, nominal=bool(design.submodels))
+    elif family.uses_trials and family.response_width == 1:
         observed = _successes(response, family, weights)
     elif response.levels is not None:
         raise InputError(
             f"The response {response.label} holds labels ({', '.join(map(repr, response.levels[:5]))}), and the "
-            f"{family.name} family needs numbers. For categories use the binomial or ordinal family."
+            f"{family.name} family needs numbers. For categories use the binomial, ordinal or multinomial family."
         )
     else:
-        observed = FamilyResponse(family, response.values, None, weights)
-    observed.family.check_response(observed.y, observed.trials, response.label)
+        observed = FamilyResponse(family, np.ascontiguousarray(response.values.T), None, weights)
+    columns = [design.columns[name] for name in family.columns]
+    observed.family.check_response(observed.y, observed.trials, response.label, columns)
     if family.base.traits.constructor == "betabinomial" and (observed.trials is None or observed.trials.max() <= 1):
         raise InputError(f"{response.label} has one trial a row, which cannot show overdispersion. Use binomial.")
     return observed
+
+
+def _check_width(response: Response, family: Family) -> None:
+    width = 1 if response.values.ndim == 1 else response.values.shape[1]
+    if response.censored:
+        raise InputError(f"The {family.name} family cannot read the censored response {response.label}.")
+    if family.multinomial or width == family.response_width or (family.uses_trials and width == 2):
+        return
+    if family.response_width > 1:
+        way = f"needs {family.response_width}. Write them as cbind(a, b, ...)."
+    elif family.uses_trials:
+        way = "needs one, or cbind(successes, failures). For more outcomes use the multinomial family."
+    elif family.is_own:
+        way = f"needs one. To read them all, build it with Family(..., response_width={width})."
+    else:
+        way = "needs one. Two columns of counts are for a family with trials, such as binomial, or for multinomial."
+    count = "one column" if width == 1 else "two columns" if width == 2 else f"{width} columns"
+    raise InputError(f"The response {response.label} has {count}, and the {family.name} family {way}")
 
 
 def _check_labels(design: Design, response: Response, family: Family) -> None:
@@ -63,21 +79,41 @@ def _check_labels(design: Design, response: Response, family: Family) -> None:
         check_order(design.table, name, "The ordinal family", as_it_stands=label == quote_name(name), strict=False)
     elif family.uses_trials and len(levels) != 2:
         event = json.dumps(levels[-1], ensure_ascii=False)
-        way = f"For one level against all others write I({label} == {event}); to leave a level out, drop its rows."
+        way = (
+            f"For one level against all others write I({label} == {event}); to leave a level out, drop its rows; "
+            "to model them all, use the multinomial or ordinal family."
+        )
         raise InputError(
             f"The {family.name} family needs a response with two levels, but {label} has {len(levels):,}: "
             f"{levels.preview()}. {way if len(levels) > 2 else 'Every row has the same outcome.'}"
         )
 
 
-def _ordinal(response: Response, family: Family, weights: np.ndarray | None) -> FamilyResponse:
-    values, codes = np.unique(response.values, return_inverse=True)
-    levels = tuple(f"{v:g}" if response.levels is None else response.levels[int(v)] for v in values)
-    if not 2 <= len(levels) <= MOST_LEVELS:
+def _levels(response: Response, family: Family, weights: np.ndarray | None, *, nominal: bool) -> FamilyResponse:
+    levels, values = response_levels(response, family), response.values
+    family = family.with_levels(levels, counts=values.ndim == 2, nominal=nominal)
+    if values.ndim == 1:
+        codes = np.searchsorted(np.sort(pd.unique(values)), values)
+        return FamilyResponse(family, codes.astype(float), None, weights, levels=levels)
+    if empty := [level for level, seen in zip(levels, values.any(0)) if not seen]:
+        raise InputError(f"In {response.label}, {empty[0]} is 0 in every row, so it has no odds. Leave it out.")
+    return FamilyResponse(family, np.ascontiguousarray(values.T), values.sum(1), weights, levels=levels)
+
+
+def response_levels(response: Response, family: Family) -> tuple[str, ...]:
+    """Those that occur in an ordinal or multinomial response, or the names of its columns of counts."""
+    _check_width(response, family)
+    values = response.names or np.sort(pd.unique(response.values))
+    if not 2 <= len(values) <= MOST_LEVELS:
         raise InputError(
-            f"The ordinal family needs 2 to {MOST_LEVELS} levels, and {response.label} has {len(levels):,}."
+            f"The {family.name} family needs 2 to {MOST_LEVELS} levels, and {response.label} has {len(values):,}."
         )
-    return FamilyResponse(family.with_levels(len(levels)), codes.astype(float), None, weights, levels=levels)
+    levels = response.names or tuple(
+        f"{value:.15g}" if response.levels is None else response.levels[int(value)] for value in values
+    )
+    if len(set(levels)) < len(levels):
+        raise InputError(f"Two levels of {response.label} have the same name. Give each its own.")
+    return levels
 
 
 def _successes(response: Response, family: Family, weights: np.ndarray | None) -> FamilyResponse:
