@@ -5,20 +5,22 @@ import jax.numpy as jnp
 
 from jaxglm.families.draws import draw_log_gamma, positive_exp
 from jaxglm.families.family import Family, Raw, Traits
-from jaxglm.families.incomplete import beta_cdf, gamma_cdf
+from jaxglm.families.incomplete import from_both_tails, log_beta_tails, log_gamma_tails, unless_below
 from jaxglm.families.links import LINKS, Link
 from jaxglm.families.special import (
     LOG_SQRT_2PI,
     Real,
     is_constant,
+    log1mexp,
     log_normal_cdf,
     log_or_zero,
     log_rising,
+    softplus,
     stirling_error,
 )
 from jaxglm.families.support import Support
 
-_POSITIVE = Support(0.0, strict=True, advice="For exact zeros, use tweedie or wrap the family in hurdle().")
+POSITIVE = Support(0.0, strict=True, advice="For exact zeros, use tweedie or wrap the family in hurdle().")
 
 
 def mu_itself(mu: Real) -> Real:
@@ -42,8 +44,16 @@ def _gaussian_variance(sigma: Real, weights: Real) -> Real:
     return sigma**2 / weights
 
 
-def _gaussian_cdf(y: Real, mu: Real, sigma: Real, weights: Real) -> Real:
-    return LINKS["probit"].inverse((y - mu) * jnp.sqrt(weights) / sigma)
+def _gaussian_logcdf(y: Real, mu: Real, sigma: Real, weights: Real) -> Real:
+    return log_normal_cdf((y - mu) * (jnp.sqrt(weights) / sigma))
+
+
+def _gaussian_logsf(y: Real, mu: Real, sigma: Real, weights: Real) -> Real:
+    return log_normal_cdf((mu - y) * (jnp.sqrt(weights) / sigma))
+
+
+def _gaussian_quantile(probability: Real, mu: Real, sigma: Real, weights: Real) -> Real:
+    return mu + sigma / jnp.sqrt(weights) * LINKS["probit"].forward(probability)
 
 
 def gaussian_deviance(y: Real, eta: Real, link: Link) -> Real:
@@ -60,7 +70,9 @@ def gaussian(link: str | Link = "identity") -> Family:
         sample=_gaussian_sample,
         mean=mu_itself,
         variance=_gaussian_variance,
-        cdf=_gaussian_cdf,
+        logcdf=_gaussian_logcdf,
+        logsf=_gaussian_logsf,
+        quantile=_gaussian_quantile,
         deviance=gaussian_deviance,
         name="gaussian",
         traits=Traits("gaussian", classical=True, dispersion="sigma", dispersion_power=0.5),
@@ -86,10 +98,11 @@ def _student_variance(sigma: Real, nu: Real) -> Real:
     return jnp.where(nu > 2, sigma**2 * nu / (nu - 2.0), jnp.inf)
 
 
-def _student_cdf(y: Real, mu: Real, sigma: Real, nu: Real) -> Real:
-    ratio = ((y - mu) / sigma) ** 2 / nu
-    tail = 0.5 * beta_cdf(0.5 * nu, 0.5, 1.0 / (1.0 + ratio), 1.0 / (1.0 + 1.0 / ratio))
-    return jnp.where(y < mu, tail, 1.0 - tail)
+def _student_tails(y: Real, eta: Real, raw: Raw, link: Link) -> tuple[Real, Real]:
+    """2 asinh(t / sqrt(nu)) is the logit of a symmetric beta variable. Unlike t^2, it is smooth at the centre."""
+    log_sigma, log_nu = raw
+    half, scaled = 0.5 * jnp.exp(log_nu), (y - link.inverse(eta)) * jnp.exp(-log_sigma - 0.5 * log_nu)
+    return log_beta_tails(half, half, 2.0 * jnp.arcsinh(scaled))
 
 
 def student(link: str | Link = "identity") -> Family:
@@ -101,7 +114,7 @@ def student(link: str | Link = "identity") -> Family:
         sample=_student_sample,
         mean=mu_itself,
         variance=_student_variance,
-        cdf=_student_cdf,
+        **from_both_tails(_student_tails),
         deviance=_student_deviance,
         name="student",
         traits=Traits("student", limit="gaussian"),
@@ -127,8 +140,8 @@ def _gamma_variance(mu: Real, shape: Real) -> Real:
     return mu**2 / shape
 
 
-def _gamma_cdf(y: Real, mu: Real, shape: Real) -> Real:
-    return gamma_cdf(shape, y * shape / mu)
+def _gamma_tails(y: Real, eta: Real, raw: Raw, link: Link) -> tuple[Real, Real]:
+    return unless_below(y <= 0, log_gamma_tails(raw[0], log_or_zero(jnp.maximum(y, 0.0)) - link.log_inverse(eta)))
 
 
 def gamma(link: str | Link = "inverse") -> Family:
@@ -140,8 +153,8 @@ def gamma(link: str | Link = "inverse") -> Family:
         sample=_gamma_sample,
         mean=mu_itself,
         variance=_gamma_variance,
-        cdf=_gamma_cdf,
-        support=_POSITIVE,
+        **from_both_tails(_gamma_tails),
+        support=POSITIVE,
         deviance=gamma_deviance,
         name="gamma",
         traits=Traits("gamma", classical=True, dispersion="shape", dispersion_power=-1.0),
@@ -171,10 +184,15 @@ def _inverse_gaussian_variance(mu: Real, phi: Real) -> Real:
     return phi * mu**3
 
 
-def _inverse_gaussian_cdf(y: Real, mu: Real, phi: Real) -> Real:
-    root = jnp.sqrt(phi * jnp.maximum(y, 0.0))
-    reflected = jnp.exp(2.0 / (phi * mu) + log_normal_cdf(-(y / mu + 1.0) / root))
-    return jnp.where(y <= 0, 0.0, LINKS["probit"].inverse((y / mu - 1.0) / root) + reflected)
+def _inverse_gaussian_tails(y: Real, eta: Real, raw: Raw, link: Link) -> tuple[Real, Real]:
+    """The tails are Phi(z) + r and Phi(-z) - r, with the term r of the reflection principle."""
+    inside, phi, inverse_mu = jnp.where(y > 0, y, 1.0), jnp.exp(raw[0]), jnp.exp(-link.log_inverse(eta))
+    root = jnp.sqrt(phi * inside)
+    z = (inside * inverse_mu - 1.0) / root
+    reflected = 2.0 * inverse_mu / phi + log_normal_cdf(-z - 2.0 / root)
+    below, above = log_normal_cdf(z), log_normal_cdf(-z)
+    gap = jnp.maximum(above - reflected, 1e-60)  # rounding closes it in the farthest tail
+    return unless_below(y <= 0, (below + softplus(reflected - below), above + log1mexp(gap)))
 
 
 def inverse_gaussian(link: str | Link = "inverse_squared") -> Family:
@@ -186,8 +204,8 @@ def inverse_gaussian(link: str | Link = "inverse_squared") -> Family:
         sample=_inverse_gaussian_sample,
         mean=mu_itself,
         variance=_inverse_gaussian_variance,
-        cdf=_inverse_gaussian_cdf,
-        support=_POSITIVE,
+        **from_both_tails(_inverse_gaussian_tails),
+        support=POSITIVE,
         deviance=inverse_gaussian_deviance,
         name="inverse_gaussian",
         traits=Traits("inverse_gaussian", classical=True, dispersion="phi"),

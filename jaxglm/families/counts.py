@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxglm.families.continuous import mu_itself
 from jaxglm.families.draws import draw_log_gamma, draw_poisson
 from jaxglm.families.family import Family, Raw, Traits
-from jaxglm.families.incomplete import beta_cdf, gamma_cdf
+from jaxglm.families.incomplete import from_both_tails, log_beta_tails, log_gamma_tails, unless_below
 from jaxglm.families.links import Link
 from jaxglm.families.saturated import searched_deviance
 from jaxglm.families.special import (
@@ -15,7 +15,6 @@ from jaxglm.families.special import (
     is_constant,
     log_or_zero,
     log_rising,
-    logistic_pair,
     softplus,
     stirling_error,
 )
@@ -39,8 +38,14 @@ def _poisson_logpdf(y: Real, mu: Real, eta: Real, link: Link) -> Real:
     return poisson_log_mass(y, link.log_inverse(eta), mu)
 
 
-def _poisson_cdf(y: Real, mu: Real) -> Real:
-    return jnp.where(y < 0, 0.0, 1.0 - gamma_cdf(jnp.floor(jnp.maximum(y, 0.0)) + 1.0, mu))
+def _next_count(y: Real) -> Real:
+    return jnp.floor(jnp.maximum(y, 0.0)) + 1.0
+
+
+def _poisson_tails(y: Real, eta: Real, raw: Raw, link: Link) -> tuple[Real, Real]:
+    """The count exceeds y if event y + 1 of a Poisson process of unit rate comes by the time mu."""
+    log_shape = jnp.log(_next_count(y))
+    return unless_below(y < 0, log_gamma_tails(log_shape, link.log_inverse(eta) - log_shape)[::-1])
 
 
 def poisson_deviance(y: Real, eta: Real, link: Link) -> Real:
@@ -56,7 +61,7 @@ def poisson(link: str | Link = "log") -> Family:
         sample=draw_poisson,
         mean=mu_itself,
         variance=mu_itself,
-        cdf=_poisson_cdf,
+        **from_both_tails(_poisson_tails),
         discrete=True,
         support=_COUNTS,
         deviance=poisson_deviance,
@@ -77,8 +82,8 @@ def _negative_binomial_sample(key: Real, size: Real, scale: Real) -> Real:
     return draw_poisson(poisson_key, scale * jnp.exp(draw_log_gamma(gamma_key, size)))
 
 
-def _negative_binomial_cdf(y: Real, size: Real, log_scale: Real) -> Real:
-    return jnp.where(y < 0, 0.0, beta_cdf(size, jnp.floor(jnp.maximum(y, 0.0)) + 1.0, *logistic_pair(-log_scale)))
+def _negative_binomial_tails(y: Real, size: Real, log_scale: Real) -> tuple[Real, Real]:
+    return unless_below(y < 0, log_beta_tails(size, _next_count(y), -log_scale))
 
 
 def _nbinom2_logpdf(y: Real, eta: Real, theta: Real, raw: Raw, link: Link) -> Real:
@@ -94,8 +99,8 @@ def _nbinom2_variance(mu: Real, theta: Real) -> Real:
     return mu + mu**2 / theta
 
 
-def _nbinom2_cdf(y: Real, mu: Real, theta: Real) -> Real:
-    return _negative_binomial_cdf(y, theta, jnp.log(mu / theta))
+def _nbinom2_tails(y: Real, eta: Real, raw: Raw, link: Link) -> tuple[Real, Real]:
+    return _negative_binomial_tails(y, jnp.exp(raw[0]), link.log_inverse(eta) - raw[0])
 
 
 def _nbinom2_deviance(y: Real, mu: Real, theta: Real) -> Real:
@@ -111,7 +116,7 @@ def nbinom2(link: str | Link = "log") -> Family:
         sample=_nbinom2_sample,
         mean=mu_itself,
         variance=_nbinom2_variance,
-        cdf=_nbinom2_cdf,
+        **from_both_tails(_nbinom2_tails),
         discrete=True,
         support=_COUNTS,
         deviance=_nbinom2_deviance,
@@ -133,8 +138,8 @@ def _nbinom1_variance(mu: Real, alpha: Real) -> Real:
     return mu * (1.0 + alpha)
 
 
-def _nbinom1_cdf(y: Real, mu: Real, alpha: Real) -> Real:
-    return _negative_binomial_cdf(y, mu / alpha, jnp.log(alpha))
+def _nbinom1_tails(y: Real, eta: Real, raw: Raw, link: Link) -> tuple[Real, Real]:
+    return _negative_binomial_tails(y, jnp.exp(link.log_inverse(eta) - raw[0]), raw[0])
 
 
 def nbinom1(link: str | Link = "log") -> Family:
@@ -146,7 +151,7 @@ def nbinom1(link: str | Link = "log") -> Family:
         sample=_nbinom1_sample,
         mean=mu_itself,
         variance=_nbinom1_variance,
-        cdf=_nbinom1_cdf,
+        **from_both_tails(_nbinom1_tails),
         discrete=True,
         support=_COUNTS,
         deviance=searched_deviance,

@@ -97,23 +97,27 @@ def _normal_tail(x: Real) -> Real:
     return 0.5 * lax.erfc(jnp.abs(x) * math.sqrt(0.5))
 
 
-@jax.custom_jvp
-def _mills(x: Real) -> tuple[Real, Real]:
-    """m = pdf(x) / cdf(x) of the normal, and x + m. Far left that sum cancels, so a continued fraction gives it."""
-    fraction = -x
-    for depth in range(16, 1, -1):
-        fraction = depth / fraction - x
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+@partial(jax.jit, static_argnums=0)
+def _mills(order: int, x: Real) -> Real:
+    """m_0 = pdf(x) / cdf(x) of the normal, m_1 = x + m_0, and then m_(k + 1) = x + k / m_k.
+
+    Far left those sums cancel, so the same recurrence is run backwards, which is Laplace's continued fraction.
+    """
+    fraction = 0.0
+    for depth in range(16, max(order, 1) - 1, -1):
+        fraction = depth / (fraction - x)
     tail = _normal_tail(x)
-    ratio = jnp.exp(-0.5 * x * x - LOG_SQRT_2PI) / jnp.where(x < 0, tail, 1.0 - tail)
-    far = x < _NORMAL_TAIL
-    return jnp.where(far, 1.0 / fraction - x, ratio), jnp.where(far, 1.0 / fraction, x + ratio)
+    near = jnp.exp(-0.5 * x * x - LOG_SQRT_2PI) / jnp.where(x < 0, tail, 1.0 - tail)
+    for depth in range(order):
+        near = x + (depth / near if depth else near)
+    return jnp.where(x < _NORMAL_TAIL, fraction if order else fraction - x, near)
 
 
 @_mills.defjvp
-def _mills_jvp(primals: tuple, tangents: tuple) -> tuple:
-    ratio, excess = _mills(primals[0])
-    change = -ratio * excess * tangents[0]
-    return (ratio, excess), (change, tangents[0] + change)
+def _mills_jvp(order: int, primals: tuple, tangents: tuple) -> tuple:
+    value, following = _mills(order, primals[0]), _mills(order + 1, primals[0])
+    return value, value * (following - value if order else -following) * tangents[0]
 
 
 @jax.custom_jvp
@@ -121,13 +125,13 @@ def log_normal_cdf(x: Real) -> Real:
     """The log of the standard normal distribution function."""
     tail = _normal_tail(x)
     far = x < _NORMAL_TAIL
-    left = jnp.log(jnp.where(far, 1.0 / _mills(x)[0], tail)) - jnp.where(far, 0.5 * x * x + LOG_SQRT_2PI, 0.0)
+    left = jnp.log(jnp.where(far, 1.0 / _mills(0, x), tail)) - jnp.where(far, 0.5 * x * x + LOG_SQRT_2PI, 0.0)
     return jnp.where(x < 0, left, jnp.log1p(-tail))
 
 
 @log_normal_cdf.defjvp
 def _log_normal_cdf_jvp(primals: tuple, tangents: tuple) -> tuple:
-    return log_normal_cdf(primals[0]), _mills(primals[0])[0] * tangents[0]
+    return log_normal_cdf(primals[0]), _mills(0, primals[0]) * tangents[0]
 
 
 # B(2j) / (2j (2j - 1)), the coefficients of z^(1 - 2j) in Stirling's series: full precision from z = _SHIFT upwards.

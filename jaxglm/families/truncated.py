@@ -1,0 +1,155 @@
+"""The combinator `truncated`: a family given that the response lies between two limits, which are included."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Real as Number
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm.errors import InputError
+from jaxglm.families.between import SIDES, check_tails, cuts, draw_between, log_probability, moments_between
+from jaxglm.families.combining import combine
+from jaxglm.families.family import Family, Raw, Traits
+from jaxglm.families.special import Real
+
+Limit = float | str | None
+"""A number, the name of a column, or None for no limit."""
+
+
+def _limits(family: Family, raw: Raw) -> tuple[Real, Real]:
+    given = dict(family.traits.arguments)
+    lower, upper = (
+        family.column(limit, raw) if isinstance(limit, str) else open_end if limit is None else limit
+        for limit, open_end in ((given["lower"], -math.inf), (given["upper"], math.inf))
+    )
+    return lower, upper
+
+
+def _inner_range(family: Family, raw: Raw) -> tuple[Family, Real, Real]:
+    """The inner family, and the limits as a range (low, high] of it."""
+    inner, (lower, upper) = family.traits.inner, _limits(family, raw)
+    assert inner is not None
+    if inner.discrete:
+        return inner, jnp.ceil(lower) - 1.0, jnp.floor(upper)
+    return inner, jnp.where(lower == 0, -1e-300, lower) if inner.traits.zero_mass else lower, upper
+
+
+def _log_kept(family: Family, eta: Real, raw: Raw, trials: Real) -> Real:
+    given = dict(family.traits.arguments)
+    sides = ("right",) if given["upper"] is None else ("left",) if given["lower"] is None else SIDES
+    return log_probability(*_inner_range(family, raw), eta, family.inner_raw(raw), trials, sides=sides)
+
+
+def _logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    inner, (lower, upper) = _inner_range(family, raw)[0], _limits(family, raw)
+    value = inner.log_density(y, eta, family.inner_raw(raw), trials) - _log_kept(family, eta, raw, trials)
+    return jnp.where((y < lower) | (y > upper), -jnp.inf, value)
+
+
+def _log_share(low: Real, high: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    """log P(low < Y <= high) in the truncated distribution."""
+    inner, first, last = _inner_range(family, raw)
+    bottom, top = cuts(inner, trials)
+    low, high = jnp.maximum(low, first), jnp.minimum(high, last)
+    low, high = (jnp.floor(low), jnp.floor(high)) if inner.discrete else (low, high)
+    share = log_probability(inner, low, high, eta, family.inner_raw(raw), trials) - _log_kept(family, eta, raw, trials)
+    return jnp.where(jnp.maximum(low, bottom) >= jnp.minimum(high, top), -jnp.inf, share)
+
+
+def _logcdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    return _log_share(-math.inf, y, eta, raw, trials, family)
+
+
+def _logsf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    return _log_share(y, math.inf, eta, raw, trials, family)
+
+
+def _sample(key: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    inner, low, high = _inner_range(family, raw)
+    return draw_between(inner, key, low, high, eta, family.inner_raw(raw), trials)
+
+
+def _moments(eta: Real, raw: Raw, trials: Real, family: Family) -> tuple[Real, Real]:
+    def one(eta: Real, trials: Real, *raw: Real) -> tuple[Real, Real]:
+        return moments_between(*_inner_range(family, raw), eta, family.inner_raw(raw), trials)
+
+    return jnp.vectorize(one)(eta, trials, *raw)
+
+
+def _mean(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    return _moments(eta, raw, trials, family)[0]
+
+
+def _variance(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    return _moments(eta, raw, trials, family)[1]
+
+
+def limits_on_rows(family: Family, columns: Sequence[Any]) -> tuple[Any, Any]:
+    """The limits of a truncated family, from the values of its columns. Any other family has none."""
+    if family.traits.constructor != "truncated":
+        return -math.inf, math.inf
+    return _limits(family, (*family.extra_names, *columns))
+
+
+def _check(family: Family, y: np.ndarray, trials: Any, label: str, columns: Sequence[Any]) -> None:
+    inner, given = family.traits.inner, dict(family.traits.arguments)
+    assert inner is not None
+    inner.check_response(y, trials, label, columns[: len(inner.columns)])
+    lower, upper = limits_on_rows(family, columns)
+    for side, outside in (("lower", y < lower), ("upper", y > upper)):
+        if outside.any():
+            raise InputError(
+                f"The response {label!r} has {y[outside][0]:.10g}, beyond the truncation at {side}={given[side]!r} (in "
+                f"{outside.sum()} of {outside.size} rows). A truncated sample holds no such row, so correct the limit "
+                "or drop the rows. If values beyond a limit were recorded as the limit, use Surv() instead."
+            )
+    if not inner.discrete and np.any(np.equal(lower, upper)):
+        raise InputError(f"The limits {given['lower']!r} and {given['upper']!r} are equal in some rows. Drop them.")
+
+
+def _read_limit(side: str, limit: Any, open_end: float) -> Limit:
+    if limit is None or isinstance(limit, str):
+        return limit
+    if not isinstance(limit, Number) or math.isnan(limit):
+        raise InputError(f"{side} must be a number or the name of a column. Put a limit for each row in the table.")
+    return None if limit == open_end else float(limit)
+
+
+def truncate(inner: Family, lower: Limit = None, upper: Limit = None) -> Family:
+    """`inner` given that lower <= y <= upper."""
+    lower, upper = _read_limit("lower", lower, -math.inf), _read_limit("upper", upper, math.inf)
+    if lower is None and upper is None:
+        raise InputError("truncated needs lower= or upper=, each a number or the name of a column.")
+    check_tails(inner, "truncated")
+    least, most = lower if isinstance(lower, float) else -math.inf, upper if isinstance(upper, float) else math.inf
+    support, has_zero = inner.support, least <= 0 <= most
+    low, high = max(support.low, least), min(support.high, most)
+    if not (np.ceil(low) < np.floor(high) if inner.discrete else low < high):
+        raise InputError(f"lower={lower!r} and upper={upper!r} leave the {inner.name} family no range to vary in.")
+    if (low, high) != (support.low, support.high):
+        support = replace(support, low=low, high=high, strict=False, zero=support.zero if has_zero else None)
+    limits = {"lower": lower, "upper": upper}
+    shown = ", ".join(
+        f"{side}={limit:g}" if isinstance(limit, float) else f"{side}={limit}"
+        for side, limit in limits.items()
+        if limit is not None
+    )
+    return combine(
+        "truncated",
+        inner,
+        _logpdf,
+        columns=[limit for limit in limits.values() if isinstance(limit, str)],
+        arguments=limits,
+        sample=_sample,
+        mean=_mean,
+        variance=_variance,
+        logcdf=_logcdf,
+        logsf=_logsf,
+        support=support,
+        name=f"truncated({inner.name}, {shown})",
+        log_concave=inner.classical,  # truncation keeps an exponential family one
+        traits=Traits(zero_mass=inner.traits.zero_mass and has_zero, check=_check),
+    )
