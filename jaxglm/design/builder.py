@@ -21,6 +21,7 @@ from jaxglm.design.places import grouping_factor, with_listed_levels
 from jaxglm.design.random_terms import bars_of, check_tags, group_names
 from jaxglm.design.recipe import Design, Recipe, TableValues, add_predictors, evaluate_further
 from jaxglm.design.response import evaluate_response, used_levels
+from jaxglm.design.smooths import Smooths, check_knots, read_smooths
 from jaxglm.design.sources import as_table
 from jaxglm.design.steps import steps_of
 from jaxglm.design.syntax import Node, quote_name
@@ -46,6 +47,9 @@ def build(
     first: str | None = None,
     copies: Collection[str] = (),
     levels: Mapping[str, Any] | None = None,
+    smooths: bool = False,
+    knots: Mapping[str, Any] | None = None,
+    select: bool = False,
 ) -> Design:
     """Evaluate a formula on a table.
 
@@ -59,6 +63,7 @@ def build(
         first: A prefix for the names of the main formula's random effects.
         copies: The names of submodels that repeat the main formula's right side, with correlated random effects.
         levels: For some grouping factors, all of their levels in order, including those without rows.
+        smooths: Whether the formulas may hold smooths, for which `knots` and `select` are mgcv's arguments.
     """
     if missing not in ("drop", "raise"):
         raise InputError(f"missing must be 'drop' or 'raise', not {missing!r}.")
@@ -69,7 +74,12 @@ def build(
         formula = expand_dot(formula, table.names, formula.left)
     _check_formula(formula)
     formulas = _with_submodels(formula, _named("submodels", submodels), copies, table)
-    bars = bars_of(formulas)
+    formulas = {name: each.given(functions) for name, each in formulas.items()}
+    if not smooths and (node := next((node for each in formulas.values() for node in each.smooth_nodes), None)):
+        raise InputError(
+            f"{node.text} is a smooth: use jg.gam, which takes the same formula. For a spline with fixed degrees of "
+            "freedom, write ns(x, df=4)."
+        )
     readings = {name: _as_expression(name, table) for name in columns}
 
     sides = [side for each in formulas.values() for side in (each.left, each.right) if side is not None]
@@ -77,13 +87,18 @@ def build(
     table.detach(
         [*(name for side in sides for name in side.names), *(n for n in (weights, offset) if isinstance(n, str))]
     )
-    check_tags(bars, table)
-    if "matern" in functions and any(bar.nu is not None for bar in bars):
-        raise InputError("matern() is built in, for a field over coordinates. Give your own structure another name.")
 
     frame = Frame(Evaluator(table, functions))
     observed = None if formula.left is None else evaluate_response(formula.left, frame)
-    add_predictors(frame, formulas, bars)
+    calls = {
+        name: read_smooths(own.smooth_nodes, frame.evaluator) for name, own in formulas.items() if own.smooth_nodes
+    }
+    check_knots(knots, list(calls.values()))
+    bars = bars_of(formulas, calls)
+    check_tags(bars, table)
+    if "matern" in functions and any(bar.nu is not None for bar in bars):
+        raise InputError("matern() is built in, for a field over coordinates. Give your own structure another name.")
+    add_predictors(frame, formulas, calls, bars)
     further = evaluate_further(frame, readings, variables)
     offsets, row_weights = frame.offset(formula.offset_nodes, offset), frame.weights(weights)
     frame.select(subset, row_weights, missing)
@@ -100,8 +115,13 @@ def build(
             known = f"Its grouping factors are {Levels(list(groups)).preview()}" if groups else "It has none"
             raise InputError(f"A matrix is given for {name!r}, which is no grouping factor of the model. {known}.")
         groups[name] = with_listed_levels(groups[name], listed, name)
+    learnt: dict[str, Smooths] = {}
+    for name, own in calls.items():
+        learnt[name] = (
+            learnt[""] if name in copies else own.learn(frame, parts, formulas[name], knots=knots, select=select)
+        )
     recipe = Recipe(
-        formula=formula,
+        formula=formulas[""],
         submodels={name: submodel.text for name, submodel in formulas.items() if name},
         first=first,
         copies=tuple(copies),
@@ -118,6 +138,7 @@ def build(
         groups={name: factor.levels for name, factor in groups.items()},
         column_levels=_column_levels(frame, [*formula.offset_nodes, *map(parse_expression, readings.values())], parts),
         response_levels=None if observed is None else used_levels(observed, frame),
+        smooths=learnt,
     )
     return recipe.assemble(frame, parts, bars, groups, TableValues(observed, offsets, row_weights, *further))
 
@@ -175,8 +196,13 @@ def _submodel(name: str, text: str | Formula, main: Formula, table: Table) -> Fo
         raise InputError(f"The submodel of {name!r} takes no offset, so not {submodel.offsets[0]}.")
     if not submodel.has_dot:
         return submodel
-    fixed = parse(replace(main, left=None, random=(), offset_nodes=()).term_by_term())
+    curves = tuple(node for node in main.smooth_nodes if {"re", "fs"}.isdisjoint(_constants(node)))
+    fixed = parse(replace(main, left=None, random=(), offset_nodes=(), smooth_nodes=curves).term_by_term())
     return expand_dot(submodel, table.names, main.left, fixed.right.text)
+
+
+def _constants(call: Node) -> list[Any]:
+    return [child.value for child in call.children if child.kind == "constant"]
 
 
 def _check_contrasts(contrasts: Any, frame: Frame) -> None:

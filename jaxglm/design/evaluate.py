@@ -19,6 +19,7 @@ from jaxglm.design.functions import FACTOR_MAKERS, FUNCTIONS, Learned
 from jaxglm.design.labels import tidy_label
 from jaxglm.design.syntax import Node
 from jaxglm.design.table import Table, suggest, unknown_column
+from jaxglm.design.terms import SMOOTHS
 from jaxglm.errors import InputError
 from jaxglm.habits import model_advice
 
@@ -176,6 +177,11 @@ class Evaluator:
             return self._call_own(node)
         if name == "Surv":
             raise InputError("Surv() must be the whole left side of the formula, as in Surv(log(time), status) ~ x.")
+        if name in SMOOTHS:
+            raise InputError(
+                f"{node.text} is a smooth, which must be a term of its own in a formula of jg.gam. For a curve in each "
+                'level of f, write f + s(x, by = f), or s(x, f, bs = "fs") for many levels.'
+            )
         if name not in FUNCTIONS:
             hint = model_advice(name) or suggest(name, [*FUNCTIONS, *self.functions])
             raise InputError(

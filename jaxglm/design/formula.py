@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from jaxglm.design.parser import check_length, parse_sides, replace_dot
 from jaxglm.design.syntax import Node, quote_name
 from jaxglm.design.table import unknown_column
-from jaxglm.design.terms import Bar, Term, expand
+from jaxglm.design.terms import SMOOTHS, Bar, Term, expand
 from jaxglm.errors import InputError
 
 
@@ -23,6 +24,7 @@ class Formula:
     terms: tuple[Term, ...] = field(compare=False)
     random: tuple[Bar, ...] = field(compare=False)
     offset_nodes: tuple[Node, ...] = field(compare=False)
+    smooth_nodes: tuple[Node, ...] = field(compare=False)  # the calls of `s`, `te` and `ti`, which are not in `terms`
 
     def __str__(self) -> str:
         return self.text
@@ -45,6 +47,12 @@ class Formula:
         """Whether a `.` on the right still waits for a table."""
         return any(node.kind == "dot" for node in self.right.walk())
 
+    def given(self, functions: Iterable[str]) -> Formula:
+        """The formula in which a function of the caller's named `s`, `te` or `ti` gives an ordinary term."""
+        if not self.smooth_nodes or SMOOTHS.isdisjoint(functions):
+            return self
+        return Formula(self.text, self.left, self.right, *expand(self.right, self.text, SMOOTHS.difference(functions)))
+
     def update(self, change: str | Formula) -> Formula:
         """R's `update.formula`: in `change`, a `.` stands for the same side of this formula."""
         change = parse(change)
@@ -57,7 +65,8 @@ class Formula:
 
     def term_by_term(self) -> str:
         """The formula written as a plain sum of its terms."""
-        labels = [*(term.label for term in self.terms), *(bar.label for bar in self.random), *self.offsets]
+        labels = [*(term.label for term in self.terms), *(node.text for node in self.smooth_nodes)]
+        labels += [*(bar.label for bar in self.random), *self.offsets]
         if not labels:
             return _join(self.response, str(int(self.intercept)))
         return _join(self.response, " + ".join(labels) + ("" if self.intercept else " - 1"))

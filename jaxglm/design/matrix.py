@@ -6,16 +6,21 @@ import copy
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from itertools import accumulate, product
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxglm.design.contrasts import Coding
 from jaxglm.design.limits import check_cells, check_columns
 from jaxglm.design.terms import Term
+
+if TYPE_CHECKING:
+    from jaxglm.design.smooths import Smooth
+
+_CELLS = 1 << 17  # numbers in one run, which then stays in the cache
 
 
 class Coded(NamedTuple):
@@ -74,7 +79,12 @@ Part = NumericPart | FactorPart
 
 
 class Matrix:
-    """R's model matrix for some terms. Within a term the first variable varies fastest."""
+    """R's model matrix for some terms. Within a term the first variable varies fastest.
+
+    The terms give the first `n_parametric` columns, and the `smooths` give the rest.
+    """
+
+    smooths: tuple[Smooth, ...] = ()
 
     def __init__(self, terms: tuple[Term, ...], intercept: bool, variables: Mapping[str, Part], n_rows: int) -> None:
         self.terms, self.intercept, self.variables, self.n_rows = terms, intercept, variables, n_rows
@@ -84,13 +94,20 @@ class Matrix:
             self._fill_missing_margins()
         widths = [math.prod([part.width for part in parts]) for parts in self._parts]
         self._starts = list(accumulate(widths, initial=int(intercept)))
-        self.n_columns = self._starts[-1]
+        self.n_parametric = self.n_columns = self._starts[-1]
         if terms:
             widest = max(widths)
             check_columns(self.n_columns, f"{widest:,} of them from {terms[widths.index(widest)].label}")
 
     def __repr__(self) -> str:
         return f"Matrix({self.n_rows:,} rows, {self.n_columns:,} columns)"
+
+    def with_smooths(self, smooths: tuple[Smooth, ...]) -> Matrix:
+        """The same terms followed by these smooths, whose columns must start at `n_parametric`."""
+        whole = Matrix(self.terms, self.intercept, self.variables, self.n_rows)
+        whole.smooths, whole.n_columns = smooths, self.n_parametric + sum(smooth.width for smooth in smooths)
+        check_columns(whole.n_columns, f"{whole.n_columns - self.n_parametric:,} of them from smooths")
+        return whole
 
     def _fill_missing_margins(self) -> None:
         """R's rule: a factor in a term gets contrasts if an earlier term covers the rest of that term.
@@ -117,18 +134,20 @@ class Matrix:
             if self.intercept and pieces == [["Intercept"]]:  # a column of the table with that name
                 pieces = [["`Intercept`"]]
             names += [":".join(combination[::-1]) for combination in product(*pieces[::-1])]
-        return tuple(names)
+        return (*names, *(name for smooth in self.smooths for name in smooth.names))
 
     @cached_property
     def assign(self) -> np.ndarray:
-        """For each column, 0 if it is the intercept and i + 1 if it belongs to `terms[i]`."""
-        return np.searchsorted(self._starts, np.arange(self.n_columns), side="right")
+        """For each column, 0 if it is the intercept and i + 1 if it belongs to `terms[i]`. Smooths count on."""
+        starts = [*self._starts, *(smooth.columns.stop for smooth in self.smooths)]
+        return np.searchsorted(starts, np.arange(self.n_columns), side="right")
 
     def take(self, span: slice) -> Matrix:
         """A run of rows, with nothing copied."""
         taken = copy.copy(self)
         taken.n_rows = len(range(self.n_rows)[span])
         taken._parts = [[part.take(span) for part in parts] for parts in self._parts]
+        taken.smooths = tuple(smooth.take(span) for smooth in self.smooths)
         return taken
 
     def dense(self) -> np.ndarray:
@@ -141,14 +160,29 @@ class Matrix:
     def write(self, out: np.ndarray, columns: Iterable[int]) -> None:
         """Write column `columns[i]` into `out[i, :n_rows]`, and touch nothing else."""
         scratch = np.empty(self.n_rows)  # its pages are only touched if there is an interaction
-        for i, column in enumerate(map(int, columns)):
+        columns = np.fromiter(columns, dtype=np.intp)
+        for i, column in enumerate(columns.tolist()):
             if not 0 <= column < self.n_columns:
                 raise IndexError(f"column {column} is outside a matrix of {self.n_columns} columns")
             term = bisect_right(self._starts, column) - 1
             if term < 0:
                 out[i, : self.n_rows] = 1.0
-            else:
+            elif column < self.n_parametric:
                 _write_product(out[i, : self.n_rows], self._parts[term], column - self._starts[term], scratch)
+        for smooth in self.smooths:
+            self._write_smooth(out, smooth, columns - smooth.columns.start)
+
+    def _write_smooth(self, out: np.ndarray, smooth: Smooth, columns: np.ndarray) -> None:
+        """A smooth computes all of its columns at once, so a choice of them is copied out of runs of rows."""
+        places = np.flatnonzero((columns >= 0) & (columns < smooth.width))
+        if not len(places):
+            return
+        if np.array_equal(columns[places[0] : places[-1] + 1], np.arange(smooth.width)):
+            smooth.write(out[places[0] : places[-1] + 1])
+            return
+        for span in runs(self.n_rows, smooth.width):
+            smooth.take(span).write(scratch := np.empty((smooth.width, span.stop - span.start)))
+            out[places, span] = scratch[columns[places]]
 
     def wide_blocks(self, min_columns: int) -> list[Coded]:
         """The terms made only of factors that have at least `min_columns` columns."""
@@ -180,6 +214,8 @@ class Matrix:
                     total += values[:, None] * by_cell[cells]
                 else:
                     total += by_cell[cells]
+        for smooth in self.smooths:
+            total += smooth.times(by_column[smooth.columns])
         return total if coef.ndim == 2 else total[:, 0]
 
 
@@ -191,12 +227,19 @@ class JoinedMatrix(Matrix):
         ones: list[Part] = [NumericPart(np.broadcast_to(1.0, self.n_rows), None)]
         self._parts = [parts for matrix in matrices for parts in [ones] * matrix.intercept + matrix._parts]
         self._starts = list(accumulate((math.prod(part.width for part in parts) for parts in self._parts), initial=0))
-        self.n_columns = self._starts[-1]
+        self.smooths = matrices[-1].smooths  # a term with a smooth is never joined to another
+        self.n_parametric, self.n_columns = self._starts[-1], sum(matrix.n_columns for matrix in matrices)
         self.names = tuple(
             name if prefix is None else f"{prefix}:{name}"
             for matrix, prefix in zip(matrices, prefixes)
             for name in matrix.names
         )
+
+
+def runs(n_rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows that are short enough for temporaries of this width."""
+    length = max(_CELLS // max(width, 1), 256)
+    return (slice(start, min(start + length, n_rows)) for start in range(0, n_rows, length))
 
 
 def _write_product(out: np.ndarray, parts: Iterable[Part], column: int, scratch: np.ndarray) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -17,6 +18,16 @@ from jaxglm.errors import InputError
 
 # The other structures give each column a place, such as a time, which the columns of a second formula do not have.
 _JOINABLE = ("us", "diag")
+
+
+class HasSmooths(Protocol):
+    """A formula's smooths, as they are read or once they have been learnt."""
+
+    @property
+    def terms(self) -> tuple[Term, ...]: ...
+
+    @property
+    def bars(self) -> tuple[Bar, ...]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +55,16 @@ class RandomTerm:
         return self.bars[0].nu
 
 
-def bars_of(formulas: Mapping[str, Formula]) -> tuple[Bar, ...]:
-    """The random terms of these formulas, each with the key of its formula as its `target`."""
-    return tuple(replace(bar, target=name) for name, formula in formulas.items() for bar in formula.random)
+def bars_of(formulas: Mapping[str, Formula], smooths: Mapping[str, HasSmooths] | None = None) -> tuple[Bar, ...]:
+    """The random terms of these formulas, each with the key of its formula as its `target`.
+
+    The smooths that are random terms (`bs = "re"` and `"fs"`) are known only once the table has been read.
+    """
+    return tuple(
+        replace(bar, target=name)
+        for name, formula in formulas.items()
+        for bar in (*formula.random, *(smooths[name].bars if smooths and name in smooths else ()))
+    )
 
 
 def group_names(bars: Iterable[Bar]) -> dict[Term, str]:
@@ -84,11 +102,11 @@ def random_terms(
         matrices, group = [matrix_of(bar) for bar in own], names[own[0].grouping]
         prefixes = [bar.target or first for bar in own]
         matrix = matrices[0] if prefixes == [None] else JoinedMatrix(matrices, prefixes)
-        label = " with ".join(dict.fromkeys(_label(bar, copies) for bar in own))
+        label = " and ".join(dict.fromkeys(_label(bar, copies) for bar in own))
         if len({bar.structure for bar in own}) > 1:
-            raise InputError(f"{label} share a tag, so they must have the same covariance structure.")
+            raise InputError(f"The terms {label} share a tag, so they must have the same covariance structure.")
         if len(own) > 1 and (repeated := [name for name, count in Counter(matrix.names).items() if count > 1]):
-            raise InputError(f"{label} share a tag, and both have the effect {repeated[0]}. Remove it from one.")
+            raise InputError(f"The terms {label} both have the effect {repeated[0]}. Remove it from one.")
         targets = tuple(bar.target for bar, part in zip(own, matrices) for _ in range(part.n_columns))
         terms.append(RandomTerm(group, groups[group], matrix, own[0].structure, label, targets, own, places.get(group)))
     return tuple(terms)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +20,13 @@ from jaxglm.design.labels import tidy, warn_of_doubtful_labels
 from jaxglm.design.matrix import FactorPart, Matrix, NumericPart, Part
 from jaxglm.design.parser import parse_expression
 from jaxglm.design.places import grouping_factor, row_coordinates
-from jaxglm.design.random_terms import RandomTerm, bars_of, group_names, random_terms
+from jaxglm.design.random_terms import HasSmooths, RandomTerm, bars_of, group_names, random_terms
 from jaxglm.design.response import Response, evaluate_response, kept_response
+from jaxglm.design.smooths import Smooths
 from jaxglm.design.sources import as_table
 from jaxglm.design.syntax import Node
 from jaxglm.design.table import Table
-from jaxglm.design.terms import Bar, Places
+from jaxglm.design.terms import Bar, Places, Term
 from jaxglm.errors import InputError
 
 
@@ -115,6 +116,7 @@ class Recipe:
     groups: dict[str, Levels] = field(repr=False)
     column_levels: dict[str, Levels] = field(repr=False)  # by the name of a column that some term reads as labels
     response_levels: Levels | None = field(repr=False)
+    smooths: dict[str, Smooths] = field(repr=False)  # by the key in `formulas` of each formula that has any
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -124,17 +126,21 @@ class Recipe:
     @cached_property
     def formulas(self) -> dict[str, Formula]:
         """The main formula under "", and then the submodels."""
-        return {"": self.formula, **{name: parse(text) for name, text in self.submodels.items()}}
+        return {"": self.formula, **{name: parse(text).given(self.functions) for name, text in self.submodels.items()}}
 
     @cached_property
     def bars(self) -> tuple[Bar, ...]:
         """The random terms of all formulas, as written. The `target` of each is its key in `formulas`."""
-        return bars_of(self.formulas)
+        return bars_of(self.formulas, self.smooths)
 
     @property
     def own_submodels(self) -> dict[str, str]:
         """Without the copies, as `build` takes them."""
         return {name: text for name, text in self.submodels.items() if name not in self.copies}
+
+    def fixed_terms(self, targets: Iterable[str]) -> list[Term]:
+        """The terms of these `formulas`, and one for each variable of their smooths."""
+        return [term for name in targets for term in _fixed_terms(name, self.formulas, self.smooths)]
 
     def predictors(self, *, everything: bool = False) -> dict[str, tuple[str, ...] | None]:
         """The columns in the fixed terms and `offset()`s, each with its levels, or None if it is numeric.
@@ -142,8 +148,7 @@ class Recipe:
         `everything` adds those of the submodels, of `columns` and of `offset=`, which is all that
         `apply(random=False)` needs.
         """
-        formulas = self.formulas.values() if everything else [self.formula]
-        nodes = [node for formula in formulas for term in formula.terms for node in term.nodes]
+        nodes = [node for term in self.fixed_terms(self.formulas if everything else [""]) for node in term.nodes]
         nodes += [*self.formula.offset_nodes, *map(parse_expression, self.columns.values() if everything else ())]
         labelled = set(self.memory.label_columns(nodes))
         names = [name for node in nodes for name in node.names if name in self.memory.kinds]
@@ -178,15 +183,15 @@ class Recipe:
         bars, left = self.bars if random else (), self.formula.left
         observed = evaluate_response(left, frame) if response and left else None
         expressions = self.expressions if (response if variables is None else variables) else ()
-        add_predictors(frame, self.formulas, bars, grouped=grouped)
+        add_predictors(frame, self.formulas, self.smooths, bars, grouped=grouped)
         columns, further = evaluate_further(frame, self.columns, expressions)
         offsets = frame.offset(self.formula.offset_nodes, self.offset_column if offset is None else offset)
         has_weights = self.weights_column is not None and self.weights_column in frame.table
         weights = frame.weights(self.weights_column if has_weights else None, required=response)
         frame.select(weights=weights if response else None)
 
-        coded: list[Formula | Bar] = [*self.formulas.values(), *(bar for bar in bars if bar.label not in self.steps)]
-        nodes = {node.text: node for source in coded for term in source.terms for node in term.nodes}
+        coded = self.fixed_terms(self.formulas) + [t for bar in bars if bar.label not in self.steps for t in bar.terms]
+        nodes = {node.text: node for term in coded for node in term.nodes}
         parts = {label: self._part(node, frame) for label, node in nodes.items()}
         groups = {}
         for grouping, name in group_names(bars).items():
@@ -210,6 +215,19 @@ class Recipe:
             raise InputError(f"{node.text} gives another kind or number of columns on the new data than in the fit.")
         return part
 
+    def _fixed_matrix(self, target: str, parts: Mapping[str, Part], n_rows: int) -> Matrix:
+        matrix = Matrix(self.formulas[target].terms, self.formulas[target].intercept, parts, n_rows)
+        smooths = self.smooths.get(target)
+        return matrix.with_smooths(smooths.columns(parts, matrix.n_parametric)) if smooths else matrix
+
+    def _bar_matrix(self, parts: Mapping[str, Part], frame: Frame, bar: Bar) -> Matrix:
+        if (smooths := self.smooths.get(bar.target)) and (curve := smooths.bar_columns(replace(bar, target=""), parts)):
+            return Matrix((), False, parts, frame.n_rows).with_smooths(curve)
+        if bar.label in self.steps:
+            time = bar.terms[0].nodes[0]
+            parts = {time.text: self._part(time, frame, self.steps[bar.label])}
+        return Matrix(bar.terms, bar.intercept, parts, frame.n_rows)
+
     def assemble(
         self,
         frame: Frame,
@@ -221,14 +239,6 @@ class Recipe:
         grouped: bool = True,
     ) -> Design:
         """The last step of both `build` and `apply`."""
-
-        def matrix(source: Formula | Bar) -> Matrix:
-            own = parts
-            if isinstance(source, Bar) and source.label in self.steps:
-                time = source.terms[0].nodes[0]
-                own = {time.text: self._part(time, frame, self.steps[source.label])}
-            return Matrix(source.terms, source.intercept, own, frame.n_rows)
-
         response = None
         if self.formula.left is not None and values.response is not None:
             response = kept_response(self.formula.left, values.response, frame, self.response_levels)
@@ -244,11 +254,11 @@ class Recipe:
             rows=frame.rows,
             missing_rows=frame.missing_rows,
             response=response,
-            fixed=matrix(self.formula),
+            fixed=self._fixed_matrix("", parts, frame.n_rows),
             offset=frame.kept(values.offset),
             weights=frame.kept(values.weights),
-            random=random_terms(bars, matrix, groups, places, self.first, self.copies),
-            submodels={name: matrix(self.formulas[name]) for name in self.submodels},
+            random=random_terms(bars, partial(self._bar_matrix, parts, frame), groups, places, self.first, self.copies),
+            submodels={name: self._fixed_matrix(name, parts, frame.n_rows) for name in self.submodels},
             columns={name: frame.kept(column) for name, column in values.columns.items()},
             variables={
                 text: value.take(frame.rows) if isinstance(value, Factor) else frame.kept(value)
@@ -267,9 +277,20 @@ class TableValues(NamedTuple):
     variables: dict[str, Column]
 
 
-def add_predictors(frame: Frame, formulas: Mapping[str, Formula], bars: Iterable[Bar], *, grouped: bool = True) -> None:
-    for target, formula in formulas.items():
-        frame.add_terms(formula.terms)
+def _fixed_terms(target: str, formulas: Mapping[str, Formula], smooths: Mapping[str, HasSmooths]) -> tuple[Term, ...]:
+    return formulas[target].terms + (smooths[target].terms if target in smooths else ())
+
+
+def add_predictors(
+    frame: Frame,
+    formulas: Mapping[str, Formula],
+    smooths: Mapping[str, HasSmooths],
+    bars: tuple[Bar, ...],
+    *,
+    grouped: bool = True,
+) -> None:
+    for target in formulas:
+        frame.add_terms(_fixed_terms(target, formulas, smooths))
         for bar in (bar for bar in bars if bar.target == target):
             frame.add_terms(bar.terms)
             if grouped:

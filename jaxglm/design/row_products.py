@@ -1,21 +1,14 @@
 """Products with a model matrix in runs of rows, so that it is never dense as a whole."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
-from jaxglm.design.matrix import Matrix
+from jaxglm.design.matrix import Matrix, runs
 
-_CELLS = 1 << 17  # numbers in one run, which then stays in the cache
 _WIDE_FACTOR = 16
 
 RowFunction = Callable[[slice], np.ndarray]
-
-
-def runs(n_rows: int, width: int) -> Iterator[slice]:
-    """Runs of rows that are short enough for temporaries of this width."""
-    length = max(_CELLS // max(width, 1), 256)
-    return (slice(start, min(start + length, n_rows)) for start in range(0, n_rows, length))
 
 
 def _narrow_columns(matrix: Matrix, wide: list[slice]) -> np.ndarray:

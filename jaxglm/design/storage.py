@@ -13,16 +13,18 @@ import pandas as pd
 from jaxglm.design.contrasts import Coding, checked_coding
 from jaxglm.design.evaluate import Memory
 from jaxglm.design.factor import CrossedLevels, Levels
-from jaxglm.design.formula import Formula, parse
+from jaxglm.design.formula import parse
 from jaxglm.design.functions import FUNCTIONS, Learned
 from jaxglm.design.parser import parse_expression
 from jaxglm.design.random_terms import group_names
 from jaxglm.design.recipe import Recipe
+from jaxglm.design.smooths import smooths_from_json, smooths_to_json
 from jaxglm.design.syntax import Node
-from jaxglm.design.terms import Bar
+from jaxglm.design.terms import SMOOTHS
 from jaxglm.errors import InputError
 
 _KINDS = ("number", "factor", "text", "logical", "label")
+_BUILT_IN = {*FUNCTIONS, *SMOOTHS, "Surv"}
 
 
 def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
@@ -51,6 +53,7 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
             }
             for label, coding in recipe.codings.items()
         },
+        "smooths": _each(recipe.smooths, smooths_to_json),
         "widths": dict(recipe.widths),
         "steps": _each(recipe.steps, _levels_to_json),
         "groups": _each(recipe.groups, _levels_to_json),
@@ -65,7 +68,7 @@ def recipe_from_json(stored: Mapping[str, Any], functions: Mapping[str, Any] | N
     try:
         absent = [name for name in _texts(stored["functions"]) if name not in functions]
         # A function passed now must not take the place of a built-in one that the fit used.
-        kept = {name: f for name, f in functions.items() if name in stored["functions"] or name not in FUNCTIONS}
+        kept = {name: f for name, f in functions.items() if name in stored["functions"] or name not in _BUILT_IN}
         recipe = _read(stored, kept)
         _check_complete(recipe)
     except (LookupError, TypeError, ValueError, OverflowError) as error:
@@ -80,7 +83,7 @@ def recipe_from_json(stored: Mapping[str, Any], functions: Mapping[str, Any] | N
 def _read(stored: Mapping[str, Any], functions: dict[str, Any]) -> Recipe:
     response_levels = stored["response_levels"]
     return Recipe(
-        formula=parse(stored["formula"]),
+        formula=parse(stored["formula"]).given(functions),
         submodels=_each(stored["submodels"], lambda text: parse(text).text),
         first=_typed(stored.get("first"), str | None),
         copies=tuple(_texts(stored.get("copies", []))),
@@ -97,6 +100,7 @@ def _read(stored: Mapping[str, Any], functions: dict[str, Any]) -> Recipe:
             old_rules=_typed(stored["old_rules"], bool),
         ),
         codings={label: _coding(label, coding) for label, coding in _typed(stored["codings"], dict).items()},
+        smooths=_each(stored.get("smooths", {}), smooths_from_json),
         widths=_each(stored["widths"], lambda width: _typed(width, int)),
         steps=_each(stored["steps"], _levels_from_json),
         groups=_each(stored["groups"], _levels_from_json),
@@ -113,11 +117,11 @@ def _coding(label: str, stored: Mapping[str, Any]) -> Coding:
 
 def _check_complete(recipe: Recipe) -> None:
     """Every part of the formulas must find what `apply` and `predictors` will look up."""
-    sources: list[Formula | Bar] = [*recipe.formulas.values(), *recipe.bars]
-    terms = [term for source in sources for term in source.terms]
+    terms = [*recipe.fixed_terms(recipe.formulas), *(term for bar in recipe.bars for term in bar.terms)]
     nodes = [*(node for term in terms for node in term.nodes), *recipe.formula.offset_nodes]
     nodes += map(parse_expression, recipe.columns.values())
     absent = {label for term in terms for label in term.variables} - recipe.codings.keys() - recipe.widths.keys()
+    absent |= {name for name, formula in recipe.formulas.items() if formula.smooth_nodes} ^ recipe.smooths.keys()
     absent |= set(group_names(recipe.bars).values()) - recipe.groups.keys()
     absent |= set(recipe.memory.label_columns(nodes)) - recipe.column_levels.keys()
     used = [*nodes, *(node for bar in recipe.bars for node in bar.grouping.nodes)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from jaxglm.design.syntax import Node
 from jaxglm.errors import InputError
 
 _TERM_OPERATORS = {"+", "-", "*", "/", ":", "^", "%in%"}
+SMOOTHS = frozenset(["s", "te", "ti", "t2"])
 
 
 @dataclass(frozen=True)
@@ -85,15 +86,16 @@ class Expansion(NamedTuple):
     terms: tuple[Term, ...]
     bars: tuple[Bar, ...]
     offsets: tuple[Node, ...]
+    smooths: tuple[Node, ...]
 
 
 # An ordered set of terms, each a set of positions in `_Expander.atoms`.
 _Terms = dict[frozenset[int], None]
 
 
-def expand(node: Node, source: str) -> Expansion:
+def expand(node: Node, source: str, smooth_names: Container[str] = SMOOTHS) -> Expansion:
     """The terms of a right-hand side, in R's order. `source` is the formula, for error messages."""
-    return _Expander(source, _Budget()).expand(node)
+    return _Expander(source, _Budget()).expand(node, smooth_names)
 
 
 def _is_bar(node: Node) -> bool:
@@ -131,17 +133,19 @@ class _Expander:
     def error(self, node: Node, problem: str) -> InputError:
         return formula_error(self.source, node.position, problem)
 
-    def expand(self, node: Node) -> Expansion:
-        terms, bars, offsets = [], [], []
+    def expand(self, node: Node, smooth_names: Container[str] = ()) -> Expansion:
+        terms, bars, offsets, smooths = [], [], [], []
         for members in sorted(self.visit(node, adding=True), key=len):
             atoms = [self.atoms[position] for position in sorted(members)]
             if isinstance(atoms[0], Bar):
                 bars.append(atoms[0])
             elif _is_offset(atoms[0]):
                 offsets.append(atoms[0])
+            elif len(atoms) == 1 and atoms[0].kind == "call" and atoms[0].value in smooth_names:
+                smooths.append(atoms[0])
             else:
                 terms.append(Term.of(atom for atom in atoms if isinstance(atom, Node)))
-        return Expansion(self.intercept, tuple(terms), tuple(bars), tuple(offsets))
+        return Expansion(self.intercept, tuple(terms), tuple(bars), tuple(offsets), tuple(smooths))
 
     def atom(self, atom: Node | Bar) -> frozenset[int]:
         position = self.positions.setdefault(atom if isinstance(atom, Bar) else atom.text, len(self.atoms))
