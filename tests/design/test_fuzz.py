@@ -31,8 +31,8 @@ GRAMMAR = {
     "EFFECTS": "1; NUM; 0 + f; 0 + NUM; 0; TERM",
     "GROUP": "g; f; g:f; factor(n); g/f; n; ANY",
     "NUM": "x; z; t; log(t); gap; n; pmin(x, 1); ifelse(x > 1, NA, x)",
-    "ANY": "NUM; f; g; x > 0; poly(x, 2); 1; 0; -1; 2.5; 1e300; NA; Inf; TRUE; NULL; 'a'; c(3, 4); c(); .; absent; same;"
-    " empty; log(x); x/0; x * 1e300; `a b`; f:g; TERM; LEFT",
+    "ANY": "NUM; f; g; x > 0; poly(x, 2); 1; 0; -1; 2.5; 1e300; NA; Inf; TRUE; NULL; 'a'; c(3, 4); c(); .; absent;"
+    " same; empty; log(x); x/0; x * 1e300; `a b`; f:g; TERM; LEFT",
 }
 RULES = {name: [choice.strip() for choice in choices.split(";")] for name, choices in GRAMMAR.items()}
 
