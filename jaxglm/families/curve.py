@@ -1,0 +1,97 @@
+"""The combinator of `nls` and `nlmer`: a family whose mean is a curve in several predictors and some columns."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jaxglm.errors import InputError
+from jaxglm.families.combining import combine
+from jaxglm.families.family import Family, Raw, Traits
+from jaxglm.families.special import Real
+
+
+def _inner(family: Family) -> Family:
+    assert family.traits.inner is not None
+    return family.traits.inner
+
+
+def _row(family: Family, eta: Real, raw: Raw) -> tuple[Real, Raw]:
+    """The inner family's predictor, which is the value of the curve, and its raw parameters."""
+    assert family.traits.curve is not None
+    columns = raw[len(family.extra_names) + len(_inner(family).columns) :]
+    return family.traits.curve(eta, *raw[: len(family.means) - 1], *columns), family.inner_raw(raw)
+
+
+def _of_response(method: str) -> Callable[..., Real]:
+    return lambda y, eta, raw, trials, weights, family: getattr(_inner(family), method)(
+        y, *_row(family, eta, raw), trials, weights
+    )
+
+
+def _of_row(method: str) -> Callable[..., Real]:
+    return lambda eta, raw, trials, weights, family: getattr(_inner(family), method)(
+        *_row(family, eta, raw), trials, weights
+    )
+
+
+# A family that names `weights` in its density or its mean declares that it applies them there, so these two do not.
+
+
+def _logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    return _inner(family).log_density(y, *_row(family, eta, raw), trials)
+
+
+def _mean(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    return _inner(family).expected(*_row(family, eta, raw), trials)
+
+
+def _sample(key: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
+    return _inner(family).draw(key, *_row(family, eta, raw), trials, weights)
+
+
+def _quantile(probability: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
+    return _inner(family).quantile(probability, *_row(family, eta, raw), trials, weights)
+
+
+_weighted_logpdf, _weighted_mean, _variance = _of_response("log_density"), _of_row("expected"), _of_row("var")
+_cdf, _logcdf, _logsf = map(_of_response, ("distribution", "log_distribution", "log_survival"))
+_deviance = _of_response("unit_deviance")
+
+
+def about_curve(inner: Family, curve: Callable[..., Any], parameters: Sequence[str], columns: Sequence[str]) -> Family:
+    """`inner`, under the identity link, with mu = `curve(*parameters, *columns)`. Equal curves give equal families."""
+    if inner.has_levels or inner.means:
+        raise InputError(f"The {inner.name} family has no single mean for a curve to give. Use jg.glm or jg.glmer.")
+    if clash := [name for name in parameters if name in inner.params]:
+        raise InputError(
+            f"The curve has a parameter {clash[0]!r}, and so has the {inner.name} family. Give the curve's another "
+            f"name, such as {clash[0]}_1."
+        )
+    inner, own = inner.with_link("identity"), inner.traits
+    return combine(
+        "curve",
+        inner,
+        _weighted_logpdf if inner.uses_weights else _logpdf,
+        means=parameters,
+        columns=columns,
+        sample=_sample if inner.has_sample else None,
+        mean=_weighted_mean if inner.mean_uses_weights else _mean,
+        variance=_variance if inner.has_variance else None,
+        cdf=_cdf if inner.has_cdf else None,
+        logcdf=_logcdf if inner.has_tails else None,
+        logsf=_logsf if inner.has_tails else None,
+        quantile=_quantile if inner.has_quantile else None,
+        deviance=_deviance if inner.has_deviance else None,
+        name=inner.name,
+        traits=Traits(
+            curve=curve,
+            dispersion=own.dispersion,
+            dispersion_power=own.dispersion_power,
+            variance_function=own.variance_function,
+            zero_mass=own.zero_mass,
+        ),
+    )
+
+
+def curve_of(family: Family | None) -> Any:
+    """The curve of a family that has one, perhaps inside another combinator; otherwise None."""
+    return family and (family.traits.curve or curve_of(family.traits.inner))

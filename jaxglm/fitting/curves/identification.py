@@ -1,0 +1,83 @@
+"""The coefficients of a curve that the data do not determine, from the curve's tangent plane at the estimate."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm.families import Family
+from jaxglm.families.curve import curve_of
+from jaxglm.fitting.columns import Columns
+from jaxglm.fitting.curves.rows import curve_rows
+from jaxglm.runtime.tiles import TILE
+
+_FLAT = 1e-7  # R's tolerance for a singular gradient
+_UNFELT = 1e-9  # of the curve's size
+_LONG_STEP = 0.2  # of a parameter's unit
+
+
+@np.errstate(all="ignore")
+def undetermined_coefficients(
+    family: Family, columns: Sequence[Columns], eta: np.ndarray, raw: tuple[Any, ...], steps: Sequence[np.ndarray]
+) -> list[tuple[int, str]]:
+    """The predictor's number and the column of each coefficient that can change while the curve stays the same.
+
+    That is so where parameters stand in for each other, as in `a * exp(b + c * x)`, and where they run towards a limit
+    of the curve, as those of `Vm * x / (K + x)` do on a straight line.
+
+    Args:
+        family: One with a curve.
+        columns: Of each predictor.
+        eta: The first parameter on each row.
+        raw: The others, the extra parameters and the family's columns.
+        steps: Each predictor's part of a last Newton step that gains nothing; empty if the search did not converge.
+    """
+    curve, n_rows = curve_of(family), len(eta)
+    parameters, columns = [eta, *raw[: len(curve.parameters) - 1]], columns[: len(curve.parameters)]
+    values, slopes, _ = curve_rows(curve, parameters, [family.column(name, raw) for name in curve.columns], n_rows)
+    sizes = [max(np.abs(own).max() / each.predictor.unit, 1) for own, each in zip(parameters, columns)]
+    ranks = [len(each.kept) for each in columns]
+    flat = _flat_directions(_root(columns, slopes), np.repeat(sizes, ranks) / np.linalg.norm(values))
+    found = []
+    for index, (each, moves) in enumerate(zip(columns, np.split(flat, np.cumsum(ranks)[:-1]))):
+        reach = np.abs(each.times(steps[index], n_rows)).max() / each.predictor.unit if steps else 0
+        if reach > max(_LONG_STEP, 1e-3 * sizes[index]):
+            moves = np.column_stack([moves, steps[index][: len(moves)]])
+        to_coef = each.to_coef[:, : len(moves)]
+        changes = np.abs(to_coef @ moves) / np.linalg.norm(to_coef, axis=1, keepdims=True)
+        found += [(index, each.names[j]) for j in each.kept[(changes > 1e-2 * changes.max(0, initial=0)).any(1)]]
+    return found
+
+
+def undetermined_advice(names: Sequence[str]) -> str:
+    return (
+        f"The data do not determine {', '.join(names)}: other values give the same curve, or as good a fit, so there "
+        "is no estimate. Either parameters stand in for each other, or the data do not reach the part of the curve "
+        "that these describe. Replace one of them by a number in the formula, or use a simpler curve."
+    )
+
+
+def _flat_directions(root: np.ndarray, reaches: np.ndarray) -> np.ndarray:
+    """Columns that span the null space of the slopes. A large change of an entry, times its slopes, is `reaches`."""
+    if not root.size or not np.isfinite(root).all():
+        return np.zeros((root.shape[1], 0))
+    lengths = np.linalg.norm(root, axis=0)
+    lengths = np.where(lengths * reaches > _UNFELT, lengths, np.inf)
+    _, singular, axes = np.linalg.svd(root / lengths)
+    flat = axes[np.pad(singular, (0, len(axes) - len(singular))) < _FLAT].T
+    return np.where(np.abs(flat) > 1e-4, flat, 0) / np.nan_to_num(lengths, posinf=1.0)[:, None]
+
+
+def _root(columns: Sequence[Columns], slopes: np.ndarray) -> np.ndarray:
+    """R of the QR factors of the curve's slopes in the estimated entries of x, which keeps digits that J'J loses."""
+    root, n_rows = np.zeros((0, sum(len(each.kept) for each in columns))), slopes.shape[1]
+    for first in range(0, n_rows, 4 * TILE):
+        span, blocks = slice(first, min(first + 4 * TILE, n_rows)), []
+        for each, slope in zip(columns, slopes):
+            stored = jax.tree.map(lambda rows, span=span: np.asarray(rows)[..., span], each.predictor.stored)
+            units = np.eye(len(each.kept), each.predictor.width)
+            blocks.append(replace(each.predictor, stored=stored).times_on_host(units) * slope[span])
+        root = np.linalg.qr(np.vstack([root, np.vstack(blocks).T]), mode="r")
+    return root
