@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxglm.fitting.information import invert_information
@@ -43,9 +44,7 @@ class Maximum:
     @cached_property
     def rows(self) -> Observations:
         """Without padding."""
-        return Observations(
-            *(None if a is None else np.asarray(a)[..., : self.n_rows] for a in self.problem.observations)
-        )
+        return jax.tree.map(lambda values: np.asarray(values)[..., : self.n_rows], self.problem.observations)
 
     @cached_property
     def n_counted(self) -> Any:
@@ -72,10 +71,10 @@ class Maximum:
         """The mean's predictor and the raw extra parameters on each row, with standardised `effects`."""
         problem, (coefs, shared, _) = self.problem, self.problem.split(x)
         etas = tuple(p.times_on_host(part, self.n_rows) for p, part in zip(problem.predictors, coefs))
-        eta = etas[0] + np.asarray(problem.offset)[: self.n_rows]
+        etas = (etas[0] + np.asarray(problem.offset)[: self.n_rows], *etas[1:])
         if problem.random is not None and effects is not None:
-            eta += problem.random.times_on_host(effects, self.n_rows)
-        return eta, problem.raw(etas, shared if x.ndim == 1 else shared.T[..., None])
+            etas = problem.shifted(etas, problem.random.times_on_host(effects, self.n_rows))
+        return etas[0], (*problem.extras(etas, shared if x.ndim == 1 else shared.T[..., None]), *self.rows.columns)
 
     @cached_property
     def predictors(self) -> tuple[np.ndarray, tuple[Any, ...]]:
@@ -88,11 +87,11 @@ class Maximum:
         return pointwise(self.family, wanted, eta, own if raw is None else raw, *self.rows[:3])
 
     def statistics_at(self, eta: np.ndarray, raw: tuple[Any, ...]) -> RowStatistics:
-        family, (y, trials, weights, _) = self.family, self.rows
+        family, (y, trials, weights, _, columns) = self.family, self.rows
         if self.problem.is_linear:
             pearson = (y - eta) * (1.0 if weights is None else np.sqrt(weights))
             return RowStatistics(eta, pearson**2, pearson)
-        raw = (0.0,) if family.dispersion and not self.problem.modelled else raw
+        raw = (0.0, *columns) if family.dispersion and not self.problem.modelled else raw
         wanted = ("mean", "deviance", "variance")[: 2 + family.has_variance]
         mean, deviance, *variances = pointwise(family, wanted, eta, raw, y, trials, weights)
         if not variances:
@@ -126,11 +125,13 @@ class Maximum:
         loglik = np.where(self.df_resid == 0, np.inf, self.criterion)
         if self.family.dispersion == "shape" or self.family.traits.precisions:
             # R multiplies each row's log-density by its weight, at the dispersion deviance / sum(weights).
-            y, _, weights, _ = self.rows
+            y, _, weights, _, columns = self.rows
             weights = np.ones(self.n_rows) if weights is None else weights
             with np.errstate(all="ignore"):
                 raw = self.family.raw_dispersion(self.deviance / self._total(weights))
-                (densities,) = pointwise(self.family, ("log_density",), self.predictors[0], (raw[..., None],), y)
+                (densities,) = pointwise(
+                    self.family, ("log_density",), self.predictors[0], (raw[..., None], *columns), y
+                )
                 loglik = np.where(self.deviance > 0, self._total(weights * densities), loglik)
         return loglik[()]
 

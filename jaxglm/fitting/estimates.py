@@ -97,7 +97,7 @@ class Estimates:
             predictors[name] = Coefficients(
                 names, np.nan_to_num(values), estimate, np.sqrt(np.diagonal(covariances[-1])), null_space
             )
-        raw = [np.asarray(value) for value in problem.raw(tuple(own.finite for own in predictors.values()), shared)]
+        raw = [np.asarray(value) for value in problem.extras(tuple(own.finite for own in predictors.values()), shared)]
         if likelihood.has_pearson_dispersion and likelihood.dispersion > 0:
             raw[0] = np.asarray(problem.family.raw_dispersion(likelihood.dispersion))
         return cls(predictors, covariances[0], raw, _family_params(likelihood), _groups(likelihood))
@@ -137,7 +137,7 @@ def _family_params(likelihood: Likelihood) -> dict[str, Any]:
         return {"sigma": float(sigma)}
     if family.quasi:
         return {"phi": float(likelihood.dispersion)}
-    raw = problem.raw((0.0,) * len(problem.predictors), problem.split(likelihood.solution.x).shared)
+    raw = problem.extras((0.0,) * len(problem.predictors), problem.split(likelihood.solution.x).shared)
     raw = tuple(float(found.at_limit.get(name, value)) for name, value in zip(family.extra_names, raw))
     values = natural(raw, family=family) if problem.n_shared else {}
     return {name: values[name] if values[name].ndim else float(values[name]) for name in likelihood.setup.shared_names}

@@ -168,7 +168,7 @@ class Likelihood(Maximum):
         """The deviance with no terms but the intercept and the offset, at this fit's extra parameters."""
         if self.problem.random is not None:
             return np.nan
-        (y, trials, weights, _), mean = self.rows, self.setup.columns[0]
+        (y, trials, weights, *_), mean = self.rows, self.setup.columns[0]
         if self.is_classical and mean.intercept and self.design.offset is None and not self.problem.firth:
             average = np.average(y, weights=weights) / (1.0 if trials is None else np.average(trials, weights=weights))
             eta: Any = average if self.problem.is_linear else None

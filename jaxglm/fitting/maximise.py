@@ -60,7 +60,7 @@ def maximise(
         objective = HostObjective(problem, start, plan[0].method)
 
         def stage(problem: Problem, *arguments: Any, method: Method) -> Solution:
-            objective.by_differences = method == "newton" and problem.random is not None and not problem.is_linear
+            objective.by_differences = method == "newton" and not problem.is_linear and _has_modes(problem)
             end = objective.descend(*arguments, method=method)
             # Differences cannot show a direction along which the likelihood is flat.
             if objective.by_differences and not (np.diagonal(end.inverse * end.curvature) < _INFLATED).all():
@@ -74,6 +74,10 @@ def maximise(
         table = [row for row in table if row.origin == Origin.GIVEN or (max_iter is None and row.doubt != Doubt.ALWAYS)]
     start = np.full(len(problem.free), np.nan) if start is None else np.asarray(start, float)
     return search(problem, start, min(max_iter or MAX_EVALUATIONS, 10**9), from_start, table)
+
+
+def _has_modes(problem: Problem) -> bool:
+    return problem.residuals is None and bool(problem.random or problem.border)
 
 
 def _may_repeat(problem: Problem) -> bool:

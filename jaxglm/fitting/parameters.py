@@ -78,7 +78,7 @@ def natural_values(problem: Problem, maps: tuple[Any, ...], x: Array) -> Array:
     scale = jnp.exp(shared[0]) if problem.is_linear else 1.0
     for root in problem.random.callers_roots(theta) if problem.random else ():
         values.append(sds_and_correlations(scale * root).ravel())
-    extras = problem.family.natural(problem.raw((0.0,) * len(coefs), shared))
+    extras = problem.family.natural(problem.extras((0.0,) * len(coefs), shared))
     modelled = [problem.family.extra_names[j] for j in problem.modelled]
     values += [jnp.ravel(value) for name, value in extras.items() if name not in modelled]
     return jnp.concatenate([*values, jnp.full(1, jnp.nan)])

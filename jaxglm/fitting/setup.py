@@ -102,7 +102,7 @@ class Setup:
         """A matrix with a row for each entry of x, as one with a row for each stacked parameter (see `Uncertainty`)."""
         parts, shared, theta = self.problem.split(rows.T)
         coefs = tuple(columns.in_callers_units(part.T) for columns, part in zip(self.columns, parts))
-        return np.vstack([coefs[0], *self.problem.raw(coefs, shared.T), theta.T])
+        return np.vstack([coefs[0], *self.problem.extras(coefs, shared.T), theta.T])
 
     def in_solvers_units(self, rows: np.ndarray) -> np.ndarray:
         """The reverse of `in_callers_units`."""

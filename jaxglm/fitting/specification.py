@@ -33,6 +33,12 @@ class Specification:
     missing: str = "drop"
     start: Any = None
     max_iter: int | None = None
+    fixed: dict[str, float] | None = None
+    correlation: Any = None
+    relmat: Any = field(default=None, repr=False)
+    knots: Any = None
+    select: bool = False
+    log_prior: Any = None
 
     @staticmethod
     def of(kind: str, formula: str | Formula, family: Any, link: Any = None, /, **options: Any) -> "Specification":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 from jaxglm.errors import InputError
 from jaxglm.families import Family
 from jaxglm.model.problem import Observations, Problem
+from jaxglm.model.random_effects import MEAN_ONLY
 from jaxglm.runtime.programs import snapshot
 
 _COSTLY = {"lgamma", "digamma", "log", "log1p", "exp", "expm1", "pow", "scan", "while"}
@@ -40,20 +42,32 @@ def _without_log_exp(equations: list[Any]) -> list[Any]:
     ]
 
 
+def _data(observations: Observations) -> list[Array]:
+    y, trials, weights, _, columns = observations
+    return [*(column for column in (y, trials, weights) if column is not None), *columns]
+
+
+def _traced(family: Family, has_trials: bool, has_weights: bool) -> tuple[ClosedJaxpr, int]:
+    """One observation's density as a function of its `_data`, eta and the extra parameters; and how many are data."""
+    n_data = 1 + has_trials + has_weights + len(family.columns)
+
+    def whole(*values: Array) -> Array:
+        (y, *others), (eta, *extras) = values[:n_data], values[n_data:]
+        trials, weight = (others.pop(0) if given else None for given in (has_trials, has_weights))
+        return family.log_density(y, eta, (*extras, *others), trials, weight)
+
+    scalar = jax.ShapeDtypeStruct((), jnp.float64)
+    response = scalar if family.response_width == 1 else jax.ShapeDtypeStruct((family.response_width,), jnp.float64)
+    return snapshot(whole, response, *[scalar] * (n_data + len(family.extra_names))), n_data
+
+
 @lru_cache(maxsize=256)
 def _staged(family: Family, has_trials: bool, has_weights: bool) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """Cut one observation's density into `constants(*data)` and `density(*data, eta, *raw, *constants)`.
+    """Cut one observation's density into `constants(*data)` and `density(*data, eta, *extras, *constants)`.
 
     XLA does not move work out of loops, and a log-factorial costs twenty times the rest of a Poisson density.
     """
-    n_data = 1 + has_trials + has_weights
-
-    def whole(y: Array, *rest: Array) -> Array:
-        trials, weight = rest[0] if has_trials else None, rest[n_data - 2] if has_weights else None
-        return family.log_density(y, rest[n_data - 1], rest[n_data:], trials, weight)
-
-    scalar = jax.ShapeDtypeStruct((), jnp.float64)
-    closed = snapshot(whole, *[scalar] * (n_data + 1 + len(family.extra_names)))
+    closed, n_data = _traced(family, has_trials, has_weights)
     if (shapes := [f"shape {value.shape}" for value in closed.out_avals]) != ["shape ()"]:
         raise InputError(
             f"The {family.name} family's logpdf must return one number for one row, but for scalar "
@@ -81,23 +95,20 @@ def _staged(family: Family, has_trials: bool, has_weights: bool) -> tuple[Callab
     return jaxpr_as_fun(ClosedJaxpr(before, closed.consts)), jaxpr_as_fun(ClosedJaxpr(after, closed.consts))
 
 
-def _stages(family: Family, observations: Observations) -> tuple[Callable[..., Any], Callable[..., Any], list[Array]]:
-    y, trials, weights, _ = observations
-    data = [column for column in (y, trials, weights) if column is not None]
-    return (*_staged(family, trials is not None, weights is not None), data)
+def _kind(family: Family, observations: Observations) -> tuple[Family, bool, bool]:
+    return family, observations.trials is not None, observations.weights is not None
 
 
 def prepare_rows(family: Family, observations: Observations) -> Rows:
-    constants, _, data = _stages(family, observations)
-    return Rows(observations, jax.vmap(constants)(*data))
+    constants, _ = _staged(*_kind(family, observations))
+    return Rows(observations, jax.vmap(constants, -1, -1)(*_data(observations)))
 
 
 def log_densities(problem: Problem, rows: Rows, etas: tuple[Array, ...], shared: Array) -> Array:
     """Each row's log-density times its count."""
-    _, density, data = _stages(problem.family, rows.observations)
-    raw = problem.raw(etas, shared)
-    axes = [0] * (len(data) + 1) + [0 if jnp.ndim(value) else None for value in raw] + [0] * len(rows.constants)
-    (values,) = jax.vmap(density, axes)(*data, etas[0], *raw, *rows.constants)
+    _, density = _staged(*_kind(problem.family, rows.observations))
+    arguments = [*_data(rows.observations), etas[0], *problem.extras(etas, shared), *rows.constants]
+    (values,) = jax.vmap(density, [-1 if jnp.ndim(value) else None for value in arguments])(*arguments)
     for limit, side in problem.family.edges:
         # Bounded far from the edge, so that a small height hardly moves a maximum that lies inside.
         gap = jnp.where(problem.easing.barrier > 0, side * (etas[0] - limit) / problem.predictors[0].unit, 1.0)
@@ -107,32 +118,32 @@ def log_densities(problem: Problem, rows: Rows, etas: tuple[Array, ...], shared:
 
 def rounding_errors(family: Family, rows: Rows, eta: Array, raw: Array) -> Array:
     """A bound on each row's rounding error: the log-density is a sum, whose terms can be huge and cancel."""
-    scalar, (y, trials, weights, _) = jax.ShapeDtypeStruct((), jnp.float64), rows.observations
-    closed = snapshot(
-        family.log_density,
-        scalar,
-        scalar,
-        (scalar,) * len(raw),
-        *(None if a is None else scalar for a in (trials, weights)),
-    )
+    closed, _ = _traced(*_kind(family, rows.observations))
     sums = {e.outvars[0]: e.invars for e in closed.jaxpr.eqns if e.primitive in (lax.add_p, lax.sub_p, lax.neg_p)}
     terms = [v for v in closed.jaxpr.outvars if not isinstance(v, Literal)]
     for term in terms:
         terms += [v for v in sums.pop(term, ()) if not isinstance(v, Literal)]
     jaxpr = closed.jaxpr.replace(outvars=terms, debug_info=closed.jaxpr.debug_info.with_unknown_names())
 
-    def of_row(y: Array, eta: Array, *rest: Array) -> Array:
-        return 1e-13 * jnp.abs(jnp.array(jaxpr_as_fun(ClosedJaxpr(jaxpr, closed.consts))(y, eta, *raw, *rest))).sum()
+    def of_row(*values: Array) -> Array:
+        return 1e-13 * jnp.abs(jnp.array(jaxpr_as_fun(ClosedJaxpr(jaxpr, closed.consts))(*values, *raw))).sum()
 
-    return jax.vmap(of_row)(y, eta, *(a for a in (trials, weights) if a is not None))
+    return jax.vmap(of_row, -1)(*_data(rows.observations), eta)
 
 
 def expansion(problem: Problem, rows: Rows, etas: tuple[Array, ...], shared: Array) -> tuple[Array, Array, Array]:
-    """Each row's log-density, and its score s and curvature W (minus the second derivative) in the mean's predictor."""
+    """Each row's log-density, and its score s and curvature W (minus the second derivative) in `problem.targets`."""
     ones = jnp.ones_like(etas[0])
 
-    def with_slope(eta: Array) -> tuple[Array, Array]:
-        return jax.jvp(lambda eta: log_densities(problem, rows, (eta, *etas[1:]), shared), (eta,), (ones,))
+    def along(function: Callable[[tuple[Array, ...]], Any], j: int) -> Callable[[tuple[Array, ...]], Any]:
+        """Rows are independent, so moving a whole predictor by 1 gives every row's derivative."""
+        return lambda at: jax.jvp(lambda eta: function((*at[:j], eta, *at[j + 1 :])), (at[j],), (ones,))
 
-    (values, scores), (_, curvatures) = jax.jvp(with_slope, (etas[0],), (ones,))
-    return values, scores, -curvatures
+    targets, scores, bends = problem.targets, {}, {}
+    for i, j in combinations_with_replacement(targets, 2):
+        with_slope = along(lambda at: log_densities(problem, rows, at, shared), i)
+        (values, scores[i]), (_, bends[i, j]) = along(with_slope, j)(etas)
+    if targets == MEAN_ONLY:
+        return values, scores[0], -bends[0, 0]
+    weights = -jnp.array([[bends[min(i, j), max(i, j)] for j in targets] for i in targets])
+    return values, jnp.stack([scores[i] for i in targets]), weights

@@ -25,7 +25,7 @@ from jax import Array
 from jaxglm.model.blocks import add_at, block_diagonal, matmul, sum_by, take
 from jaxglm.model.dense_block import invert_block, join_rows, split_rows, subtract_groups
 from jaxglm.model.inverses import invert
-from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.random_effects import RandomEffects, RandomFactor
 
 
 class Products(NamedTuple):
@@ -50,22 +50,34 @@ class Elimination(NamedTuple):
     covariances: list[Array]
 
 
+def _between(random: RandomEffects, weights: Array, left: list[RandomFactor], right: list[RandomFactor]) -> Array:
+    """The rows' weights between the effects of two lists of factors. They broadcast to (left, right, rows)."""
+    if weights.ndim == 1:
+        return weights[None, None]
+    return jnp.array([[weights[i, j] for j in random.places(*right)] for i in random.places(*left)])
+
+
+def own_products(random: RandomEffects, factors: list[RandomFactor], weights: Array) -> Array:
+    """Z'WZ among the effects of these factors, in each group of the first, which nests in the others."""
+    z = jnp.concatenate([factor.z for factor in factors]).T
+    weighted = z[:, :, None] * _between(random, weights, factors, factors).transpose(2, 0, 1)
+    return sum_by(weighted * z[:, None, :], factors[0].codes, factors[0].n_groups)
+
+
 def cross_products(random: RandomEffects, weights: Array) -> Products:
     """Z'WZ in the pieces that the elimination uses."""
-    layout, first = random.layout, random.factors[random.layout.chain[0].factor]
-    z = jnp.concatenate([random.factors[level.factor].z for level in layout.chain]).T
-    weighted = z * weights[:, None]
-    chain = sum_by(weighted[:, :, None] * z[:, None, :], first.codes, first.n_groups)
+    layout, chained = random.layout, [random.factors[level.factor] for level in random.layout.chain]
+    chain = own_products(random, chained, weights)
     if not layout.dense:
         return Products(chain, None, None)
-    size, level = random.n_dense, layout.chain[0]
-    rest = jnp.concatenate([random.factors[f].z for f in layout.dense])
-    links = (rest[:, :, None] * weighted[None]).reshape(-1, z.shape[1])
-    cells = sum_by(links, layout.row_cells.ravel(), len(level.cell_group))
+    size, level, others = random.n_dense, layout.chain[0], [random.factors[f] for f in layout.dense]
+    z, rest = (jnp.concatenate([factor.z for factor in factors]) for factors in (chained, others))
+    links = rest[:, :, None] * (z[None] * _between(random, weights, others, chained)).mT
+    cells = sum_by(links.reshape(-1, len(z)), layout.row_cells.ravel(), len(level.cell_group))
     column = take(level.cell_column, layout.row_cells.ravel()).reshape(rest.shape)
     entries = (column[:, None] * size + column[None]).ravel()
-    dense = sum_by(((rest * weights[None] / 2)[:, None] * rest[None]).ravel(), entries, size * size)
-    return Products(chain, cells, dense.reshape(size, size))
+    halves = rest[:, None] * _between(random, weights, others, others) / 2 * rest[None]
+    return Products(chain, cells, sum_by(halves.ravel(), entries, size * size).reshape(size, size))
 
 
 def by_group(random: RandomEffects, covariances: Sequence[Array]) -> list[Array]:
@@ -153,7 +165,7 @@ def solve(random: RandomEffects, system: Elimination, rhs: Sequence[Array]) -> t
 def covariance_information(
     random: RandomEffects, theta: Array, precisions: list[Array], d_covariances: list[Array]
 ) -> Array:
-    """Fisher information for theta, leaving out the terms that link different groups.
+    """Fisher information for the random terms' part of theta, leaving out the terms that link different groups.
 
     `precisions` is the derivative of the log-determinant in each group's covariance, and `d_covariances` that of
     the whole objective in each factor's.

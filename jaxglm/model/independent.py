@@ -1,6 +1,5 @@
 """The likelihood of independent rows: autodiff for each observation, and X'WX for the rest."""
 
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -16,15 +15,20 @@ from jaxglm.model.problem import Problem
 from jaxglm.runtime.tiles import fold_rows
 
 
-def row_sums(problem: Problem, rows: Rows, x: Array, order: int, stride: Any = 1) -> tuple[Array, ...]:
-    """Minus the log-likelihood and its derivatives up to `order` (1 or 2) in all of x but theta."""
+def row_sums(
+    problem: Problem, rows: Rows, x: Array, order: int, stride: Any = 1, shift: Any = None
+) -> tuple[Array, ...]:
+    """Minus the log-likelihood and its derivatives up to `order` (1 or 2) in all of x but theta.
+
+    `shift` is what any random effects, held where they are, add to the predictors.
+    """
     coefs, shared, _ = problem.split(x)
     stored_coefs = [predictor.basis @ coef for predictor, coef in zip(problem.predictors, coefs)]
 
-    def add(totals: tuple[Any, ...], tile: tuple[Rows, list[Stored], Array]) -> tuple[Any, ...]:
-        rows, designs, offset = tile
+    def add(totals: tuple[Any, ...], tile: tuple[Rows, list[Stored], Array, Any]) -> tuple[Any, ...]:
+        rows, designs, offset, shift = tile
         first, *others = (design.times(coef) for design, coef in zip(designs, stored_coefs))
-        etas = (first + offset, *others)
+        etas = (first + offset, *others) if shift is None else problem.shifted((first + offset, *others), shift)
 
         def score(etas: tuple[Array, ...], shared: Array) -> Any:
             return jax.value_and_grad(lambda *at: -log_densities(problem, rows, *at).sum(), (0, 1))(etas, shared)
@@ -50,7 +54,7 @@ def row_sums(problem: Problem, rows: Rows, x: Array, order: int, stride: Any = 1
     stored, bases = [p.stored for p in problem.predictors], [jnp.asarray(p.basis) for p in problem.predictors]
     basis = block_diagonal(bases + [jnp.eye(len(shared))] * bool(len(shared)))
     zeros: Any = (jnp.zeros(()), jnp.zeros(len(basis)), Gram.zeros(stored), jnp.zeros((len(basis), len(shared))))
-    value, gradient, *second = fold_rows(add, zeros[: 2 * order], (rows, stored, problem.offset), stride)
+    value, gradient, *second = fold_rows(add, zeros[: 2 * order], (rows, stored, problem.offset, shift), stride)
     if order == 1:
         return value, gradient @ basis
     hessian, border = second[0].matrix(), second[1]
@@ -101,8 +105,3 @@ class Independent:
             return hessian[0] + jax.hessian(firth_penalty, 1)(problem, x) if problem.firth else hessian[0]
 
         return Evaluation(x, value, gradient, curvature, (), ByProducts())
-
-
-def conditional_information(problem: Problem, rows: Rows, x: Array, shift: Array) -> Array:
-    """The Hessian in all of x but theta, with random effects held at a contribution of `shift` to each row."""
-    return row_sums(replace(problem, offset=problem.offset + shift), rows, x, 2)[2]

@@ -14,23 +14,28 @@ solve for each parameter by a single one:
 
 where each differential on the right holds the effects b fixed. The Hessian is the derivative of this gradient along
 the path of the modes.
+
+A border's columns join Z, as `model/border.py` describes. The likelihood then does not depend on their entries of x,
+and an evaluation puts their modes there.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxglm.model import elimination, quadrature
-from jaxglm.model.blocks import block_diagonal, contract, matmul
+from jaxglm.model.blocks import block_diagonal, contract
 from jaxglm.model.density import Rows, expansion, log_densities, prepare_rows
 from jaxglm.model.implicit import implicit_root
-from jaxglm.model.independent import conditional_information
-from jaxglm.model.modes import Warm, effects_of, find_modes, inner
+from jaxglm.model.independent import row_sums
+from jaxglm.model.latent import Latent, System, absorbed, inner, weigh
+from jaxglm.model.modes import Warm, find_modes
 from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.problem import Problem
-from jaxglm.model.random_effects import RandomEffects
 from jaxglm.runtime.tiles import map_tangents
 
 
@@ -39,35 +44,36 @@ class _Found(NamedTuple):
 
     value: Array
     eta: Array
+    priors: list[Array]
     effects: list[Array]
     weights: Array
-    system: elimination.Elimination
+    system: System
     precisions: list[Array]
     d_covariances: list[Array]
 
 
 class Laplace:
-    """The objective of `glmer`."""
+    """The objective of `glmer`, and of a `gam` that is not linear."""
 
     def __init__(self, problem: Problem, rows: Rows | None = None) -> None:
-        assert problem.random is not None
-        self.problem = problem
-        self.random: RandomEffects = problem.random
+        self.problem, self.latent, self.random = problem, Latent(problem), problem.random
         self.rows = rows or prepare_rows(problem.family, problem.observations)
 
     def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
-        return Warm.cold(self.random, self.problem.n_rows), ByProducts(self.random.zeros(), jnp.zeros(()))
+        square = self.problem.border and jnp.zeros((self.problem.border.width,) * 2)
+        by_products = ByProducts(self.random and self.random.zeros(), jnp.zeros(()), square, None, square)
+        return Warm.cold(self.latent, self.problem.split(x).theta), by_products
 
     def _predictors(self, x: Array, alpha: list[Array]) -> tuple[Array, ...]:
-        fixed, *others = self.problem.linear_predictors(x)
-        effects = effects_of(self.random.covariances(self.problem.split(x).theta), alpha)
-        return (fixed + self.random.times(effects), *others)
+        problem, latent = self.problem, self.latent
+        effects = latent.effects(latent.priors(problem.split(x).theta), alpha)
+        return problem.shifted(problem.linear_predictors(latent.origin(x)), latent.times(effects))
 
     def _mode_equation(self, x: Array, alpha: list[Array]) -> tuple[list[Array], Array]:
         _, scores, weights = expansion(
             self.problem, self.rows, self._predictors(x, alpha), self.problem.split(x).shared
         )
-        return [total - a for total, a in zip(self.random.totals(scores), alpha)], weights
+        return [total - pull for total, pull in zip(self.latent.totals(scores), self.latent.pulls(alpha))], weights
 
     def modes(self, x: Array) -> list[Array]:
         """alpha from a cold start, differentiable in x and the problem."""
@@ -77,30 +83,30 @@ class Laplace:
 
         def cancel(alpha: list[Array], inputs: tuple[Problem, Rows, Array], change: list[Array]) -> list[Array]:
             model, x = Laplace(*inputs[:2]), inputs[2]
-            covariances = model.random.covariances(model.problem.split(x).theta)
-            system = elimination.factorise(model.random, model._mode_equation(x, alpha)[1], covariances)
-            return elimination.solve(model.random, system, change)[0]
+            priors = model.latent.priors(model.problem.split(x).theta)
+            return model.latent.solve(model.latent.factorise(model._mode_equation(x, alpha)[1], priors), change)[0]
 
         inputs = (self.problem, self.rows, x)
         problem, rows, fixed = lax.stop_gradient(inputs)
-        alpha = find_modes(problem, problem.random, rows, fixed, self.cold(x, False)[0])  # type: ignore[arg-type]
+        alpha = find_modes(Latent(problem), rows, fixed, self.cold(x, False)[0])
         return implicit_root(alpha, inputs, residual, cancel)
 
     def correction(self, etas: tuple[Array, ...], shared: Array, theta: Array, local: Any) -> tuple[Array, Any]:
         """Each group's part of the quadrature's correction, and the gradient of their sum in the four arguments."""
-        problem, rule = self.problem, self.problem.rule
-        assert rule is not None
-        factor = self.random.factors[rule.factor]
+        problem, random, rule = self.problem, self.random, self.problem.rule
+        assert random is not None and rule is not None
+        factor = random.factors[rule.factor]
 
         def by_row(etas: tuple[Array, ...], shared: Array, theta: Array, local: Any) -> Any:
-            spreads = quadrature.row_spreads(factor, self.random.roots(theta)[rule.factor], local[2])
+            spreads = quadrature.row_spreads(random, factor, random.roots(theta)[rule.factor], local[2])
             return etas, jnp.broadcast_to(shared[:, None], (len(shared), problem.n_rows)), spreads, local
 
         def remainder(inputs: Any, node: Array) -> Array:
-            (eta, *others), shared, spreads, (values, scores, weights) = inputs
-            change = contract(spreads, node[:, None], 0)
-            moved = log_densities(problem, self.rows, (eta + change, *others), shared)
-            return moved - values - change * (scores - weights * change / 2)
+            etas, shared, spreads, (values, scores, weights) = inputs
+            change = contract(spreads, jnp.expand_dims(node, range(1, spreads.ndim)), 0)
+            moved = log_densities(problem, self.rows, problem.shifted(etas, change), shared)
+            quadratic = change * (scores - weigh(weights, change) / 2)
+            return moved - values - (quadratic if change.ndim == 1 else quadratic.sum(0))
 
         inputs, pull_back = jax.vjp(by_row, etas, shared, theta, local)
         value, gradient = quadrature.correction(rule, factor, remainder, inputs)
@@ -108,46 +114,45 @@ class Laplace:
 
     def _at(self, x: Array, alpha: list[Array]) -> tuple[Array, _Found]:
         """The objective's gradient, given the modes, and what else is found on the way."""
-        problem, random = self.problem, self.random
+        problem, latent = self.problem, self.latent
         _, shared, theta = problem.split(x)
-        covariances, to_theta = jax.vjp(random.covariances, theta)
+        priors, to_theta = jax.vjp(latent.priors, theta)
         etas = self._predictors(x, alpha)
         local, to_rows = jax.vjp(lambda *at: expansion(problem, self.rows, *at), etas, shared)
         values, _, weights = local
 
-        def determinant_term(weights: Array, by_group: list[Array]) -> tuple[Array, elimination.Elimination]:
-            system = elimination.eliminate(random, elimination.cross_products(random, weights), by_group)
+        def determinant_term(weights: Array, by_group: list[Array]) -> tuple[Array, System]:
+            system = latent.eliminate(weights, by_group)
             return -system.logdet / 2, system
 
         # A, and its gradient in (etas, shared, theta, local) and in each group's covariance.
         (adjustment, system), (d_weights, d_groups) = jax.value_and_grad(determinant_term, (0, 1), has_aux=True)(
-            weights, elimination.by_group(random, covariances)
+            weights, latent.by_group(priors)
         )
         d_etas, d_shared, d_theta, d_local = jax.tree.map(jnp.zeros_like, (etas, shared, theta, local))
         if problem.rule is not None:
             correction, (d_etas, d_shared, d_theta, d_local) = self.correction(etas, shared, theta, local)
             adjustment += correction.sum()
+        if problem.border:  # a flat prior has no normalising constant to cancel the integral's
+            adjustment += problem.reml * problem.border.n_flat(latent.estimated) * jnp.log(2 * jnp.pi) / 2
         d_values, d_scores, d_weights = d_local[0], d_local[1], d_local[2] + d_weights
 
-        d_eta = to_rows((d_values, d_scores, d_weights))[0][0] + d_etas[0]
-        adjoint, adjoint_effects = elimination.solve(random, system, random.totals(d_eta))
-        through_rows = to_rows((d_values + 1, d_scores + random.times(adjoint_effects), d_weights))
+        d_eta = problem.targeted(to_rows((d_values, d_scores, d_weights))[0]) + problem.targeted(d_etas)
+        adjoint, adjoint_effects = latent.solve(system, latent.totals(d_eta))
+        through_rows = to_rows((d_values + 1, d_scores + latent.times(adjoint_effects), d_weights))
         d_etas, d_shared = jax.tree.map(jnp.add, through_rows, (d_etas, d_shared))
-        d_covariances = [
-            (d + matmul((a / 2 + b)[:, :, None], a[:, None, :])).sum(0) for d, a, b in zip(d_groups, alpha, adjoint)
-        ]
-        effects = effects_of(covariances, alpha)
-        value = inner(alpha, effects) / 2 - values.sum() - adjustment
-        found = _Found(
-            value, etas[0], effects, weights, system, [-2 * d for d in d_groups], [-d for d in d_covariances]
-        )
-        return -problem.pull_back(d_etas, d_shared, d_theta + to_theta(d_covariances)[0]), found
+        d_priors = latent.prior_gradient(d_groups, [a / 2 + b for a, b in zip(alpha, adjoint)], alpha)
+        effects = latent.effects(priors, alpha)
+        value = inner(latent.pulls(alpha), effects) / 2 - values.sum() - adjustment
+        slopes = jax.tree.map(lambda d: -2 * d, d_groups), jax.tree.map(jnp.negative, d_priors)
+        found = _Found(value, problem.targeted(etas), priors, effects, weights, system, *slopes)
+        return -problem.pull_back(d_etas, d_shared, d_theta + to_theta(d_priors)[0]), found
 
     def evaluate(
         self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
     ) -> Evaluation:
-        problem, random = self.problem, self.random
-        alpha = self.modes(x) if warm is None else find_modes(problem, random, self.rows, x, warm)
+        problem, latent, random = self.problem, self.latent, self.random
+        alpha = self.modes(x) if warm is None else find_modes(latent, self.rows, x, warm)
         if exact:
             gradient, along, found = jax.linearize(self._at, x, alpha, has_aux=True)
         else:
@@ -157,21 +162,40 @@ class Laplace:
             _, disturb = jax.linearize(lambda x: self._mode_equation(x, alpha)[0], x)
 
             def column(change: Array) -> Array:
-                return along(change, elimination.solve(random, found.system, disturb(change))[0])
+                return along(change, latent.solve(found.system, disturb(change))[0])
 
-            size = problem.n_rows * max(f.width for f in random.factors) + random.work
-            return map_tangents(column, len(x), size, problem.free)
+            size = problem.n_rows * max(f.width for f in random.factors) + random.work if random else 0
+            size += problem.n_rows * problem.border.width if problem.border else 0
+            return map_tangents(column, len(x), size, problem.searched)
 
-        def information() -> Array:
-            design, theta = problem.predictors[0], problem.split(x).theta
-            given = conditional_information(problem, self.rows, x, random.times(found.effects))
-            links = design.by_group(random, found.weights)
-            solved = elimination.solve(random, found.system, links)[1]
-            absorbed = sum(jnp.tensordot(a, b, [(0, 1), (0, 1)]) for a, b in zip(links, solved))
-            own = elimination.covariance_information(random, theta, found.precisions, found.d_covariances)
-            width = design.width
-            return block_diagonal([given[:width, :width] - absorbed, given[width:, width:], own])
+        first = found.weights if found.weights.ndim == 1 else found.weights[0, 0]
+        by_products = ByProducts(
+            random and found.effects[: latent.n_factors], first.sum() / problem.observations.counts.sum()
+        )
+        at = x
+        if (step := found.system.border) is not None:
+            by_products = by_products._replace(precision=step.information, covariance=step.posterior)
+            at = latent.origin(x).at[: len(step.inverse)].add(found.effects[-1])
+        curvature = hessian if exact else partial(self._information, at, alpha, found)
+        warm = Warm.of(latent, found.eta, found.system, found.priors, alpha)
+        return Evaluation(at, found.value, gradient, curvature, warm, by_products)
 
-        by_products = ByProducts(found.effects, found.weights.sum() / problem.observations.counts.sum())
-        warm = Warm.of(random, found.eta, found.system, alpha)
-        return Evaluation(x, found.value, gradient, hessian if exact else information, warm, by_products)
+    def _information(self, x: Array, alpha: list[Array], found: _Found) -> Array:
+        """A cheap stand-in for the Hessian, in blocks: the targeted predictors, the rest of the density, and theta."""
+        problem, random, border = self.problem, self.random, self.problem.border
+        theta, owners = problem.split(x).theta, [j for j, p in enumerate(problem.predictors) for _ in range(p.width)]
+        inside = np.isin([*owners, *[-1] * problem.n_shared], problem.targets)
+        if border and border.width == len(inside):
+            blocks = [jnp.zeros((len(inside),) * 2)]
+        else:
+            given = row_sums(problem, self.rows, x, 2, shift=random and random.times(found.effects))[2]
+            blocks = [jnp.where(inside == inside[:, None], given, 0)]
+        if random and (not border or border.n_predictors < len(problem.targets)):
+            links, embed = self.latent.links(found.weights, problem.targets), np.eye(len(inside))[inside]
+            blocks[0] -= embed.T @ absorbed(links, elimination.solve(random, found.system.random, links)[1]) @ embed
+        if random:
+            slopes = (part[: len(random.factors)] for part in (found.precisions, found.d_covariances))
+            blocks.append(elimination.covariance_information(random, theta[: random.n_params], *slopes))
+        if border and found.system.border:
+            blocks.append(border.curvature(theta[problem.smoothing_part], found.system.border, alpha[-1]))
+        return block_diagonal(blocks)

@@ -2,6 +2,8 @@
 
 With V = W^-1 + Z S Z' and r the least-squares residual, everything follows from log det V and the small matrix
 R = [X r]' V^-1 [X r]. The parameters are beta, log sigma, and theta, which gives S relative to sigma^2.
+
+With smooths, beta is a border (see `model/border.py`) whose variances are relative to sigma^2 too.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm.model import elimination
-from jaxglm.model.blocks import block_diagonal, matmul
+from jaxglm.model.blocks import block_diagonal
 from jaxglm.model.inverses import invert_positive
 from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.problem import Problem
@@ -28,6 +30,26 @@ class _Found(NamedTuple):
     effects: Any = None
     precisions: Any = None
     d_covariances: Any = None
+    border: Any = None
+
+
+class _Coefficients(NamedTuple):
+    """beta, and its part in the criterion.
+
+    Attributes:
+        contrast: c, with [X r] c the residuals.
+        moments: R c.
+        logdet: What integrating beta out adds to log det V, and `spread` the derivative of that in X'V^-1 X.
+        border: With smooths, the border's factorisation and its alpha.
+    """
+
+    beta: Array
+    contrast: Array
+    moments: Array
+    squares: Array
+    logdet: Array
+    spread: Array
+    border: Any = None
 
 
 class Sums(NamedTuple):
@@ -51,13 +73,13 @@ class Sums(NamedTuple):
 
     @staticmethod
     def of(problem: Problem) -> "Sums":
-        random, design, (y, _, prior, counts) = problem.random, problem.predictors[0], problem.observations
+        random, design, (y, _, prior, counts, _) = problem.random, problem.predictors[0], problem.observations
         weights, n_obs, log_weights = counts, counts.sum(), jnp.zeros(())
         if prior is not None:
             weights, n_obs = counts * prior, jnp.where(prior > 0, counts, 0).sum()
             log_weights = (counts * jnp.log(jnp.where(prior > 0, prior, 1))).sum()
         gram, target = design.gram(weights), y - problem.offset
-        origin = lax.stop_gradient(_invert(gram, problem.free[: design.width])[0] @ design.totals(weights * target))
+        origin = lax.stop_gradient(_invert(gram, _unpenalised(problem))[0] @ design.totals(weights * target))
         residual = target - design.times(origin)
         border = jnp.append(design.totals(weights * residual), (weights * residual) @ residual)
         gram = jnp.concatenate([jnp.concatenate([gram, border[None, :-1]]), border[:, None]], axis=1)
@@ -68,6 +90,11 @@ class Sums(NamedTuple):
         parts = zip(design.by_group(random, weights), random.totals(weights * residual))
         rhs = [jnp.concatenate([columns, own[..., None]], axis=2) for columns, own in parts]
         return sums._replace(products=elimination.cross_products(random, weights), rhs=rhs)
+
+
+def _unpenalised(problem: Problem) -> Array:
+    estimated = problem.free[: problem.predictors[0].width]
+    return estimated & ~problem.border.penalised if problem.border else estimated
 
 
 def _invert(gram: Array, estimated: Array) -> tuple[Array, Array]:
@@ -82,7 +109,7 @@ class Linear:
     def __init__(self, problem: Problem, sums: Sums | None = None) -> None:
         self.problem, self.random, self.sums = problem, problem.random, sums or Sums.of(problem)
         self.estimated = problem.free[: problem.predictors[0].width]
-        self.n_left = self.sums.n_obs - problem.reml * self.estimated.sum(dtype=float)
+        self.n_left = self.sums.n_obs - problem.reml * _unpenalised(problem).sum(dtype=float)
 
     def reduce(self, covariances: list[Array]) -> tuple[Array, tuple[Array, list[Array], list[Array]]]:
         """log det V; then R, and alpha and b for each of its columns. `covariances` are by group."""
@@ -94,10 +121,29 @@ class Linear:
 
     def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
         precision = jnp.zeros((len(self.sums.origin),) * 2)
-        if self.random is None:
-            return (), ByProducts(precision=precision)
-        slopes = jnp.zeros((self.random.n_params, *precision.shape)) if exact else None
-        return (), ByProducts(self.random.zeros(), None, precision, slopes)
+        by_products = ByProducts(self.random and self.random.zeros(), None, precision)
+        if exact and (n_theta := len(self.problem.split(x).theta)):
+            by_products = by_products._replace(precision_slopes=jnp.zeros((n_theta, *precision.shape)))
+        return (), by_products._replace(covariance=self.problem.border and precision)
+
+    def _coefficients(self, reduced: Array, beta: Array, theta: Array, profile: Any) -> _Coefficients:
+        problem, origin = self.problem, self.sums.origin
+        if problem.border:
+            variances = problem.border.variances(theta[problem.smoothing_part])
+            step = problem.border.eliminate(reduced[:-1, :-1], variances, self.estimated, problem.reml)
+            held = jnp.append(jnp.where(self.estimated, 0, -beta), 1)
+            moments = reduced @ held
+            change = step.posterior @ moments[:-1]
+            contrast, squares = held - jnp.append(change, 0), held @ moments - change @ moments[:-1]
+            rest = step.logdet, step.counted_posterior, (step, step.inverse @ moments[:-1])
+            return _Coefficients(origin - contrast[:-1], contrast, jnp.zeros_like(moments), squares, *rest)
+        inverse, logdet = _invert(reduced[:-1, :-1], self.estimated)
+        if profile is not False:
+            best = beta + inverse @ (reduced[:-1] @ jnp.append(origin - beta, 1))
+            beta = lax.stop_gradient(jnp.where(profile, best, beta))
+        contrast = jnp.append(origin - beta, 1)
+        moments = reduced @ contrast
+        return _Coefficients(beta, contrast, moments, contrast @ moments, problem.reml * logdet, problem.reml * inverse)
 
     def _at(self, x: Array, theta: Array, profile: Any) -> tuple[tuple[Array, Array], _Found]:
         """The gradient and the precision of beta, which the Hessian differentiates in theta; then the rest."""
@@ -105,68 +151,73 @@ class Linear:
         (beta,), (log_sigma,), _ = problem.split(x)
         logdet, reduced = jnp.zeros(()), self.sums.gram
         if random is not None:
-            covariances, to_theta = jax.vjp(random.covariances, theta)
+            covariances, to_theta = jax.vjp(random.covariances, theta[: random.n_params])
             by_group = elimination.by_group(random, covariances)
             (logdet, (reduced, alpha, effects)), precisions = jax.value_and_grad(self.reduce, has_aux=True)(by_group)
-        inverse, logdet_fixed = _invert(reduced[:-1, :-1], self.estimated)
-        if profile is not False:
-            best = beta + inverse @ (reduced[:-1] @ jnp.append(self.sums.origin - beta, 1))
-            beta = lax.stop_gradient(jnp.where(profile, best, beta))
-        contrast = jnp.append(self.sums.origin - beta, 1)
-        moments = reduced @ contrast
-        squares = contrast @ moments
-        if random is not None:  # what is left after this much cancellation is only rounding
+        fixed = self._coefficients(reduced, beta, theta, profile)
+        contrast, squares = fixed.contrast, fixed.squares
+        if len(theta):  # what is left after this much cancellation is only rounding
             squares = jnp.where(squares < 1e-14 * self.sums.gram[-1, -1], jnp.nan, squares)
         if profile is not False:
             best = jnp.log(jnp.maximum(squares / self.n_left, self.sums.least_variance)) / 2
             log_sigma = lax.stop_gradient(jnp.where(profile & problem.free[len(beta)], best, log_sigma))
         scale = jnp.exp(-2 * log_sigma)
         constant = self.n_left * jnp.log(2 * jnp.pi) - self.sums.log_weights
-        value = self.n_left * log_sigma + (constant + logdet + scale * squares + problem.reml * logdet_fixed) / 2
-        gradient = jnp.append(-scale * moments[:-1], self.n_left - scale * squares)
-        found = _Found(jnp.concatenate([beta, log_sigma[None], theta]), value, scale * squares)
+        value = self.n_left * log_sigma + (constant + logdet + scale * squares + fixed.logdet) / 2
+        gradients = [-scale * fixed.moments[:-1], (self.n_left - scale * squares)[None]]
+        rounding = 1e-15 * scale * self.sums.gram[-1, -1] if len(theta) else 0.0
+        found = _Found(jnp.concatenate([fixed.beta, log_sigma[None], theta]), value, scale * squares, rounding)
         if random is not None:
             # dR = -alpha' dS alpha, so the solves need no reverse pass.
-            weight = scale * jnp.outer(contrast, contrast) + problem.reml * block_diagonal([inverse, jnp.zeros((1, 1))])
-            d_covariances = [(p - matmul(a @ weight, a.mT)).sum(0) / 2 for p, a in zip(precisions, alpha)]
-            gradient = jnp.concatenate([gradient, *to_theta(d_covariances)])
-            found = _Found(
-                *found[:3],
-                1e-15 * scale * self.sums.gram[-1, -1],
-                [b @ contrast for b in effects],
-                precisions,
-                d_covariances,
-            )
-        return (gradient, scale * reduced[:-1, :-1]), found
+            weight = scale * jnp.outer(contrast, contrast) + block_diagonal([fixed.spread, jnp.zeros((1, 1))])
+            doubled = random.covariance_gradient(precisions, [a @ -weight for a in alpha], alpha)
+            d_covariances = jax.tree.map(lambda d: d / 2, doubled)
+            gradients += to_theta(d_covariances)
+            found = _Found(*found[:4], [b @ contrast for b in effects], precisions, d_covariances)
+        if problem.border:
+            step, scaled_alpha = fixed.border[0], fixed.border[1] * jnp.exp(-log_sigma)
+            d_variances = ((step.counted_inverse * step.information).sum(1) - scaled_alpha**2) / 2
+            gradients += jax.vjp(problem.border.variances, theta[problem.smoothing_part])[1](d_variances)
+            found = found._replace(border=(step, scaled_alpha, step.posterior / scale))
+        return (jnp.concatenate(gradients), scale * reduced[:-1, :-1]), found
 
     def evaluate(
         self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
     ) -> Evaluation:
         random, theta, width = self.random, self.problem.split(x).theta, len(self.sums.origin)
         precision_slopes = None
-        if exact and random is not None:
+        if exact and len(theta):
             (gradient, precision), along, found = jax.linearize(lambda t: self._at(x, t, profile), theta, has_aux=True)
-            size = random.work + random.n_effects * width
-            border, precision_slopes = map_tangents(along, len(theta), size)
+            size = random.work + random.n_effects * width if random else width**2
+            theta_rows, precision_slopes = map_tangents(along, len(theta), size)
         else:
             (gradient, precision), found = self._at(x, theta, profile)
 
         def curvature() -> Array:
             edge = jnp.append(-2 * gradient[:width], 2 * found.scaled_squares)
             top = jnp.concatenate([jnp.concatenate([precision, edge[None, :-1]]), edge[:, None]], axis=1)
-            if random is None:
+            if not len(theta):
                 return top
-            rows = border if exact else self._information_rows(theta, found.precisions, found.d_covariances)
+            rows = theta_rows if exact else self._information_rows(theta, found)
             return jnp.concatenate([jnp.concatenate([top, rows[:, : width + 1].T], axis=1), rows])
 
-        by_products = ByProducts(found.effects, None, precision, precision_slopes)
+        by_products = ByProducts(found.effects, None, precision, precision_slopes, found.border and found.border[2])
         return Evaluation(found.x, found.value, gradient, curvature, (), by_products, found.rounding)
 
-    def _information_rows(self, theta: Array, precisions: list[Array], d_covariances: list[Array]) -> Array:
-        assert self.random is not None
-        (with_sigma,) = jax.vjp(self.random.covariances, theta)[1]([p.sum(0) for p in precisions])
-        own = elimination.covariance_information(self.random, theta, precisions, d_covariances)
-        return jnp.concatenate([jnp.zeros((len(theta), len(self.sums.origin))), with_sigma[:, None], own], axis=1)
+    def _information_rows(self, theta: Array, found: _Found) -> Array:
+        """A cheap stand-in for theta's rows of the Hessian."""
+        random, border, blocks, with_sigma = self.random, self.problem.border, [], []
+        if random:
+            own = theta[: random.n_params]
+            to_theta = jax.vjp(lambda own: elimination.by_group(random, random.covariances(own)), own)[1]
+            with_sigma += to_theta(found.precisions)
+            blocks.append(elimination.covariance_information(random, own, found.precisions, found.d_covariances))
+        if border:
+            (step, alpha, _), own = found.border, theta[self.problem.smoothing_part]
+            with_sigma += jax.vjp(border.variances, own)[1](alpha**2)
+            blocks.append(border.curvature(own, step, alpha))
+        columns = [jnp.zeros((len(theta), len(self.sums.origin))), jnp.concatenate(with_sigma)[:, None]]
+        return jnp.concatenate([*columns, block_diagonal(blocks)], axis=1)
 
 
 def _flat(by_group: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Conditional modes of the random effects by a safeguarded Newton iteration.
+"""Conditional modes of the random effects, and of any border, by a safeguarded Newton iteration.
 
 The unknown is alpha, with effects b = S alpha and penalty alpha'b / 2. With s the rows' scores and W their
 curvatures in eta, the mode has alpha = Z's, and Newton's step towards it is
@@ -8,18 +8,17 @@ curvatures in eta, the mode has alpha = Z's, and Newton's step towards it is
 A step that lowers the joint density is quartered and tried again.
 """
 
-from functools import partial
+from functools import partial, reduce
+from itertools import product
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.model import elimination
-from jaxglm.model.blocks import matmul
 from jaxglm.model.density import Rows, expansion
-from jaxglm.model.problem import Problem
-from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.latent import Latent, System, inner, weigh
+from jaxglm.model.random_effects import MEAN_ONLY
 
 _MAX_STEPS = 150
 _COSTLY_BLOCK = 100  # from this order of the dense block, steps keep a factorisation as long as it works well
@@ -29,30 +28,38 @@ class Warm(NamedTuple):
     """What the search at a nearby point leaves for the next, if that is `known`.
 
     Attributes:
-        eta: The mean's predictor at the modes.
-        system: The factorisation there, if it is costly, and `alpha` the modes that it goes on to correct.
+        eta: The targeted predictors at the modes.
+        system: The factorisation there, if it is costly; `priors` are those that it was made for, and `alpha` the
+            modes that it goes on to correct.
         adjacent: Whether the point is so near that the linear prediction of the modes needs no further step.
     """
 
     eta: Array
     known: Array
-    system: elimination.Elimination | None = None
+    system: System | None = None
+    priors: list[Array] | None = None
     alpha: list[Array] | None = None
     adjacent: Any = None
 
     @staticmethod
-    def of(random: RandomEffects, eta: Array, system: elimination.Elimination, alpha: list[Array]) -> "Warm":
-        if random.n_dense < _COSTLY_BLOCK:
+    def of(latent: Latent, eta: Array, system: System, priors: list[Array], alpha: list[Array]) -> "Warm":
+        if not _is_costly(latent):
             return Warm(eta, jnp.bool(True))
-        return Warm(eta, jnp.bool(True), system, alpha)
+        return Warm(eta, jnp.bool(True), system, priors, latent.pulls(alpha))  # x has taken up the flat coefficients
 
     @staticmethod
-    def cold(random: RandomEffects, n_rows: int) -> "Warm":
-        warm = Warm(jnp.zeros(n_rows), jnp.bool(False))
-        if random.n_dense < _COSTLY_BLOCK:
-            return warm
-        shapes = jax.eval_shape(elimination.factorise, random, warm.eta, [f.scaling for f in random.factors])
-        return warm._replace(system=jax.tree.map(jnp.zeros_like, shapes), alpha=random.zeros())
+    def cold(latent: Latent, theta: Array) -> "Warm":
+        problem = latent.problem
+        eta = problem.targeted([jnp.zeros(problem.n_rows)] * len(problem.predictors))
+        if not _is_costly(latent):
+            return Warm(eta, jnp.bool(False))
+        priors = jax.eval_shape(latent.priors, theta)
+        system = jax.eval_shape(latent.factorise, eta if eta.ndim == 1 else eta[None] * eta[:, None], priors)
+        return Warm(eta, jnp.bool(False), *jax.tree.map(jnp.zeros_like, (system, priors)), latent.zeros())
+
+
+def _is_costly(latent: Latent) -> bool:
+    return latent.random is not None and latent.random.n_dense >= _COSTLY_BLOCK
 
 
 class _State(NamedTuple):
@@ -65,47 +72,61 @@ class _State(NamedTuple):
     done: Array
 
 
-def effects_of(covariances: list[Array], alpha: list[Array]) -> list[Array]:
-    return [matmul(a, s) for a, s in zip(alpha, covariances)]
+def _floored(weights: Array, units: list[Any], cautious: Array) -> tuple[Array, Array]:
+    """If `cautious`, the weights with their diagonal raised until no row's is indefinite; and where it was raised.
+
+    For several predictors this is Gill and Murray's modified Cholesky factorisation, in the predictors' `units`.
+    """
+    if weights.ndim == 1:
+        floored = cautious & (weights < 0)
+        return jnp.where(floored, 0, weights), floored
+    m, raised = len(weights), []
+    left = [[weights[i, j] * units[i] * units[j] for j in range(m)] for i in range(m)]
+    bound = reduce(jnp.maximum, [jnp.abs(left[i][j]) / (1 if i == j else m) for i in range(m) for j in range(i + 1)])
+    for j in range(m):
+        least = reduce(jnp.maximum, [left[i][j] ** 2 / (bound + 1e-300) for i in range(j + 1, m)], 0.0)
+        pivot = jnp.maximum(left[j][j], least)
+        raised.append(jnp.where(cautious & (pivot > left[j][j] + 1e-9 * bound), pivot - left[j][j], 0) / units[j] ** 2)
+        for i, k in product(range(j + 1, m), repeat=2):
+            left[i][k] -= left[i][j] * left[k][j] / (pivot + 1e-300)
+    return weights + jnp.eye(m)[:, :, None] * jnp.stack(raised)[None], jnp.stack(raised) > 0
 
 
-def inner(left: list[Array], right: list[Array]) -> Array:
-    products = [(a * b).sum() for a, b in zip(left, right)]
-    return sum(products[1:], products[0])
-
-
-def find_modes(problem: Problem, random: RandomEffects, rows: Rows, x: Array, warm: Warm) -> list[Array]:
+def find_modes(latent: Latent, rows: Rows, x: Array, warm: Warm) -> list[Array]:
     """alpha at the modes, or NaN where there are none to be found."""
+    problem = latent.problem
     _, shared, theta = problem.split(x)
-    fixed, *others = problem.linear_predictors(x)
-    covariances = random.covariances(theta)
+    fixed, priors = problem.linear_predictors(latent.origin(x)), latent.priors(theta)
+    several, units = problem.targets != MEAN_ONLY, [problem.predictors[j].unit for j in problem.targets]
     # The step that follows a decrement this small leaves an error of about its square.
-    tolerance = 1e-7 * max(1, random.n_effects / 200)
+    tolerance = 1e-7 * max(1, latent.size / 200)
 
     def step(carry: tuple[_State, Any, Array]) -> tuple[_State, Any, Array]:
         state, kept, renew = carry
         alpha = [a + state.length * d for a, d in zip(state.alpha, state.direction)]
-        effects = effects_of(covariances, alpha)
-        eta = fixed + random.times(effects)
+        effects = latent.effects(priors, alpha)
+        etas = problem.shifted(fixed, latent.times(effects))
         # A warm start expands about the old predictor, and so anticipates how the modes follow beta and theta.
-        predicting = warm.known & (state.steps == 0)
+        predicting, eta = warm.known & (state.steps == 0), problem.targeted(etas)
         centre = jnp.where(predicting, warm.eta, eta)
-        values, scores, weights = expansion(problem, rows, (centre, *others), shared)
-        value = values.sum() - inner(alpha, effects) / 2
-        # Where the density is not log-concave, only steps close to the mode trust its curvature.
-        cautious = (state.decrement > 1e-2) | (state.length < 1)
-        cautious = cautious if warm.adjacent is None else cautious & ~warm.adjacent
-        floored = cautious & (weights < 0)
-        weights = jnp.where(floored, 0, weights)
-        residual = [t - a for t, a in zip(random.totals(scores + weights * (centre - eta)), alpha)]
-        factorise = partial(elimination.factorise, random, weights, covariances)
+        centres = problem.shifted(etas, centre - eta) if several else (centre, *etas[1:])
+        values, scores, weights = expansion(problem, rows, centres, shared)
+        value = values.sum() - inner(latent.pulls(alpha), effects) / 2
+        # Where the density is not log-concave, only steps close to the mode trust its curvature. In several predictors
+        # hardly any row is, so there the trust begins sooner, and the determinant's sign is checked.
+        far = (state.decrement > latent.size) & ~predicting if several else state.decrement > 1e-2
+        cautious = far | (state.length < 1)
+        weights, floored = _floored(weights, units, cautious if warm.adjacent is None else cautious & ~warm.adjacent)
+        totals = latent.totals(scores + weigh(weights, centre - eta))
+        residual = [total - pull for total, pull in zip(totals, latent.pulls(alpha))]
+        factorise = partial(latent.factorise, weights, priors)
         system = factorise() if kept is None else jax.lax.cond(renew, factorise, lambda: kept)
-        direction = elimination.solve(random, system, residual)[0]
-        decrement = inner(residual, effects_of(covariances, direction))
+        direction = latent.solve(system, residual)[0]
+        decrement = inner(residual, latent.effects(priors, direction))
         rate = jnp.abs(decrement / state.decrement)
 
         rose = (value >= state.value) | (state.decrement < 1e-3) & (value >= state.value - 1e-3)
-        accept = rose & jnp.isfinite(value) & (decrement > -tolerance)
+        accept = rose & jnp.isfinite(value + system.logdet if several else value) & (decrement > -tolerance)
         done = accept & ~predicting & (decrement < tolerance)
         # Floored weights or an old factorisation converge only linearly.
         linear = floored.any() if kept is None else floored.any() | ~renew
@@ -114,7 +135,9 @@ def find_modes(problem: Problem, random: RandomEffects, rows: Rows, x: Array, wa
         value = jnp.where(predicting, -jnp.inf, value)
         decrement = jnp.where(predicting, jnp.inf, decrement)
         moved = _State(alpha, direction, jnp.ones(()), value, decrement, state.steps + 1, done)
-        shortened = state._replace(length=state.length / 4, steps=state.steps + 1)
+        # A step that failed only through the curvature at its end is kept nearly whole, for a cautious next one.
+        shrink = jnp.where(rose & ~cautious, 0.99, 0.25) if several else 0.25
+        shortened = state._replace(length=state.length * shrink, steps=state.steps + 1)
         state = jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, shortened)
         return state, None if kept is None else system, renew if kept is None else ~accept | ~(rate < 0.02)
 
@@ -122,7 +145,7 @@ def find_modes(problem: Problem, random: RandomEffects, rows: Rows, x: Array, wa
         state = carry[0]
         return ~state.done & (state.steps < _MAX_STEPS) & (state.length > 1e-16)
 
-    zeros = random.zeros()
+    zeros = latent.zeros()
     start = _State(
         warm.alpha or zeros,
         zeros,
@@ -133,8 +156,12 @@ def find_modes(problem: Problem, random: RandomEffects, rows: Rows, x: Array, wa
         jnp.bool(False),
     )
     renew = ~warm.known
-    if warm.system is not None:
-        for new, old in zip(covariances, warm.system.covariances):
-            renew |= (jnp.abs(new - old[0]) > 0.05 * jnp.abs(jnp.diagonal(new)).min()).any()
+    for new, old in zip(jax.tree.leaves(priors), jax.tree.leaves(warm.priors)):
+        sizes = jnp.abs(jnp.diagonal(new)).min() if new.ndim == 2 else jnp.abs(new)
+        renew |= (jnp.abs(new - old) > 0.05 * sizes).any()
     end = jax.lax.while_loop(searching, step, (start, warm.system, renew))[0]
     return [jnp.where(end.done, a + d, jnp.nan) for a, d in zip(end.alpha, end.direction)]
+
+
+def effects_of(covariances: list[Array], alpha: list[Array]) -> list[Array]:
+    return [a @ s for a, s in zip(alpha, covariances)]

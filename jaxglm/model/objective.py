@@ -12,21 +12,25 @@ class ByProducts(NamedTuple):
     Attributes:
         effects: The standardised conditional modes of each grouping factor.
         information: The mean curvature of a row's log-density in its predictor, in a mixed model that is not linear.
-        precision: In a linear model, the inverse covariance of beta.
-        precision_slopes: Its derivatives in theta, which come with the exact Hessian.
+        precision: In a linear model, the inverse covariance of beta. With a border, the information about its
+            coefficients that the random effects leave, before any penalty.
+        precision_slopes: Its derivatives in theta, which come with a linear model's exact Hessian.
+        covariance: Of a border's coefficients, given the other parameters.
     """
 
     effects: Any = None
     information: Any = None
     precision: Any = None
     precision_slopes: Any = None
+    covariance: Any = None
 
 
 class Evaluation(NamedTuple):
     """The objective at a point.
 
     Attributes:
-        x: The point, in which a linear model may have replaced beta and sigma by their best values.
+        x: The point, in which a linear model may have replaced beta and sigma by their best values, and which has the
+            modes of any border.
         curvature: Computes the exact Hessian if that was asked for, else a cheap positive approximation.
         warm: Speeds up the next evaluation nearby.
         rounding: The error in `value`, where cancellation can make it large.

@@ -21,4 +21,4 @@ def objective_of(problem: Problem, stride: Any = 1, work: Any = None) -> Objecti
     if problem.is_linear:
         return Linear(problem, work)
     rows = Rows(problem.observations, work)
-    return Independent(problem, rows, stride) if problem.random is None else Laplace(problem, rows)
+    return Independent(problem, rows, stride) if not (problem.random or problem.border) else Laplace(problem, rows)

@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxglm.model.blocks import add_at, sum_by, take
+from jaxglm.model.blocks import add_at, block_diagonal, sum_by, take
 from jaxglm.model.random_effects import RandomEffects
-from jaxglm.runtime.tiles import fold_rows
+from jaxglm.runtime.tiles import fold_weighted
 
 
 @register_dataclass
@@ -57,7 +57,7 @@ class Gram(NamedTuple):
         widths = [width for design in designs for width in design.widths]
         return Gram([[jnp.zeros((width, other)) for other in widths[: a + 1]] for a, width in enumerate(widths)])
 
-    def add(self, designs: Sequence[Stored], weights: Sequence[Sequence[Array]]) -> "Gram":
+    def add(self, designs: Sequence[Stored], weights: Any) -> "Gram":
         """`weights[i][j]` holds the rows' weights between designs i and j."""
         parts = [(i, part) for i, design in enumerate(designs) for part in (design.dense, *design.codes)]
         return Gram(
@@ -134,24 +134,26 @@ class Predictor:
 
     def gram(self, weights: Array) -> Array:
         """X'WX."""
-
-        def add(total: Gram, tile: tuple[Stored, Array]) -> Gram:
-            return total.add([tile[0]], [[tile[1]]])
-
-        return self.basis.T @ fold_rows(add, Gram.zeros([self.stored]), (self.stored, weights)).matrix() @ self.basis
+        return joint_gram([self], weights[None, None])
 
     def by_group(self, random: RandomEffects, weights: Array) -> list[Array]:
-        """Z'WX, shaped (groups, k, columns) in each factor."""
+        """Z'WX, shaped (groups, k, columns) in each factor. The weights link this predictor to `random.targets`."""
 
-        def add(totals: list[Array], tile: tuple[Stored, Array, Array, Array]) -> list[Array]:
-            stored, weights, groups, z = tile
-            weighted = (z * weights[None]).T
+        def add(totals: list[Array], tile: tuple[Stored, Array, Array], weights: Array) -> list[Array]:
+            stored, groups, z = tile
+            weighted = (z * weights).T
             parts = [add_at(totals[0], groups, weighted[:, :, None] * stored.dense.T[:, None, :])]
             return parts + [total.at[groups, :, codes].add(weighted) for total, codes in zip(totals[1:], stored.codes)]
 
         products = []
         for factor in random.factors:
             zeros = [jnp.zeros((factor.n_groups, factor.width, width)) for width in self.stored.widths]
-            parts = fold_rows(add, zeros, (self.stored, weights, factor.codes, factor.z))
+            parts = fold_weighted(add, zeros, (self.stored, factor.codes, factor.z), random.by_effect(factor, weights))
             products.append(jnp.concatenate(parts, axis=2) @ self.basis)
         return products
+
+
+def joint_gram(predictors: Sequence[Predictor], weights: Array) -> Array:
+    """X'WX over the columns of several predictors, for weights shaped (predictors, predictors, rows)."""
+    stored, basis = [p.stored for p in predictors], block_diagonal([jnp.asarray(p.basis) for p in predictors])
+    return basis.T @ fold_weighted(Gram.add, Gram.zeros(stored), stored, weights).matrix() @ basis

@@ -9,7 +9,7 @@ so the group's exact integral is Laplace's times E[exp(sum of r over its rows)].
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +20,7 @@ from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from jaxglm.model.blocks import contract, matmul, sum_by, take
+from jaxglm.model.elimination import own_products
 from jaxglm.model.random_effects import RandomEffects, RandomFactor
 
 MAX_NODES = 100
@@ -59,17 +60,18 @@ def finest_factor(random: RandomEffects) -> int:
     return random.layout.chain[0].factor
 
 
-def row_spreads(factor: RandomFactor, root: Array, weights: Array) -> Array:
-    """z'U for each row, where U U' = L (I + L'Z'WZ L)^-1 L' is the conditional covariance of its group's effects."""
-    z = matmul(factor.z.T, root)
-    precision = jnp.eye(factor.width)[None] + sum_by(
-        z[:, :, None] * (z * weights[:, None])[:, None], factor.codes, factor.n_groups
-    )
+def row_spreads(random: RandomEffects, factor: RandomFactor, root: Array, weights: Array) -> Array:
+    """z'U for each row, where U U' = L (I + L'Z'WZ L)^-1 L' is the conditional covariance of its group's effects.
+
+    The result has an entry of values by row for each column of U.
+    """
+    precision = jnp.eye(factor.width)[None] + matmul(root.T, matmul(own_products(random, [factor], weights), root))
     columns: list[Any] = []
     for j, unit in enumerate(np.eye(factor.width)):  # Gram-Schmidt, in the inner product of each group's precision
         column = unit[None] - sum(u * contract(u, precision[:, j], 1)[:, None] for u in columns)
         columns.append(column * lax.rsqrt((column * precision[:, j]).sum(1, keepdims=True)))
-    return matmul(z[:, None], take(jnp.stack(columns, axis=2), factor.codes))[:, 0].T
+    alone = replace(random, factors=(factor,))
+    return jnp.stack([alone.times([matmul(column, root.T)]) for column in columns])
 
 
 def correction(

@@ -11,19 +11,25 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxglm.model.blocks import block_diagonal, contract, sum_by, take
+from jaxglm.model.blocks import block_diagonal, contract, matmul, sum_by, take
 from jaxglm.model.covariances import Covariance
 from jaxglm.model.inverses import invert
 from jaxglm.model.layout import Layout, plan
 from jaxglm.runtime.control import namespace
 
+MEAN_ONLY = (0,)
+
 
 class FactorColumns(NamedTuple):
-    """One grouping factor as the caller has it: row codes, and each term's (k, rows) columns and structure."""
+    """One grouping factor as the caller has it: row codes, and each term's (k, rows) columns and structure.
+
+    `targets` has the position of the predictor that each effect moves. Empty means the first for all of them.
+    """
 
     codes: np.ndarray
     n_groups: int
     terms: Sequence[tuple[np.ndarray, Covariance]]
+    targets: tuple[int, ...] = ()
 
 
 class TermPlace(NamedTuple):
@@ -39,13 +45,17 @@ class TermPlace(NamedTuple):
 @register_dataclass
 @dataclass(frozen=True)
 class RandomFactor:
-    """The effects of one factor. `z` is `scaling.T @ columns`, so effects in the caller's units are `scaling @ b`."""
+    """The effects of one factor. `z` is `scaling.T @ columns`, so effects in the caller's units are `scaling @ b`.
+
+    `targets` has the position of the predictor that each effect moves.
+    """
 
     codes: Any
     z: Any
     scaling: Any
     n_groups: int = field(metadata={"static": True})
     terms: tuple[tuple[Covariance, int], ...] = field(metadata={"static": True})
+    targets: tuple[int, ...] = field(metadata={"static": True})
 
     @property
     def width(self) -> int:
@@ -60,27 +70,32 @@ class RandomEffects:
     Attributes:
         unit: The size of the standardised columns: the change in the predictor that an effect of 1 makes.
         unscalings: If set, theta describes effects in the caller's units, and these standardise each factor's L.
+        targets: The predictors in which the likelihood is expanded, among them all that have effects. Unless that is
+            the first alone, values by row are shaped (targets, rows), and row weights (targets, targets, rows).
     """
 
     factors: tuple[RandomFactor, ...]
     layout: Layout
     unit: Any = 1.0
     unscalings: Any = None
+    targets: tuple[int, ...] = field(default=MEAN_ONLY, metadata={"static": True})
 
     @staticmethod
     def build(given: Sequence[FactorColumns], pad: Callable[[int], int] = int) -> "RandomEffects":
         """Standardise the columns and plan the elimination."""
         factors = []
-        for codes, n_groups, terms in given:
+        for codes, n_groups, terms, targets in given:
             width = sum(len(columns) for columns, _ in terms)
+            targets = targets or MEAN_ONLY * width
             scaling, z, start = np.zeros((width, width)), np.empty((width, len(codes))), 0
             for columns, structure in terms:
                 block = slice(start, start := start + len(columns))
-                scaling[block, block] = standardiser(structure, columns)
+                scaling[block, block] = _standardiser_by_target(structure, columns, targets[block])
                 np.einsum("ij,ir->jr", scaling[block, block], columns, out=z[block])
             shapes = tuple((structure, len(columns)) for columns, structure in terms)
-            factors.append(RandomFactor(np.asarray(codes, np.int32), z, scaling, pad(n_groups), shapes))
-        return RandomEffects(tuple(factors), _plan(factors, pad))
+            factors.append(RandomFactor(np.asarray(codes, np.int32), z, scaling, pad(n_groups), shapes, targets))
+        distinct = tuple(sorted({target for factor in factors for target in factor.targets}))
+        return RandomEffects(tuple(factors), _plan(factors, pad), targets=distinct)
 
     def with_factors(self, factors: Sequence[RandomFactor], pad: Callable[[int], int] = int) -> "RandomEffects":
         """Other rows or groups for the same terms, with the elimination planned again."""
@@ -94,14 +109,17 @@ class RandomEffects:
         factors = tuple(replace(f, codes=None, z=None, n_groups=0) for f in self.factors)
         return replace(self, factors=factors, layout=None)  # type: ignore[arg-type]
 
-    def in_unit(self, unit: Any) -> "RandomEffects":
-        """With columns of the size `unit` in place of 1, where the structure allows."""
+    def in_units(self, units: Sequence[Any]) -> "RandomEffects":
+        """With columns of the size of their predictor's unit in place of 1, where the structure allows."""
         factors = []
         for factor in self.factors:
-            free = np.concatenate([[structure.invariant_to != "nothing"] * k for structure, k in factor.terms])
-            sizes = unit ** free.astype(float)
+            listed: list[Any] = []
+            for structure, k in factor.terms:
+                own = [units[target] for target in factor.targets[len(listed) : len(listed) + k]]
+                listed += {"nothing": [1.0] * k, "common scale": own[:1] * k}.get(structure.invariant_to, own)
+            sizes = (jnp if any(isinstance(size, Array) for size in listed) else np).array(listed, float)
             factors.append(replace(factor, z=factor.z * sizes[:, None], scaling=factor.scaling * sizes[None]))
-        return replace(self, factors=tuple(factors), unit=unit)
+        return replace(self, factors=tuple(factors), unit=units[0])
 
     def with_callers_theta(self) -> "RandomEffects":
         """The same model, for a theta that means the same whatever the rows."""
@@ -110,7 +128,8 @@ class RandomEffects:
     def map_rows(self, change: Callable[[Any], Any]) -> "RandomEffects":
         """Apply `change` to every array whose last axis is the rows."""
         factors = tuple(replace(f, codes=change(f.codes), z=change(f.z)) for f in self.factors)
-        return RandomEffects(factors, replace(self.layout, row_cells=jax.tree.map(change, self.layout.row_cells)))
+        layout = replace(self.layout, row_cells=jax.tree.map(change, self.layout.row_cells))
+        return RandomEffects(factors, layout, targets=self.targets)
 
     @property
     def n_params(self) -> int:
@@ -188,22 +207,47 @@ class RandomEffects:
         """Effects of 0."""
         return [jnp.zeros((f.n_groups, f.width)) for f in self.factors]
 
+    def effects(self, covariances: Sequence[Array], alpha: Sequence[Array]) -> list[Array]:
+        """b = S alpha."""
+        return [matmul(a, s) for a, s in zip(alpha, covariances)]
+
+    def covariance_gradient(self, by_group: Sequence[Array], left: Sequence[Array], right: Sequence[Array]) -> Any:
+        """The gradient in `covariances` of tr(left' S right) plus a function whose gradient `by_group` is given.
+
+        `left` and `right` are shaped (groups, k, m) in each factor.
+        """
+        return [(own + matmul(a, b.mT)).sum(0) for own, a, b in zip(by_group, left, right)]
+
+    def places(self, *factors: RandomFactor) -> list[int]:
+        """For each effect of these factors, the position of its predictor among `targets`."""
+        return [self.targets.index(target) for factor in factors for target in factor.targets]
+
+    def by_effect(self, factor: RandomFactor, values: Array) -> Array:
+        """Of values by row, those of each effect's predictor. They broadcast against `factor.z`."""
+        return values[None] if self.targets == MEAN_ONLY else jnp.stack([values[j] for j in self.places(factor)])
+
     def times(self, effects: Sequence[Array]) -> Array:
         """Z b, for b shaped (groups, k) in each factor."""
-        parts = [contract(f.z.T, take(b, f.codes), 1) for f, b in zip(self.factors, effects)]
-        return sum(parts[1:], parts[0])
+        if self.targets == MEAN_ONLY:
+            parts = [contract(f.z.T, take(b, f.codes), 1) for f, b in zip(self.factors, effects)]
+            return sum(parts[1:], parts[0])
+        totals = [jnp.zeros(self.factors[0].z.shape[1])] * len(self.targets)
+        for factor, b in zip(self.factors, effects):
+            for place, column, by_row in zip(self.places(factor), factor.z, take(b, factor.codes).T):
+                totals[place] += column * by_row
+        return jnp.stack(totals)
 
     def times_on_host(self, effects: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
         """`times` in NumPy, which compiles nothing, for the first `n_rows`."""
-        total = np.zeros(n_rows)
+        totals = np.zeros((len(self.targets), n_rows))
         for factor, b in zip(self.factors, effects):
-            for column, by_group in zip(np.asarray(factor.z), b.T):
-                total += column[:n_rows] * by_group[np.asarray(factor.codes)[:n_rows]]
-        return total
+            for place, column, by_group in zip(self.places(factor), np.asarray(factor.z), b.T):
+                totals[place] += column[:n_rows] * by_group[np.asarray(factor.codes)[:n_rows]]
+        return totals[0] if self.targets == MEAN_ONLY else totals
 
     def totals(self, values: Array) -> list[Array]:
-        """Z' v, for one value a row."""
-        return [sum_by((f.z * values[None]).T, f.codes, f.n_groups) for f in self.factors]
+        """Z' v, for values by row."""
+        return [sum_by((f.z * self.by_effect(f, values)).T, f.codes, f.n_groups) for f in self.factors]
 
     def draw(self, key: Array, theta: Array) -> list[Array]:
         """New standardised effects."""
@@ -214,6 +258,16 @@ class RandomEffects:
 
 def _plan(factors: Sequence[RandomFactor], pad: Callable[[int], int]) -> Layout:
     return plan([np.asarray(f.codes) for f in factors], [f.n_groups for f in factors], [f.width for f in factors], pad)
+
+
+def _standardiser_by_target(structure: Covariance, columns: np.ndarray, targets: tuple[int, ...]) -> np.ndarray:
+    """Columns of different predictors cannot be mixed, so each predictor's are standardised apart."""
+    if len(set(targets)) == 1 or structure.invariant_to != "linear maps":
+        return standardiser(structure, columns)
+    scaling = np.zeros((len(columns),) * 2)
+    for own in (np.equal(targets, target) for target in set(targets)):
+        scaling[np.ix_(own, own)] = standardiser(structure, columns[own])
+    return scaling
 
 
 def standardiser(structure: Covariance, columns: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ def draw_response(problem: Problem, x: Array, key: Array, effects: list[Array] |
             scale = jnp.exp(shared[0]) if problem.is_linear else 1.0
             effects = [scale * b for b in problem.random.draw(effects_key, theta)]
         eta += problem.random.times(effects)
-    _, trials, weights, counts = problem.observations
+    _, trials, weights, counts, _ = problem.observations
     family, raw = problem.family, problem.raw((eta, *others), shared)
     if weights is not None and family.dispersion and not family.uses_weights:
         # The weights multiplied the log-density, so the estimated dispersion is that of a row of average weight.

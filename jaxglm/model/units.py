@@ -16,7 +16,7 @@ _RESISTANT_PASSES = 6
 
 
 def has_units(family: Family) -> bool:
-    return not (family.link.unitless or family.ordinal or family.uses_trials)
+    return not (family.link.unitless or family.has_levels or family.uses_trials)
 
 
 def without_outliers(family: Family, y: Any) -> Any:
@@ -60,16 +60,18 @@ def _link_slope(mu: Any, *, link: Link) -> Any:
     return jnp.where(jnp.isfinite(slope) & (slope > 0), slope, 1.0)
 
 
-def effects_unit(family: Family, y: Any, offset: Any, mean: Predictor) -> Any:
+def effects_unit(family: Family, y: Any, offset: Any, mean: Predictor, penalised: Any = None) -> Any:
     """Like `predictor_unit`, for what the fixed part leaves. A steep trend must not make the groups look alike."""
     if not has_units(family):
         return 1.0
 
+    plain = 1.0 if penalised is None else 1.0 - penalised  # only these columns are orthogonal
+
     def fit(values: Any) -> Any:
         if namespace(y) is np:
-            return mean.times_on_host(mean.project_on_host(values), len(y))
+            return mean.times_on_host(plain * mean.project_on_host(values), len(y))
         padding = (0, mean.stored.dense.shape[1] - len(y))
-        return mean.times(mean.project(jnp.pad(values, padding), jnp.pad(jnp.ones(len(y)), padding)))[: len(y)]
+        return mean.times(plain * mean.project(jnp.pad(values, padding), jnp.pad(jnp.ones(len(y)), padding)))[: len(y)]
 
     target = y - offset if offset is not None and family.link.is_identity else y
     return predictor_unit(family, y, unexplained(family, target, fit))

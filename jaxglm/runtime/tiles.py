@@ -54,10 +54,29 @@ def fold_rows(update: Callable[[Carry, Any], Carry], carry: Carry, rows: Any, st
         return update(carry, rows)
 
     def visit(index: Any, carry: Carry) -> Carry:
-        start = index * stride * TILE
-        return update(carry, jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, start, TILE, a.ndim - 1), rows))
+        return update(carry, _tile(rows, index * stride * TILE))
 
     return jax.lax.fori_loop(0, (n_rows // TILE + stride - 1) // stride, visit, carry)
+
+
+def fold_weighted(update: Callable[[Carry, Any, Any], Carry], carry: Carry, rows: Any, weights: Any) -> Carry:
+    """Like `fold_rows` with `update(carry, tile, weights)`, for a sum that is differentiated in the weights.
+
+    As the loop's inputs, their gradient is written tile by tile, and no tile of `rows` is kept for the way back.
+    """
+    if weights.shape[-1] <= _UNTILED_ROWS or not on_cpu():
+        return update(carry, rows, weights)
+
+    @jax.checkpoint
+    def visit(carry: Carry, inputs: tuple[Any, Any]) -> tuple[Carry, None]:
+        return update(carry, _tile(rows, inputs[0] * TILE), inputs[1]), None
+
+    tiles = jnp.moveaxis(weights.reshape(*weights.shape[:-1], -1, TILE), -2, 0)
+    return jax.lax.scan(visit, carry, (jnp.arange(len(tiles)), tiles))[0]
+
+
+def _tile(rows: Any, start: Any) -> Any:
+    return jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, start, TILE, a.ndim - 1), rows)
 
 
 def map_tangents(along: Callable[[jax.Array], Any], n_tangents: int, size: int, wanted: Any = None) -> Any:

@@ -86,20 +86,22 @@ class HostObjective:
 
     def _differences(self, at: Evaluation) -> np.ndarray:
         """The base point is evaluated in the same way as the others, so that the errors of the modes cancel."""
-        free, hessian = np.flatnonzero(self.problem.free), np.zeros((len(at.x),) * 2)
+        free, hessian = np.flatnonzero(self.problem.searched), np.zeros((len(at.x),) * 2)
         steps, warm = np.diag(_STEP * np.maximum(np.abs(at.x), 1))[free], to_device(at.warm)
         base, *moved = side_by_side(lambda s: self._at(at.x + s, False, warm, False, False, True).gradient, (0, *steps))
-        hessian[free] = (np.array(moved) - base) * self.problem.free / steps.sum(1, keepdims=True)
+        hessian[free] = (np.array(moved) - base) * self.problem.searched / steps.sum(1, keepdims=True)
         return (hessian + hessian.T) / 2
 
     def descend(
         self, start: np.ndarray, max_evaluations: Any, tolerance: float, stride: int, *, method: Method
     ) -> Solution:
         """As `stages.descend`, for this problem. NaN entries of `start` take the values found at the beginning."""
-        self.stride, free = stride, np.asarray(self.problem.free)
+        self.stride, free, searched = stride, np.asarray(self.problem.free), np.asarray(self.problem.searched)
         start = np.where(np.isnan(start), self.begun.start, start)
         fallback = np.where(np.isnan(self.begun.fallback) | ~free, start, self.begun.fallback)
-        end = minimise(self, start, fallback, free, method, max_evaluations, scaled_tolerance(self.problem, tolerance))
+        end = minimise(
+            self, start, fallback, searched, method, max_evaluations, scaled_tolerance(self.problem, tolerance)
+        )
         review = _reviewed(self.problem, _essentials(end.x, end.converged, end.by_products))
         return end._replace(
             roots=review.roots, least_sds=review.least_sds, doubts=review.doubts, at_edge=review.at_edge

@@ -131,7 +131,7 @@ def minimise(
         size = xp.maximum(xp.abs(trial.x), 1)
 
         def from_secant() -> tuple[Array, Array, Array]:
-            updated = _bfgs(best.inverse, xp.where(first, 0, trial.x - best.x), gradient - best.gradient)
+            updated = _bfgs(best.inverse, xp.where(first | ~free, 0, trial.x - best.x), gradient - best.gradient)
             return best.curvature, updated, xp.zeros_like(gradient)
 
         def from_curvature() -> tuple[Array, Array, Array]:

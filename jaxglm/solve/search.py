@@ -62,7 +62,9 @@ class Attempt(NamedTuple):
         """The start at x, or at each row of x, with this attempt's changes."""
         xp, (coefs, shared, theta) = namespace(x), problem.split(x)
         if problem.random is not None:
-            theta = xp.where(self.doubt == Doubt.VARIANCE, problem.random.far_start(theta), theta)
+            far = problem.random.far_start(theta)
+            far = far if far.shape == theta.shape else xp.concatenate([far, theta[..., far.shape[-1] :]], axis=-1)
+            theta = xp.where(self.doubt == Doubt.VARIANCE, far, theta)
         shift, own = xp.broadcast_to(self.shift, shared.shape), xp.broadcast_to(self.theta, theta.shape)
         return xp.concatenate([*coefs, shared + shift, xp.where(xp.isnan(own), theta, own)], axis=-1)
 
@@ -70,9 +72,8 @@ class Attempt(NamedTuple):
 def attempts(problem: Problem, has_start: bool) -> list[Attempt]:
     """The first climb, and then the others that this kind of model can need."""
     family, random = problem.family, problem.random
-    plain = Attempt(
-        Doubt.ALWAYS, Origin.BEST, np.full(random.n_params if random else 0, np.nan), np.zeros(problem.n_shared)
-    )
+    usual = problem.theta_start()
+    plain = Attempt(Doubt.ALWAYS, Origin.BEST, usual + np.nan, np.zeros(problem.n_shared))
     failed = plain._replace(doubt=Doubt.UNFINISHED, origin=Origin.AUTOMATIC)
     found = [plain._replace(origin=Origin.GIVEN), *[failed] * has_start]
 
@@ -93,8 +94,10 @@ def attempts(problem: Problem, has_start: bool) -> list[Attempt]:
         found += path(Doubt.ALWAYS, [Easing(trim=1.0)], plain._replace(shift=plain.shift + np.nan))
     shared = [j for j in range(len(family.extra_names)) if j not in problem.modelled]
     found += [plain._replace(shift=shift) for move in family.restarts if (shift := move[shared]).any()]
+    for part, first in ((random, 0), (problem.residuals, problem.residual_part.start)):
+        for rival in part.rival_starts() if part else ():
+            found.append(plain._replace(theta=np.concatenate([usual[:first], rival, usual[first + len(rival) :]])))
     if random is not None:
-        found += [plain._replace(theta=theta) for theta in random.rival_starts()]
         found.append(plain._replace(doubt=Doubt.VARIANCE))
     return found
 

@@ -1,6 +1,7 @@
 """From one start to a maximum: which methods solve a problem of its size, in which order."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -33,7 +34,7 @@ def descend(
     start, fallback = completed(problem, start)
     tolerance = scaled_tolerance(problem, jnp.asarray(tolerance))  # under `estimate` only the weights are traced
     objective = objective_of(problem, stride)
-    return reviewed(problem, minimise(objective, start, fallback, problem.free, method, max_evaluations, tolerance))
+    return reviewed(problem, minimise(objective, start, fallback, problem.searched, method, max_evaluations, tolerance))
 
 
 def scaled_tolerance(problem: Problem, tolerance: Any) -> Any:
@@ -48,6 +49,8 @@ def scaled_tolerance(problem: Problem, tolerance: Any) -> Any:
 def is_large(problem: Problem) -> bool:
     """Whether an evaluation is so slow that a search should save evaluations, and the host can afford to step it."""
     random, n_rows = problem.random, problem.n_rows
+    if problem.border and not problem.is_linear:
+        return n_rows * problem.border.width**2 >= 40 * _CHEAP_HESSIAN or is_large(replace(problem, border=None))
     if random is None:
         cost = n_rows * len(problem.free) ** 2 / 10 if problem.firth else n_rows * len(problem.free)
         return not problem.is_linear and cost > _CHEAP_HESSIAN
@@ -59,7 +62,7 @@ def is_large(problem: Problem) -> bool:
 def stages(problem: Problem, has_start: bool = False) -> list[Stage]:
     """The last stage has the exact Hessian, which confirms a maximum and gives the standard errors."""
     random, n_rows = problem.random, problem.n_rows
-    if random is None:
+    if random is None and (problem.is_linear or not problem.border):
         # Standard errors come from the point before the last step, so the tolerance bounds their error too.
         final = Stage("newton", float(np.clip(1e-14 * n_rows, 1e-13, 1e-7)))
         if problem.firth and is_large(problem):

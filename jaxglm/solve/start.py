@@ -19,37 +19,55 @@ def start_values(problem: Problem, given: Array | None = None) -> tuple[Array, A
 
     The extra parameters are chosen to suit any mean's coefficients that are `given`, in an x with NaN for the rest.
     """
-    theta = np.zeros(0) if problem.random is None else problem.random.start()
-    design = problem.predictors[0]
+    family, theta, design = problem.family, problem.theta_start(), problem.predictors[0]
     if problem.is_linear:
         start = jnp.asarray(np.concatenate([np.zeros(design.width + 1), theta]))
         return start, start
-    y, trials, _, counts = problem.observations
-    share = counts / counts.sum()
-
-    if problem.family.ordinal:
+    counts, n_extras = problem.observations.counts, len(family.extra_names)
+    if family.has_levels:
         good = plain = jnp.zeros(design.width)
-        raw = jnp.zeros(len(problem.family.extra_names)).at[0].set((1 - len(problem.family.extra_names)) / 2)
+        raw = jnp.zeros(n_extras)
+        if family.ordinal:  # thresholds one apart, about 0
+            raw = jnp.arange(n_extras) + (1 - n_extras) / 2 if family.nominal else raw.at[0].set((1 - n_extras) / 2)
+    elif problem.guesses is not None:
+        good = plain = _project(problem, 0, problem.guesses[0] - problem.offset)
+        raw = _search_extras(problem, design.times(good) + problem.offset, problem.guesses[0])
     else:
-        family, link = problem.family, problem.family.link
-        response = y if trials is None else y / jnp.maximum(trials, 1e-300)
-        mean = share @ (response if trials is not None else without_outliers(family, y))
-        # Shrinking towards the mean keeps zeros and ones inside the link's domain.
-        shrunk = jnp.append(response + _shrinkage(family) * (mean - response), mean)
-        working = link.forward(jnp.maximum(shrunk / mean, 0.1) * mean if link.has_pole else shrunk)
-        centre = jnp.where(jnp.isfinite(working[-1]), working[-1], 0)
-        target = jnp.where(jnp.isfinite(working[:-1]), working[:-1], centre) - problem.offset
-        if family.may_have_outliers:
-            target -= unexplained(family, target, lambda values: design.times(design.project(values, counts)))
-        good, plain = design.project(target, counts), design.project(centre - problem.offset, counts)
-        if link.has_pole:  # a density may be finite beyond it, with maxima that mean nothing
-            good = jnp.where(((design.times(good) + problem.offset) * centre > 0).all(), good, plain)
-        if given is not None and family.may_have_outliers:
-            good = jnp.where(jnp.isnan(given[: design.width]), good, given[: design.width])
+        good, plain, centre = _from_the_response(problem, given)
         raw = _search_extras(problem, design.times(good) + problem.offset, centre)
-    modelled = [p.project(raw[j], counts) for p, j in zip(problem.predictors[1:], problem.modelled)]
-    shared = [raw[j : j + 1] for j in range(len(raw)) if j not in problem.modelled]
+    modelled = [_project(problem, index, raw[j] * jnp.ones_like(counts)) for index, j in enumerate(problem.modelled, 1)]
+    shared = [raw[j : j + 1] for j in range(n_extras) if j not in problem.modelled]
     return jnp.concatenate([good, *modelled, *shared, theta]), jnp.concatenate([plain, *modelled, *shared, theta])
+
+
+def _project(problem: Problem, index: int, values: Array) -> Array:
+    """Least squares on the columns of one predictor, but for any that are penalised."""
+    coefs = problem.predictors[index].project(values, problem.observations.counts)
+    if problem.border and index < problem.border.n_predictors:
+        return jnp.where(problem.split(problem.border.penalised).coefs[index], 0, coefs)
+    return coefs
+
+
+def _from_the_response(problem: Problem, given: Array | None) -> tuple[Array, Array, Array]:
+    """The mean's good and plain coefficients, and the link of the average response."""
+    family, link, design = problem.family, problem.family.link, problem.predictors[0]
+    y, trials, _, counts, _ = problem.observations
+    y, share = family.typical(y), counts / counts.sum()
+    response = y if trials is None else y / jnp.maximum(trials, 1e-300)
+    mean = share @ (response if trials is not None else without_outliers(family, y))
+    # Shrinking towards the mean keeps zeros and ones inside the link's domain.
+    shrunk = jnp.append(response + _shrinkage(family) * (mean - response), mean)
+    working = link.forward(jnp.maximum(shrunk / mean, 0.1) * mean if link.has_pole else shrunk)
+    centre = jnp.where(jnp.isfinite(working[-1]), working[-1], 0)
+    target = jnp.where(jnp.isfinite(working[:-1]), working[:-1], centre) - problem.offset
+    if family.may_have_outliers:
+        target -= unexplained(family, target, lambda values: design.times(_project(problem, 0, values)))
+    good, plain = _project(problem, 0, target), _project(problem, 0, centre - problem.offset)
+    if link.has_pole:  # a density may be finite beyond it, with maxima that mean nothing
+        good = jnp.where(((design.times(good) + problem.offset) * centre > 0).all(), good, plain)
+    if given is not None and family.may_have_outliers:
+        good = jnp.where(jnp.isnan(given[: design.width]), good, given[: design.width])
+    return good, plain, centre
 
 
 def _shrinkage(family: Family) -> float:
@@ -66,7 +84,9 @@ def _is_location(family: Family) -> bool:
 def _search_extras(problem: Problem, eta: Array, centre: Array) -> Array:
     """Set the extra parameters from a wide grid, one direction at a time, since a scale may be of any size."""
     family, n_extras = problem.family, len(problem.family.extra_names)
-    given = family.raw_start(problem.observations.y)
+    y, unmodelled = problem.observations.y, np.array([j for j in range(n_extras) if j not in problem.modelled], int)
+    given = family.raw_start(y if family.uncensored is family else family.typical(y))
+    given |= {} if problem.guesses is None else dict(enumerate(problem.guesses[1:]))
     start = jnp.array([given.get(j, 0.0) for j in range(n_extras)], float)
     directions = np.eye(n_extras)[[j for j in range(n_extras) if j not in given]]
     if not len(directions):
@@ -75,13 +95,16 @@ def _search_extras(problem: Problem, eta: Array, centre: Array) -> Array:
         # A user's density may have several scales, which must arrive at the response's size together.
         together = directions.sum(0) * [family.params[name].name == "log" for name in family.extra_names]
         directions = np.vstack([together, directions])
-    observations, eta = jax.tree.map(lambda a: a[:: problem.n_rows // _SAMPLE_ROWS + 1], (problem.observations, eta))
+    observations, eta = jax.tree.map(
+        lambda a: a[..., :: problem.n_rows // _SAMPLE_ROWS + 1], (problem.observations, eta)
+    )
     rows = prepare_rows(family, observations)
-    if not (family.link.unitless or _is_location(family)):
+    if not (family.link.unitless or _is_location(family) or family.means):
         eta = jnp.where(eta * centre > 0, eta, centre)
-    unmodelled = np.array([j for j in range(n_extras) if j not in problem.modelled], int)
 
     def score(raw: Array) -> Array:
+        if problem.held is not None:
+            raw = raw.at[unmodelled].set(jnp.where(jnp.isnan(problem.held), raw[unmodelled], problem.held))
         values = log_densities(problem, rows, (eta, *(raw[j] for j in problem.modelled)), raw[unmodelled])
         if family.is_own:
             values -= rounding_errors(family, rows, eta, raw) * observations.counts
@@ -98,6 +121,9 @@ def _search_extras(problem: Problem, eta: Array, centre: Array) -> Array:
 
 def completed(problem: Problem, start: Array) -> tuple[Array, Array]:
     """`start` with automatic values for its NaN entries, and the point to retreat to if it is infeasible."""
+    if problem.held is not None:
+        shared = problem.positions.shared
+        start = jnp.asarray(start).at[shared].set(jnp.where(jnp.isnan(problem.held), start[shared], problem.held))
     given = ~jnp.isnan(start)
     good, plain = jax.lax.cond(given.all(), lambda: (start, start), lambda: start_values(problem, start))
     start = jnp.where(given, start, good)

@@ -126,12 +126,12 @@ def _with_stand_ins(index: int, fitted: list[np.ndarray], new: list[np.ndarray])
 def row_weights(problem: Problem, x: Array, effects: list[Array]) -> Array:
     """The W of Z'WZ at the modes. In a Gaussian model it is relative to sigma, as theta is."""
     assert problem.random is not None
-    _, _, weights, counts = problem.observations
+    _, _, weights, counts, _ = problem.observations
     if problem.is_linear:
         return counts if weights is None else counts * weights
-    eta, *others = problem.linear_predictors(x)
+    etas = problem.with_effects(problem.linear_predictors(x), effects)
     rows = prepare_rows(problem.family, problem.observations)
-    return expansion(problem, rows, (eta + problem.random.times(effects), *others), problem.split(x).shared)[2]
+    return expansion(problem, rows, etas, problem.split(x).shared)[2]
 
 
 @program

@@ -1,0 +1,111 @@
+"""The border: columns of X whose coefficients are integrated out, after the random effects.
+
+A smooth's coefficients have a normal prior with a diagonal covariance S. The others have a flat prior, which gives
+REML. With D = 1 for the first kind, and D = 0 and S = 1 for the second, the coefficients are S alpha, where
+
+    (D + A S) alpha = r,
+
+for what the random effects leave of A = X'WX and of the right-hand side r. Nothing divides by S, so infinite smoothing
+is an ordinary point. By ML the flat columns stay at their mode, and are left out of the determinant.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from jaxglm.model.inverses import invert
+from jaxglm.runtime.control import namespace
+
+_LEAST_VARIANCE = 1e-30  # stands in for 0 where several penalties add up as precisions
+_START = 1.0
+
+
+class Eliminated(NamedTuple):
+    """The border's part of a factorisation.
+
+    Attributes:
+        information: A.
+        inverse: (D + A S)^-1.
+        posterior: S (D + A S)^-1, the covariance of the coefficients given theta.
+        counted_inverse: `inverse` for the columns in the determinant alone, and likewise `counted_posterior`.
+    """
+
+    information: Array
+    inverse: Array
+    posterior: Array
+    counted_inverse: Array
+    counted_posterior: Array
+    logdet: Array
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Border:
+    """The coefficients of the first `n_predictors` predictors, which lead x.
+
+    Attributes:
+        penalties: The diagonal of each penalty, shaped (smoothing parameters, coefficients). With the parameter t, it
+            is divided by sinh(t)^2: like a variance near 0, and like mgcv's logarithm far from it.
+    """
+
+    penalties: Any
+    n_predictors: int = field(metadata={"static": True})
+
+    @staticmethod
+    def of(penalties: Sequence[Any], least: Any) -> "Border":
+        """From each predictor's own penalties. Each is scaled so that its smoothest column has the entry `least`."""
+        xp, width, end, rows = namespace(penalties[0]), sum(own.shape[1] for own in penalties), 0, []
+        for own in penalties:
+            rows.append(xp.pad(own, [(0, 0), (end, width - (end := end + own.shape[1]))]))
+        joined = xp.concatenate(rows)
+        return Border(joined * (least / xp.where(joined > 0, joined, np.inf).min(1, keepdims=True)), len(penalties))
+
+    @property
+    def n_params(self) -> int:
+        return self.penalties.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.penalties.shape[1]
+
+    @property
+    def penalised(self) -> Any:
+        return (self.penalties > 0).any(0)
+
+    def start(self) -> np.ndarray:
+        return np.full(self.n_params, _START)
+
+    def variances(self, smoothing: Array) -> Array:
+        """The diagonal of S."""
+        precisions = 1 / (jnp.sinh(smoothing) ** 2 + _LEAST_VARIANCE) @ self.penalties
+        return 1 / jnp.where(self.penalised, precisions, 1)
+
+    def n_flat(self, estimated: Array) -> Array:
+        return (estimated & ~self.penalised).sum(dtype=float)
+
+    def eliminate(self, information: Array, variances: Array, estimated: Array, reml: Any) -> Eliminated:
+        """Coefficients that are not `estimated` are held where they are."""
+        used = jnp.stack([estimated, estimated & (self.penalised | (reml > 0))])
+        scales = jnp.where(used, variances[None], 0)
+        diagonals = (self.penalised[None] | ~used)[:, None].astype(float) * jnp.eye(self.width)[None]
+        inverses, logdets = invert(diagonals + jnp.where(used[:, :, None], information[None] * scales[:, None], 0))
+        inverses = jnp.where(used[:, :, None] & used[:, None], inverses, 0)
+        posteriors = scales[:, :, None] * inverses
+        return Eliminated(information, inverses[0], posteriors[0], inverses[1], posteriors[1], logdets[1])
+
+    def curvature(self, smoothing: Array, step: Eliminated, alpha: Array) -> Array:
+        """The Hessian in the smoothing parameters with the rows' weights held, which is exact in a linear model.
+
+        With Q = (D + A S)^-1 A, the objective's gradient in the variances is (diag Q - alpha^2) / 2, and its Hessian
+        is Q * (alpha alpha' - Q / 2), entry by entry.
+        """
+        full, counted = step.inverse @ step.information, step.counted_inverse @ step.information
+        slopes, gradient = jax.jacfwd(self.variances)(smoothing), (jnp.diagonal(counted) - alpha**2) / 2
+        in_variances = full * jnp.outer(alpha, alpha) - counted * counted.T / 2
+        return slopes.T @ in_variances @ slopes + jax.hessian(lambda t: gradient @ self.variances(t))(smoothing)
