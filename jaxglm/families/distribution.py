@@ -67,6 +67,12 @@ class Distribution:
         """Whether both `logcdf` and `logsf` were given, so that both tails keep their digits and derivatives."""
         return "logcdf" in self._calls and "logsf" in self._calls
 
+    @property
+    def mean_is_mu(self) -> bool:
+        """False if the mean reads more than mu and the trials, as that of a mixture or of a lifetime does."""
+        call = self._calls.get("mean")
+        return call is None or {*call.positional, *call.keywords} <= {"mu", "eta", "link", "trials"}
+
     has_sample = property(lambda self: "sample" in self._calls, doc="Whether `draw` is available.")
     mean_uses_weights = property(lambda self: self.has_mean and self._calls["mean"].names("weights"))
     has_mean = property(lambda self: "mean" in self._calls, doc="Whether `expected` is known to be the mean of y.")

@@ -205,6 +205,15 @@ class Family(Distribution):
         extras = (raw[self.extra_names.index(name)] for name in inner.extra_names)
         return (*extras, *(self.column(name, raw) for name in inner.columns))
 
+    def link_value(self, eta: Real, raw: Raw) -> Real:
+        """What the link turns into mu: eta itself, or the value of a curve whose first parameter it is."""
+        inner, curve = self.traits.inner, self.traits.curve
+        if inner is None:
+            return eta
+        if curve is None:
+            return inner.link_value(eta, self.inner_raw(raw))
+        return curve(eta, *raw[: len(self.means) - 1], *raw[len(self.extra_names) + len(inner.columns) :])
+
     def typical(self, y: Any) -> Any:
         """One number a row from responses, in NumPy or traced. Those of several columns have shape (columns, rows)."""
         if self.response_width == 1:

@@ -1,12 +1,16 @@
 """The deviance of a family whose saturated model has no closed form."""
 
 import math
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxglm.families.family import Family, Raw
 from jaxglm.families.special import Real
+
+_SATURATION_STEPS = 80
 
 
 def searched_deviance(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
@@ -30,3 +34,17 @@ def searched_deviance(y: Real, eta: Real, raw: Raw, trials: Real, family: Family
     best = reach * (1.0 - 2.0 * golden)
     height = lax.fori_loop(0, 56, shrink, (reach, -reach, best, scaled.log_density(y, best, raw, trials)))[3]
     return 2.0 * jnp.maximum(height - current, 0.0)
+
+
+def highest(log_density: Callable[[Real], Real], eta: Real) -> Real:
+    """The highest log-density that any predictor gives one observation, by Newton steps within a trust radius."""
+
+    def climb(_: int, state: tuple[Real, Real, Real]) -> tuple[Real, Real, Real]:
+        eta, value, radius = state
+        slope, curvature = jax.jvp(jax.jacfwd(log_density), (eta,), (1.0,))
+        step = jnp.clip(slope / (jnp.abs(curvature) + 1e-300), -radius, radius)
+        trial = log_density(eta + step)
+        rose = trial >= value
+        return jnp.where(rose, eta + step, eta), jnp.where(rose, trial, value), jnp.abs(step) * jnp.where(rose, 3, 0.3)
+
+    return lax.fori_loop(0, _SATURATION_STEPS, climb, (eta, log_density(eta), jnp.abs(eta) + 1))[1]

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 
 from jaxglm.families import Family
+from jaxglm.families.saturated import highest
 from jaxglm.runtime.programs import program
 from jaxglm.runtime.tiles import bucket, pad_rows
 
-_SATURATION_STEPS = 80
 _LIKE_THE_RESPONSE = ("mean", "mean_slope", "variance")
 
 
@@ -70,7 +70,7 @@ def _pointwise(*rows: Any, family: Family, wanted: tuple[str, ...]) -> list[Arra
         def deviance() -> Array:
             if family.has_deviance:
                 return family.unit_deviance(y, eta, raw, trials, weight)
-            return 2 * (_saturated(log_density, eta) - log_density(eta))
+            return 2 * (highest(log_density, eta) - log_density(eta))
 
         quantities: dict[str, Any] = {
             "mean": lambda: family.expected(eta, raw, trials, weight),
@@ -91,20 +91,6 @@ def _pointwise(*rows: Any, family: Family, wanted: tuple[str, ...]) -> list[Arra
         return [quantities[name]() for name in wanted]
 
     return jax.vmap(one, jax.tree.map(lambda a: 0 if jnp.ndim(a) else None, rows))(*rows)
-
-
-def _saturated(log_density: Any, eta: Array) -> Array:
-    """The highest log-density that any predictor gives one observation, by Newton steps within a trust radius."""
-
-    def climb(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        eta, value, radius = state
-        slope, curvature = jax.jvp(jax.jacfwd(log_density), (eta,), (1.0,))
-        step = jnp.clip(slope / (jnp.abs(curvature) + 1e-300), -radius, radius)
-        trial = log_density(eta + step)
-        rose = trial >= value
-        return jnp.where(rose, eta + step, eta), jnp.where(rose, trial, value), jnp.abs(step) * jnp.where(rose, 3, 0.3)
-
-    return jax.lax.fori_loop(0, _SATURATION_STEPS, climb, (eta, log_density(eta), jnp.abs(eta) + 1))[1]
 
 
 @program
