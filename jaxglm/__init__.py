@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from jaxglm import families, habits
-from jaxglm.api import Options, glm, glmer, lm, lmer, load
+from jaxglm.api import Options, gam, glm, glmer, lm, lmer, load, nlmer, nls
 from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning
 from jaxglm.families import Family, Link
 from jaxglm.fit import Fit
@@ -50,6 +50,7 @@ __all__ = [
     "emtrends",
     "estimate",
     "families",
+    "gam",
     "glm",
     "glmer",
     "hypothesis",
@@ -57,6 +58,8 @@ __all__ = [
     "lmer",
     "load",
     "mle",
+    "nlmer",
+    "nls",
     "p_adjust",
     "power",
     "power_curve",

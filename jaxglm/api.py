@@ -1,9 +1,10 @@
-"""The four fitting functions, and `load`."""
+"""The fitting functions, and `load`."""
 
 import os
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
+from jaxglm.design.sources import as_table
 from jaxglm.errors import InputError
 from jaxglm.families import FamilyLike, Link
 from jaxglm.fit import Fit
@@ -14,13 +15,14 @@ from jaxglm.saving.files import read
 
 
 class Options(TypedDict, total=False):
-    """The options that `lm`, `glm`, `lmer` and `glmer` share.
+    """The options that all fitting functions share.
 
     Attributes:
         weights: A column name or an array. Weights multiply the log-density, except that they are precisions for
             the gaussian family and the trials of a binomial proportion. A weight of 0 removes its row.
         offset: A column name or an array, added to the linear predictor.
         contrasts: "treatment", "sum", "helmert" or "poly", or a dict of them by column.
+        fixed: Extra parameters of the family to hold at given values, such as `{"theta": 2}`.
         start: Start values: the coefficients in order, or a dict by name that may include extra parameters.
         max_iter: The most evaluations of the likelihood.
         functions: Your own functions and `Covariance` structures, by the names that the formula uses.
@@ -31,6 +33,7 @@ class Options(TypedDict, total=False):
     weights: Any
     offset: Any
     contrasts: str | Mapping[str, Any] | None
+    fixed: Mapping[str, float] | None
     start: Any
     max_iter: int | None
     functions: Mapping[str, Any] | None
@@ -42,9 +45,11 @@ def _fit(kind: str, formula: str, data: Any, options: Options, family: FamilyLik
     if unknown := options.keys() - Options.__optional_keys__:
         hint = model_advice(min(unknown)) or f" The shared options are {', '.join(Options.__annotations__)}."
         raise InputError(f"jg.{kind} has no option {min(unknown)}.{hint}")
-    link = own.pop("link", None)
     with using(options.pop("device", None)):
-        return Fit.from_data(Specification.of(kind, formula, family, link, **own, **options), data)
+        if kind in ("nls", "nlmer"):
+            data = as_table(data)
+            return Fit.from_data(Specification.of_curve(kind, formula, family, data, **own, **options), data)
+        return Fit.from_data(Specification.of(kind, formula, family, own.pop("link", None), **own, **options), data)
 
 
 def lm(formula: str, data: Any, **options: Unpack[Options]) -> Fit:
@@ -100,6 +105,7 @@ def glmer(
     link: str | Link | None = None,
     submodels: dict[str, str] | None = None,
     nagq: int | Literal["auto"] = "auto",
+    reml: bool = False,
     **options: Unpack[Options],
 ) -> Fit:
     """Fit a generalised linear mixed model by maximum likelihood.
@@ -109,13 +115,84 @@ def glmer(
         data: A pandas, Polars or Arrow table, or a dict of columns.
         family: A name or a `Family`.
         link: A name or a `Link`, in place of the family's own.
-        submodels: A formula for any extra parameter, such as `{"zi": "~ x"}`.
+        submodels: A formula for any extra parameter, such as `{"zi": "~ x + (1 | site)"}`. Terms with the same
+            tag, as in `(1 | p | site)`, are correlated across formulas.
         nagq: Quadrature nodes for each effect of the grouping factor with the smallest groups. 1 is Laplace's
             approximation, as in lme4. "auto" keeps that where it is within a quarter of a standard error of the exact
             maximum, and otherwise takes the nodes that are needed.
+        reml: Integrate the mean's coefficients out too, as glmmTMB does, which lessens the variances' downward bias.
         **options: See `Options`.
     """
-    return _fit("glmer", formula, data, options, family, link=link, submodels=submodels, nagq=nagq)
+    return _fit("glmer", formula, data, options, family, link=link, submodels=submodels, nagq=nagq, reml=reml)
+
+
+def nls(
+    formula: str,
+    data: Any,
+    family: FamilyLike = "gaussian",
+    submodels: dict[str, str] | None = None,
+    **options: Unpack[Options],
+) -> Fit:
+    """Fit a nonlinear curve, by least squares or in another family.
+
+    Args:
+        formula: The response and its mean, such as `"rate ~ Vm * conc / (K + conc)"`. The parameters are the names in
+            `start=`, or those in a self-starting curve such as `SSlogis(age, Asym, xmid, scal)`.
+        data: A pandas, Polars or Arrow table, or a dict of columns.
+        family: The distribution about the curve.
+        submodels: A formula for any parameter of the curve or of the family, such as `{"Vm": "~ state"}`.
+        **options: See `Options`.
+    """
+    return _fit("nls", formula, data, options, family, submodels=submodels)
+
+
+def nlmer(
+    formula: str,
+    data: Any,
+    family: FamilyLike = "gaussian",
+    submodels: dict[str, str] | None = None,
+    nagq: int | Literal["auto"] = "auto",
+    **options: Unpack[Options],
+) -> Fit:
+    """Fit a nonlinear mixed model by maximum likelihood.
+
+    Args:
+        formula: As for `nls`.
+        data: A pandas, Polars or Arrow table, or a dict of columns.
+        family: The distribution about the curve.
+        submodels: The parameters' formulas, with their random effects, such as `{"Asym": "~ 1 + (1 | Tree)"}`.
+        nagq: As for `glmer`.
+        **options: See `Options`.
+    """
+    return _fit("nlmer", formula, data, options, family, submodels=submodels, nagq=nagq)
+
+
+def gam(
+    formula: str,
+    data: Any,
+    family: FamilyLike = "gaussian",
+    link: str | Link | None = None,
+    submodels: dict[str, str] | None = None,
+    reml: bool = True,
+    knots: Mapping[str, Any] | None = None,
+    select: bool = False,
+    **options: Unpack[Options],
+) -> Fit:
+    """Fit a generalised additive model, with any random effects. The data choose how smooth each curve is.
+
+    Args:
+        formula: As in mgcv and lme4, such as `"y ~ s(x) + te(u, v) + f + (1 | g)"`.
+        data: A pandas, Polars or Arrow table, or a dict of columns.
+        family: A name or a `Family`.
+        link: A name or a `Link`, in place of the family's own.
+        submodels: A formula for any extra parameter, such as `{"sigma": "~ s(x)"}`.
+        reml: Choose the smoothness and the variances by the restricted likelihood, rather than the likelihood.
+        knots: The knots of a variable's smooths, by its name.
+        select: Penalise each smooth's straight part too, so that it can shrink to nothing.
+        **options: See `Options`.
+    """
+    own = {"link": link, "submodels": submodels, "reml": reml, "knots": knots, "select": select}
+    return _fit("gam", formula, data, options, family, **own)
 
 
 def load(

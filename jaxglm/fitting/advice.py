@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from jaxglm.errors import InputError
+from jaxglm.families.censored import is_censored
 from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.pointwise import natural, pointwise
 from jaxglm.fitting.setup import Setup
@@ -16,7 +17,7 @@ from jaxglm.solve.newton import Solution
 def singular(setup: Setup, groups: tuple[str, ...], sound: bool) -> str:
     """`sound` says that the fit has no other warning."""
     group = next(group for group in setup.groups if group.name == groups[0])
-    written = next(bar.grouping.label for bar in setup.design.recipe.formula.random if bar.group == group.name)
+    written = next(bar.grouping.label for bar in setup.design.recipe.bars if bar.group == group.name)
     cure = (
         f"fewer effects, such as (1 | {written})" if len(group.columns) > 1 else f"leaving out {group.terms[0].label}"
     )
@@ -52,13 +53,19 @@ def runaway(names: Iterable[str]) -> str:
 
 def separation(setup: Setup, infinite: dict[str, float]) -> str:
     family = setup.problem.family
-    if not set(infinite) & set(setup.columns[0].names):
+    if not set(infinite) & set(setup.columns[0].names) and not family.means:
         return (
             f"Separation: {', '.join(infinite)} can take a parameter to the end of its range in some rows, so there is "
             "no finite estimate and no Wald test. The other coefficients and the log-likelihood are those of the "
             "limiting model. Consider a simpler submodel, or a family without that parameter."
         )
-    firth = not setup.groups and family.classical and not family.extra_names
+    if is_censored(family):
+        return (
+            f"The rows that determine {', '.join(infinite)} are all censored on one side, so there is no finite "
+            "estimate and no Wald test. The other coefficients and the log-likelihood are valid. Merge those levels "
+            "with others, or use a likelihood-ratio test (jg.drop1) or a profile interval (fit.confint())."
+        )
+    firth = setup.specification.is_classical and not family.extra_names
     return (
         f"Separation: {', '.join(infinite)} can predict some rows perfectly, so there is no finite estimate and no "
         "Wald test. The other coefficients and the log-likelihood are valid. Use a likelihood-ratio test (jg.drop1) "

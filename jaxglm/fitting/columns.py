@@ -2,24 +2,20 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from jaxglm.design import Coded, Matrix
+from jaxglm.design import Matrix
+from jaxglm.fitting.frames import ALIASED, frame_by_cholesky, frame_by_qr, gram_schmidt, least_lengths, mean_products
 from jaxglm.model.predictor import Predictor, Stored
 from jaxglm.runtime.devices import side_by_side
 from jaxglm.runtime.programs import program, to_device
 from jaxglm.runtime.tiles import aligned_empty, pad_rows
-from jaxglm.runtime.triangular import sparse_times, upper_inverse, upper_times
+from jaxglm.runtime.triangular import upper_inverse, upper_times
 
-_ALIASED = 1e-7  # R's tolerance, but relative to the centred column, so that a shift changes nothing
 _WIDE_FACTOR = 16
 _LONG_TABLE = 8192
 _LARGE_BUFFER = 2_000_000  # numbers; threads then share the cost of touching new memory
-_CHUNK = 16_384
-_PANEL = 64
-_UNTHREADED = 200_000
 
 _weighted_gram = program(Predictor.gram)
 
@@ -28,7 +24,12 @@ _weighted_gram = program(Predictor.gram)
 class Columns:
     """The model matrix is `stored` times `frame` times `coordinates`, where the first two give orthonormal columns.
 
+    A smooth's penalised columns are only scaled, so that their penalties stay diagonal. They count as orthogonal to
+    all others, and are never aliased: the penalty determines them.
+
     Attributes:
+        names: As the parameters are known, with any predictor's name in front.
+        penalties: The diagonal of each penalty in the caller's coefficients, one a row.
         kept: The positions of the columns that are estimated.
         root: Upper triangular; `root @ beta[kept]` are the predictor's coefficients, before padding.
     """
@@ -40,41 +41,58 @@ class Columns:
     predictor: Predictor
     kept: np.ndarray
     root: np.ndarray
+    penalties: np.ndarray
 
     @staticmethod
     def build(matrix: Matrix, n_padded: int, near: np.ndarray | None = None) -> "Columns":
         """Orthonormal over the rows that are `near`, by default all."""
-        n_rows, width = matrix.n_rows, len(matrix.names)
-        wide = matrix.wide_blocks(_WIDE_FACTOR) if n_rows > _LONG_TABLE else []
-        in_dense = np.ones(width, bool)
+        n_rows, width, penalties = matrix.n_rows, len(matrix.names), _penalties(matrix)
+        wide, penalised = matrix.wide_blocks(_WIDE_FACTOR) if n_rows > _LONG_TABLE else [], penalties.any(0)
+        in_dense = ~penalised
         for block in wide:
             in_dense[block.columns] = False
-        n_dense = int(in_dense.sum())
-        buffer = aligned_empty((_padded_width(n_dense, n_rows), n_padded))
-        written = np.flatnonzero(in_dense)
-        if buffer.size < _LARGE_BUFFER:
-            matrix.write(buffer, written)
-        else:
-            side_by_side(lambda first: matrix.write(buffer[first::4], written[first::4]), range(4))
-        buffer[n_dense:] = 0
+        written, n_dense = np.append(np.flatnonzero(in_dense), np.flatnonzero(penalised)), int(in_dense.sum())
+        buffer = aligned_empty((_padded_width(len(written), n_rows), n_padded))
+        _write(matrix, buffer, written)
         dense = buffer[:n_dense, :n_rows]
         loading = np.zeros((n_dense + sum(len(block.coding) for block in wide), width))
         loading[:n_dense, in_dense], start = np.eye(n_dense), n_dense
         for block in wide:
             loading[start : (start := start + len(block.coding)), block.columns] = block.coding
+        loading = loading[:, ~penalised] if len(penalties) else loading
 
-        direct = _by_cholesky(_gram(dense, wide), loading) if near is None else None
-        frame, coordinates = direct or _by_qr(
+        direct = frame_by_cholesky(mean_products(dense, wide), loading) if near is None else None
+        frame, coordinates = direct or frame_by_qr(
             dense, wide, loading, matrix.intercept, slice(None) if near is None else near
         )
         buffer[:, n_rows:] = buffer[:, n_rows - 1 : n_rows]
         frame = np.concatenate([frame[:n_dense], np.zeros((len(buffer) - n_dense, frame.shape[1])), frame[n_dense:]])
+        if len(penalties):
+            sample = buffer[n_dense : len(written), : n_rows : n_rows // _LONG_TABLE + 1]
+            sizes, direct = np.sqrt((sample**2).mean(1)), None
+            sizes[sizes == 0] = 1
+            frame = np.hstack([frame, np.eye(len(frame), len(sizes), -n_dense) / sizes])
+            coordinates = np.vstack(
+                [coordinates @ np.eye(width)[~penalised], np.eye(width)[penalised] * sizes[:, None]]
+            )
         codes = tuple(pad_rows(np.asarray(block.codes, np.int32), n_padded) for block in wide)
         marks = None if near is None else pad_rows(near.astype(float), n_padded)
         stored = to_device(Stored(buffer, codes, tuple(len(block.coding) for block in wide), marks))
-        predictor = Predictor(stored, np.zeros((len(frame), _padded_width(width, n_rows))), 1.0)
-        columns = Columns(matrix.names, matrix.intercept, frame, coordinates, predictor, np.arange(width), coordinates)
-        return columns._with(columns.kept, frame, coordinates) if direct else columns.select(np.arange(width))
+        predictor, every = (
+            Predictor(stored, np.zeros((len(frame), _padded_width(width, n_rows))), 1.0),
+            np.arange(width),
+        )
+        columns = Columns(matrix.names, matrix.intercept, frame, coordinates, predictor, every, coordinates, penalties)
+        return columns._with(every, frame, coordinates) if direct else columns.select(every)
+
+    @property
+    def solvers_penalties(self) -> np.ndarray:
+        """The `penalties` on the predictor's part of x."""
+        scaled = self.penalties[:, self.kept] / np.diagonal(self.root) ** 2
+        return np.pad(scaled, [(0, 0), (0, self.predictor.width - len(self.kept))])
+
+    def unpenalised(self) -> "Columns":
+        return self.select(self.kept[~self.penalties.any(0)[self.kept]]) if len(self.penalties) else self
 
     def in_unit(self, predictor: Predictor) -> "Columns":
         """With this predictor, which differs only in its unit."""
@@ -92,7 +110,7 @@ class Columns:
         columns = np.asarray(columns, int)
         chosen = self.coordinates[:, columns]
         centred = self.intercept and len(columns) > 0 and columns[0] == 0
-        independent, directions, root = _gram_schmidt(chosen, _least_lengths(chosen, centred))
+        independent, directions, root = gram_schmidt(chosen, least_lengths(chosen, centred))
         return self._with(columns[independent], self.frame @ directions, root)
 
     @cached_property
@@ -114,10 +132,10 @@ class Columns:
         """
         n_rows, size = columns.shape[1], np.linalg.norm(columns, axis=1)
         left = columns - self.intercept * columns.mean(1, keepdims=True)
-        least = np.maximum(_ALIASED * np.linalg.norm(left, axis=1), 1e-13 * size)
+        least = np.maximum(ALIASED * np.linalg.norm(left, axis=1), 1e-13 * size)
         for column in (*left, *left):  # The second round removes what rounding left.
             column -= self.times(self.predictor.project_on_host(column), n_rows)
-        _, directions, root = _gram_schmidt(left.T, least)
+        _, directions, root = gram_schmidt(left.T, least)
         scale = np.sqrt(n_rows) * self.predictor.unit
         return directions.T * scale, root / scale
 
@@ -180,111 +198,28 @@ class Columns:
         for _ in range(3):  # The normal equations lose digits, which the later rounds win back.
             directions[spanning] -= inverse @ (inverse.T @ (own.T @ (dependent + own @ directions[spanning])))
         spread = np.linalg.norm(dependent - constant @ (constant.T @ dependent), axis=0)
-        return directions / (100 * _ALIASED * spread + 1e-11 * np.linalg.norm(dependent, axis=0) + 1e-13)
+        return directions / (100 * ALIASED * spread + 1e-11 * np.linalg.norm(dependent, axis=0) + 1e-13)
+
+
+def _penalties(matrix: Matrix) -> np.ndarray:
+    rows = [np.zeros((0, matrix.n_columns))]
+    for smooth in matrix.smooths:
+        rows.append(np.zeros((len(smooth.penalties), matrix.n_columns)))
+        rows[-1][:, smooth.columns] = smooth.penalties
+    return np.concatenate(rows)
+
+
+def _write(matrix: Matrix, buffer: np.ndarray, written: np.ndarray) -> None:
+    if buffer.size < _LARGE_BUFFER:
+        matrix.write(buffer, written)
+    else:
+        ends = np.linspace(0, matrix.n_rows, 5).astype(int)
+        spans = [slice(first, last) for first, last in zip(ends, ends[1:])]
+        side_by_side(lambda span: matrix.take(span).write(buffer[:, span], written), spans)
+    buffer[len(written) :] = 0
 
 
 def _padded_width(width: int, n_rows: int) -> int:
     """Spare columns let a changed formula reuse the program, but on a long table they cost time."""
     step = 12 if n_rows <= 2048 else 8 if n_rows <= _LONG_TABLE else 4
     return -(-max(width, 1) // step) * step
-
-
-def _gram(dense: np.ndarray, wide: list[Coded]) -> np.ndarray:
-    """Mean products of the stored columns."""
-    # Small products stay on one thread. BLAS's threads would go on spinning, and take a core from the fit.
-    step = _UNTHREADED // max(len(dense), 1) ** 2 if len(dense) <= 16 else dense.shape[1]
-    with np.errstate(over="ignore", invalid="ignore"):
-        gram = sum((part := dense[:, start : start + step]) @ part.T for start in range(0, dense.shape[1], step))
-    cells = [(block.codes.astype(np.intp), len(block.coding)) for block in wide]
-    for index, (codes, size) in enumerate(cells):
-        links = [np.bincount(codes, row, size)[None] for row in dense]
-        links += [np.bincount(other * size + codes, minlength=n * size).reshape(n, size) for other, n in cells[:index]]
-        border = np.concatenate([np.zeros((0, size)), *links])
-        gram = np.block([[gram, border], [border.T, np.diag(np.bincount(codes, minlength=size))]])
-    return gram / dense.shape[1]
-
-
-def _by_cholesky(gram: np.ndarray, loading: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """The frame and the coordinates, unless the columns are too near dependence for their cross-products."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        products = sparse_times(loading.T, sparse_times(loading.T, gram).T)
-    try:
-        root = np.linalg.cholesky(products).T
-        inverse = upper_inverse(root)
-    except np.linalg.LinAlgError:
-        return None
-    inflation = (inverse**2).sum(1) * np.diagonal(products)
-    return (sparse_times(loading, inverse), root) if (inflation < 1e5).all() else None
-
-
-def _by_qr(
-    dense: np.ndarray, wide: list[Coded], loading: np.ndarray, intercept: bool, near: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """The frame and the coordinates, after making the dense columns orthonormal on the `near` rows, in place."""
-    wide = [block._replace(codes=block.codes[near]) for block in wide]
-    n_dense, n_rows = dense[:, near].shape
-    # An empty cell's column must stay exactly 0, since rounding error would pass for a direction of its own.
-    occurs = np.concatenate([dense[:, near].any(1), *(np.bincount(b.codes, minlength=len(b.coding)) > 0 for b in wide)])
-    nonzero = loading[occurs].any(0)
-    undo = np.eye(n_dense)
-    if intercept:
-        undo[0, 1:] = dense[1:, near].mean(1)
-        dense[1:] -= undo[0, 1:, None]
-    if n_dense:
-        root = np.linalg.qr(
-            np.concatenate([np.linalg.qr(chunk.T, mode="r") for chunk in _chunks(dense[:, near])]), mode="r"
-        )
-        sizes = np.abs(root).max(0) / np.sqrt(n_rows)
-        sizes[sizes == 0] = 1
-        _, singular, axes = np.linalg.svd(root / sizes / np.sqrt(n_rows), full_matrices=False)
-        rank = int((singular > 1e-13 * singular[0]).sum())
-        for chunk in _chunks(dense):
-            chunk[:rank], chunk[rank:] = axes[:rank] / singular[:rank, None] / sizes @ chunk, 0
-        loading[:rank], loading[rank:n_dense] = (
-            singular[:rank, None] * axes[:rank] * sizes @ undo @ loading[:n_dense],
-            0,
-        )
-    gram = _gram(dense[:, near], wide)
-    sizes = np.sqrt(np.diagonal(gram) + (np.diagonal(gram) == 0))
-    values, vectors = np.linalg.eigh(gram / sizes / sizes[:, None])
-    vectors, values = vectors[:, values > 1e-11], np.sqrt(values[values > 1e-11])
-    return vectors / values / sizes[:, None], sparse_times(loading.T, vectors * values * sizes[:, None]).T * nonzero
-
-
-def _chunks(dense: np.ndarray) -> list[np.ndarray]:
-    return [dense[:, start : start + _CHUNK] for start in range(0, dense.shape[1], _CHUNK)]
-
-
-def _least_lengths(columns: np.ndarray, centred: bool) -> np.ndarray:
-    """How much of each column must be left beside those before it, for it not to be aliased."""
-    size = np.linalg.norm(columns, axis=0)
-    least = _ALIASED * size
-    if centred and columns.shape[1] > 1:
-        constant = columns[:, 0] / size[0]
-        spread = np.linalg.norm(columns[:, 1:] - np.outer(constant, constant @ columns[:, 1:]), axis=0)
-        least[1:] = np.maximum(_ALIASED * spread, 1e-13 * size[1:])
-    return least
-
-
-def _gram_schmidt(columns: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which columns add a direction to those before them, and the QR factors of those columns."""
-    directions, root = np.linalg.qr(columns)
-    if len(root) == columns.shape[1] and (np.abs(np.diagonal(root)) > least).all():
-        return np.ones(len(root), bool), directions, root
-    independent, found, rank = np.zeros(columns.shape[1], bool), np.zeros(directions.T.shape), 0
-    for start in range(0, columns.shape[1], _PANEL):
-        # One product of matrices serves a whole panel, and is many times quicker than one for each column.
-        panel, before = _without(found[:rank], columns.T[start : start + _PANEL]), rank
-        for index, column in enumerate(panel, start):
-            column = _without(found[before:rank], column)
-            if rank < len(columns) and (length := np.linalg.norm(column)) > least[index]:
-                independent[index], found[rank], rank = True, column / length, rank + 1
-        found[before:rank] -= found[before:rank] @ found[:before].T @ found[:before]
-    return independent, *np.linalg.qr(columns[:, independent])
-
-
-def _without(directions: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """What is left of the rows beside these orthonormal directions."""
-    for _ in range(2):  # The second round removes what rounding left.
-        rows = rows - rows @ directions.T @ directions
-    return rows

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxglm.families import Family
 from jaxglm.fitting.information import invert_information
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.uncertainty import DegreesOfFreedom, Satterthwaite
@@ -16,6 +17,12 @@ from jaxglm.runtime.programs import program
 from jaxglm.solve.newton import Solution
 
 expected_information_at = program(expected_information)
+
+
+def is_classical(family: Family, n_submodels: int) -> bool:
+    """Whether R's `glm`, `glm.nb` or `nls` fits this family, given no random effects."""
+    inner = family.traits.inner if family.traits.curve else family
+    return bool(inner and inner.classical and n_submodels == max(len(family.means) - 1, 0))
 
 
 class RowStatistics(NamedTuple):
@@ -37,9 +44,24 @@ class Maximum:
 
     def __init__(self, problem: Problem, n_rows: int, column_root: np.ndarray) -> None:
         self.problem, self.n_rows, self.column_root, self.family = problem, n_rows, column_root, problem.family
-        self.is_classical = self.family.classical and problem.random is None and not problem.modelled
-        self.has_pearson_dispersion = self.is_classical and self.family.dispersion is not None
-        self.rank, self.width = len(column_root), problem.predictors[0].width
+        plain = not (problem.random or problem.border or problem.residuals)
+        self.is_classical = plain and is_classical(self.family, len(problem.modelled))
+        self.has_pearson_dispersion = self.is_classical and self.family.dispersion is not None and problem.held is None
+        self.n_means = max(len(self.family.means), 1)
+        self.width = sum(predictor.width for predictor in problem.predictors[: self.n_means])
+        self.rank = len(column_root) if self.n_means == 1 else int(np.sum(problem.free[..., : self.width]))
+
+    @property
+    def dispersion_place(self) -> int:
+        """Among the extra parameters."""
+        return self.family.extra_names.index(self.family.dispersion or "")
+
+    @property
+    def has_one_dispersion(self) -> bool:
+        return self.family.dispersion is not None and self.dispersion_place not in self.problem.modelled
+
+    def _with_dispersion(self, raw: tuple[Any, ...], value: Any) -> tuple[Any, ...]:
+        return (*raw[: self.dispersion_place], value, *raw[self.dispersion_place + 1 :])
 
     @cached_property
     def rows(self) -> Observations:
@@ -87,12 +109,13 @@ class Maximum:
         return pointwise(self.family, wanted, eta, own if raw is None else raw, *self.rows[:3])
 
     def statistics_at(self, eta: np.ndarray, raw: tuple[Any, ...]) -> RowStatistics:
-        family, (y, trials, weights, _, columns) = self.family, self.rows
+        family, (y, trials, weights, *_) = self.family, self.rows
         if self.problem.is_linear:
             pearson = (y - eta) * (1.0 if weights is None else np.sqrt(weights))
             return RowStatistics(eta, pearson**2, pearson)
-        raw = (0.0, *columns) if family.dispersion and not self.problem.modelled else raw
-        wanted = ("mean", "deviance", "variance")[: 2 + family.has_variance]
+        raw = self._with_dispersion(raw, 0.0) if self.has_one_dispersion else raw
+        is_one_number = family.response_width == 1 and not family.multinomial
+        wanted = ("mean", "deviance", "variance")[: 2 + (family.has_variance and is_one_number)]
         mean, deviance, *variances = pointwise(family, wanted, eta, raw, y, trials, weights)
         if not variances:
             return RowStatistics(mean, deviance)
@@ -125,13 +148,12 @@ class Maximum:
         loglik = np.where(self.df_resid == 0, np.inf, self.criterion)
         if self.family.dispersion == "shape" or self.family.traits.precisions:
             # R multiplies each row's log-density by its weight, at the dispersion deviance / sum(weights).
-            y, _, weights, _, columns = self.rows
+            y, weights = self.rows.y, self.rows.weights
             weights = np.ones(self.n_rows) if weights is None else weights
             with np.errstate(all="ignore"):
-                raw = self.family.raw_dispersion(self.deviance / self._total(weights))
-                (densities,) = pointwise(
-                    self.family, ("log_density",), self.predictors[0], (raw[..., None], *columns), y
-                )
+                (eta, raw), value = self.predictors, self.family.raw_dispersion(self.deviance / self._total(weights))
+                raw = self._with_dispersion(raw, value[..., None])
+                (densities,) = pointwise(self.family, ("log_density",), eta, raw, y)
                 loglik = np.where(self.deviance > 0, self._total(weights * densities), loglik)
         return loglik[()]
 
@@ -142,11 +164,10 @@ class Maximum:
 
     @cached_property
     def pearson_chisq(self) -> Any:
-        return (
-            self.deviance
-            if self.problem.is_linear and self.is_classical
-            else self._total(self.row_statistics.pearson**2)
-        )
+        if self.problem.is_linear and self.is_classical:
+            return self.deviance
+        pearson = self.row_statistics.pearson
+        return self.criterion + np.nan if pearson is None else self._total(pearson**2)
 
     @property
     def test_df(self) -> Any:
@@ -162,9 +183,10 @@ class Maximum:
         """As R's `summary.glm`: Pearson's estimate where the family has a dispersion, else 1."""
         if self.has_pearson_dispersion:
             return self.pearson_ratio
-        if self.family.dispersion is None or self.problem.modelled:
+        if not self.has_one_dispersion:
             return np.nan if self.family.dispersion else 1.0
-        return np.exp(self.problem.split(self.solution.x).shared[..., 0] / self.family.traits.dispersion_power)
+        place = self.dispersion_place - sum(j < self.dispersion_place for j in self.problem.modelled)
+        return np.exp(self.problem.split(self.solution.x).shared[..., place] / self.family.traits.dispersion_power)
 
     @property
     def exact(self) -> Solution:
@@ -172,7 +194,7 @@ class Maximum:
         return self.solution
 
     def inverse(self, information: np.ndarray) -> np.ndarray:
-        return invert_information(information, self.problem.free[: information.shape[-1]], self.width)
+        return invert_information(information, self.problem.searched[: information.shape[-1]], self.width)
 
     def expected_information(self, x: np.ndarray) -> np.ndarray:
         """X'WX for the mean's part of x."""
@@ -187,9 +209,11 @@ class Maximum:
     def x_cov(self) -> np.ndarray:
         """The covariance of x. In a linear or classical model, of the mean's part alone."""
         problem, solution, width = self.problem, self.solution, self.width
+        if problem.border:
+            return self._beside_the_rest(solution.by_products.covariance)
         if problem.is_linear and problem.random is not None:
             return self.inverse(solution.by_products.precision)
-        if not self.is_classical or (self.family.has_canonical_link and not problem.firth):
+        if not self.is_classical or (self.family.has_canonical_link and not (problem.firth or self.family.means)):
             return self.observed_cov
         if problem.is_linear:
             information = solution.by_products.precision * np.exp(2 * solution.x[..., width, None, None])
@@ -198,13 +222,21 @@ class Maximum:
                 solution.x * (np.arange(width + 1) < width) if self.has_pearson_dispersion else solution.x
             )
             information = self.expected_information(at_unit_dispersion)
-        return np.asarray(self.dispersion)[..., None, None] * self.inverse(information)
+        scale = self.dispersion if self.has_pearson_dispersion or problem.is_linear else 1.0
+        return np.asarray(scale)[..., None, None] * self.inverse(information)
+
+    def _beside_the_rest(self, leading: np.ndarray) -> np.ndarray:
+        """A covariance of x whose leading block is given, and is taken as independent of the other parameters."""
+        joined, size = np.array(self.observed_cov), leading.shape[-1]
+        joined[..., :size, :] = joined[..., :, :size] = 0
+        joined[..., :size, :size] = (leading + leading.mT) / 2
+        return joined
 
     def default_df(self, basis: np.ndarray | None = None) -> DegreesOfFreedom:
         """Satterthwaite's for `lmer`, in log sigma and theta with their observed information; otherwise R's."""
         if self.has_pearson_dispersion:
             return DegreesOfFreedom("residual", self.test_df)
-        if not self.problem.is_linear:
+        if not self.problem.is_linear or self.is_classical:
             return DegreesOfFreedom("asymptotic")
         rank, covariance = self.rank, self.x_cov[..., None, : self.rank, : self.rank]
         in_theta = -covariance @ self.exact.by_products.precision_slopes[..., :rank, :rank] @ covariance

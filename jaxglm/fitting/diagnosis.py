@@ -5,9 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from jaxglm.errors import ConvergenceWarning, SeparationWarning, SingularFitWarning, warn
+from jaxglm.families.censored import is_censored, open_sides
+from jaxglm.families.curve import curve_of
 from jaxglm.fitting import advice
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.conventions import Maximum
+from jaxglm.fitting.curves.identification import undetermined_advice, undetermined_coefficients
 from jaxglm.fitting.identification import undetermined_entries
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.separation import infinite_coefficients
@@ -19,6 +22,7 @@ _LONG_STEP = 1e-2  # a step this long that gains nothing belongs to an estimate 
 _WHOLE_STEP = 0.2
 _ONE_SIDED = 0.85  # of the groups with no success, or with no failure
 _FLAT_ROW = 1e-4
+_VAGUE = 1e3  # of the variance of a standardised coefficient
 
 
 @dataclass(frozen=True)
@@ -85,26 +89,23 @@ def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
     solution = maximum.solution
     if not np.isfinite(solution.value):
         raise advice.no_start(setup, maximum)
-    problem, messages = setup.problem, []
-    step, *other_steps = problem.split(solution.step).coefs
-    converged, at_edge = bool(solution.converged), bool(solution.at_edge)
-    reach = 0.0 if problem.is_linear else _reach(setup, setup.columns[0], step)
-    separable = _is_separable(setup)
-    infinite = _separation(setup, maximum) if separable and (reach > _LONG_STEP or not converged) else {}
-    # A row that is merely far out moves a long way too, so where separation is ruled out most rows must move.
-    runaway = np.abs(step).max() > _LONG_STEP if separable else reach > _WHOLE_STEP
-    if (converged or solution.decrement < 1e-3) and separable and not problem.family.classical:
-        # Thresholds and truncation make other rows perfectly predictable than the linear programme knows of.
-        if not infinite and runaway:
-            infinite = _running(setup.columns[0], step)
-        infinite = _unfelt(setup.columns[0], solution.curvature) | infinite
-    if converged:
-        for name, columns, other in zip(setup.submodel_names, setup.columns[1:], other_steps):
-            if np.abs(other).max() > _LONG_STEP or _reach(setup, columns, other) > _WHOLE_STEP:
-                infinite |= {f"{name}:{column}": limit for column, limit in _running(columns, other).items()}
+    problem, messages, at_edge = setup.problem, [], bool(solution.at_edge)
+    converged, steps = bool(solution.converged), problem.split(solution.step).coefs
+    is_curve = curve_of(problem.family) is not None
+    infinite, runaway = ({}, False) if is_curve else _infinite_in_mean(setup, maximum)
+    if is_curve:
+        found = undetermined_coefficients(problem.family, setup.columns, *maximum.predictors, steps * converged)
+        infinite = {name: np.nan for _, name in found}
+    first = maximum.n_means if is_curve else 1
+    for columns, step in zip(setup.columns[first:], steps[first:]) if converged else ():
+        if np.abs(step).max() > _LONG_STEP or _reach(setup, columns, step) > _WHOLE_STEP:
+            infinite |= _running(columns, step)
     separated_groups = _separated_groups(setup, maximum) if not infinite else ()
     at_limit = _at_limit(setup, solution)
-    if infinite:
+    if is_curve and np.isnan([*infinite.values()]).any():
+        converged = False
+        messages.append((ConvergenceWarning.__name__, undetermined_advice([*infinite])))
+    elif infinite:
         converged = converged or (problem.random is None and solution.decrement < 1e-3)
         messages.append((SeparationWarning.__name__, advice.separation(setup, infinite)))
     elif separated_groups:
@@ -115,7 +116,7 @@ def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
         converged = True
     elif runaway and converged:
         converged = False
-        messages.append((ConvergenceWarning.__name__, advice.runaway(_running(setup.columns[0], step))))
+        messages.append((ConvergenceWarning.__name__, advice.runaway(_running(setup.columns[0], steps[0]))))
     elif not converged:
         messages.append((ConvergenceWarning.__name__, advice.failure(setup, solution)))
     singular = tuple(group.name for group, sd in zip(setup.groups, solution.least_sds) if sd < SINGULAR_SD)
@@ -127,6 +128,25 @@ def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
         messages.append((SingularFitWarning.__name__, advice.undetermined(undetermined, sound)))
     facts = (int(solution.evaluations), float(solution.decrement), singular, infinite, separated_groups, at_limit)
     return Diagnostics(converged, *facts, tuple(messages), undetermined, undetermined_sigma, at_edge)
+
+
+def _infinite_in_mean(setup: Setup, maximum: Maximum) -> tuple[dict[str, float], bool]:
+    """The main formula's coefficients that separation leaves infinite, and whether its last step was long."""
+    problem, solution, mean = setup.problem, maximum.solution, setup.columns[0]
+    step, converged = problem.split(solution.step).coefs[0], bool(solution.converged)
+    reach = 0.0 if problem.is_linear else _reach(setup, mean, step)
+    separable, suspect = _is_separable(setup), reach > _LONG_STEP or not converged
+    if problem.border and separable:  # the search takes no steps in a border's coefficients
+        suspect |= np.diagonal(solution.by_products.covariance)[~problem.border.penalised].max(initial=0) > _VAGUE
+    infinite = _separation(setup, maximum) if separable and suspect and not problem.family.means else {}
+    # A row that is merely far out moves a long way too, so where separation is ruled out most rows must move.
+    runaway = np.abs(step).max() > _LONG_STEP if separable else reach > _WHOLE_STEP
+    if (converged or solution.decrement < 1e-3) and separable and not (problem.family.classical or problem.border):
+        # Thresholds and truncation make other rows perfectly predictable than the linear programme knows of.
+        if not infinite and runaway:
+            infinite = _running(mean, step)
+        infinite = _unfelt(mean, solution.curvature) | infinite
+    return infinite, bool(runaway)
 
 
 def _reach(setup: Setup, columns: Columns, step: np.ndarray) -> float:
@@ -141,6 +161,8 @@ def _is_separable(setup: Setup) -> bool:
     """Whether the response can lie at an end of its range that the link reaches only in the limit."""
     family = setup.problem.family
     has_ends = family.discrete or family.quasi or family.traits.zero_mass or family.is_own
+    if is_censored(family):
+        return family.link.unitless or family.link.is_identity
     return bool(has_ends and family.link.unitless and not setup.problem.firth)
 
 
@@ -157,7 +179,8 @@ def _at_limit(setup: Setup, solution: Solution) -> dict[str, float]:
     return {
         name: float(np.sign(value) * np.inf)
         for name, value, move, curvature in zip(setup.shared_names, *ends)
-        if move * np.sign(value) > _LONG_STEP or (abs(value) > 15 and abs(curvature) * value**2 < 1e-6)
+        if name not in setup.model.held
+        and (move * np.sign(value) > _LONG_STEP or (abs(value) > 15 and abs(curvature) * value**2 < 1e-6))
     }
 
 
@@ -181,14 +204,19 @@ def _separation(setup: Setup, maximum: Maximum) -> dict[str, float]:
     family, y, trials, *_ = setup.observed
     solution, (eta, raw) = maximum.solution, maximum.predictors
     # Only a response at an end of its range can be fitted ever better as the predictor grows.
-    top = 1.0 if trials is None else trials
-    ends = (y == y.max()) if family.ordinal else family.mean_is_probability & (y == top) & (not family.edges)
-    ends = (ends.astype(float) - (y == 0)) * (top > 0)
+    if is_censored(family):
+        ends = open_sides(family, y, trials)
+    elif family.response_width > 1:
+        return {}
+    else:
+        top = 1.0 if trials is None else trials
+        ends = (y == y.max()) if family.ordinal else family.mean_is_probability & (y == top) & (not family.edges)
+        ends = (ends.astype(float) - (y == 0)) * (top > 0)
     (score,) = pointwise(family, ("score",), eta, raw, y, trials)
     orientation = np.sign((ends * score).sum()) or 1.0  # a user's link may fall
     if solution.converged:
-        ends *= np.abs(score) < _FLAT_ROW
-    mean = setup.columns[0]
+        ends *= np.abs(score) * setup.columns[0].predictor.unit < _FLAT_ROW
+    mean = setup.columns[0].unpenalised()
     found = infinite_coefficients(mean, ends * orientation, setup.problem.split(solution.step).coefs[0])
     return {mean.names[index]: float(limit) for index, limit in found.items()}
 
@@ -196,7 +224,12 @@ def _separation(setup: Setup, maximum: Maximum) -> dict[str, float]:
 def _separated_groups(setup: Setup, maximum: Maximum) -> tuple[str, ...]:
     """Laplace's approximation rewards an absurd SD once the groups' own effects split the 0s from the 1s."""
     family, y, trials, *_ = setup.observed
-    if not setup.groups or not (family.uses_trials or family.ordinal) or not family.link.unitless:
+    if (
+        not setup.groups
+        or family.response_width > 1
+        or not (family.uses_trials or family.ordinal)
+        or not family.link.unitless
+    ):
         return ()
     spreads = [np.linalg.norm(root, axis=1).max() for root in maximum.solution.roots]
     if max(spreads) < EXTREME_SD:
@@ -214,7 +247,7 @@ def _separated_groups(setup: Setup, maximum: Maximum) -> tuple[str, ...]:
 def _fits_perfectly(setup: Setup, maximum: Maximum) -> bool:
     """Then a dispersion runs to 0, but the coefficients are exact."""
     family, y, trials, *_ = setup.observed
-    if family.dispersion is None or setup.groups or setup.submodel_names:
+    if family.dispersion is None or family.response_width > 1 or setup.groups or len(setup.columns) > maximum.n_means:
         return False
     (mean,) = pointwise(family, ("mean",), *maximum.predictors, trials=trials)
     return bool(np.abs(y - mean).max() <= 1e-6 * np.abs(y).max())

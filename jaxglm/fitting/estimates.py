@@ -1,14 +1,17 @@
 """`Estimates`: what a fit found, as plain arrays in the caller's units. It holds no rows, and is what a file keeps."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxglm.families import Family
 from jaxglm.fitting.diagnosis import Diagnostics
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.pointwise import natural
+from jaxglm.fitting.setup import labels
 from jaxglm.fitting.uncertainty import Uncertainty
 from jaxglm.solve.doubts import SINGULAR_SD
 
@@ -24,6 +27,7 @@ class Coefficients(NamedTuple):
         finite: A number for every column, to compute with: 0 where aliased, and merely large where separated.
         estimate: As reported: NaN where aliased, and the limit where separated.
         null_space: N such that a row x of the model matrix is estimable if |x N| < 1.
+        places: The reported columns, unless they are simply the last ones. A smooth's columns are not reported.
     """
 
     names: tuple[str, ...]
@@ -31,11 +35,12 @@ class Coefficients(NamedTuple):
     estimate: np.ndarray
     se: np.ndarray
     null_space: np.ndarray
+    places: np.ndarray | None = None
 
     @property
-    def shown(self) -> slice:
+    def shown(self) -> Any:
         """The reported columns."""
-        return slice(len(self.finite) - len(self.names), None)
+        return slice(len(self.finite) - len(self.names), None) if self.places is None else self.places
 
     def estimable(self, rows: np.ndarray) -> np.ndarray:
         """For each linear function, whether its value is the same whichever aliased columns are left out."""
@@ -48,11 +53,13 @@ class GroupEstimates(NamedTuple):
     Attributes:
         covariance: With every entry finite, to compute with. On the boundary it is exactly singular.
         modes: The conditional modes, shaped (levels, effects).
+        targets: The predictor that each effect moves. Empty means the `MEAN` for all.
     """
 
     names: tuple[str, ...]
     covariance: np.ndarray
     modes: np.ndarray
+    targets: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +68,11 @@ class Estimates:
 
     Attributes:
         predictors: The `MEAN`, and then each submodel by the name of its extra parameter.
-        vcov: Of the mean's reported coefficients.
+        vcov: Of the reported `coefficients`.
         raw_extras: In the order of `family.extra_names`: the link-scale value, or a submodel's finite coefficients.
         family_params: The extra parameters that have no submodel, on their natural scales.
         robust: The covariance that replaces the model's own in every analysis, if any.
+        family: It says which predictors make up the mean.
     """
 
     predictors: dict[str, Coefficients]
@@ -73,34 +81,67 @@ class Estimates:
     family_params: dict[str, Any]
     groups: dict[str, GroupEstimates]
     robust: Uncertainty | None = None
+    family: Family | None = None
 
     @classmethod
     def of(cls, likelihood: Likelihood) -> Self:
         setup, problem, found = likelihood.setup, likelihood.problem, likelihood.diagnostics
         parts, shared, _ = problem.split(likelihood.solution.x)
         predictors, covariances = {}, []
-        for name, columns, part, index in zip(
-            [MEAN, *setup.submodel_names], setup.columns, parts, problem.positions.coefs
+        for name, columns, matrix, spanning, part, index in zip(
+            [MEAN, *setup.submodel_names],
+            setup.columns,
+            setup.model.matrices,
+            setup.spanning,
+            parts,
+            problem.positions.coefs,
         ):
             first = int(name == MEAN and problem.family.ordinal)  # the thresholds stand for the intercept
-            names, values = columns.names[first:], columns.coef(part)
-            estimate = (
-                np.array([found.infinite.get(label(name, n), v) for n, v in zip(names, values[first:])])
-                if found.infinite
-                else values[first:]
-            )
-            block = likelihood.x_cov[index[:, None], index]
-            covariances.append(
-                _reported(columns.in_callers_units(columns.in_callers_units(block).T)[first:, first:], estimate, found)
-            )
-            null_space = columns.null_space(np.append(np.arange(first), columns.kept))
+            shown, values = slice(first, matrix.n_parametric), columns.coef(part)
+            estimate = values[shown]
+            if found.infinite:
+                estimate = np.array([found.infinite.get(*pair) for pair in zip(columns.names[shown], estimate)])
+            block = columns.in_callers_units(columns.in_callers_units(likelihood.x_cov[index[:, None], index]).T)
+            covariance = _reported(block[shown, shown], estimate, found)
             predictors[name] = Coefficients(
-                names, np.nan_to_num(values), estimate, np.sqrt(np.diagonal(covariances[-1])), null_space
+                matrix.names[shown],
+                np.nan_to_num(values),
+                estimate,
+                np.sqrt(np.diagonal(covariance)),
+                columns.null_space(spanning),
+                None if shown.stop == len(values) else np.arange(first, shown.stop),
             )
+            covariances.append(covariance)
         raw = [np.asarray(value) for value in problem.extras(tuple(own.finite for own in predictors.values()), shared)]
         if likelihood.has_pearson_dispersion and likelihood.dispersion > 0:
-            raw[0] = np.asarray(problem.family.raw_dispersion(likelihood.dispersion))
-        return cls(predictors, covariances[0], raw, _family_params(likelihood), _groups(likelihood))
+            raw[likelihood.dispersion_place] = np.asarray(problem.family.raw_dispersion(likelihood.dispersion))
+        others = _family_params(likelihood), _groups(likelihood)
+        estimates = cls(predictors, covariances[0], raw, *others, None, problem.family)
+        if len(problem.family.means) < 2:
+            return estimates
+        loadings = likelihood.cov_root[: len(estimates.coefficients.finite)][estimates.coefficients.shown]
+        return replace(estimates, vcov=_reported(loadings @ loadings.T, estimates.coefficients.estimate, found))
+
+    @property
+    def means(self) -> tuple[str, ...]:
+        """The keys of the predictors that make up the mean."""
+        return (MEAN, *(self.family.means[1:] if self.family else ()))
+
+    @cached_property
+    def coefficients(self) -> Coefficients:
+        """Those that a fit reports as its own: the mean's, or those of all the family's `means`, one after another."""
+        if self.family is None or not self.family.means:
+            return self.predictors[MEAN]
+        from scipy.linalg import block_diag
+
+        parts = [self.predictors[name] for name in self.means]
+        starts = np.cumsum([0, *(len(own.finite) for own in parts)])
+        return Coefficients(
+            tuple(label for name, own in zip(self.means, parts) for label in labels(self.family, name, own.names)),
+            *(np.concatenate([getattr(own, field) for own in parts]) for field in ("finite", "estimate", "se")),  # type: ignore[arg-type]
+            block_diag(*(own.null_space for own in parts)),
+            np.concatenate([start + np.arange(len(own.finite))[own.shown] for start, own in zip(starts, parts)]),
+        )
 
     def positions(self, extra_names: tuple[str, ...]) -> dict[str, np.ndarray]:
         """Where each predictor's coefficients, and each other extra parameter, lie among the stacked parameters."""
@@ -109,15 +150,21 @@ class Estimates:
 
     def under(self, robust: Uncertainty, extra_names: tuple[str, ...], found: Diagnostics) -> Self:
         """The same estimates with another covariance."""
-        positions, predictors, covariances = self.positions(extra_names), {}, []
-        for name, own in self.predictors.items():
-            covariance = robust.covariance(itemgetter(positions[name][own.shown]))
+
+        def covariance(own: Coefficients, positions: np.ndarray) -> np.ndarray:
+            matrix = robust.covariance(itemgetter(positions[own.shown]))
             # A robust variance that is 0 by construction, or negative, gives no standard error.
-            covariances.append(
-                _reported(covariance, np.where(np.diagonal(covariance) < 0, np.nan, own.estimate), found)
-            )
-            predictors[name] = own._replace(se=np.sqrt(np.diagonal(covariances[-1])))
-        return replace(self, predictors=predictors, vcov=covariances[0], robust=robust)
+            return _reported(matrix, np.where(np.diagonal(matrix) < 0, np.nan, own.estimate), found)
+
+        positions, vcov = (
+            self.positions(extra_names),
+            covariance(self.coefficients, np.arange(len(self.coefficients.finite))),
+        )
+        predictors = {
+            name: own._replace(se=np.sqrt(np.diagonal(covariance(own, positions[name]))))
+            for name, own in self.predictors.items()
+        }
+        return replace(self, predictors=predictors, vcov=vcov, robust=robust)
 
 
 def label(predictor: str, column: str) -> str:
@@ -140,7 +187,10 @@ def _family_params(likelihood: Likelihood) -> dict[str, Any]:
     raw = problem.extras((0.0,) * len(problem.predictors), problem.split(likelihood.solution.x).shared)
     raw = tuple(float(found.at_limit.get(name, value)) for name, value in zip(family.extra_names, raw))
     values = natural(raw, family=family) if problem.n_shared else {}
-    return {name: values[name] if values[name].ndim else float(values[name]) for name in likelihood.setup.shared_names}
+    shared = {
+        name: values[name] if values[name].ndim else float(values[name]) for name in likelihood.setup.shared_names
+    }
+    return shared | {name: float(value) for name, value in (likelihood.setup.specification.fixed or {}).items()}
 
 
 def _groups(likelihood: Likelihood) -> dict[str, GroupEstimates]:
@@ -155,5 +205,5 @@ def _groups(likelihood: Likelihood) -> dict[str, GroupEstimates]:
         scaling = random.factors[index].scaling
         root = likelihood.effects_scale * scaling @ root
         modes = solution.by_products.effects[index][: group.n_levels] @ scaling.T * root.any(1)
-        found[group.name] = GroupEstimates(tuple(group.columns), root @ root.T, modes)
+        found[group.name] = GroupEstimates(tuple(group.columns), root @ root.T, modes, group.targets)
     return found

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.errors import InputError
+from jaxglm.families.curve import curve_of
+from jaxglm.fitting.curves.guesses import coefficient_starts
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.params import Params
 from jaxglm.model.random_effects import RandomEffects
@@ -22,11 +24,18 @@ def _numbers(values: Any) -> np.ndarray:
 
 def starting_point(setup: Setup, start: Any) -> np.ndarray | None:
     """From coefficients in order or by name, with any extra parameters, or `jg.Params`. NaN where not given."""
-    if start is None:
+    problem, is_curve = setup.problem, curve_of(setup.problem.family) is not None
+    if start is None and not is_curve:
         return None
-    problem, mean = setup.problem, setup.columns[0]
     x = np.full(len(problem.free), np.nan)
-    (part, *_), shared, theta = problem.split(x)
+    parts, shared, theta = problem.split(x)
+    means = setup.columns[: max(len(problem.family.means), 1)]
+    columns = [name for own in means for name in own.names]
+    if is_curve:
+        coefs = coefficient_starts(setup.design, setup.observed, start, setup.model.guesses[0])
+        for part, own, coef in zip(parts, means, coefs or ()):
+            part[:] = own.part(coef)
+        start = {name: value for name, value in (start or {}).items() if name in setup.shared_names}
     if isinstance(start, Params):
         if problem.random is not None and np.shape(start.theta) == theta.shape:
             theta[:] = program(RandomEffects.standardised_theta)(problem.random.without_rows(), _numbers(start.theta))
@@ -36,17 +45,19 @@ def starting_point(setup: Setup, start: Any) -> np.ndarray | None:
         start = start.beta
     if isinstance(start, Mapping | pd.Series):
         names = setup.shared_names
-        if unknown := [name for name in start.keys() if name not in (*mean.names, *names)]:  # noqa: SIM118
-            raise InputError(f"start names {unknown[0]!r}, which is not among {', '.join([*mean.names, *names])}.")
+        if unknown := [name for name in start.keys() if name not in (*columns, *names)]:  # noqa: SIM118
+            raise InputError(f"start names {unknown[0]!r}, which is not among {', '.join([*columns, *names])}.")
         for index, name in enumerate(names):
             if name in start and not problem.family.ordinal:
                 shared[index] = program(problem.family.params[name].forward)(_numbers(start[name]))
-        if not any(name in start for name in mean.names):
+        if not any(name in start for name in columns):
             return x
-        start = [start.get(name, 0.0) for name in mean.names]
-    start, coef = _numbers(start), np.zeros(len(mean.names))
-    if np.shape(start) not in (coef.shape, mean.kept.shape):
-        raise InputError(f"start has {np.size(start)} values for the {len(coef)} coefficients {', '.join(mean.names)}.")
-    coef[mean.kept if np.shape(start) != coef.shape else slice(None)] = start
-    part[:] = mean.part(coef)
+        start = [start.get(name, 0.0) for name in columns]
+    ends = np.cumsum([0, *(len(own.names) for own in means)])
+    start, coef, kept = _numbers(start), np.zeros(ends[-1]), np.concatenate([e + c.kept for e, c in zip(ends, means)])
+    if np.shape(start) not in (coef.shape, kept.shape):
+        raise InputError(f"start has {np.size(start)} values for the {len(coef)} coefficients {', '.join(columns)}.")
+    coef[kept if np.shape(start) != coef.shape else slice(None)] = start
+    for part, own, values in zip(parts, means, np.split(coef, ends[1:-1])):
+        part[:] = own.part(values)
     return x

@@ -1,5 +1,6 @@
 """A design's random terms, merged by grouping factor and checked for what the data can identify."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,11 @@ class Group(NamedTuple):
         return [name for term in self.terms for name in term.matrix.names]
 
     @property
+    def targets(self) -> tuple[str, ...]:
+        """The predictor that each effect moves; "" is the main formula's."""
+        return tuple(target for term in self.terms for target in term.targets)
+
+    @property
     def n_levels(self) -> int:
         return len(self.factor.levels)
 
@@ -40,9 +46,9 @@ def groups_of(design: Design) -> list[Group]:
     return [Group(name, terms[0].factor, tuple(terms)) for name, terms in merged.items()]
 
 
-def factor_columns(group: Group, spec: Specification) -> FactorColumns:
-    """The group as the model layer takes it."""
-    n_rows, gaussian = len(group.factor.codes), spec.family.dispersion == "sigma" and not spec.submodels
+def factor_columns(group: Group, spec: Specification, predictors: Sequence[str] = ("",)) -> FactorColumns:
+    """The group as the model layer takes it. `predictors` are the names of the model's, in its order."""
+    n_rows, gaussian = len(group.factor.codes), spec.family.dispersion == "sigma" and not (spec.submodels or spec.fixed)
     structures = [_structure(term, spec) for term in group.terms]
     are_series = [structure.over_steps for structure in structures]
     if group.n_levels > 1 or not all(are_series):  # the steps of a single series determine its variance
@@ -64,7 +70,7 @@ def factor_columns(group: Group, spec: Specification) -> FactorColumns:
         unused = [name for name, column in zip(term.matrix.names, columns) if not column.any()]
         if unused and not structure.over_steps:
             raise InputError(f"In {term.label}, {unused[0]} is 0 in every row, so it has no variance to estimate.")
-    return FactorColumns(group.factor.codes, group.n_levels, terms)
+    return FactorColumns(group.factor.codes, group.n_levels, terms, tuple(map(predictors.index, group.targets)))
 
 
 def _structure(term: RandomTerm, spec: Specification) -> Covariance:

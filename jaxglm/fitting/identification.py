@@ -16,6 +16,7 @@ def undetermined_entries(setup: Setup, solution: Solution) -> tuple[dict[str, li
     if problem.random is None or not solution.converged or solution.inverse.diagonal().max() < 0.01 / _FLAT:
         return {}, False
     _, shared, theta = problem.positions
+    theta = theta[: problem.random.n_params]
     moving = np.append(shared, theta) if problem.is_linear else theta
     moving = moving[problem.free[moving]]
     size = np.where(moving >= theta[0], np.maximum(np.abs(x[moving]), 1), 1)
@@ -36,4 +37,4 @@ def undetermined_entries(setup: Setup, solution: Solution) -> tuple[dict[str, li
                 np.flatnonzero(change > _PROBE / 30 * np.outer(typical, typical))
             )
     by_group = {name: sorted(map(int, entries)) for name, entries in found.items() if entries}
-    return by_group, bool(by_group and problem.is_linear and np.abs(flat[:, 0]).max() > 0.03)
+    return by_group, bool(by_group and problem.is_linear and problem.held is None and np.abs(flat[:, 0]).max() > 0.03)

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxglm.design import Design, Matrix
 from jaxglm.errors import InputError
+from jaxglm.families.curve import curve_of
 from jaxglm.fitting import nodes
 from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.derived.effects import ConditionalModes, row_weights
@@ -60,7 +61,7 @@ class Likelihood(Maximum):
         spec = setup.specification
         start = starting_point(setup, spec.start) if start is None else start
         found = cls(setup, maximise(setup.problem, start, spec.max_iter))._without_far_rows()
-        if keep_nodes or not spec.is_mixed or spec.is_linear or found.nodes > 1:
+        if keep_nodes or not setup.groups or spec.is_linear or found.nodes > 1:
             return found
         if spec.nagq != "auto":
             return cls(*nodes.refined(found.setup, found.solution)) if found._has_flat_modes() else found
@@ -73,7 +74,8 @@ class Likelihood(Maximum):
         """A far row dominates the standardisation. If the fit then gives it no weight, standardise without it."""
         setup, solution = self.setup, self.solution
         variances = np.diagonal(solution.inverse)[: self.rank]
-        if self.problem.is_linear or setup.specification.max_iter or not variances.max(initial=0) > 1e3:
+        exempt = self.problem.is_linear or self.problem.border or self.family.means or setup.specification.max_iter
+        if exempt or not variances.max(initial=0) > 1e3:
             return self
         score, curvature = np.abs(self.pointwise("score", "curvature"))
         near = score + curvature > _FLAT_ROW
@@ -166,7 +168,7 @@ class Likelihood(Maximum):
     @cached_property
     def null_deviance(self) -> float:
         """The deviance with no terms but the intercept and the offset, at this fit's extra parameters."""
-        if self.problem.random is not None:
+        if self.problem.random is not None or curve_of(self.family):  # a curve need not contain a constant
             return np.nan
         (y, trials, weights, *_), mean = self.rows, self.setup.columns[0]
         if self.is_classical and mean.intercept and self.design.offset is None and not self.problem.firth:
@@ -177,12 +179,15 @@ class Likelihood(Maximum):
             if eta is not None and np.isfinite(eta):
                 return self._total(self.statistics_at(np.full(self.n_rows, eta), self.predictors[1]).deviance)
         if self.width > _WIDE:
-            constant = Matrix((), mean.intercept, {}, self.n_rows)
-            setup = Setup.from_design(self.setup.specification, replace(self.design, fixed=constant))
+            narrow = Matrix((), mean.intercept, {}, self.n_rows)
+            submodels = self.design.submodels | dict.fromkeys(self.family.means[1:], narrow)
+            setup = Setup.from_design(self.setup.specification, replace(self.design, fixed=narrow, submodels=submodels))
         else:
-            setup = self.setup.with_columns(mean.select(np.arange(int(mean.intercept and not self.family.ordinal))))
+            setup, constant = self.setup, np.arange(int(mean.intercept and not self.family.ordinal))
+            for index, columns in enumerate(self.setup.columns[: self.n_means]):
+                setup = setup.with_columns(columns.select(constant), index)
         problem, start = setup.problem, None
-        if not (self.family.dispersion or self.family.ordinal):
+        if not (self.family.dispersion or self.family.has_levels or problem.border):
             start = np.append(np.full(problem.predictors[0].width, np.nan), self.solution.x[self.width :])
             problem = replace(problem, free=problem.free & np.isnan(start))
         null = maximise(problem, start, hessian=False)
@@ -198,10 +203,7 @@ class Likelihood(Maximum):
     def collinear_columns(self) -> np.ndarray:
         """Which columns of the model matrix are aliased, or take part in the combination that aliases another."""
         mean = self.setup.columns[0]
-        null_space, sizes = (
-            mean.null_space(np.append(np.arange(int(self.family.ordinal)), mean.kept)),
-            np.linalg.norm(mean.coordinates, axis=0),
-        )
+        null_space, sizes = mean.null_space(self.setup.spanning[0]), np.linalg.norm(mean.coordinates, axis=0)
         return (np.abs(null_space) * sizes[:, None] > 1).any(1) | ~np.isin(np.arange(len(sizes)), mean.kept)
 
     def aliases(self) -> np.ndarray:

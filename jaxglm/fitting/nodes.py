@@ -37,7 +37,7 @@ def refined(setup: Setup, laplace: Solution) -> tuple[Setup, Solution]:
     assert random is not None
     factor = finest_factor(random)
     width, solution = random.factors[factor].width, laplace
-    if not np.isfinite(laplace.value) or (width > 3 and not _has_small_groups(setup, factor)):
+    if setup.problem.border or not np.isfinite(laplace.value) or (width > 3 and not _has_small_groups(setup, factor)):
         return setup, laplace
     for n_nodes in _LADDERS.get(width, ()):
         finer = setup.with_nodes(n_nodes)
@@ -60,7 +60,8 @@ def uncorrected_groups(setup: Setup, solution: Solution) -> tuple[str, ...]:
     random, names = setup.problem.random, []
     assert random is not None
     for index, (group, factor) in enumerate(zip(setup.groups, random.factors)):
-        if index != finest_factor(random) and factor.width in _LADDERS and _has_small_groups(setup, index):
+        corrected = index == finest_factor(random) and not setup.problem.border
+        if not corrected and factor.width in _LADDERS and _has_small_groups(setup, index):
             rules = (Rule.of(n_nodes, index) for n_nodes in (1, _LADDERS[factor.width][0]))
             plain, finer = (evaluate(replace(setup.problem, rule=rule), solution.x, exact=False) for rule in rules)
             if _in_standard_errors(setup, solution, finer.gradient - plain.gradient) > _MISLEADING:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.fitting.estimates import MEAN, label
+from jaxglm.fitting.estimates import MEAN
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.covariances.structure import sds_and_correlations
@@ -40,13 +40,13 @@ def parameters_of(setup: Setup) -> list[Parameter]:
     shares its name with a column is `family:theta`.
     """
     found, start, family, random = [], 0, setup.problem.family, setup.problem.random
-    for owner, columns in zip([MEAN, *setup.submodel_names], setup.columns):
+    for owner, columns, matrix in zip([MEAN, *setup.submodel_names], setup.columns, setup.model.matrices):
         first, places = (
             int(owner == MEAN and family.ordinal),
             {j: start + i for i, j in enumerate(columns.kept.tolist())},
         )
-        for j, name in enumerate(columns.names[first:]):
-            found.append(Parameter(label(owner, name), "coef", owner, (j,), places.get(first + j, -1)))
+        for j, name in enumerate(columns.names[first : matrix.n_parametric]):
+            found.append(Parameter(name, "coef", owner, (j,), places.get(first + j, -1)))
         start += columns.predictor.width
     starts = np.cumsum([start, *(len(group.columns) ** 2 for group in setup.groups)]).tolist()
     for term in random.terms() if random else ():
@@ -63,7 +63,7 @@ def parameters_of(setup: Setup) -> list[Parameter]:
             else "family:" * (owner in setup.columns[0].names) + owner
         )
         found.append(Parameter(name, "extra", owner, (j,) * family.ordinal, starts[-1] + j))
-    return found
+    return [row for row in found if row.kind != "extra" or row.owner not in setup.model.held]
 
 
 def coefficient_maps(setup: Setup) -> tuple[np.ndarray, ...]:

@@ -12,9 +12,11 @@ from jaxglm.design import Design, Formula, Recipe
 from jaxglm.display.random_effects import ByGroup, VarCorr
 from jaxglm.errors import InputError, check_choice
 from jaxglm.families import Family
+from jaxglm.families.curve import curve_of
+from jaxglm.fitting.curves.call import as_typed, start_from, updated_call
 from jaxglm.fitting.derived.digest import Digest, random_terms
 from jaxglm.fitting.diagnosis import Diagnostics
-from jaxglm.fitting.estimates import MEAN, Estimates
+from jaxglm.fitting.estimates import Estimates
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.response import FamilyResponse
@@ -43,12 +45,12 @@ class Record:
         self.specification, self.recipe, self.known = specification, recipe, known or {}
         self._likelihood, self._estimates = likelihood, estimates
         self.kind: str = specification.kind
-        """ "lm", "glm", "lmer" or "glmer"."""
-        self.formula: Formula = recipe.formula
+        """The name of the function that made it, such as "glmer"."""
+        self.formula: Formula = as_typed(recipe.formula, specification.family)
         self.family: Family = specification.family
         self.path = path
         """Of a fit that `step` chose, the table of the changes that led to it."""
-        self.reml, self.is_mixed = bool(specification.reml), specification.is_mixed
+        self.reml, self.is_mixed = bool(specification.reml), bool(recipe.groups)
         self.is_linear, self.is_classical = specification.is_linear, specification.is_classical
         self.has_pearson_dispersion = specification.has_pearson_dispersion
 
@@ -65,15 +67,12 @@ class Record:
 
     def update(self, formula: str | None = None, **options: Any) -> Self:
         """Refit with a changed formula, in which `.` is what stood there before, or with other options or `data`."""
-        spec = self.specification
         data = options.pop("data") if "data" in options else self.design.table
-        new = self.formula if formula is None else self.formula.update(formula)
-        changed = options.keys() & {"family", "link"}
-        family, link = options.pop("family", spec.family), options.pop("link", None)
-        linear = spec.kind in ("lm", "lmer") and not changed and not options.get("submodels")
-        kind = ("lm" if linear else "glm") + "er" * bool(new.random)
-        kept = spec.options | {"start": None, "reml": kind == "lmer" and (spec.reml or spec.kind == "lm")}
-        return self.from_data(Specification.of(kind, new, family, link, **kept | options), data)
+        spec = replace(self.specification, formula=self.recipe.formula)
+        if (start := start_from(self.family, self.estimates.predictors.values())) is None:
+            return self.from_data(spec.updated(formula, options), data)
+        call = spec.options | options | updated_call(self.recipe, self.family, start, formula, options)
+        return self.from_data(Specification.of_curve(None, data=data, **call), data)
 
     # The two objects, and what chooses between a file and the likelihood.
 
@@ -149,7 +148,7 @@ class Record:
             return self.known["coefficient_df"]
         if self.estimates.robust is None and (method := self.ddf_method(None)) != "satterthwaite":
             return np.full(len(self.names), np.inf if method == "asymptotic" else self.likelihood.test_df)
-        rule, mean = self.uncertainty().df, self.estimates.predictors[MEAN]
+        rule, mean = self.uncertainty().df, self.estimates.coefficients
         return np.broadcast_to(
             rule.each(None if rule.basis is None else rule.basis[: len(mean.finite)][mean.shown]), len(mean.names)
         ).astype(float)
@@ -176,7 +175,7 @@ class Record:
 
     @property
     def separated(self) -> bool:
-        return bool(self.diagnostics.infinite or self.diagnostics.separated_groups)
+        return bool((self.diagnostics.infinite and not curve_of(self.family)) or self.diagnostics.separated_groups)
 
     @property
     def nagq(self) -> int:
@@ -205,7 +204,7 @@ class Record:
 
     @property
     def df_null(self) -> int:
-        return self.nobs - self.formula.intercept
+        return self.nobs - self.formula.intercept * max(len(self.family.means), 1)
 
     @property
     def loglik(self) -> float:
@@ -263,28 +262,28 @@ class Record:
 
     @cached_property
     def names(self) -> pd.Index:
-        return pd.Index(self.estimates.predictors[MEAN].names, object)
+        return pd.Index(self.estimates.coefficients.names, object)
 
     @property
     def beta(self) -> np.ndarray:
         """A finite coefficient for every column of the model matrix, to compute with: 0 where aliased."""
-        return self.estimates.predictors[MEAN].finite
+        return self.estimates.coefficients.finite
 
     @property
     def coef(self) -> pd.Series:
         """The fixed effects: NaN for an aliased column, and infinite where separation leaves no finite estimate."""
-        return pd.Series(self.estimates.predictors[MEAN].estimate.copy(), self.names, name="estimate", copy=False)
+        return pd.Series(self.estimates.coefficients.estimate.copy(), self.names, name="estimate", copy=False)
 
     @property
     def se(self) -> pd.Series:
-        return pd.Series(self.estimates.predictors[MEAN].se.copy(), self.names, name="se", copy=False)
+        return pd.Series(self.estimates.coefficients.se.copy(), self.names, name="se", copy=False)
 
     @property
     def vcov(self) -> pd.DataFrame:
         return pd.DataFrame(self.estimates.vcov, self.names, self.names, copy=True)
 
     def _of_submodels(self, field: str) -> dict[str, pd.Series]:
-        submodels = (item for item in self.estimates.predictors.items() if item[0] != MEAN)
+        submodels = (item for item in self.estimates.predictors.items() if item[0] not in self.estimates.means)
         return {
             n: pd.Series(getattr(own, field), pd.Index(own.names, object), name=field, copy=True)
             for n, own in submodels
@@ -355,12 +354,14 @@ class Record:
 
     def group_coef(self) -> dict[str, pd.DataFrame]:
         """The coefficients of each level: fixed plus random."""
-        tables = ByGroup()
+        submodels = (own.add_prefix(f"{name}:") for name, own in self.submodel_coef.items())
+        tables, fixed = ByGroup(), pd.concat([self.coef, *submodels])
         for name, effects in self.ranef().items():
+            effects = effects.rename(columns={f"{mean}:Intercept": mean for mean in self.family.means if mean in fixed})
             if effects.columns.has_duplicates:
                 effects = effects.T.groupby(level=0, sort=False).agg(pd.Series.sum, skipna=False).T
-            columns = self.names.union(effects.columns, sort=False)
-            tables[name] = effects.reindex(columns=columns, fill_value=0.0) + self.coef.reindex(columns, fill_value=0.0)
+            columns = fixed.index[fixed.index.isin([*self.names, *effects.columns])].union(effects.columns, sort=False)
+            tables[name] = effects.reindex(columns=columns, fill_value=0.0) + fixed.reindex(columns, fill_value=0.0)
         return tables
 
     # The rows.
@@ -390,9 +391,19 @@ class Record:
         return self.design.table.index[self.design.missing_rows]
 
     @cached_property
-    def fitted(self) -> pd.Series:
-        """The fitted mean (a proportion where there are trials), at the conditional modes of any random effects."""
-        mean, (_, _, trials, weights, *_) = self.likelihood.row_statistics.mean, self.observed
+    def fitted(self) -> Any:
+        """The fitted mean (a proportion where there are trials), at the conditional modes of any random effects.
+
+        A multinomial fit has a column for each level, and a response of several columns one for each of those.
+        """
+        family, (_, _, trials, weights, *_) = self.family.uncensored, self.observed
+        if family.multinomial or family.response_width > 1:
+            (means,) = pointwise(family, ("mean",), *self.likelihood.predictors, None, None, weights)
+            names = self.response_levels or self.design.response.names  # type: ignore[union-attr]
+            return pd.DataFrame(self.design.spread(means.T), self.design.table.index, list(names or ()))
+        if family is not self.family:
+            return self.design.on_index(pointwise(family, ("mean",), *self.likelihood.predictors)[0], "fitted")
+        mean = self.likelihood.row_statistics.mean
         if trials is not None:
             if not trials.all():
                 trials = np.where(trials > 0, trials, 1.0)

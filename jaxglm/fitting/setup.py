@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -9,8 +10,14 @@ import numpy as np
 
 from jaxglm.design import Design
 from jaxglm.errors import InputError
+from jaxglm.families import Family
+from jaxglm.families.curve import curve_of
 from jaxglm.fitting.columns import Columns
+from jaxglm.fitting.curves.guesses import guesses
 from jaxglm.fitting.groups import Group, factor_columns, groups_of
+from jaxglm.fitting.held import held_values
+from jaxglm.fitting.information import independent_rows
+from jaxglm.fitting.level_predictors import written_submodels
 from jaxglm.fitting.response import FamilyResponse, read_response
 from jaxglm.fitting.specification import Specification
 from jaxglm.model.arrays import ModelArrays, as_problem
@@ -50,32 +57,18 @@ class Setup:
     def from_design(spec: Specification, design: Design, near: np.ndarray | None = None) -> "Setup":
         """`near` marks the rows on which the mean's columns are made orthonormal, in place of all."""
         observed, groups = read_response(design, spec.family), groups_of(design)
-        family, n_padded, automatic = observed.family, tiled(bucket(design.n_rows)), spec.nagq == "auto"
-        spec = spec if family is spec.family else replace(spec, family=family)
+        spec = spec if observed.family is spec.family else replace(spec, family=observed.family)
         if spec.submodels:  # with any `.` expanded, so that adding or dropping a term changes only the mean
-            spec = replace(spec, submodels=design.recipe.submodels)
-        random = RandomEffects.build([factor_columns(group, spec) for group in groups], _pad_groups) if groups else None
-        nagq: Any = 1 if automatic else spec.nagq
-        check_options(family, tuple(design.submodels), random, spec.reml, nagq)
-        if observed.weights is not None and not (groups or design.submodels or design.recipe.memory.old_rules):
-            family = family.with_precisions()
-            observed = observed._replace(family=family)
-        rows = (design.fixed, observed.y, observed.trials, observed.weights, design.offset, design.submodels)
-        model = ModelArrays(*rows, random, family, bool(spec.reml), int(nagq), bool(spec.firth))
-
-        mean = Columns.build(model.X, n_padded, near)
-        if family.ordinal:
-            if not design.fixed.intercept:
-                raise InputError("The ordinal family's thresholds take the intercept's place; leave out the 0 or -1.")
-            mean = mean.select(mean.kept[1:])
-        columns = (mean, *(Columns.build(matrix, n_padded) for matrix in model.matrices[1:]))
-        problem = as_problem(model, [c.predictor for c in columns], [c.free for c in columns])
-        if automatic and random is not None and not model.is_linear:
-            problem = replace(problem, rule=Rule.of(1, finest_factor(random)))  # one program serves every rule
+            spec = replace(spec, submodels=dict(written_submodels(spec.family, design.recipe)))
+        model = _model(spec, design, observed, groups)
+        columns = _columns(model, tiled(bucket(design.n_rows)), near)
+        penalties = [own.solvers_penalties for own in columns[: model.integrated]]
+        problem = as_problem(model, [c.predictor for c in columns], [c.free for c in columns], True, penalties)
+        if spec.nagq == "auto" and model.random is not None and not (model.is_linear or model.integrated):
+            problem = replace(problem, rule=Rule.of(1, finest_factor(model.random)))  # one program serves every rule
         problem = to_device(problem) if design.n_rows > 2048 else problem
-        return Setup(
-            spec, design, observed, (mean.in_unit(problem.predictors[0]), *columns[1:]), groups, model, problem
-        )
+        columns = tuple(own.in_unit(predictor) for own, predictor in zip(columns, problem.predictors))
+        return Setup(spec, design, observed._replace(family=model.family), columns, groups, model, problem)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With NumPy arrays only, since JAX would unpickle its own in 32 bits."""
@@ -92,6 +85,16 @@ class Setup:
     @property
     def submodel_names(self) -> list[str]:
         return [self.problem.family.extra_names[j] for j in self.problem.modelled]
+
+    @property
+    def spanning(self) -> list[np.ndarray]:
+        """For each predictor, the columns whose coefficients are estimated or left to an ordinal model's thresholds."""
+        found, family = [own.kept for own in self.columns], self.problem.family
+        if family.ordinal:
+            mean = self.columns[0]
+            idle = np.setdiff1d(mean.select(np.arange(len(mean.names))).kept, mean.kept) if family.nominal else 0
+            found[0] = np.union1d(idle, mean.kept)
+        return found
 
     @property
     def shared_names(self) -> list[str]:
@@ -126,7 +129,9 @@ class Setup:
         return replace(self, columns=tuple(columns), problem=problem)
 
     def by_ml(self) -> "Setup":
-        """The same model with REML replaced by ML, for the same compiled program."""
+        """The same model with REML replaced by ML, for the same compiled program where it is Gaussian or a gam."""
+        if self.problem.border and self.specification.kind != "gam":
+            return Setup.from_design(replace(self.specification, reml=False), self.design)
         return replace(
             self, specification=replace(self.specification, reml=False), problem=replace(self.problem, reml=0.0)
         )
@@ -134,7 +139,7 @@ class Setup:
     def with_nodes(self, n_nodes: int) -> "Setup":
         """The same model with this many quadrature nodes, or as many as its effects allow."""
         random = self.problem.random
-        if random is None or self.problem.is_linear or n_nodes == self.problem.nagq:
+        if random is None or self.problem.is_linear or self.problem.border or n_nodes == self.problem.nagq:
             return self
         n_nodes = min(n_nodes, most_nodes(random))
         problem = replace(self.problem, rule=Rule.of(n_nodes, finest_factor(random)))
@@ -144,8 +149,64 @@ class Setup:
         """The model with dense matrices of the estimated columns and no spare groups, as the JAX layer takes it."""
         X, *others = (matrix.dense()[:, columns.kept] for matrix, columns in zip(self.model.matrices, self.columns))
         spec, mean, random = self.specification, self.columns[0], self.model.random
-        rows = {name: getattr(self.model, name) for name in ("y", "trials", "weights", "offset")}
+        rows = {name: getattr(self.model, name) for name in ("y", "trials", "weights", "offset", "columns")}
         arrays = rows | {"X": X, "submodels": dict(zip(self.submodel_names, others))}
         arrays["random"] = random and random.without_spare_groups()
         names = tuple(mean.names[j] for j in mean.kept)
         return replace(self.model, **jax.tree.map(np.array, arrays), reml=bool(spec.reml), names=names)
+
+
+def _model(spec: Specification, design: Design, observed: FamilyResponse, groups: list[Group]) -> ModelArrays:
+    family, submodels = spec.family, design.submodels
+    nagq: Any = 1 if spec.nagq == "auto" else spec.nagq
+    check_options(family, tuple(submodels), None, spec.reml, nagq)
+    predictors = ["", *(name for name in family.extra_names if name in submodels)]
+    factors = [factor_columns(group, spec, predictors) for group in groups]
+    random = RandomEffects.build(factors, _pad_groups) if groups else None
+    check_options(family, (), random, False, nagq)
+    if (
+        observed.weights is not None
+        and (spec.is_classical or not (groups or submodels))
+        and not design.recipe.memory.old_rules
+    ):
+        family = family.with_precisions()
+    integrated = max(len(family.means), 1) if spec.reml and not spec.is_linear else 0
+    if spec.kind == "gam" and (not spec.is_linear or design.fixed.smooths):
+        integrated = len(predictors)
+    return ModelArrays(
+        *(design.fixed, observed.y, observed.trials, observed.weights, design.offset, submodels, random, family),
+        *(bool(spec.reml), int(nagq), bool(spec.firth)),
+        columns=design.columns,
+        held=held_values(spec.fixed, family, submodels),
+        guesses=guesses(design, observed, spec.start) if curve_of(family) else None,
+        integrated=integrated,
+    )
+
+
+def _columns(model: ModelArrays, n_padded: int, near: np.ndarray | None) -> tuple[Columns, ...]:
+    """Of each predictor. Those that repeat one matrix share its stored rows."""
+    family, found = model.family, [Columns.build(model.X, n_padded, near)]
+    for previous, matrix in pairwise(model.matrices):
+        repeats = family.has_levels and matrix.names == previous.names and (family.multinomial or len(found) > 1)
+        found.append(found[-1] if repeats else Columns.build(matrix, n_padded))
+    if family.ordinal:
+        if not model.X.intercept:
+            raise InputError("The ordinal family's thresholds take the intercept's place; leave out the 0 or -1.")
+        kept = found[0].kept[1:]
+        if family.nominal:  # as in clm, a column that every threshold has too is aliased
+            independent = np.zeros(len(kept), bool)
+            for own in {id(columns): matrix for columns, matrix in zip(found[1:], model.matrices[1:])}.values():
+                root = np.linalg.qr(np.hstack([own.dense(), model.X.dense()[:, kept]]), mode="r")
+                independent |= np.isin(np.arange(len(kept)) + own.n_columns, independent_rows(root.T))
+            kept = kept[independent]
+        found[0] = found[0].select(kept)
+    owners = ["", *(family.extra_names[j] for j in model.modelled)]
+    return tuple(replace(own, names=labels(family, owner, own.names)) for own, owner in zip(found, owners))
+
+
+def labels(family: Family, predictor: str, names: tuple[str, ...]) -> tuple[str, ...]:
+    """A predictor's coefficients among all the parameters: `x` in the mean, `zi:x`, and `Vm` alone in a curve."""
+    prefix = predictor or "".join(family.means[:1])
+    if curve_of(family) and prefix in family.means and names == ("Intercept",):
+        return (prefix,)
+    return tuple(f"{prefix}:{name}" for name in names) if prefix else names

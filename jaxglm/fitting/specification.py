@@ -2,22 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from jaxglm.design import Design, Formula, build, parse
-from jaxglm.design.sources import snapshot
+from jaxglm.design import Design, Formula, bars_of, build, parse
+from jaxglm.design.sources import as_table, snapshot
 from jaxglm.design.table import suggest
+from jaxglm.design.terms import Bar
 from jaxglm.errors import InputError
 from jaxglm.families import Family, resolve
+from jaxglm.families.curve import curve_of
+from jaxglm.fitting.conventions import is_classical
+from jaxglm.fitting.curves.call import read_curve
+from jaxglm.fitting.level_predictors import design_for
 from jaxglm.habits import model_advice
 from jaxglm.model.covariances import STRUCTURES, Covariance
 
 
 @dataclass(frozen=True, eq=False)
 class Specification:
-    """A call of `lm`, `glm`, `lmer` or `glmer` (its `kind`), without the data."""
+    """A call of a fitting function, whose name is its `kind`, without the data."""
 
     kind: str
     formula: Formula
@@ -46,7 +52,7 @@ class Specification:
             listed = f"The options are {', '.join(sorted(_OPTIONS))}."
             raise InputError(f"There is no option {min(unknown)}.{model_advice(min(unknown))} {listed}")
         formula = formula if isinstance(formula, Formula) else parse(formula)
-        for name in options.keys() & {"weights", "offset", "contrasts", "start", "submodels"}:
+        for name in options.keys() & {"weights", "offset", "contrasts", "start", "submodels", "fixed", "knots"}:
             options[name] = snapshot(options[name])  # a refit must not see the caller's later changes
         if isinstance(options.get("functions"), Mapping):
             options["functions"] = dict(options["functions"])
@@ -56,10 +62,29 @@ class Specification:
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _OPTIONS}
 
+    @staticmethod
+    def of_curve(kind: str | None, formula: Any, family: Any, data: Any, **options: Any) -> "Specification":
+        """A call of `nls` or `nlmer` (by default whichever fits), with a predictor for each parameter of the curve."""
+        given = (options.get(name) for name in ("start", "submodels", "functions", "offset"))
+        curve = read_curve(formula, data, family, *given)
+        options |= {"start": curve.start, "submodels": curve.submodels}
+        kind = kind or ("nlmer" if _bars(curve.formula, curve.submodels) else "nls")
+        return Specification.of(kind, curve.formula, curve.family, **options)
+
     def design_on(self, data: Any, subset: np.ndarray | None) -> Design:
-        options = {name: getattr(self, name) for name in ("submodels", "weights", "offset", "contrasts", "functions")}
-        over_steps = {bar.structure for bar in self.formula.random if self.structure(bar.structure).over_steps}
-        return build(self.formula, data, missing=self.missing, subset=subset, over_steps=over_steps, **options)
+        names = ("weights", "offset", "contrasts", "functions", "missing", "knots", "select")
+        on_table = partial(
+            build,
+            self.formula,
+            as_table(data),
+            subset=subset,
+            over_steps={bar.structure for bar in self.bars if self.structure(bar.structure).over_steps},
+            columns=self.family.columns,
+            first=self.family.means[0] if curve_of(self.family) else None,
+            smooths=self.kind == "gam",
+            **{name: getattr(self, name) for name in names},
+        )
+        return design_for(self.family, self.submodels, on_table)
 
     def structure(self, name: str) -> Covariance:
         """The covariance structure that the formula calls by this name."""
@@ -73,37 +98,73 @@ class Specification:
             )
         return found
 
+    @cached_property
+    def bars(self) -> tuple[Bar, ...]:
+        """The random terms of the formula and of the submodels."""
+        return _bars(self.formula, self.submodels)
+
     @property
     def is_mixed(self) -> bool:
-        return bool(self.formula.random)
+        return bool(self.bars)
 
     @property
     def is_linear(self) -> bool:
-        """Whether the model is Gaussian with the identity link and one residual SD."""
-        return self.family.is_linear and not self.submodels
+        """Whether the model is Gaussian with the identity link and independent residuals of one SD."""
+        return self.family.is_linear and not self.submodels and self.correlation is None
 
     @property
     def is_classical(self) -> bool:
-        """Whether R's `lm`, `glm` or `glm.nb` would fit it, so that their conventions apply."""
-        return self.family.classical and not self.is_mixed and not self.submodels
+        """Whether R's `lm`, `glm`, `glm.nb` or `nls` would fit it, so that their conventions apply."""
+        plain = not (self.is_mixed or self.correlation or self.kind == "gam")
+        return plain and is_classical(self.family, len(self.submodels or ()))
 
     @property
     def has_pearson_dispersion(self) -> bool:
         """Whether the dispersion comes from the residuals, so that tests are t and F on `df_resid`."""
-        return self.is_classical and self.family.dispersion is not None
+        return self.is_classical and self.family.dispersion not in (None, *(self.fixed or ()))
+
+    def updated(self, formula: str | None, options: dict[str, Any]) -> "Specification":
+        """With a changed formula, in which `.` is what stood there before, or other options."""
+        new = self.formula if formula is None else self.formula.update(formula)
+        same_family = not options.keys() & {"family", "link"}
+        family, link = options.pop("family", self.family), options.pop("link", None)
+        merged = self.options | {"start": None} | options
+        mixed = bool(_bars(new, merged["submodels"]))
+        if self.kind == "gam":
+            kind = self.kind
+        elif self.kind in ("gls", "mmrm") or merged["correlation"] is not None:
+            kind = "mmrm" if self.kind == "mmrm" else "lmer" if mixed else "gls"
+        elif self.kind in ("lm", "lmer") and same_family and not options.get("submodels"):
+            kind = "lmer" if mixed else "gls" if merged["submodels"] else "lm"
+        else:
+            kind = "glmer" if mixed else "glm"
+        if "reml" not in options and kind != self.kind:  # a function's default, unless there was a choice to keep
+            merged["reml"] = kind in ("lmer", "gls") and (self.reml or self.kind == "lm")
+        return Specification.of(kind, new, family, link, **merged)
 
     def __post_init__(self) -> None:
-        if self.formula.random and self.kind in ("lm", "glm"):
-            raise InputError(f"{self.formula.random[0].label} is a random effect: use jg.{self.kind}er.")
-        if not self.formula.random and self.kind in ("lmer", "glmer"):
-            raise InputError(f"The formula has no random effect, such as (1 | g). Add one, or use jg.{self.kind[:-2]}.")
+        if self.bars and self.kind in _MIXED:
+            raise InputError(f"{self.bars[0].label} is a random effect: use jg.{_MIXED[self.kind]}.")
+        if not self.bars and self.kind in _MIXED.values():
+            plain = next(plain for plain, mixed in _MIXED.items() if mixed == self.kind)
+            plain = "gls" if self.kind == "lmer" and not self.is_linear else plain
+            where = " to a parameter's formula in submodels=" if self.kind == "nlmer" else ""
+            raise InputError(f"The formula has no random effect, such as (1 | g). Add one{where}, or use jg.{plain}.")
         if self.max_iter is not None and not (isinstance(self.max_iter, int | np.integer) and self.max_iter > 0):
             raise InputError(f"max_iter must be a positive whole number, not {self.max_iter!r}.")
-        for name in ("reml", "firth"):
+        for name in ("reml", "firth", "select"):
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
-        if self.firth and (self.formula.random or self.family.extra_names or not self.family.classical):
+        if self.firth and (not self.is_classical or self.family.extra_names):
             raise InputError("firth=True is for glm with the binomial or poisson family.")
 
+
+def _bars(formula: Formula, submodels: Any) -> tuple[Bar, ...]:
+    given = submodels if isinstance(submodels, Mapping) else {}
+    return bars_of({"": formula} | {name: parse(text) for name, text in given.items()})
+
+
+_MIXED = {"lm": "lmer", "glm": "glmer", "nls": "nlmer", "gls": "lmer"}
+"""For each function that takes no random effects, the one that does."""
 
 _OPTIONS = {f.name for f in fields(Specification)} - {"kind", "formula", "family"}

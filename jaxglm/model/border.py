@@ -23,6 +23,7 @@ from jaxglm.model.inverses import invert
 from jaxglm.runtime.control import namespace
 
 _LEAST_VARIANCE = 1e-30  # stands in for 0 where several penalties add up as precisions
+_DAMPING = 1e-9  # of the steps in flat coefficients; it moves no mode, and keeps separation from breaking the solve
 _START = 1.0
 
 
@@ -93,7 +94,7 @@ class Border:
         """Coefficients that are not `estimated` are held where they are."""
         used = jnp.stack([estimated, estimated & (self.penalised | (reml > 0))])
         scales = jnp.where(used, variances[None], 0)
-        diagonals = (self.penalised[None] | ~used)[:, None].astype(float) * jnp.eye(self.width)[None]
+        diagonals = jnp.where(self.penalised[None] | ~used, 1, _DAMPING)[:, None] * jnp.eye(self.width)[None]
         inverses, logdets = invert(diagonals + jnp.where(used[:, :, None], information[None] * scales[:, None], 0))
         inverses = jnp.where(used[:, :, None] & used[:, None], inverses, 0)
         posteriors = scales[:, :, None] * inverses

@@ -23,19 +23,23 @@ def check_levels(name: str, n_levels: int, n_rows: int, gaussian: bool) -> None:
         )
 
 
+def scalar_params(family: Family) -> list[str]:
+    """The extra parameters that can be held, or have a submodel of their own."""
+    return [] if family.quasi or family.has_levels else [name for name in family.params if name not in family.means]
+
+
 def check_options(
     family: Family, submodels: Sequence[str], random: RandomEffects | None, reml: bool, nagq: Any
 ) -> None:
     """Refuse the combinations that define no model."""
-    scalars = [name for name in family.params if name != "thresholds" and not family.quasi]
+    scalars = scalar_params(family)
     for name in submodels:
-        if name not in scalars:
+        if name not in (*scalars, *family.means[1:], *(family.extra_names if family.nominal else ())):
+            known = ["thresholds"] if family.ordinal else scalars
             raise InputError(
                 f"submodels names {name!r}, but the {family.name} family has "
-                + (f"only these scalar extra parameters: {', '.join(scalars)}." if scalars else "no such parameter.")
+                + (f"only these extra parameters: {', '.join(known)}." if known else "no such parameter.")
             )
-    if reml and (submodels or not family.is_linear):
-        raise InputError("reml=True needs a Gaussian model with the identity link and no submodels.")
     if family.quasi and random is not None:
         raise InputError(
             f"The {family.name} family has no likelihood to integrate random effects over. For overdispersion use "
@@ -43,6 +47,8 @@ def check_options(
         )
     if isinstance(nagq, bool) or not isinstance(nagq, int | np.integer) or not 1 <= nagq <= MAX_NODES:
         raise InputError(f"nagq must be 'auto' or a whole number from 1 to {MAX_NODES}, not {nagq!r}.")
+    if reml and nagq > 1 and (submodels or not family.is_linear):
+        raise InputError("reml=True integrates the coefficients out by Laplace's approximation, so it takes nagq=1.")
     if random is not None and nagq > (most := most_nodes(random)):
         raise InputError(
             f"With {random.factors[finest_factor(random)].width} effects a group, nagq={nagq} makes a grid of "

@@ -31,15 +31,27 @@ def _is_costly(equation: Any) -> bool:
     return equation.primitive.name in _COSTLY or any(_is_costly(e) for j in inner for e in getattr(j, "eqns", ()))
 
 
-def _without_log_exp(equations: list[Any]) -> list[Any]:
-    """Under a log link, log(mu) is eta. XLA sees that in the value but not in its derivatives."""
-    exponents = {e.outvars[0]: e.invars for e in equations if e.primitive is lax.exp_p}
-    return [
-        e.replace(primitive=lax.copy_p, invars=exponents[e.invars[0]], params={})
-        if e.primitive is lax.log_p and not isinstance(e.invars[0], Literal) and e.invars[0] in exponents
-        else e
-        for e in equations
-    ]
+def _simplified(equations: list[Any]) -> list[Any]:
+    """Copy what is computed twice, or is the log of an exp. XLA sees those in a value but not in its derivatives."""
+    originals: dict[Any, Any] = {}
+    exponents, seen, kept = {}, {}, []
+    for equation in equations:
+        inputs = [v if isinstance(v, Literal) else originals.get(v, v) for v in equation.invars]
+        operands = tuple((repr(v.val), v.aval) if isinstance(v, Literal) else v for v in inputs)
+        key = (equation.primitive, operands, tuple(equation.params.items()))
+        source = None
+        if len(equation.outvars) == 1 and not equation.effects:
+            source = exponents.get(operands[0]) if equation.primitive is lax.log_p else None
+            source = seen.get(key) if source is None else source
+            seen.setdefault(key, equation.outvars[0])
+        if source is None or isinstance(source, Literal):
+            kept.append(equation.replace(invars=inputs))
+        else:
+            originals[equation.outvars[0]] = source
+            kept.append(equation.replace(primitive=lax.copy_p, invars=[source], params={}))
+        if equation.primitive is lax.exp_p:
+            exponents[equation.outvars[0]] = inputs[0]
+    return kept
 
 
 def _data(observations: Observations) -> list[Array]:
@@ -76,7 +88,7 @@ def _staged(family: Family, has_trials: bool, has_weights: bool) -> tuple[Callab
     jaxpr = closed.jaxpr
     moving, early, late = set(jaxpr.invars[n_data:]), [], []
     costly: set[Any] = set()
-    for equation in _without_log_exp(jaxpr.eqns):
+    for equation in _simplified(jaxpr.eqns):
         inputs = {v for v in equation.invars if not isinstance(v, Literal)}
         if inputs & moving or equation.effects:
             moving.update(equation.outvars)

@@ -62,17 +62,26 @@ def row_sums(
     return value, gradient @ basis, basis.T @ hessian @ basis
 
 
-def expected_weights(problem: Problem, etas: tuple[Array, ...], shared: Array) -> Array:
-    """Each row's expected information about its predictor. For R's families that is the curvature at y = mu."""
+def _at_the_mean(problem: Problem, etas: tuple[Array, ...], shared: Array) -> Rows:
+    """With y = mu. For R's families the curvature in the mean is then the expected information."""
     raw = problem.raw(etas, shared)
     axes = (0, tuple(0 if jnp.ndim(value) else None for value in raw), 0)
     mean = jax.vmap(problem.family.expected, axes)(etas[0], raw, problem.observations.trials)
-    return expansion(problem, prepare_rows(problem.family, problem.observations._replace(y=mean)), etas, shared)[2]
+    return prepare_rows(problem.family, problem.observations._replace(y=mean))
+
+
+def expected_weights(problem: Problem, etas: tuple[Array, ...], shared: Array) -> Array:
+    """Each row's expected information about its predictor."""
+    return expansion(problem, _at_the_mean(problem, etas, shared), etas, shared)[2]
 
 
 def expected_information(problem: Problem, x: Array) -> Array:
-    """X'WX for the mean's coefficients."""
-    return problem.predictors[0].gram(expected_weights(problem, problem.linear_predictors(x), problem.split(x).shared))
+    """X'WX for the mean's coefficients. For a curve, X holds its slopes in them."""
+    etas, shared = problem.linear_predictors(x), problem.split(x).shared
+    if not problem.family.means:
+        return problem.predictors[0].gram(expected_weights(problem, etas, shared))
+    width = sum(predictor.width for predictor in problem.predictors)
+    return row_sums(problem, _at_the_mean(problem, etas, shared), x, 2)[2][:width, :width]
 
 
 def firth_penalty(problem: Problem, x: Array) -> Array:
