@@ -11,13 +11,14 @@ from jaxglm.fitting.batch.resamples import resampled
 from jaxglm.fitting.batch.responses import Draws, check_estimates
 from jaxglm.fitting.batch.term_tests import TermTest
 from jaxglm.fitting.derived.deletions import Deletions
+from jaxglm.fitting.derived.nuisance import with_nuisance
 from jaxglm.fitting.derived.profile_scales import landscape, scale_of
 from jaxglm.fitting.derived.residuals import quantile_residuals, scaled_residuals
 from jaxglm.fitting.derived.sandwich import sandwich
-from jaxglm.fitting.estimates import MEAN, label
 from jaxglm.fitting.groups import groups_of
 from jaxglm.fitting.information import independent_rows
 from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.naming import MEAN, Parameter, label, labels
 from jaxglm.fitting.nested.comparison import (
     REFITTED,
     by_ml,
@@ -36,7 +37,7 @@ from jaxglm.fitting.nested.fewer_columns import with_only
 from jaxglm.fitting.nested.neighbours import Neighbours, with_random_terms
 from jaxglm.fitting.nested.nesting import is_nested, same_but_for_fixed_terms
 from jaxglm.fitting.nested.scan import Addition
-from jaxglm.fitting.parameters import Parameter, ParameterTable
+from jaxglm.fitting.parameters import ParameterTable
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.posterior.target import posterior_values
 from jaxglm.fitting.record import Record
@@ -73,6 +74,7 @@ __all__ = [
     "independent_rows",
     "is_nested",
     "label",
+    "labels",
     "landscape",
     "lies_within",
     "listing",
@@ -91,6 +93,7 @@ __all__ = [
     "scaled_residuals",
     "score_statistic",
     "statuses",
+    "with_nuisance",
     "with_only",
     "with_random_terms",
 ]

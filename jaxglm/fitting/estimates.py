@@ -10,13 +10,10 @@ import numpy as np
 from jaxglm.families import Family
 from jaxglm.fitting.diagnosis import Diagnostics
 from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.naming import MEAN, label, labels  # noqa: F401
 from jaxglm.fitting.pointwise import natural
-from jaxglm.fitting.setup import labels
 from jaxglm.fitting.uncertainty import Uncertainty
 from jaxglm.solve.doubts import SINGULAR_SD
-
-MEAN = ""
-"""The key of the mean's predictor, beside those of the submodels."""
 
 
 class Coefficients(NamedTuple):
@@ -165,11 +162,6 @@ class Estimates:
             for name, own in self.predictors.items()
         }
         return replace(self, predictors=predictors, vcov=vcov, robust=robust)
-
-
-def label(predictor: str, column: str) -> str:
-    """A coefficient's name among all the parameters."""
-    return column if predictor == MEAN else f"{predictor}:{column}"
 
 
 def _reported(covariance: np.ndarray, estimate: np.ndarray, found: Diagnostics) -> np.ndarray:

@@ -1,5 +1,6 @@
 """From a formula, a table and options, through the model's arrays, to the solver's problem."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -10,7 +11,6 @@ import numpy as np
 
 from jaxglm.design import Design
 from jaxglm.errors import InputError
-from jaxglm.families import Family
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.curves.guesses import guesses
@@ -18,6 +18,7 @@ from jaxglm.fitting.groups import Group, factor_columns, groups_of
 from jaxglm.fitting.held import held_values
 from jaxglm.fitting.information import independent_rows
 from jaxglm.fitting.level_predictors import written_submodels
+from jaxglm.fitting.naming import labels
 from jaxglm.fitting.response import FamilyResponse, read_response
 from jaxglm.fitting.specification import Specification
 from jaxglm.model.arrays import ModelArrays, as_problem
@@ -192,21 +193,16 @@ def _columns(model: ModelArrays, n_padded: int, near: np.ndarray | None) -> tupl
     if family.ordinal:
         if not model.X.intercept:
             raise InputError("The ordinal family's thresholds take the intercept's place; leave out the 0 or -1.")
-        kept = found[0].kept[1:]
-        if family.nominal:  # as in clm, a column that every threshold has too is aliased
-            independent = np.zeros(len(kept), bool)
-            for own in {id(columns): matrix for columns, matrix in zip(found[1:], model.matrices[1:])}.values():
-                root = np.linalg.qr(np.hstack([own.dense(), model.X.dense()[:, kept]]), mode="r")
-                independent |= np.isin(np.arange(len(kept)) + own.n_columns, independent_rows(root.T))
-            kept = kept[independent]
-        found[0] = found[0].select(kept)
+        found[0] = beside_thresholds(found[0], found[1:], model.X.n_rows)
     owners = ["", *(family.extra_names[j] for j in model.modelled)]
     return tuple(replace(own, names=labels(family, owner, own.names)) for own, owner in zip(found, owners))
 
 
-def labels(family: Family, predictor: str, names: tuple[str, ...]) -> tuple[str, ...]:
-    """A predictor's coefficients among all the parameters: `x` in the mean, `zi:x`, and `Vm` alone in a curve."""
-    prefix = predictor or "".join(family.means[:1])
-    if curve_of(family) and prefix in family.means and names == ("Intercept",):
-        return (prefix,)
-    return tuple(f"{prefix}:{name}" for name in names) if prefix else names
+def beside_thresholds(mean: Columns, thresholds: Sequence[Columns], n_rows: int) -> Columns:
+    """An ordinal model's mean without the intercept and, as in clm, without any column that every threshold has."""
+    independent = (mean.kept > 0) & (not thresholds)
+    for other in {id(own.predictor): own for own in thresholds}.values():
+        shared, own = (c.times(np.eye(len(c.kept), c.predictor.width), n_rows) for c in (other, mean))
+        root = np.linalg.qr(np.vstack([shared, own]).T, mode="r")
+        independent |= np.isin(np.arange(len(own)) + len(shared), independent_rows(root.T))
+    return mean.select(mean.kept[independent])
