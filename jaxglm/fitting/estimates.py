@@ -10,7 +10,7 @@ import numpy as np
 from jaxglm.families import Family
 from jaxglm.fitting.diagnosis import Diagnostics
 from jaxglm.fitting.likelihood import Likelihood
-from jaxglm.fitting.naming import MEAN, label, labels  # noqa: F401
+from jaxglm.fitting.naming import MEAN, labels
 from jaxglm.fitting.pointwise import natural
 from jaxglm.fitting.uncertainty import Uncertainty
 from jaxglm.solve.doubts import SINGULAR_SD
