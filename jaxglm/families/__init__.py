@@ -4,11 +4,21 @@ from jaxglm.families.compound import tweedie
 from jaxglm.families.continuous import gamma, gaussian, inverse_gaussian, student
 from jaxglm.families.counts import nbinom1, nbinom2, poisson
 from jaxglm.families.family import Family
+from jaxglm.families.lifetimes import logistic, loglogistic, lognormal, weibull
 from jaxglm.families.links import Link, resolve_link
 from jaxglm.families.ordered import ordinal
 from jaxglm.families.proportions import beta, betabinomial, binomial
 from jaxglm.families.quasi_likelihood import quasi, quasibinomial, quasipoisson
-from jaxglm.families.registry import FamilyLike, from_spec, hurdle, resolve, to_spec, zero_inflated, zero_truncated
+from jaxglm.families.registry import (
+    FamilyLike,
+    from_spec,
+    hurdle,
+    resolve,
+    to_spec,
+    truncated,
+    zero_inflated,
+    zero_truncated,
+)
 from jaxglm.families.unordered import multinomial
 
 __all__ = [
@@ -23,6 +33,9 @@ __all__ = [
     "gaussian",
     "hurdle",
     "inverse_gaussian",
+    "logistic",
+    "loglogistic",
+    "lognormal",
     "multinomial",
     "nbinom1",
     "nbinom2",
@@ -35,7 +48,9 @@ __all__ = [
     "resolve_link",
     "student",
     "to_spec",
+    "truncated",
     "tweedie",
+    "weibull",
     "zero_inflated",
     "zero_truncated",
 ]

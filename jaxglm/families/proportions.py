@@ -7,7 +7,7 @@ from jax import lax
 from jaxglm.families.continuous import mu_itself
 from jaxglm.families.draws import draw_beta, draw_binomial
 from jaxglm.families.family import Family, Raw, Traits
-from jaxglm.families.incomplete import beta_cdf
+from jaxglm.families.incomplete import beta_cdf, log_beta_tails
 from jaxglm.families.links import LINKS, Link
 from jaxglm.families.saturated import searched_deviance
 from jaxglm.families.special import (
@@ -157,6 +157,21 @@ def _beta_cdf(y: Real, eta: Real, phi: Real, link: Link) -> Real:
     return beta_cdf(*_shapes(eta, phi, link), y, 1.0 - y)
 
 
+def _beta_tails(y: Real, eta: Real, phi: Real, link: Link) -> tuple[Real, Real]:
+    inside = (y > 0) & (y < 1)
+    point = jnp.where(inside, y, 0.5)
+    lower, upper = log_beta_tails(*_shapes(eta, phi, link), jnp.log(point) - jnp.log1p(-point))
+    return jnp.where(inside, lower, jnp.log(1.0 * (y > 0))), jnp.where(inside, upper, jnp.log(1.0 * (y < 1)))
+
+
+def _beta_logcdf(y: Real, eta: Real, phi: Real, link: Link) -> Real:
+    return _beta_tails(y, eta, phi, link)[0]
+
+
+def _beta_logsf(y: Real, eta: Real, phi: Real, link: Link) -> Real:
+    return _beta_tails(y, eta, phi, link)[1]
+
+
 def beta(link: str | Link = "logit") -> Family:
     """Proportions strictly between 0 and 1, with variance mu (1 - mu) / (1 + `phi`)."""
     advice = "For exact zeros, wrap the family in hurdle(); quasibinomial takes both 0 and 1."
@@ -168,6 +183,8 @@ def beta(link: str | Link = "logit") -> Family:
         mean=mu_itself,
         variance=_beta_variance,
         cdf=_beta_cdf,
+        logcdf=_beta_logcdf,
+        logsf=_beta_logsf,
         support=Support(0.0, 1.0, strict=True, advice=advice),
         deviance=searched_deviance,
         name="beta",

@@ -6,15 +6,18 @@ from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 from jaxglm.errors import InputError
+from jaxglm.families.censored import with_censoring
 from jaxglm.families.compound import tweedie
 from jaxglm.families.continuous import gamma, gaussian, inverse_gaussian, student
 from jaxglm.families.counts import nbinom1, nbinom2, poisson
 from jaxglm.families.family import Family
+from jaxglm.families.lifetimes import logistic, loglogistic, lognormal, weibull
 from jaxglm.families.links import Link, resolve_link
 from jaxglm.families.names import look_up
 from jaxglm.families.ordered import ordinal
 from jaxglm.families.proportions import beta, betabinomial, binomial
 from jaxglm.families.quasi_likelihood import quasi, quasibinomial, quasipoisson
+from jaxglm.families.truncated import Limit, truncate
 from jaxglm.families.unordered import multinomial
 from jaxglm.families.zeros import wrap
 
@@ -25,6 +28,7 @@ _CONSTRUCTORS: dict[str, Callable[..., Family]] = {
     for constructor in (
         *(gaussian, binomial, poisson, gamma, inverse_gaussian, quasipoisson, quasibinomial, quasi),
         *(nbinom2, nbinom1, beta, betabinomial, tweedie, student, ordinal, multinomial),
+        *(weibull, lognormal, loglogistic, logistic),
     )
 }
 _ALIASES = {
@@ -37,6 +41,7 @@ _ALIASES = {
 }
 _ZERO_COMBINATORS = ("zero_inflated", "hurdle", "zero_truncated")
 _COMBINATORS: dict[str, Callable[..., Family]] = {name: partial(wrap, name) for name in _ZERO_COMBINATORS}
+_COMBINATORS |= {"censored": with_censoring, "truncated": truncate}
 _MAX_BRACKETS = 4  # two combinators, a family, and the variance mu(1-mu)
 _PADDING = " \t\n'\""
 
@@ -54,6 +59,8 @@ def _named(text: str) -> Family:
         if not arguments:
             raise InputError(f"{name} wraps one other family, as in {name}(poisson); got {text!r}.")
         return wrap(name, _named(arguments.strip(_PADDING)))
+    if name == "truncated":
+        raise InputError("Build a truncated family with its limits, as in jg.families.truncated('gaussian', lower=0).")
     constructor = look_up("family", name, _CONSTRUCTORS, _ALIASES)
     return constructor(**_options(constructor, arguments))
 
@@ -104,6 +111,11 @@ def hurdle(family: FamilyLike, link: str | Link | None = None) -> Family:
 def zero_truncated(family: FamilyLike, link: str | Link | None = None) -> Family:
     """`family` given that the response is not 0. mu remains the mean before truncation."""
     return wrap("zero_truncated", resolve(family, link))
+
+
+def truncated(family: FamilyLike, lower: Limit = None, upper: Limit = None, link: str | Link | None = None) -> Family:
+    """`family` given that `lower` <= y <= `upper`, each a number or a column. mu remains that before truncation."""
+    return truncate(resolve(family, link), lower, upper)
 
 
 def to_spec(family: Family) -> dict[str, Any]:

@@ -22,8 +22,6 @@ class Traits(Generic[Inner]):
     arguments: tuple[tuple[str, Any], ...] = ()  # a combinator's others, by name, as values that JSON can hold
     means: tuple[str, ...] = ()
     curve: Callable | None = None  # a nonlinear mean, as a function of (*means, *columns)
-    limits: tuple[float | str, float | str] | None = None  # of a truncated family: numbers, or columns' names
-    censoring: frozenset[str] | None = None  # a censored family's kinds of row: "left", "right", "interval", "entry"
     canonical_link: str | None = None  # under it, the observed information is the expected
     limit: str | None = None  # the family that this one becomes at an end of its extra parameter's range
     precisions: bool = False  # a weight divides the dispersion, which the family's functions then receive

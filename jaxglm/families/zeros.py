@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from jaxglm.errors import InputError
+from jaxglm.families.between import cuts, log_probability
 from jaxglm.families.combining import combine
 from jaxglm.families.draws import first_accepted
 from jaxglm.families.family import Family, Raw, Traits
@@ -96,6 +97,30 @@ def _truncated_cdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -
     return jnp.clip(jnp.where(y < 0, below / nonzero, 1.0 - (1.0 - below) / nonzero), 0.0, 1.0)
 
 
+def _log_share(family: Family, low: Real, high: Real, eta: Real, raw: Raw, trials: Real) -> Real:
+    """log P(low < Y <= high), which is -inf for a range that leaves out the whole support."""
+    bottom, top = cuts(family, trials)
+    low, high = (jnp.floor(low), jnp.floor(high)) if family.discrete else (low, high)
+    empty = jnp.maximum(low, bottom) >= jnp.minimum(high, top)
+    value = log_probability(family, jnp.where(empty, -jnp.inf, low), jnp.where(empty, jnp.inf, high), eta, raw, trials)
+    return jnp.where(empty, -jnp.inf, value)
+
+
+def _nonzero_share(low: Real, high: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    """Any zeros are the least values, or the family has no tails."""
+    inner = _inner(family)
+    low = jnp.maximum(low, 0.0) if _can_be_zero(inner) else low
+    return _log_share(inner, low, high, eta, raw, trials) - _log_nonzero(inner, eta, raw, trials)
+
+
+def _truncated_logcdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    return _nonzero_share(-jnp.inf, y, eta, raw, trials, family)
+
+
+def _truncated_logsf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    return _nonzero_share(y, jnp.inf, eta, raw, trials, family)
+
+
 def _logit_zi(raw: Raw, family: Family) -> Real:
     return raw[family.extra_names.index("zi")]
 
@@ -131,6 +156,20 @@ def _inflated_cdf(y: Real, eta: Real, raw: Raw, trials: Real, zi: Real, family: 
     return zi * (y >= 0) + (1.0 - zi) * _inner(family).distribution(y, eta, family.inner_raw(raw), trials)
 
 
+def _inflated_share(low: Real, high: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    logit_zi, inner = _logit_zi(raw, family), _log_share(_inner(family), low, high, eta, family.inner_raw(raw), trials)
+    has_zero = (low < 0) & (high >= 0)
+    return jnp.where(has_zero, jnp.logaddexp(logit_zi, inner), inner) - softplus(logit_zi)
+
+
+def _inflated_logcdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    return _inflated_share(-jnp.inf, y, eta, raw, trials, family)
+
+
+def _inflated_logsf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
+    return _inflated_share(y, jnp.inf, eta, raw, trials, family)
+
+
 def _check_nonzero_rows(family: Family, y: np.ndarray, trials: Any, label: str, columns: Sequence[Any]) -> None:
     """Where the inner family's limits vary by row, it checks the rows that came from it."""
     assert family.traits.inner is not None
@@ -152,7 +191,10 @@ def wrap(constructor: str, inner: Family) -> Family:
         raise InputError(f"{constructor} cannot wrap the {inner.name} family, which {reason}.")
     logpdf, sample, mean, variance, cdf = _INFLATED if adds_zeros else _TRUNCATED
     advice = "" if adds_zeros else "If the data can have zeros, use hurdle()."
-    positive_mu = inner.traits.constructor is not None and inner.support.low == 0
+    positive_mu = not inner.is_own and inner.base.support.low == 0
+    logcdf, logsf = (_inflated_logcdf, _inflated_logsf) if adds_zeros else (_truncated_logcdf, _truncated_logsf)
+    removes_inner_value = constructor != "zero_inflated" and _can_be_zero(inner) and inner.support.low < 0
+    has_tails = inner.has_tails and not removes_inner_value
     return combine(
         constructor,
         inner,
@@ -162,6 +204,8 @@ def wrap(constructor: str, inner: Family) -> Family:
         mean=mean if inner.has_mean else None,
         variance=variance if inner.has_mean and inner.has_variance else None,
         cdf=cdf if inner.has_cdf else None,
+        logcdf=logcdf if has_tails else None,
+        logsf=logsf if has_tails else None,
         support=replace(inner.support, zero=adds_zeros, advice=advice),
         deviance=searched_deviance if positive_mu else None,
         traits=Traits(zero_mass=adds_zeros, check=_check_nonzero_rows if inner.traits.check else None),

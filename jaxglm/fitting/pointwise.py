@@ -27,8 +27,8 @@ def pointwise(
     """The `wanted` quantities for each row. The other arrays are scalars, or broadcast to the shape of `eta`.
 
     They are "mean", "mean_slope" (in eta), "variance", "deviance", "log_density", "score" and "curvature" (in eta),
-    "mean_slopes", "scores" and "curvatures" (in eta and each extra parameter), "cdf", "log_cdf", "log_survival", and
-    the levels' "probabilities".
+    "mean_slopes", "scores" and "curvatures" (in eta and each extra parameter), "cdf", "survival", "log_cdf",
+    "log_survival", "quantile" (at the probability y), and the levels' "probabilities".
 
     A response of several columns has them along the axis before the rows', and so have its mean, that mean's slope in
     eta, and its variance. Other vectors and matrices follow the rows.
@@ -85,6 +85,8 @@ def _pointwise(*rows: Any, family: Family, wanted: tuple[str, ...]) -> list[Arra
             "curvatures": lambda: -jax.jacfwd(jax.jacfwd(of_inputs(family.log_density, y)))(jnp.stack(inputs)),
             "log_cdf": lambda: family.log_distribution(y, eta, raw, trials, weight),
             "log_survival": lambda: family.log_survival(y, eta, raw, trials, weight),
+            "survival": lambda: jnp.exp(family.log_survival(y, eta, raw, trials, weight)),
+            "quantile": lambda: family.quantile(y, eta, raw, trials, weight),
             "cdf": lambda: family.distribution(y, eta, raw, trials, weight),
             "probabilities": lambda: family.level_probabilities(eta, raw),
         }

@@ -10,6 +10,8 @@ from jaxglm.design import Design, Levels, Response, quote_name
 from jaxglm.design.steps import check_order
 from jaxglm.errors import InputError
 from jaxglm.families import Family
+from jaxglm.families.between import check_tails
+from jaxglm.families.censored import censored, open_sides
 
 MOST_LEVELS = 100  # of an ordinal or multinomial response
 
@@ -30,13 +32,15 @@ class FamilyResponse(NamedTuple):
 
 
 def read_response(design: Design, family: Family) -> FamilyResponse:
-    response, weights = design.response, design.weights
+    response, weights, family = design.response, design.weights, family.uncensored
     if response is None:
         raise InputError(f"The formula {design.recipe.formula} has no response. Write it as y ~ x.")
     _check_width(response, family)
     if response.levels is not None and not design.recipe.memory.old_rules:
         _check_labels(design, response, family)
-    if family.has_levels:
+    if response.censored:
+        observed = FamilyResponse(*censored(family, response.values.T, response.label), None, weights)
+    elif family.has_levels:
         observed = _levels(response, family, weights, nominal=bool(design.submodels))
     elif family.uses_trials and family.response_width == 1:
         observed = _successes(response, family, weights)
@@ -49,6 +53,11 @@ def read_response(design: Design, family: Family) -> FamilyResponse:
         observed = FamilyResponse(family, np.ascontiguousarray(response.values.T), None, weights)
     columns = [design.columns[name] for name in family.columns]
     observed.family.check_response(observed.y, observed.trials, response.label, columns)
+    if response.censored and abs(open_sides(observed.family, observed.y).sum()) == design.n_rows:
+        raise InputError(
+            f"The response {response.label} has no events: every row is censored on the same side, so the likelihood "
+            "has no maximum. Check that the status is 1 or True for an event."
+        )
     if family.base.traits.constructor == "betabinomial" and (observed.trials is None or observed.trials.max() <= 1):
         raise InputError(f"{response.label} has one trial a row, which cannot show overdispersion. Use binomial.")
     return observed
@@ -57,8 +66,8 @@ def read_response(design: Design, family: Family) -> FamilyResponse:
 def _check_width(response: Response, family: Family) -> None:
     width = 1 if response.values.ndim == 1 else response.values.shape[1]
     if response.censored:
-        raise InputError(f"The {family.name} family cannot read the censored response {response.label}.")
-    if family.multinomial or width == family.response_width or (family.uses_trials and width == 2):
+        check_tails(family, f"The censored response {response.label!r}")
+    if response.censored or family.multinomial or width == family.response_width or (family.uses_trials and width == 2):
         return
     if family.response_width > 1:
         way = f"needs {family.response_width}. Write them as cbind(a, b, ...)."
