@@ -50,6 +50,8 @@ def invert(blocks: Array) -> tuple[Array, Array]:
             np.array(np.eye(2), bool, ndmin=blocks.ndim), lax.rev(blocks, (blocks.ndim - 2, blocks.ndim - 1)), -blocks
         )
         return adjugate / det[..., None, None], jnp.log(det)
+    if blocks.ndim == 2 and k > _PIVOTED:
+        return _by_lu(blocks)
     flat = blocks.reshape(-1, k, k)
     inverse, logdet = _by_pivoting(flat) if k <= _PIVOTED else jax.vmap(_by_lu)(flat)
     return inverse.reshape(blocks.shape), logdet.reshape(blocks.shape[:-2])
@@ -76,8 +78,14 @@ def _by_pivoting(blocks: Array) -> tuple[Array, Array]:
 
 @one_at_a_time
 def _by_lu(matrix: Array) -> tuple[Array, Array]:
-    sign, logdet = jnp.linalg.slogdet(matrix)
-    return jnp.linalg.inv(matrix), jnp.where(sign > 0, logdet, jnp.nan)
+    # LAPACK stores by columns, so working on the transpose saves a copy at each end.
+    (factors, swaps, order), position = lax.linalg.lu(matrix.T), jnp.arange(len(matrix), dtype=np.int32)
+    exchanges = (order[:, None] == position[None]).astype(matrix.dtype)
+    half = lax.linalg.triangular_solve(factors, exchanges, left_side=True, lower=True, unit_diagonal=True)
+    pivots = jnp.diagonal(factors)
+    is_negative = ((pivots < 0) ^ (swaps != position)).sum() % 2 == 1
+    logdet = jnp.where(is_negative | (pivots == 0).any(), jnp.nan, jnp.log(jnp.abs(pivots)).sum())
+    return lax.linalg.triangular_solve(factors, half, left_side=True).T, logdet
 
 
 @one_at_a_time

@@ -2,10 +2,10 @@
 
 The factor with the most effects and the factors in which it nests form a *chain*, eliminated as batches of small
 blocks. The effects of all other factors are the columns of one *dense block*. A *cell* is a pair of a chain group
-and a dense column that some row links.
+and a dense column that some row links. A factor whose levels are related is eliminated all at once, so it ends a chain.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,12 +44,25 @@ class Layout:
 
 
 def plan(
-    codes: Sequence[np.ndarray], n_groups: Sequence[int], widths: Sequence[int], pad: Callable[[int], int]
+    codes: Sequence[np.ndarray],
+    n_groups: Sequence[int],
+    widths: Sequence[int],
+    pad: Callable[[int], int],
+    related: Collection[int] = (),
 ) -> Layout:
     """Lay out factors with these row codes, padded numbers of groups, and effects per group."""
-    dense = sorted(range(len(codes)), key=lambda f: -(int(codes[f].max()) + 1) * widths[f])
+    sizes = [(int(own.max()) + 1) * width for own, width in zip(codes, widths)]
+
+    def priority(f: int) -> float:
+        """A factor that nests in a related one goes before it, however many effects that one has in a level."""
+        outer = [r for r in related if f not in related and parents_of(codes[f], codes[r]) is not None]
+        return max([sizes[f], *(sizes[r] + 0.5 for r in outer)])
+
+    dense = sorted(range(len(codes)), key=lambda f: (-priority(f), -sizes[f]))
     chain, parents = [dense.pop(0)], []
     for factor in list(dense):
+        if chain[-1] in related:
+            break
         if (parent := parents_of(codes[chain[-1]], codes[factor], n_groups[chain[-1]])) is not None:
             chain.append(factor)
             parents.append(parent)
@@ -60,7 +73,7 @@ def plan(
 
     starts = np.cumsum([0, *(n_groups[f] * widths[f] for f in dense)])
     n_columns = int(starts[-1])
-    if sum((int(codes[f].max()) + 1) * widths[f] for f in dense) > MAX_DENSE_BLOCK:
+    if sum(sizes[f] for f in dense) > MAX_DENSE_BLOCK:
         raise _too_large(f"need a dense block of about {n_columns:,} effects; the limit is {MAX_DENSE_BLOCK:,}")
     columns = [start + codes[f] * widths[f] + j for f, start in zip(dense, starts) for j in range(widths[f])]
     keys = codes[chain[0]].astype(np.int64) * n_columns + np.stack(columns)
@@ -73,7 +86,7 @@ def plan(
         if link is not None:
             cells, above = _distinct(link[group].astype(np.int64) * n_columns + column, len(link) * n_columns)
             cell_parent = _extend(above, size, 0)
-        pairs = _pairs(group, column, n_groups[factor] * widths[factor], n_columns, pad)
+        pairs = None if factor in related else _pairs(group, column, n_groups[factor] * widths[factor], n_columns, pad)
         levels.append(Level(link, _extend(group, size, 0), _extend(column, size, 0), cell_parent, pairs, factor))
     return Layout(tuple(levels), row_cells, tuple(dense))
 

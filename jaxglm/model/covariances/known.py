@@ -1,0 +1,37 @@
+"""`relmat=`: a known covariance between levels, such as a pedigree's or a phylogeny's. It may be singular."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from jaxglm.model.covariances.relation import Relation
+from jaxglm.runtime.tiles import aligned_empty
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Known(Relation):
+    """A spare level has a row and a column of 0."""
+
+    values: Any
+    ridge: Any = 0.0
+
+    def matrix(self, theta: Array) -> Array:
+        return self.values
+
+    def resized(self, n_groups: int) -> Self:
+        if n_groups == len(self.values):
+            return self
+        values, kept = aligned_empty((n_groups, n_groups)), min(n_groups, len(self.values))
+        values[:kept, :kept], values[kept:], values[:, kept:] = np.asarray(self.values)[:kept, :kept], 0, 0
+        return replace(self, values=values)
+
+    def without_levels(self) -> Self:
+        return replace(self, values=np.zeros((0, 0)))
+
+    @property
+    def typical_variance(self) -> float:
+        return float(np.diagonal(self.values).mean())

@@ -1,0 +1,81 @@
+"""`Relation`: what the engine asks of a covariance K between the levels of a factor.
+
+Such a factor's effects have the covariance K (x) Sigma, where Sigma is that of one level's effects, as the terms'
+structures give it. A relation is a pytree that holds its data, so that no program has K compiled in.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from jax import Array
+
+from jaxglm.model.blocks import matmul
+from jaxglm.model.covariances.structure import Covariance
+
+LEAST_RIDGE = 1e-10
+"""Relative to the diagonal. It is enough for a singular K to have a Cholesky factor."""
+
+
+class Kronecker(NamedTuple):
+    """The covariance of a related factor's effects: K `between` the levels, and Sigma `within` one.
+
+    `between` is None where K has no parameters, so that neither a copy of it nor a gradient in it is ever made.
+    """
+
+    between: Any
+    within: Any
+
+    def complete(self, relation: "Relation") -> "Kronecker":
+        return Kronecker(relation.matrix(np.zeros(0)), self.within) if self.between is None else self
+
+    def times(self, values: Array) -> Array:
+        """(K (x) Sigma) v, for v shaped (levels, k, columns)."""
+        mixed = matmul(self.within, values)
+        return (self.between @ mixed.reshape(len(values), -1)).reshape(values.shape)
+
+
+class Relation(ABC):
+    """The levels are those with rows, and then spare ones that are unrelated to them."""
+
+    names: ClassVar[tuple[str, ...]] = ()
+    """Of its parameters. They are the last of the theta of the factor's first term."""
+
+    @abstractmethod
+    def matrix(self, theta: Any) -> Array:
+        """K, from the relation's own parameters."""
+
+    @abstractmethod
+    def resized(self, n_groups: int) -> Self:
+        """With spare levels added or removed."""
+
+    @abstractmethod
+    def without_levels(self) -> Self:
+        """Only what gives the parameters their meaning."""
+
+    @property
+    def ridge(self) -> Any:
+        """With this added to its diagonal, K has a Cholesky factor."""
+        return LEAST_RIDGE
+
+    @property
+    def typical_variance(self) -> float:
+        """The size of K's diagonal."""
+        return 1.0
+
+    @property
+    def origin(self) -> Any:
+        """The parameters in the caller's units are the solver's plus this."""
+        return np.zeros(len(self.names))
+
+    def at_origin(self, origin: Any) -> Self:
+        """The same relation with another `origin`."""
+        return self
+
+    def natural(self, theta: Array) -> Array:
+        """The parameters as they are reported, from the solver's."""
+        return theta
+
+    def extend(self, structure: Covariance) -> Covariance:
+        """The structure of the factor's first term, with the relation's parameters after its own."""
+        return structure
