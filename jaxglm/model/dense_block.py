@@ -12,13 +12,14 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxglm.model.blocks import add_at, contract, matmul, sum_by, take
-from jaxglm.model.inverses import eigen, invert_positive
+from jaxglm.model.covariances.relation import Kronecker
+from jaxglm.model.inverses import eigen, invert, invert_positive
 from jaxglm.model.layout import Level
 
 _LEAST_VARIANCE = 1e-100  # stands in for 0, so that a factor can be divided out again
 
 
-def split_rows(rows: Array, like: list[Array]) -> list[Array]:
+def split_rows(rows: Array, like: list[Any]) -> list[Array]:
     """The block's rows as (groups, k, columns) for each factor, sized by arrays shaped (groups, k, ...)."""
     parts, start = [], 0
     for n_groups, k in (blocks.shape[:2] for blocks in like):
@@ -33,6 +34,11 @@ def join_rows(parts: list[Array]) -> Array:
 def _from_left(blocks: list[Array], matrix: Array) -> Array:
     """A block-diagonal matrix times `matrix`."""
     return join_rows([matmul(b, part) for b, part in zip(blocks, split_rows(matrix, blocks))])
+
+
+def covariance_times(covariance: Any, values: Array) -> Array:
+    """S v in one factor, for v shaped (groups, k, columns)."""
+    return covariance.times(values) if isinstance(covariance, Kronecker) else matmul(covariance, values)
 
 
 def _from_right(matrix: Array, blocks: list[Array]) -> Array:
@@ -86,19 +92,29 @@ def _axes(covariances: Array) -> tuple[Array, Array]:
     return vectors * sds[None, None], vectors / sds[None, None]
 
 
+def invert_block(half: Array, covariances: list[Any]) -> tuple[Array, Array]:
+    """The inverse and log-determinant of I + A S. Each factor's covariance is by group, or a `Kronecker` pair."""
+    if not any(isinstance(covariance, Kronecker) for covariance in covariances):
+        return _invert_unrelated(half, covariances)
+    # A factor of K would cost as much as the symmetry saves, and a singular K has no convenient one.
+    shapes = [jax.ShapeDtypeStruct((len(s.between), len(s.within)), float) if isinstance(s, Kronecker) else s for s in covariances]
+    parts = map(covariance_times, covariances, split_rows(half + half.T, shapes))
+    return invert(jnp.eye(len(half)) + join_rows([*parts]).T)
+
+
 @jax.custom_jvp
-def invert_block(half: Array, covariances: list[Array]) -> tuple[Array, Array]:
-    """The inverse and log-determinant of I + A S, which is similar to the positive definite I + L'AL."""
+def _invert_unrelated(half: Array, covariances: list[Array]) -> tuple[Array, Array]:
+    """I + A S is similar to the positive definite I + L'AL."""
     roots, undo = zip(*map(_axes, covariances))
     transposed = [root.mT for root in roots]
     inverse, logdet = invert_positive(jnp.eye(len(half)) + _from_right(_from_left(transposed, half + half.T), [*roots]))
     return _from_right(_from_left([*undo], inverse), transposed), logdet
 
 
-@partial(invert_block.defjvp, symbolic_zeros=True)
-def _invert_block_rule(primals: tuple[Array, list[Array]], tangents: tuple[Any, list[Any]]) -> Any:
+@partial(_invert_unrelated.defjvp, symbolic_zeros=True)
+def _invert_unrelated_rule(primals: tuple[Array, list[Array]], tangents: tuple[Any, list[Any]]) -> Any:
     (half, covariances), (d_half, d_covariances) = primals, tangents
-    inverse, logdet = invert_block(half, covariances)
+    inverse, logdet = _invert_unrelated(half, covariances)
     d_inverse, d_logdet = [], []
     if not isinstance(d_half, SymbolicZero):
         posterior = _from_left(covariances, inverse)

@@ -5,10 +5,12 @@ then formed entry by entry. Inverting that is the only cubic operation: the log-
 and in S, is again entry by entry. K is never factorised, so it may be singular.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxglm.model.blocks import matmul, sum_by
 from jaxglm.model.covariances.relation import Kronecker
@@ -34,15 +36,21 @@ class RelatedStep(NamedTuple):
         """alpha and b, for right-hand sides shaped (levels, k, columns).
 
         Where the residual variance is small, S magnifies the rounding errors in alpha. One refinement removes them.
+        Derivatives are further solves, which is cheaper than going through the inverse's own.
         """
 
-        def divided(values: Array) -> Array:
-            return (self.inverse @ values.reshape(len(self.inverse), -1)).reshape(values.shape)
+        def refined(times: Callable[[Array], Array], values: Array, axis: int) -> Array:
+            def divided(values: Array) -> Array:
+                flat = values.reshape(len(self.inverse), -1)
+                return jnp.tensordot(self.inverse, flat, (axis, 0)).reshape(values.shape)
 
-        alpha = divided(rhs)
-        effects = covariance.times(alpha)
-        change = divided(rhs - alpha - matmul(self.own, effects))
-        return alpha + change, effects + covariance.times(change)
+            first = divided(values)
+            return first + divided(values - times(first))
+
+        alpha = lax.custom_linear_solve(
+            lambda a: a + matmul(self.own, covariance.times(a)), rhs, partial(refined, axis=1), partial(refined, axis=0)
+        )
+        return alpha, covariance.times(alpha)
 
 
 def couplings(level: Level, cells: Array, n_groups: int, n_columns: int) -> Array:

@@ -8,7 +8,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxglm.model.covariances.relation import Relation
-from jaxglm.runtime.tiles import aligned_empty
+from jaxglm.model.spectrum import resized
 
 
 @register_dataclass
@@ -23,11 +23,7 @@ class Known(Relation):
         return self.values
 
     def resized(self, n_groups: int) -> Self:
-        if n_groups == len(self.values):
-            return self
-        values, kept = aligned_empty((n_groups, n_groups)), min(n_groups, len(self.values))
-        values[:kept, :kept], values[kept:], values[:, kept:] = np.asarray(self.values)[:kept, :kept], 0, 0
-        return replace(self, values=values)
+        return replace(self, values=resized(self.values, n_groups))
 
     def without_levels(self) -> Self:
         return replace(self, values=np.zeros((0, 0)))
