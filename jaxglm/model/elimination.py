@@ -12,7 +12,8 @@ which is a problem of the same form in the later effects. Once those are known,
 
     alpha1 = (I + A11 S1)^-1 (r1 - A12 b2),    b1 = P (r1 - A12 b2).
 
-Groups of one factor share no row, so all of them are eliminated at once.
+Groups of one factor share no row, so all of them are eliminated at once. Where the groups are related, `related_step` takes
+the place of these small blocks.
 """
 
 from collections.abc import Sequence
@@ -23,9 +24,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.model.blocks import add_at, block_diagonal, matmul, sum_by, take
-from jaxglm.model.dense_block import invert_block, join_rows, split_rows, subtract_groups
+from jaxglm.model.covariances.relation import Kronecker
+from jaxglm.model.dense_block import covariance_times, invert_block, join_rows, split_rows, subtract_groups
 from jaxglm.model.inverses import invert
 from jaxglm.model.random_effects import RandomEffects, RandomFactor
+from jaxglm.model.related_step import RelatedStep, couplings
 
 
 class Products(NamedTuple):
@@ -42,12 +45,15 @@ class _Step(NamedTuple):
     above: Array  # coupling to the later factors of the chain
     cells: Any
 
+    def solve(self, covariance: Array, rhs: Array) -> tuple[Array, Array]:
+        return matmul(self.inverse, rhs), matmul(self.posterior, rhs)
+
 
 class Elimination(NamedTuple):
     logdet: Array
-    steps: list[_Step]
+    steps: list[Any]
     dense_inverse: Any
-    covariances: list[Array]
+    covariances: list[Any]
 
 
 def _between(random: RandomEffects, weights: Array, left: list[RandomFactor], right: list[RandomFactor]) -> Array:
@@ -80,18 +86,32 @@ def cross_products(random: RandomEffects, weights: Array) -> Products:
     return Products(chain, cells, sum_by(halves.ravel(), entries, size * size).reshape(size, size))
 
 
-def by_group(random: RandomEffects, covariances: Sequence[Array]) -> list[Array]:
-    """Each factor's covariance, once for every group."""
-    return [jnp.broadcast_to(s, (f.n_groups, f.width, f.width)) for f, s in zip(random.factors, covariances)]
+def by_group(random: RandomEffects, covariances: Sequence[Any]) -> list[Any]:
+    """Each factor's covariance, once for every group. A related factor's stays a pair."""
+    pairs = zip(random.factors, covariances)
+    return [s if f.relation else jnp.broadcast_to(s, (f.n_groups, f.width, f.width)) for f, s in pairs]
 
 
-def eliminate(random: RandomEffects, products: Products, covariances: list[Array], probes: Any = None) -> Elimination:
+def _completed(random: RandomEffects, covariances: Sequence[Any]) -> list[Any]:
+    return [s.complete(f.relation) if f.relation else s for f, s in zip(random.factors, covariances)]
+
+
+def eliminate(random: RandomEffects, products: Products, covariances: list[Any], probes: Any = None) -> Elimination:
     """Factorise, for covariances shaped (groups, k, k). `probes` of that shape are added to the diagonal of A."""
     (chain, cells, dense), layout = products, random.layout
-    steps, logdets = [], []
+    steps: list[Any] = []
+    logdets, whole = [], _completed(random, covariances)
     for level, following in zip(layout.chain, [*layout.chain[1:], None]):
-        covariance, k = covariances[level.factor], random.factors[level.factor].width
+        covariance, k = whole[level.factor], random.factors[level.factor].width
         own = chain[:, :k, :k] + probes[level.factor] if probes else chain[:, :k, :k]
+        if isinstance(covariance, Kronecker):
+            related, logdet = RelatedStep.of(own, covariance, cells[..., None] if layout.dense else None)
+            steps.append(related)
+            logdets.append(logdet)
+            if layout.dense:
+                links = couplings(level, cells, len(own), len(dense))
+                dense -= jnp.tensordot(links, related.solve(covariance, links)[1], [(0, 1), (0, 1)]) / 2
+            break
         inverse, logdet = invert(jnp.eye(k)[None] + matmul(own, covariance))
         step = _Step(
             inverse, matmul(covariance, inverse), chain[:, :k, k:], cells[:, :k, None] if layout.dense else None
@@ -112,12 +132,12 @@ def eliminate(random: RandomEffects, products: Products, covariances: list[Array
         if probes:
             blocks = [probes[f][:, :, None] * jnp.eye(len(probes[f]))[:, None, :, None] for f in layout.dense]
             dense += block_diagonal([b.reshape(b.shape[0] * b.shape[1], -1) for b in blocks]) / 2
-        dense_inverse, logdet = invert_block(dense, [covariances[f] for f in layout.dense])
+        dense_inverse, logdet = invert_block(dense, [whole[f] for f in layout.dense])
         logdets.append(logdet)
     return Elimination(sum(logdets[1:], logdets[0]), steps, dense_inverse, covariances)
 
 
-def factorise(random: RandomEffects, weights: Array, covariances: Sequence[Array]) -> Elimination:
+def factorise(random: RandomEffects, weights: Array, covariances: Sequence[Any]) -> Elimination:
     """Eliminate, from row weights and one covariance for each factor."""
     return eliminate(random, cross_products(random, weights), by_group(random, covariances))
 
@@ -126,15 +146,15 @@ def solve(random: RandomEffects, system: Elimination, rhs: Sequence[Array]) -> t
     """alpha and b for right-hand sides shaped (groups, k) or (groups, k, m) in each factor."""
     if rhs[0].ndim == 2:
         return jax.tree.map(lambda a: a[..., 0], solve(random, system, [r[..., None] for r in rhs]))
-    layout, rhs = random.layout, list(rhs)
+    layout, rhs, whole = random.layout, list(rhs), _completed(random, system.covariances)
     # Forwards: r2 -= A12' P r1. `passed` holds what the earlier levels take from the later ones of the chain.
     dense = join_rows([rhs[f] for f in layout.dense]) if layout.dense else None
     passed: Any = None
     for index, (level, step) in enumerate(zip(layout.chain, system.steps)):
-        k = step.inverse.shape[-1]
+        k = random.factors[level.factor].width
         if index:
             rhs[level.factor] = rhs[level.factor] - passed[:, :k]
-        own = matmul(step.posterior, rhs[level.factor])
+        own = step.solve(whole[level.factor], rhs[level.factor])[1]
         if dense is not None:
             dense = add_at(dense, level.cell_column, -matmul(step.cells.mT, take(own, level.cell_group))[:, 0])
         if level.parent is not None:
@@ -147,7 +167,7 @@ def solve(random: RandomEffects, system: Elimination, rhs: Sequence[Array]) -> t
     effects: dict[int, Array] = {}
     if dense is not None:
         for f, part in zip(layout.dense, split_rows(system.dense_inverse @ dense, [rhs[f] for f in layout.dense])):
-            alpha[f], effects[f] = part, matmul(system.covariances[f], part)
+            alpha[f], effects[f] = part, covariance_times(whole[f], part)
         dense = join_rows([effects[f] for f in layout.dense])
     for level, step in zip(layout.chain[::-1], system.steps[::-1]):
         remainder, later = rhs[level.factor], []
@@ -156,8 +176,7 @@ def solve(random: RandomEffects, system: Elimination, rhs: Sequence[Array]) -> t
             remainder = remainder - matmul(step.above, later[0])
         if dense is not None:
             remainder = add_at(remainder, level.cell_group, -step.cells * take(dense, level.cell_column)[:, None])
-        alpha[level.factor] = matmul(step.inverse, remainder)
-        effects[level.factor] = matmul(step.posterior, remainder)
+        alpha[level.factor], effects[level.factor] = step.solve(whole[level.factor], remainder)
         passed = jnp.concatenate([effects[level.factor], *later], axis=1)
     return [alpha[f] for f in range(len(rhs))], [effects[f] for f in range(len(rhs))]
 
@@ -176,8 +195,11 @@ def covariance_information(
         flat = (precision + precision.mT).reshape(-1, k * k) / 2
         pairs = (flat.T @ flat).reshape(k, k, k, k).transpose(0, 3, 1, 2).reshape(k * k, k * k)
         information += change.reshape(k * k, -1).T @ pairs @ change.reshape(k * k, -1) / 2
-    # At a boundary the information vanishes, and the curvature comes from squaring the factor.
-    bend = sum(
-        2 * (d * jnp.tensordot(s, d, 1)).sum((0, 1)) for s, d in zip(d_covariances, jax.jacfwd(random.roots)(theta))
-    )
+    return with_bends(random, theta, information, d_covariances)
+
+
+def with_bends(random: RandomEffects, theta: Array, information: Array, d_covariances: list[Any]) -> Array:
+    """At a boundary the information vanishes, and the curvature comes from squaring the factor L."""
+    within = [s.within if isinstance(s, Kronecker) else s for s in d_covariances]
+    bend = sum(2 * (d * jnp.tensordot(s, d, 1)).sum((0, 1)) for s, d in zip(within, jax.jacfwd(random.roots)(theta)))
     return information + jnp.diag(jnp.maximum(bend - jnp.diagonal(information), 0))

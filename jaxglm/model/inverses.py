@@ -1,6 +1,7 @@
 """Inverses and log-determinants, whose derivatives of every order reuse the inverse."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -31,6 +32,21 @@ def one_at_a_time(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
 def eigen(matrix: Array) -> tuple[Array, Array]:
     """The rising eigenvalues of a symmetric matrix, and its eigenvectors."""
     return lax.linalg.eigh(matrix, symmetrize_input=False)[::-1]
+
+
+@jax.custom_jvp
+def cholesky(matrix: Array) -> Array:
+    """The lower triangular factor of a positive definite matrix."""
+    return one_at_a_time(partial(lax.linalg.cholesky, symmetrize_input=False))(matrix)
+
+
+@cholesky.defjvp
+def _cholesky_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # L^-1 dK L^-T is L^-1 dL plus its transpose, and L^-1 dL is lower triangular.
+    root, (change,) = cholesky(*primals), tangents
+    inverse = invert(root)[0]
+    whitened = inverse @ change @ inverse.T
+    return root, root @ (jnp.tril(whitened) - jnp.diag(jnp.diagonal(whitened)) / 2)
 
 
 def _inverse_rule(invert: Any, primals: tuple[Array], tangents: tuple[Array]) -> Any:

@@ -49,8 +49,12 @@ def plan(
     widths: Sequence[int],
     pad: Callable[[int], int],
     related: Collection[int] = (),
+    first: int | None = None,
 ) -> Layout:
-    """Lay out factors with these row codes, padded numbers of groups, and effects per group."""
+    """Lay out factors with these row codes, padded numbers of groups, and effects per group.
+
+    `related` are the positions of the related factors, and `first` heads the chain in place of the largest.
+    """
     sizes = [(int(own.max()) + 1) * width for own, width in zip(codes, widths)]
 
     def priority(f: int) -> float:
@@ -58,7 +62,7 @@ def plan(
         outer = [r for r in related if f not in related and parents_of(codes[f], codes[r]) is not None]
         return max([sizes[f], *(sizes[r] + 0.5 for r in outer)])
 
-    dense = sorted(range(len(codes)), key=lambda f: (-priority(f), -sizes[f]))
+    dense = sorted(range(len(codes)), key=lambda f: (f != first, -priority(f), -sizes[f]))
     chain, parents = [dense.pop(0)], []
     for factor in list(dense):
         if chain[-1] in related:

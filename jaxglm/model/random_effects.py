@@ -13,11 +13,14 @@ from jax.tree_util import register_dataclass
 
 from jaxglm.model.blocks import block_diagonal, contract, matmul, sum_by, take
 from jaxglm.model.covariances import Covariance
+from jaxglm.model.covariances.relation import Kronecker, Relation
 from jaxglm.model.inverses import invert
 from jaxglm.model.layout import Layout, plan
+from jaxglm.model.spectrum import Spectrum
 from jaxglm.runtime.control import namespace
 
 MEAN_ONLY = (0,)
+_FEW_PLACES = 256  # with more related levels, a second maximum is rare and a second climb is costly
 
 
 class FactorColumns(NamedTuple):
@@ -30,6 +33,7 @@ class FactorColumns(NamedTuple):
     n_groups: int
     terms: Sequence[tuple[np.ndarray, Covariance]]
     targets: tuple[int, ...] = ()
+    relation: Relation | None = None
 
 
 class TermPlace(NamedTuple):
@@ -47,7 +51,7 @@ class TermPlace(NamedTuple):
 class RandomFactor:
     """The effects of one factor. `z` is `scaling.T @ columns`, so effects in the caller's units are `scaling @ b`.
 
-    `targets` has the position of the predictor that each effect moves.
+    `targets` has the position of the predictor that each effect moves. Without a `relation` the groups are independent.
     """
 
     codes: Any
@@ -56,10 +60,22 @@ class RandomFactor:
     n_groups: int = field(metadata={"static": True})
     terms: tuple[tuple[Covariance, int], ...] = field(metadata={"static": True})
     targets: tuple[int, ...] = field(metadata={"static": True})
+    relation: Relation | None = None
 
     @property
     def width(self) -> int:
         return sum(k for _, k in self.terms)
+
+    def resized(self, n_groups: int) -> "RandomFactor":
+        """With spare groups added or removed."""
+        same = self.relation is None or n_groups == self.n_groups
+        return replace(self, n_groups=n_groups, relation=self.relation if same else self.relation.resized(n_groups))  # type: ignore[union-attr]
+
+    def times(self, covariance: Any, alpha: Array) -> Array:
+        """S alpha, for alpha shaped (groups, k)."""
+        if self.relation is None:
+            return matmul(alpha, covariance)
+        return covariance.complete(self.relation).times(alpha[..., None])[..., 0]
 
 
 @register_dataclass
@@ -70,6 +86,7 @@ class RandomEffects:
     Attributes:
         unit: The size of the standardised columns: the change in the predictor that an effect of 1 makes.
         unscalings: If set, theta describes effects in the caller's units, and these standardise each factor's L.
+        spectrum: Lets a linear model treat the chain's related factor as independent, for the rows' present weights.
         targets: The predictors in which the likelihood is expanded, among them all that have effects. Unless that is
             the first alone, values by row are shaped (targets, rows), and row weights (targets, targets, rows).
     """
@@ -79,35 +96,62 @@ class RandomEffects:
     unit: Any = 1.0
     unscalings: Any = None
     targets: tuple[int, ...] = field(default=MEAN_ONLY, metadata={"static": True})
+    spectrum: Spectrum | None = None
 
     @staticmethod
     def build(given: Sequence[FactorColumns], pad: Callable[[int], int] = int) -> "RandomEffects":
         """Standardise the columns and plan the elimination."""
         factors = []
-        for codes, n_groups, terms, targets in given:
+        for codes, n_groups, terms, targets, relation in given:
             width = sum(len(columns) for columns, _ in terms)
             targets = targets or MEAN_ONLY * width
             scaling, z, start = np.zeros((width, width)), np.empty((width, len(codes))), 0
             for columns, structure in terms:
                 block = slice(start, start := start + len(columns))
                 scaling[block, block] = _standardiser_by_target(structure, columns, targets[block])
+                if relation is not None and structure.invariant_to != "nothing":
+                    scaling[block, block] /= relation.typical_variance**0.5
                 np.einsum("ij,ir->jr", scaling[block, block], columns, out=z[block])
             shapes = tuple((structure, len(columns)) for columns, structure in terms)
-            factors.append(RandomFactor(np.asarray(codes, np.int32), z, scaling, pad(n_groups), shapes, targets))
+            if relation is not None:
+                shapes = ((relation.extend(shapes[0][0]), shapes[0][1]), *shapes[1:])
+                relation = relation.resized(pad(n_groups))
+            codes = np.asarray(codes, np.int32)
+            factors.append(RandomFactor(codes, z, scaling, pad(n_groups), shapes, targets, relation))
         distinct = tuple(sorted({target for factor in factors for target in factor.targets}))
         return RandomEffects(tuple(factors), _plan(factors, pad), targets=distinct)
 
-    def with_factors(self, factors: Sequence[RandomFactor], pad: Callable[[int], int] = int) -> "RandomEffects":
-        """Other rows or groups for the same terms, with the elimination planned again."""
-        return replace(self, factors=tuple(factors), layout=_plan(factors, pad))
+    def with_factors(
+        self, factors: Sequence[RandomFactor], pad: Callable[[int], int] = int, first: int | None = None
+    ) -> "RandomEffects":
+        """Other rows or groups for the same terms, with the elimination planned again. `first` heads the chain."""
+        return replace(self, factors=tuple(factors), layout=_plan(factors, pad, first), spectrum=None)
 
     def without_spare_groups(self) -> "RandomEffects":
-        return self.with_factors([replace(f, n_groups=int(f.codes.max()) + 1) for f in self.factors])
+        tight = self.with_factors([f.resized(int(f.codes.max()) + 1) for f in self.factors])
+        n_groups = tight.factors[self.layout.chain[0].factor].n_groups
+        return replace(tight, spectrum=self.spectrum and self.spectrum.resized(n_groups))
 
     def without_rows(self) -> "RandomEffects":
         """Enough for any function of theta alone, whose program then serves every table."""
-        factors = tuple(replace(f, codes=None, z=None, n_groups=0) for f in self.factors)
-        return replace(self, factors=factors, layout=None)  # type: ignore[arg-type]
+        factors = tuple(
+            replace(f, codes=None, z=None, n_groups=0, relation=f.relation and f.relation.without_levels())
+            for f in self.factors
+        )
+        return replace(self, factors=factors, layout=None, spectrum=None)  # type: ignore[arg-type]
+
+    def in_units_of(self, other: "RandomEffects") -> "RandomEffects":
+        """The same terms as `other` on other rows and groups, with theta meaning what it does there."""
+        factors = tuple(
+            replace(
+                own,
+                z=np.linalg.solve(own.scaling, old.scaling).T @ np.asarray(own.z),
+                scaling=old.scaling,
+                relation=own.relation and old.relation and own.relation.at_origin(old.relation.origin),
+            )
+            for own, old in zip(self.factors, other.factors)
+        )
+        return replace(self, factors=factors, unit=other.unit, spectrum=None)
 
     def in_units(self, units: Sequence[Any]) -> "RandomEffects":
         """With columns of the size of their predictor's unit in place of 1, where the structure allows."""
@@ -129,7 +173,7 @@ class RandomEffects:
         """Apply `change` to every array whose last axis is the rows."""
         factors = tuple(replace(f, codes=change(f.codes), z=change(f.z)) for f in self.factors)
         layout = replace(self.layout, row_cells=jax.tree.map(change, self.layout.row_cells))
-        return RandomEffects(factors, layout, targets=self.targets)
+        return RandomEffects(factors, layout, targets=self.targets, spectrum=self.spectrum)
 
     @property
     def n_params(self) -> int:
@@ -145,10 +189,22 @@ class RandomEffects:
         return sum(self.factors[f].n_groups * self.factors[f].width for f in self.layout.dense)
 
     @property
+    def is_related(self) -> bool:
+        """Whether any factor's groups are correlated with each other."""
+        return any(factor.relation is not None for factor in self.factors)
+
+    @property
+    def order(self) -> int:
+        """Of the largest dense matrix that an elimination inverts."""
+        last = self.factors[self.layout.chain[-1].factor]
+        return max(self.n_dense, 0 if last.relation is None else last.n_groups * last.width)
+
+    @property
     def work(self) -> int:
         """Roughly the numbers that one elimination touches."""
         indices = sum(a.size for level in self.layout.chain for a in jax.tree.leaves(level))
-        return sum(f.n_groups * f.width**2 for f in self.factors) + self.n_dense**2 + indices
+        dense = self.order**2 if self.spectrum is None else self.n_dense * self.order
+        return sum(f.n_groups * f.width**2 for f in self.factors) + dense + indices
 
     def terms(self) -> Iterator[TermPlace]:
         end = 0
@@ -159,15 +215,23 @@ class RandomEffects:
                     structure, k, index, slice(last, last := last + k), slice(end, end := end + structure.size(k))
                 )
 
+    @property
+    def relation_positions(self) -> list[np.ndarray]:
+        """Where the parameters of each factor's relation lie in theta."""
+        ends = [term.theta.stop for term in self.terms() if term.effects.start == 0]
+        sizes = [len(f.relation.names) if f.relation else 0 for f in self.factors]
+        return [np.arange(end - size, end) for end, size in zip(ends, sizes)]
+
     def start(self) -> np.ndarray:
         return np.concatenate([term.structure.start(term.k) for term in self.terms()])
 
     def rival_starts(self) -> list[np.ndarray]:
         """Whole thetas from each term's list. A term whose list has run out takes its usual start."""
         terms = list(self.terms())
+        few = [f.relation is None or f.n_groups <= _FEW_PLACES for f in self.factors]
         return [
             np.concatenate([t.structure.start(t.k) if own is None else own for t, own in zip(terms, starts)])
-            for starts in zip_longest(*(t.structure.rival_starts(t.k) for t in terms))
+            for starts in zip_longest(*(t.structure.rival_starts(t.k) if few[t.factor] else [] for t in terms))
         ]
 
     def far_start(self, theta: Any) -> Any:
@@ -198,25 +262,65 @@ class RandomEffects:
         )
 
     def standardised_theta(self, callers_theta: Array) -> Array:
-        return self.theta_of(self.with_callers_theta().roots(callers_theta), callers_theta)
+        return self._with_origins(self.theta_of(self.with_callers_theta().roots(callers_theta), callers_theta), -1)
 
-    def covariances(self, theta: Array) -> list[Array]:
+    def callers_theta(self, theta: Array) -> Array:
+        """The reverse of `standardised_theta`."""
+        return self._with_origins(self.theta_of(self.callers_roots(theta), theta), 1)
+
+    def _with_origins(self, theta: Array, sign: int) -> Array:
+        for factor, positions in zip(self.factors, self.relation_positions):
+            if factor.relation and len(positions):
+                theta = jnp.asarray(theta).at[positions].add(sign * factor.relation.origin)
+        return theta
+
+    def relation_thetas(self, theta: Any) -> list[Any]:
+        """The standardised parameters of each factor's relation, or None where there are none."""
+        theta = theta if self.unscalings is None else self._with_origins(theta, -1)
+        return [theta[positions] if len(positions) else None for positions in self.relation_positions]
+
+    def relation_values(self, theta: Any) -> list[Any]:
+        """The same as they are reported, such as a range, in NumPy or JAX."""
+        pairs = zip(self.factors, self.relation_thetas(theta))
+        return [f.relation.natural(own) if f.relation and own is not None else None for f, own in pairs]
+
+    def level_covariances(self, theta: Array) -> list[Array]:
+        """Each factor's Sigma: the covariance of one group's standardised effects, up to a relation's K."""
         return [contract(root[:, None], root[None], 2) for root in self.roots(theta)]
+
+    def covariances(self, theta: Array) -> list[Any]:
+        """Each factor's part of S: its Sigma, or a `Kronecker` pair if it is related."""
+        return [
+            within if f.relation is None else Kronecker(None if own is None else f.relation.matrix(own), within)
+            for f, own, within in zip(self.factors, self.relation_thetas(theta), self.level_covariances(theta))
+        ]
 
     def zeros(self) -> list[Array]:
         """Effects of 0."""
         return [jnp.zeros((f.n_groups, f.width)) for f in self.factors]
 
-    def effects(self, covariances: Sequence[Array], alpha: Sequence[Array]) -> list[Array]:
+    def effects(self, covariances: Sequence[Any], alpha: Sequence[Array]) -> list[Array]:
         """b = S alpha."""
-        return [matmul(a, s) for a, s in zip(alpha, covariances)]
+        return [factor.times(s, a) for factor, a, s in zip(self.factors, alpha, covariances)]
 
-    def covariance_gradient(self, by_group: Sequence[Array], left: Sequence[Array], right: Sequence[Array]) -> Any:
+    def kriging_weights(self, theta: Array | None = None, alpha: Sequence[Array] | None = None) -> list[Any] | None:
+        """For each related factor, the w with b = K w. They are 0 without arguments."""
+        if not self.is_related:
+            return None
+        weights = self.zeros() if theta is None or alpha is None else map(matmul, alpha, self.level_covariances(theta))
+        return [None if f.relation is None else w for f, w in zip(self.factors, weights)]
+
+    def covariance_gradient(
+        self, by_group: Sequence[Any], left: Sequence[Array], right: Sequence[Array], covariances: Sequence[Any] = ()
+    ) -> list[Any]:
         """The gradient in `covariances` of tr(left' S right) plus a function whose gradient `by_group` is given.
 
         `left` and `right` are shaped (groups, k, m) in each factor.
         """
-        return [(own + matmul(a, b.mT)).sum(0) for own, a, b in zip(by_group, left, right)]
+        return [
+            (own + matmul(a, b.mT)).sum(0) if f.relation is None else s.gradient(f.relation, own, a, b)
+            for f, s, own, a, b in zip(self.factors, covariances or by_group, by_group, left, right)
+        ]
 
     def places(self, *factors: RandomFactor) -> list[int]:
         """For each effect of these factors, the position of its predictor among `targets`."""
@@ -253,11 +357,18 @@ class RandomEffects:
         """New standardised effects."""
         keys = [jax.random.fold_in(key, index) for index in range(len(self.factors))]
         normals = [jax.random.normal(k, (f.n_groups, f.width), jnp.float64) for k, f in zip(keys, self.factors)]
-        return [u @ root.T for u, root in zip(normals, self.roots(theta))]
+        return self.from_normals(theta, normals)
+
+    def from_normals(self, theta: Array, normals: Sequence[Array]) -> list[Array]:
+        """Standardised effects with the model's covariance, from independent standard normals of their shapes."""
+        effects = [u @ root.T for u, root in zip(normals, self.roots(theta))]
+        pairs = zip(self.factors, self.relation_thetas(theta), effects)
+        return [b if f.relation is None else f.relation.root(own) @ b for f, own, b in pairs]
 
 
-def _plan(factors: Sequence[RandomFactor], pad: Callable[[int], int]) -> Layout:
-    return plan([np.asarray(f.codes) for f in factors], [f.n_groups for f in factors], [f.width for f in factors], pad)
+def _plan(factors: Sequence[RandomFactor], pad: Callable[[int], int], first: int | None = None) -> Layout:
+    codes, related = [np.asarray(f.codes) for f in factors], [j for j, f in enumerate(factors) if f.relation is not None]
+    return plan(codes, [f.n_groups for f in factors], [f.width for f in factors], pad, related, first)
 
 
 def _standardiser_by_target(structure: Covariance, columns: np.ndarray, targets: tuple[int, ...]) -> np.ndarray:

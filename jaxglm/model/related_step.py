@@ -7,7 +7,7 @@ and in S, is again entry by entry. K is never factorised, so it may be singular.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -19,18 +19,19 @@ from jaxglm.model.layout import Level
 
 
 class RelatedStep(NamedTuple):
-    """`own` holds A's blocks, and `inverse` is (I + A S)^-1 over all levels."""
+    """`own` holds A's blocks, and `inverse` is (I + A S)^-1 over all levels. `cells` couple them to the dense block."""
 
     own: Array
     inverse: Array
+    cells: Any
 
     @staticmethod
-    def of(own: Array, covariance: Kronecker) -> tuple["RelatedStep", Array]:
+    def of(own: Array, covariance: Kronecker, cells: Any) -> tuple["RelatedStep", Array]:
         """The step and its log-determinant."""
         size = own.shape[0] * own.shape[1]
         product = matmul(own, covariance.within)[:, :, None] * covariance.between[:, None, :, None]
         inverse, logdet = invert(jnp.eye(size) + product.reshape(size, size))
-        return RelatedStep(own, inverse), logdet
+        return RelatedStep(own, inverse, cells), logdet
 
     def solve(self, covariance: Kronecker, rhs: Array) -> tuple[Array, Array]:
         """alpha and b, for right-hand sides shaped (levels, k, columns).

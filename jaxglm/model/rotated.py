@@ -32,7 +32,7 @@ def with_spectrum(problem: Problem) -> Problem:
     totals = np.bincount(factor.codes, factor.z[0] ** 2 * counts * (1.0 if prior is None else prior))
     if totals.min() < _UNEVEN * totals.max():
         return problem
-    spectrum = Spectrum.of(np.asarray(factor.relation.matrix(np.zeros(0)))[: len(totals), : len(totals)], totals)
+    spectrum = Spectrum.of(np.asarray(factor.relation.matrix(None))[: len(totals), : len(totals)], totals)
     return replace(problem, random=replace(random, spectrum=spectrum.resized(factor.n_groups)))
 
 

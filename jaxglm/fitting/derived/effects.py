@@ -1,7 +1,9 @@
 """The random effects given the data: their covariances, and what they add to the uncertainty of a row's predictor."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,103 +11,239 @@ import numpy as np
 from jax import Array
 
 from jaxglm.design.row_products import RowFunction, runs
+from jaxglm.fitting.groups import Group
+from jaxglm.fitting.kriging import Links
 from jaxglm.fitting.setup import Setup
 from jaxglm.model import elimination
 from jaxglm.model.density import expansion, prepare_rows
+from jaxglm.model.latent import Latent, absorbed, weigh
 from jaxglm.model.layout import parents_of
 from jaxglm.model.problem import Problem
-from jaxglm.model.random_effects import RandomEffects
-from jaxglm.runtime.programs import program
+from jaxglm.model.random_effects import MEAN_ONLY, RandomEffects
+from jaxglm.runtime.programs import program, to_device
 from jaxglm.runtime.tiles import bucket, pad_rows
 
-EffectRows = list[tuple[np.ndarray, np.ndarray]]
-"""Each factor's codes, -1 for an unseen level, and its (rows, k) columns."""
+_CHUNK_NUMBERS = 4_000_000
+
+
+class FactorRows(NamedTuple):
+    """Some rows in one factor.
+
+    Attributes:
+        codes: The solver's, and -1 for a level that it does not have.
+        z: The standardised (rows, k) columns. They are 0 for an unseen level that is related to no other.
+        links: Those of a related factor.
+    """
+
+    codes: np.ndarray
+    z: np.ndarray
+    links: Links | None = None
+
+    @property
+    def outside(self) -> np.ndarray:
+        """Whether a row's effects are known only by kriging."""
+        return (self.codes < 0) & self.z.any(1)
+
+
+EffectRows = list[FactorRows]
+
+
+class _Solved(NamedTuple):
+    """The solves for the columns of Z'WX, which are minus the derivatives of the modes in the coefficients.
+
+    Attributes:
+        kriging: The same for the related factors' kriging weights.
+        system: The factorisation, if there is only one factor or any is related.
+    """
+
+    effects: list[Any]
+    kriging: Any
+    explained: Any
+    system: Any
 
 
 class ConditionalModes:
-    """The weighted least-squares problem whose solution is the modes, in the solver's units."""
+    """The weighted least-squares problem whose solution is the modes, in the solver's units.
+
+    `targets` are the positions of the predictors that the row `weights` are for.
+    """
 
     def __init__(self, setup: Setup, theta: np.ndarray, weights: np.ndarray) -> None:
         assert setup.problem.random is not None and setup.random is not None
         self._setup, self.random, self.weights, self.theta = setup, setup.problem.random, weights, theta
-        self.fitted_rows: EffectRows = [(factor.codes, factor.z.T) for factor in setup.random.factors]
+        self.targets = self.random.targets
+        self.fitted_rows = [FactorRows(factor.codes, factor.z.T) for factor in setup.random.factors]
 
     @cached_property
-    def _solved(self) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    def _solved(self) -> _Solved:
         return _solve(self._setup.problem, self.weights, self.theta)
 
     @property
     def explained(self) -> np.ndarray:
-        """What the random effects take from X'WX."""
-        return self._solved[1]
+        """What the random effects take from X'WX, for the columns of the `targets`."""
+        return self._solved.explained
 
     def sds(self) -> dict[str, np.ndarray]:
         """Of each level's effects in the caller's units, given the fixed effects."""
-        blocks = zip(
-            self._setup.groups, self.random.factors, _effect_covariances(self.random, self.weights, self.theta)
-        )
-        return {
-            group.name: np.sqrt(np.einsum("ia,gab,ib->gi", f.scaling, block[: group.n_levels], f.scaling).clip(0))
-            for group, f, block in blocks
-        }
+        found, blocks = {}, _effect_covariances(self.random, self.weights, self.theta)
+        for index, (group, factor) in enumerate(zip(self._setup.groups, self.random.factors)):
+            fitted, scaling = group.fitted_levels, np.asarray(factor.scaling)
+            variances = np.empty((group.n_levels, factor.width))
+            variances[fitted] = np.einsum("ia,gab,ib->gi", scaling, blocks[index][: len(fitted)], scaling)
+            if len(others := np.delete(np.arange(group.n_levels), fitted)):
+                variances[others] = self._variances_without_rows(index, others)
+            found[group.name] = np.sqrt(variances.clip(0))
+        return found
+
+    def _variances_without_rows(self, index: int, levels: np.ndarray) -> np.ndarray:
+        """Each effect of these levels of a relmat is the random part of a row that has only that effect."""
+        scaling = np.asarray(self.random.factors[index].scaling)
+        codes = levels.repeat(len(scaling))
+        rows = [FactorRows(np.full(len(codes), -1), np.zeros((len(codes), f.width))) for f in self.random.factors]
+        rows[index] = FactorRows(rows[index].codes, np.tile(scaling, (len(levels), 1)), self._links(index, codes, None))
+        return self._by_solving(rows, np.arange(len(codes))).sum((0, 1)).reshape(len(levels), -1)
 
     def covariance_gradients(self) -> list[np.ndarray]:
         """The derivatives in theta of each factor's covariance in the caller's units, shaped (k, k, theta)."""
         return _covariance_gradients(self.random.without_rows(), self.theta)
 
-    def loadings(self, fixed: RowFunction, root: np.ndarray, rows: EffectRows) -> RowFunction:
-        """Those of x'beta + z'b along the columns of `root`, a root of beta's covariance, from those of x'beta."""
-        mean = self._setup.columns[0]
-        part = mean.root @ root[mean.kept]
-        moves = [np.einsum("gkc,cm->gkm", by_x[..., : len(part)], part, optimize=True) for by_x in self._solved[0]]
+    def on_rows(self, groups: Sequence[Group]) -> EffectRows:
+        """The groups of any design, as the other methods take them."""
+        rows = []
+        for index, (group, own, factor) in enumerate(zip(groups, self._setup.groups, self.random.factors)):
+            codes, links = group.factor.codes, None
+            if factor.relation is not None and (own.nu is None or group.coordinates is not None):
+                links = self._links(index, codes, group.coordinates)
+            known = (codes >= 0) | (group.coordinates is not None)
+            rows.append(FactorRows(own.fitted_codes(codes), group.dense() @ factor.scaling * known[:, None], links))
+        return rows
+
+    def standardised(self, rows: list[tuple[np.ndarray, np.ndarray]]) -> EffectRows:
+        """`on_rows` for independent groups, from each factor's codes and columns."""
+        listed = zip(rows, self.random.factors)
+        return [FactorRows(codes, z @ np.asarray(f.scaling) * (codes >= 0)[:, None]) for (codes, z), f in listed]
+
+    def _links(self, index: int, codes: np.ndarray, coordinates: Any) -> Links:
+        group = self._setup.groups[index]
+        if group.nu is None:
+            return Links.of_levels(self._setup.specification.relmat[group.name].values, codes, group.fitted_levels)
+        return Links.of_places(coordinates, group.places, self.random.relation_values(self.theta)[index][0], group.nu)
+
+    def loadings(self, fixed: RowFunction, root: Any, rows: EffectRows, target: int = 0) -> RowFunction:
+        """Those of a predictor's x'beta + z'b along the columns of a root of the covariance, from those of x'beta.
+
+        `root` has the rows for the mean's coefficients, or is a list with those for each predictor.
+        """
+        roots, parts = root if isinstance(root, list | tuple) else [root], []
+        for j in self.targets:
+            columns = self._setup.columns[j]
+            part = columns.root @ roots[j][columns.kept]
+            parts.append(np.pad(part, [(0, columns.predictor.width - len(part)), (0, 0)]))
+        moves, kriging = jax.tree.map(lambda by_x: np.tensordot(by_x, np.vstack(parts), 1), self._solved[:2])
 
         def total(span: slice) -> np.ndarray:
             found = fixed(span)
-            for (codes, z), move in zip(rows, moves):
-                found -= np.einsum("ik,ikm->im", z[span], move.take(codes[span], axis=0))
+            for index, (own, factor) in enumerate(zip(rows, self.random.factors)):
+                by_row = moves[index].take(own.codes[span], axis=0)
+                if own.links is not None and len(outside := np.flatnonzero(own.codes[span] < 0)):
+                    weights = kriging[index][: len(self._setup.groups[index].fitted_levels)]
+                    by_row[outside] = own.links.kriged(outside + (span.start or 0), weights)
+                found -= np.einsum("ik,ikm->im", own.z[span] * np.equal(factor.targets, target), by_row)
             return found
 
         return total
 
     def variances(self, rows: EffectRows) -> np.ndarray:
-        """The variance of z'b given the data and the parameters."""
-        n_rows = len(rows[0][0])
-        if len(rows) == 1:
-            ((codes, z),), found = rows, np.zeros(n_rows)
-            for span in runs(n_rows, self._solved[2][0].size):
-                found[span] = np.einsum("ia,iab,ib->i", z[span], self._solved[2].take(codes[span], axis=0), z[span])
-            return found
-        if rows is self.fitted_rows:
-            return _row_variances(self.random, self.weights, self.theta)[:n_rows]
-        start, factors = len(self.weights), []
-        size, fitted = bucket(start + n_rows), [np.asarray(factor.codes) for factor in self.random.factors]
-        for index, (factor, (_, z)) in enumerate(zip(self.random.factors, rows)):
-            codes = np.append(fitted[index], _with_stand_ins(index, fitted, [codes for codes, _ in rows]))
-            factors.append(replace(factor, codes=pad_rows(codes, size), z=pad_rows(np.hstack([factor.z, z.T]), size)))
-        random, weights = self.random.with_factors(factors, bucket), np.pad(self.weights, (0, size - start))
-        return _row_variances(random, weights, self.theta)[start : start + n_rows]
+        """The variance of z'b given the data and the parameters, shaped as row weights are."""
+        n_rows = len(rows[0].codes)
+        if len(rows) == 1 and not self.random.is_related:
+            found = self._by_blocks(rows[0])
+        else:
+            # A solve for each row is quadratic in the levels, where factorising again for all rows is cubic.
+            are_few = self.random.is_related and rows is not self.fitted_rows and n_rows <= self.random.order
+            solved = np.logical_or.reduce([own.outside for own in rows]) | are_few
+            found = np.empty((len(self.targets),) * 2 + (n_rows,)) if solved.all() else self._by_derivative(rows)
+            if solved.any():
+                found[..., solved] = self._by_solving(rows, np.flatnonzero(solved))
+        return found[0, 0] if self.targets == MEAN_ONLY else found
 
-    def standardised(self, rows: EffectRows) -> EffectRows:
-        """EffectRows in the caller's units as the other methods take them. An unseen level's columns become 0."""
-        listed = zip(rows, self.random.factors)
-        return [(codes, z @ np.asarray(factor.scaling) * (codes >= 0)[:, None]) for (codes, z), factor in listed]
+    def _by_target(self, index: int, z: np.ndarray) -> np.ndarray:
+        """A factor's columns once for each of the `targets`, with 0 for the other predictors' effects."""
+        return z[None] * np.equal.outer(self.targets, self.random.factors[index].targets)[:, None]
+
+    def _by_blocks(self, rows: FactorRows) -> np.ndarray:
+        blocks = self._solved.system.steps[0].posterior
+        found = np.empty((len(self.targets),) * 2 + (len(rows.codes),))
+        for span in runs(len(rows.codes), blocks[0].size):
+            z = self._by_target(0, rows.z[span])
+            found[..., span] = np.einsum("sia,iab,tib->sti", z, blocks.take(rows.codes[span], axis=0), z)
+        return found
+
+    def _by_derivative(self, rows: EffectRows) -> np.ndarray:
+        """New rows join the fitted ones, with a weight of 0."""
+        random, weights, start, n_rows = self.random, self.weights, 0, len(rows[0].codes)
+        if rows is not self.fitted_rows:
+            start, factors = weights.shape[-1], []
+            size, fitted = bucket(start + n_rows), [np.asarray(factor.codes) for factor in random.factors]
+            for index, (factor, own) in enumerate(zip(random.factors, rows)):
+                codes = np.append(fitted[index], _with_stand_ins(index, fitted, [other.codes for other in rows]))
+                z = np.hstack([factor.z, own.z.T])
+                factors.append(replace(factor, codes=pad_rows(codes, size), z=pad_rows(z, size)))
+            random = random.with_factors(factors, bucket)
+            weights = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, size - start)])
+        found = np.array(_row_variances(random, weights, self.theta)[..., start : start + n_rows], ndmin=3)
+        return (found + found.swapaxes(0, 1)) / 2
+
+    def _by_solving(self, rows: EffectRows, chosen: np.ndarray) -> np.ndarray:
+        """The prior variance less s'Q s, where s is the covariance with the fitted effects and Q = (I + A S)^-1 A."""
+        random, system, count = to_device(self.random), to_device(self._solved.system), len(self.targets)
+        length = int(np.clip(_CHUNK_NUMBERS // (count * (self.weights.shape[-1] + random.n_effects)), 1, 256))
+        length = min(length, max(random.order, 8))
+        sigmas, found = _level_covariances(random.without_rows(), self.theta), []
+        for part in np.split(chosen, range(length, len(chosen), length)):
+            prior, sides = np.zeros((count, count, len(part))), []
+            for index, (own, factor, sigma) in enumerate(zip(rows, random.factors, sigmas)):
+                z, between = self._by_target(index, own.z[part]), np.zeros((factor.n_groups, length))
+                if own.links is None:
+                    between[own.codes[part], np.arange(len(part))], scales = 1, 1.0
+                else:
+                    related, scales = own.links.to_fitted(part), own.links.variances[part]
+                    between[: related.shape[1], : len(part)] = related.T
+                prior += scales * np.einsum("sia,ab,tib->sti", z, sigma, z)
+                sides.append((between, np.pad(z @ sigma, [(0, 0), (0, length - len(part)), (0, 0)])))
+            found.append(prior - _explained_variances(random, system, self.weights, sides)[..., : len(part)])
+        return np.concatenate(found, axis=-1)
 
 
 @program
-def _solve(problem: Problem, weights: Array, theta: Array) -> tuple[list[Array], Array, Array]:
-    """Minus the modes' derivatives in the mean's part of x; `explained`; and a lone factor's covariances."""
-    random, design = problem.random, problem.predictors[0]
+def _solve(problem: Problem, weights: Array, theta: Array) -> _Solved:
+    random = problem.random
     assert random is not None
     system = elimination.factorise(random, weights, random.covariances(theta))
-    products = design.by_group(random, weights)
-    derivatives = elimination.solve(random, system, products)[1]
-    explained = sum(p.reshape(-1, design.width).T @ s.reshape(-1, design.width) for p, s in zip(products, derivatives))
-    return derivatives, jnp.asarray(explained), system.steps[0].posterior
+    links = Latent(problem).links(weights, random.targets)
+    alpha, effects = elimination.solve(random, system, links)
+    kriging = jax.vmap(lambda a: random.kriging_weights(theta, a), -1, -1)(alpha) if random.is_related else None
+    is_needed = random.is_related or len(random.factors) == 1
+    return _Solved(effects, kriging, absorbed(links, effects), system if is_needed else None)
+
+
+@program
+def _explained_variances(random: RandomEffects, system: Any, weights: Array, sides: list[tuple[Array, Array]]) -> Array:
+    """s'Q s for some rows. In each factor s is the product of its side's (groups, rows) and (targets, rows, k)."""
+    count, length = sides[0][1].shape[:2]
+    s = [jnp.einsum("gi,tik->gkti", *side).reshape(len(side[0]), -1, count * length) for side in sides]
+    pulls = jax.vmap(lambda b: random.totals(weigh(weights, random.times(b))), -1, -1)(s)
+    pairs = zip(s, elimination.solve(random, system, pulls)[0])
+    parts = [jnp.einsum("gsi,gti->sti", *(a.reshape(-1, count, length) for a in pair)) for pair in pairs]
+    return sum(parts[1:], parts[0])
+
+
+_level_covariances = program(RandomEffects.level_covariances)
 
 
 @program
 def _covariance_gradients(random: RandomEffects, theta: Array) -> list[Array]:
-    derivatives = jax.jacfwd(random.covariances)(theta)
+    derivatives = jax.jacfwd(random.level_covariances)(theta)
     return [jnp.einsum("ia,abt,jb->ijt", f.scaling, slope, f.scaling) for f, slope in zip(random.factors, derivatives)]
 
 

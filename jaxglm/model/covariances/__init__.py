@@ -6,6 +6,7 @@ A variance of 0 and a correlation of 1 are ordinary points of every parametrisat
 from jaxglm.model.covariances.autoregressive import Autoregressive
 from jaxglm.model.covariances.compound_symmetric import CompoundSymmetric
 from jaxglm.model.covariances.diagonal import Diagonal
+from jaxglm.model.covariances.factor_smooth import FACTOR_SMOOTHS
 from jaxglm.model.covariances.structure import Covariance
 from jaxglm.model.covariances.unstructured import Unstructured
 
@@ -14,6 +15,7 @@ STRUCTURES: dict[str, Covariance] = {
     "diag": Diagonal(),
     "cs": CompoundSymmetric(),
     "ar1": Autoregressive(),
+    **FACTOR_SMOOTHS,
 }
 """By the name that a formula uses."""
 

@@ -7,11 +7,14 @@ structures give it. A relation is a pytree that holds its data, so that no progr
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxglm.model.blocks import matmul
 from jaxglm.model.covariances.structure import Covariance
+from jaxglm.model.inverses import cholesky
 
 LEAST_RIDGE = 1e-10
 """Relative to the diagonal. It is enough for a singular K to have a Cholesky factor."""
@@ -27,12 +30,17 @@ class Kronecker(NamedTuple):
     within: Any
 
     def complete(self, relation: "Relation") -> "Kronecker":
-        return Kronecker(relation.matrix(np.zeros(0)), self.within) if self.between is None else self
+        return Kronecker(relation.matrix(None), self.within) if self.between is None else self
 
     def times(self, values: Array) -> Array:
         """(K (x) Sigma) v, for v shaped (levels, k, columns)."""
         mixed = matmul(self.within, values)
         return (self.between @ mixed.reshape(len(values), -1)).reshape(values.shape)
+
+    def gradient(self, relation: "Relation", others: "Kronecker", left: Array, right: Array) -> "Kronecker":
+        """`others` plus the gradient of tr(left' (K (x) Sigma) right) in this pair."""
+        found = jax.grad(lambda pair: (left * pair.complete(relation).times(right)).sum())(self)
+        return jax.tree.map(jnp.add, others, found)
 
 
 class Relation(ABC):
@@ -43,7 +51,7 @@ class Relation(ABC):
 
     @abstractmethod
     def matrix(self, theta: Any) -> Array:
-        """K, from the relation's own parameters."""
+        """K, from the relation's own parameters, or None if it has none."""
 
     @abstractmethod
     def resized(self, n_groups: int) -> Self:
@@ -52,6 +60,11 @@ class Relation(ABC):
     @abstractmethod
     def without_levels(self) -> Self:
         """Only what gives the parameters their meaning."""
+
+    def root(self, theta: Any) -> Array:
+        """A lower triangular L with L L' = K, but for the `ridge`."""
+        matrix = self.matrix(theta)
+        return cholesky(matrix + self.ridge * jnp.eye(len(matrix)))
 
     @property
     def ridge(self) -> Any:
