@@ -70,11 +70,11 @@ def group_estimates(likelihood: Likelihood) -> dict[str, GroupEstimates]:
 def _related(own: GroupEstimates, likelihood: Likelihood, index: int, weights: np.ndarray) -> GroupEstimates:
     group, random = likelihood.groups[index], likelihood.problem.random
     assert random is not None
-    if group.nu is not None:
+    if group.relmat is None:
         reach = random.relation_values(likelihood.problem.split(likelihood.solution.x).theta)[index]
         return own._replace(field=Field(group.places, weights, float(reach[0]), group.nu))
     levels, fitted = np.arange(group.n_levels), group.fitted_levels
-    links = Links.of_levels(likelihood.setup.specification.relmat[group.name].values, levels, fitted)
+    links = Links.of_levels(group.relmat.values, levels, fitted)
     modes, others = np.empty((len(levels), weights.shape[1])), np.delete(levels, fitted)
     modes[fitted], modes[others] = own.modes, links.kriged(others, weights)
     return own._replace(modes=modes, level_variances=links.variances)

@@ -112,7 +112,7 @@ class ConditionalModes:
         rows = []
         for index, (group, own, factor) in enumerate(zip(groups, self._setup.groups, self.random.factors)):
             codes, links = group.factor.codes, None
-            if factor.relation is not None and (own.nu is None or group.coordinates is not None):
+            if own.relmat is not None or group.coordinates is not None:
                 links = self._links(index, codes, group.coordinates)
             known = (codes >= 0) | (group.coordinates is not None)
             rows.append(FactorRows(own.fitted_codes(codes), group.dense() @ factor.scaling * known[:, None], links))
@@ -125,8 +125,8 @@ class ConditionalModes:
 
     def _links(self, index: int, codes: np.ndarray, coordinates: Any) -> Links:
         group = self._setup.groups[index]
-        if group.nu is None:
-            return Links.of_levels(self._setup.specification.relmat[group.name].values, codes, group.fitted_levels)
+        if group.relmat is not None:
+            return Links.of_levels(group.relmat.values, codes, group.fitted_levels)
         return Links.of_places(coordinates, group.places, self.random.relation_values(self.theta)[index][0], group.nu)
 
     def loadings(self, fixed: RowFunction, root: Any, rows: EffectRows, target: int = 0) -> RowFunction:
