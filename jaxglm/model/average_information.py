@@ -11,7 +11,6 @@ which takes one solve (Gilmour, Thompson and Cullis, 1995).
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
