@@ -42,8 +42,8 @@ class Relmat:
                 return float(ridge)
         raise InputError(
             f"relmat[{self.name!r}] is no covariance matrix: it is 0, or not positive semi-definite, which first shows "
-            f"at {self.levels[failed - 1]!r}. Check that row, and pass covariances rather than distances. If the matrix "
-            "was rounded, or estimated pair by pair, set its negative eigenvalues to 0."
+            f"at {self.levels[failed - 1]!r}. Check that row, and pass covariances rather than distances. If the "
+            "matrix was rounded, or estimated pair by pair, set its negative eigenvalues to 0."
         )
 
 

@@ -97,8 +97,7 @@ def invert_block(half: Array, covariances: list[Any]) -> tuple[Array, Array]:
     if not any(isinstance(covariance, Kronecker) for covariance in covariances):
         return _invert_unrelated(half, covariances)
     # A factor of K would cost as much as the symmetry saves, and a singular K has no convenient one.
-    shapes = [jax.ShapeDtypeStruct((len(s.between), len(s.within)), float) if isinstance(s, Kronecker) else s for s in covariances]
-    parts = map(covariance_times, covariances, split_rows(half + half.T, shapes))
+    parts = map(covariance_times, covariances, split_rows(half + half.T, covariances))
     return invert(jnp.eye(len(half)) + join_rows([*parts]).T)
 
 

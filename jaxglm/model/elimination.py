@@ -12,8 +12,8 @@ which is a problem of the same form in the later effects. Once those are known,
 
     alpha1 = (I + A11 S1)^-1 (r1 - A12 b2),    b1 = P (r1 - A12 b2).
 
-Groups of one factor share no row, so all of them are eliminated at once. Where the groups are related, `related_step` takes
-the place of these small blocks.
+Groups of one factor share no row, so all of them are eliminated at once. Where the groups are related,
+`related_step` takes the place of these small blocks.
 """
 
 from collections.abc import Sequence

@@ -367,7 +367,7 @@ class RandomEffects:
 
 
 def _plan(factors: Sequence[RandomFactor], pad: Callable[[int], int], first: int | None = None) -> Layout:
-    codes, related = [np.asarray(f.codes) for f in factors], [j for j, f in enumerate(factors) if f.relation is not None]
+    codes, related = [np.asarray(f.codes) for f in factors], [j for j, f in enumerate(factors) if f.relation]
     return plan(codes, [f.n_groups for f in factors], [f.width for f in factors], pad, related, first)
 
 

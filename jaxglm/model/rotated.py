@@ -50,8 +50,8 @@ class Rotated:
     def sums(problem: Problem) -> Sums:
         random, sums = problem.random, Sums.of(problem)
         assert random is not None and random.spectrum is not None
-        (totals, values, loadings), (chain, cells, dense), level = random.spectrum, sums.products, random.layout.chain[0]
-        rhs = list(sums.rhs)
+        (totals, values, loadings), (chain, cells, dense) = random.spectrum, sums.products
+        level, rhs = random.layout.chain[0], list(sums.rhs)
         rhs[level.factor] = (rhs[level.factor][:, 0].T @ loadings).T[:, None]
         if random.layout.dense:
             cells = (couplings(level, cells, len(values), random.n_dense)[:, 0].T @ loadings).T.reshape(-1, 1)

@@ -29,6 +29,11 @@ class Kronecker(NamedTuple):
     between: Any
     within: Any
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the covariances by group which the pair stands in for."""
+        return len(self.between), *self.within.shape
+
     def complete(self, relation: "Relation") -> "Kronecker":
         return Kronecker(relation.matrix(None), self.within) if self.between is None else self
 
