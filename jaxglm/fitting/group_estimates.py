@@ -28,6 +28,11 @@ class GroupEstimates(NamedTuple):
     level_variances: np.ndarray | None = None
     field: Field | None = None
 
+    @property
+    def range(self) -> float:
+        """That of a `matern` term as it is reported. A field without variance has none."""
+        return self.field.range if self.field is not None and self.covariance.any() else np.nan
+
     def effects_on(self, group: Group) -> np.ndarray:
         """The modes on the rows of any design. They are 0 in an unseen level, and kriged at a new place."""
         codes = group.factor.codes

@@ -154,7 +154,8 @@ def solve(random: RandomEffects, system: Elimination, rhs: Sequence[Array]) -> t
         k = random.factors[level.factor].width
         if index:
             rhs[level.factor] = rhs[level.factor] - passed[:, :k]
-        own = step.solve(whole[level.factor], rhs[level.factor])[1]
+        given = rhs[level.factor]
+        own = matmul(step.posterior, given) if isinstance(step, _Step) else step.solve(whole[level.factor], given)[1]
         if dense is not None:
             dense = add_at(dense, level.cell_column, -matmul(step.cells.mT, take(own, level.cell_group))[:, 0])
         if level.parent is not None:
