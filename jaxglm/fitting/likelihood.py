@@ -22,7 +22,7 @@ from jaxglm.fitting.maximise import evaluate, has_exact_hessian, maximise
 from jaxglm.fitting.response import FamilyResponse
 from jaxglm.fitting.setup import Setup
 from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
-from jaxglm.model.arrays import ModelArrays
+from jaxglm.model.arrays import ModelArrays, criterion
 from jaxglm.runtime.programs import program
 from jaxglm.solve.newton import Solution
 
@@ -60,6 +60,8 @@ class Likelihood(Maximum):
         """Fit, from the solver's x or else as the specification says. `keep_nodes` keeps the setup's quadrature."""
         spec = setup.specification
         start = starting_point(setup, spec.start) if start is None else start
+        if spec.nagq == "auto" and not keep_nodes:
+            nodes.expect_a_check(setup)
         found = cls(setup, maximise(setup.problem, start, spec.max_iter))._without_far_rows()
         if keep_nodes or not setup.groups or spec.is_linear or found.nodes > 1:
             return found
@@ -104,6 +106,14 @@ class Likelihood(Maximum):
     @cached_property
     def diagnostics(self) -> Diagnostics:
         return self._diagnostics or diagnose(self.setup, self)
+
+    @cached_property
+    def criterion(self) -> Any:
+        if self.setup.model.integrated < 2:
+            return super().criterion
+        padded = (np.append(np.diagonal(own.root), np.ones((~own.free).sum())) for own in self.setup.columns)
+        sizes = np.concatenate([*padded][: self.setup.model.integrated])
+        return criterion(self.problem, np.diag(sizes), self.solution.value)
 
     @cached_property
     def exact(self) -> Solution:

@@ -7,12 +7,11 @@ import numpy as np
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.programs import program
 from jaxglm.solve.doubts import Doubt
-from jaxglm.solve.host import HostObjective
+from jaxglm.solve.host import HostObjective, is_well_conditioned
 from jaxglm.solve.newton import Method, Solution
 from jaxglm.solve.search import Origin, attempts, search
 from jaxglm.solve.stages import MAX_EVALUATIONS, climb, descend, is_large, stages
 
-_INFLATED = 1e3  # of a variance, by the other parameters
 _descend = program(descend)
 
 
@@ -62,8 +61,7 @@ def maximise(
         def stage(problem: Problem, *arguments: Any, method: Method) -> Solution:
             objective.by_differences = method == "newton" and not problem.is_linear and _has_modes(problem)
             end = objective.descend(*arguments, method=method)
-            # Differences cannot show a direction along which the likelihood is flat.
-            if objective.by_differences and not (np.diagonal(end.inverse * end.curvature) < _INFLATED).all():
+            if objective.by_differences and not is_well_conditioned(end):
                 objective.by_differences = False
                 return objective.descend(end.x, *arguments[1:], method=method)
             return end

@@ -7,10 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxglm.fitting.maximise import evaluate, maximise
+from jaxglm.fitting.maximise import maximise
 from jaxglm.fitting.setup import Setup
+from jaxglm.model.problem import Problem
 from jaxglm.model.quadrature import Rule, finest_factor
-from jaxglm.solve.doubts import EXTREME_SD
+from jaxglm.runtime.programs import compiling
+from jaxglm.solve.doubts import EXTREME_SD, Doubt
+from jaxglm.solve.following import drift, finished, followed
+from jaxglm.solve.host import is_well_conditioned
 from jaxglm.solve.newton import Solution
 
 _LADDERS = {
@@ -31,28 +35,63 @@ _MISLEADING = 0.4  # for a second factor, where one step shows only about a thir
 _FEW_ROWS = 12  # for each effect; with more, a costly check has nothing to find
 
 
+_ROUGH, _FINE = 1e-2, 1e-10  # Newton decrements: for a rule that may yet be left behind, and for the last
+
+
+def expect_a_check(setup: Setup) -> None:
+    """Start compiling the check of Laplace's approximation, beside the fit's own program."""
+    if ladder := _ladder(setup):
+        problem = setup.with_nodes(ladder[0]).problem
+        effects = [np.zeros((factor.n_groups, factor.width)) for factor in problem.random.factors]  # type: ignore[union-attr]
+        compiling(drift, problem, np.zeros(len(problem.free)), effects)
+
+
+def _ladder(setup: Setup) -> tuple[int, ...]:
+    random = setup.problem.random
+    if random is None or setup.with_nodes(2) is setup:
+        return ()
+    factor = finest_factor(random)
+    width = random.factors[factor].width
+    return _LADDERS.get(width, ()) if width <= 3 or _has_small_groups(setup, factor) else ()
+
+
 def refined(setup: Setup, laplace: Solution) -> tuple[Setup, Solution]:
     """Laplace's fit if it is close to the exact one, and otherwise the fit with the first rule that is."""
-    random = setup.problem.random
-    assert random is not None
-    factor = finest_factor(random)
-    width, solution = random.factors[factor].width, laplace
-    if setup.problem.border or not np.isfinite(laplace.value) or (width > 3 and not _has_small_groups(setup, factor)):
-        return setup, laplace
-    for n_nodes in _LADDERS.get(width, ()):
-        finer = setup.with_nodes(n_nodes)
-        if solution.converged and _distance(setup, solution, finer) < (
-            _CLOSE_ENOUGH if solution is laplace else _SETTLED
-        ):
-            break
+    solution, spent, own_drift = laplace, laplace.evaluations, np.zeros(len(laplace.x))
+    for n_nodes in _ladder(setup) if np.isfinite(laplace.value) else ():
+        finer, found = setup.with_nodes(n_nodes), None
         # Where Laplace's approximation has run away, its maximum is a worse start than none.
-        sound = solution.converged and (solution is not laplace or np.abs(solution.roots[factor]).max() < EXTREME_SD)
-        found = maximise(finer.problem, solution.x if sound else None, setup.specification.max_iter, refining=sound)
+        sound = solution.converged and (solution is not laplace or _largest_sd(finer, laplace) < EXTREME_SD)
+        if solution.converged:
+            own_drift = own_drift if solution is laplace else _drift(setup.problem, solution)
+            change = _drift(finer.problem, solution) - own_drift
+            if _in_standard_errors(setup, solution, change) < (_CLOSE_ENOUGH if solution is laplace else _SETTLED):
+                break
+            if sound and _can_follow(setup):
+                found = followed(finer.problem, solution, solution.gradient + change, _ROUGH)
+        if found is None or not found.converged:
+            found = maximise(finer.problem, solution.x if sound else None, setup.specification.max_iter, refining=sound)
         if not found.converged and (solution.converged or n_nodes > 10):
             break
         if found.converged:
-            setup, solution = finer, found._replace(evaluations=solution.evaluations + found.evaluations)
-    return setup, solution
+            setup, solution, spent = finer, found, spent + found.evaluations
+    if solution.doubts is None:
+        solution = _finished(setup, solution)
+        spent += solution.evaluations
+    return setup, solution._replace(evaluations=spent)
+
+
+def _can_follow(setup: Setup) -> bool:
+    return setup.specification.max_iter is None and setup.problem.penalty is None
+
+
+def _finished(setup: Setup, rough: Solution) -> Solution:
+    """A maximum that was only followed, made exact. Where any doubt arises, the whole search takes over."""
+    near = followed(setup.problem, rough, rough.gradient, _FINE)
+    end = finished(setup.problem, near if near.converged else rough)
+    if not end.converged or end.doubts[Doubt.VARIANCE] or not is_well_conditioned(end):
+        end = maximise(setup.problem, rough.x, refining=True)
+    return end._replace(evaluations=near.evaluations + end.evaluations)
 
 
 def uncorrected_groups(setup: Setup, solution: Solution) -> tuple[str, ...]:
@@ -62,11 +101,15 @@ def uncorrected_groups(setup: Setup, solution: Solution) -> tuple[str, ...]:
     for index, (group, factor) in enumerate(zip(setup.groups, random.factors)):
         corrected = index == finest_factor(random) and not setup.problem.border
         if not corrected and factor.width in _LADDERS and _has_small_groups(setup, index):
-            rules = (Rule.of(n_nodes, index) for n_nodes in (1, _LADDERS[factor.width][0]))
-            plain, finer = (evaluate(replace(setup.problem, rule=rule), solution.x, exact=False) for rule in rules)
-            if _in_standard_errors(setup, solution, finer.gradient - plain.gradient) > _MISLEADING:
+            problem = replace(setup.problem, rule=Rule.of(_LADDERS[factor.width][0], index))
+            if _in_standard_errors(setup, solution, _drift(problem, solution)) > _MISLEADING:
                 names.append(group.name)
     return tuple(names)
+
+
+def _largest_sd(setup: Setup, solution: Solution) -> float:
+    assert setup.problem.rule is not None
+    return np.abs(solution.roots[setup.problem.rule.factor]).max()
 
 
 def _has_small_groups(setup: Setup, index: int) -> bool:
@@ -74,9 +117,8 @@ def _has_small_groups(setup: Setup, index: int) -> bool:
     return setup.design.n_rows < _FEW_ROWS * group.n_levels * len(group.columns)
 
 
-def _distance(setup: Setup, solution: Solution, finer: Setup) -> float:
-    gradient = evaluate(finer.problem, solution.x, exact=False).gradient
-    return _in_standard_errors(setup, solution, gradient)
+def _drift(problem: Problem, solution: Solution) -> np.ndarray:
+    return drift(problem, solution.x, solution.by_products.effects) * problem.searched
 
 
 def _in_standard_errors(setup: Setup, solution: Solution, gradient: np.ndarray) -> float:

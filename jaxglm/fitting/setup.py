@@ -65,8 +65,6 @@ class Setup:
         columns = _columns(model, tiled(bucket(design.n_rows)), near)
         penalties = [own.solvers_penalties for own in columns[: model.integrated]]
         problem = as_problem(model, [c.predictor for c in columns], [c.free for c in columns], True, penalties)
-        if spec.nagq == "auto" and model.random is not None and not (model.is_linear or model.integrated):
-            problem = replace(problem, rule=Rule.of(1, finest_factor(model.random)))  # one program serves every rule
         problem = to_device(problem) if design.n_rows > 2048 else problem
         columns = tuple(own.in_unit(predictor) for own, predictor in zip(columns, problem.predictors))
         return Setup(spec, design, observed._replace(family=model.family), columns, groups, model, problem)
@@ -143,7 +141,7 @@ class Setup:
         if random is None or self.problem.is_linear or self.problem.border or n_nodes == self.problem.nagq:
             return self
         n_nodes = min(n_nodes, most_nodes(random))
-        problem = replace(self.problem, rule=Rule.of(n_nodes, finest_factor(random)))
+        problem = replace(self.problem, rule=Rule.of(n_nodes, finest_factor(random)) if n_nodes > 1 else None)
         return replace(self, model=replace(self.model, nagq=n_nodes), problem=problem)
 
     def arrays(self) -> ModelArrays:

@@ -71,7 +71,8 @@ class Specification:
         kind = kind or ("nlmer" if _bars(curve.formula, curve.submodels) else "nls")
         return Specification.of(kind, curve.formula, curve.family, **options)
 
-    def design_on(self, data: Any, subset: np.ndarray | None) -> Design:
+    def design_on(self, data: Any, subset: np.ndarray | None, **known: Any) -> Design:
+        """`known` replaces arguments of `build`, as a file does with what it has kept."""
         names = ("weights", "offset", "contrasts", "functions", "missing", "knots", "select")
         on_table = partial(
             build,
@@ -84,7 +85,7 @@ class Specification:
             smooths=self.kind == "gam",
             **{name: getattr(self, name) for name in names},
         )
-        return design_for(self.family, self.submodels, on_table)
+        return design_for(self.family, self.submodels, partial(on_table, **known))
 
     def structure(self, name: str) -> Covariance:
         """The covariance structure that the formula calls by this name."""

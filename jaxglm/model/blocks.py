@@ -54,3 +54,8 @@ def block_diagonal(blocks: list[Array]) -> Array:
     for block in blocks:
         rows.append(lax.pad(block, 0.0, [(0, 0, 0), (end, width - (end := end + block.shape[1]), 0)]))
     return jnp.concatenate(rows)
+
+
+def weigh(weights: Array, values: Array) -> Array:
+    """W v on each row, for one predictor or for weights shaped (m, m, rows)."""
+    return weights * values if weights.ndim == 1 else contract(weights, values[None], 1)

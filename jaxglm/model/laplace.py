@@ -32,7 +32,7 @@ from jaxglm.model.blocks import block_diagonal, contract
 from jaxglm.model.density import Rows, expansion, log_densities, prepare_rows
 from jaxglm.model.implicit import implicit_root
 from jaxglm.model.independent import row_sums
-from jaxglm.model.latent import Latent, System, absorbed, inner, weigh
+from jaxglm.model.latent import Latent, System, absorbed, inner
 from jaxglm.model.modes import Warm, find_modes
 from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.problem import Problem
@@ -99,18 +99,45 @@ class Laplace:
 
         def by_row(etas: tuple[Array, ...], shared: Array, theta: Array, local: Any) -> Any:
             spreads = quadrature.row_spreads(random, factor, random.roots(theta)[rule.factor], local[2])
-            return etas, jnp.broadcast_to(shared[:, None], (len(shared), problem.n_rows)), spreads, local
+            inputs = etas, jnp.broadcast_to(shared[:, None], (len(shared), problem.n_rows)), spreads
+            return inputs, quadrature.Quadratic.of(factor, spreads, local)
 
-        def remainder(inputs: Any, node: Array) -> Array:
-            etas, shared, spreads, (values, scores, weights) = inputs
+        def densities(inputs: Any, node: Array) -> Array:
+            etas, shared, spreads = inputs
             change = contract(spreads, jnp.expand_dims(node, range(1, spreads.ndim)), 0)
-            moved = log_densities(problem, self.rows, problem.shifted(etas, change), shared)
-            quadratic = change * (scores - weigh(weights, change) / 2)
-            return moved - values - (quadratic if change.ndim == 1 else quadratic.sum(0))
+            return log_densities(problem, self.rows, problem.shifted(etas, change), shared)
 
         inputs, pull_back = jax.vjp(by_row, etas, shared, theta, local)
-        value, gradient = quadrature.correction(rule, factor, remainder, inputs)
+        value, gradient = quadrature.correction(rule, factor, densities, *inputs)
         return value, pull_back(gradient)
+
+    def drift(self, x: Array, effects: list[Array]) -> Array:
+        """What the quadrature's correction adds to the objective's gradient, given the random effects' modes at x."""
+        problem, latent = self.problem, self.latent
+        _, shared, theta = problem.split(x)
+        priors, to_theta = jax.vjp(latent.priors, theta)
+        etas = problem.with_effects(problem.linear_predictors(x), effects)
+        local, to_rows = jax.vjp(lambda *at: expansion(problem, self.rows, *at), etas, shared)
+        slopes = self.correction(etas, shared, theta, local)[1]
+        system, zeros = latent.factorise(local[2], priors), jax.tree.map(jnp.zeros_like, latent.by_group(priors))
+        return self._along_modes(system, latent.totals(local[1]), to_rows, to_theta, slopes, zeros, 0.0)[0]
+
+    def _along_modes(
+        self, system: System, alpha: list[Array], to_rows: Any, to_theta: Any, slopes: Any, d_groups: Any, joint: float
+    ) -> tuple[Array, list[Array]]:
+        """The gradients in x and in the priors of minus (A + `joint` times the joint log-density), by the adjoint.
+
+        `slopes` are A's partial derivatives in (etas, shared, theta, local), and `d_groups` in each group's covariance.
+        """
+        problem, latent = self.problem, self.latent
+        d_etas, d_shared, d_theta, (d_values, d_scores, d_weights) = slopes
+        d_eta = problem.targeted(to_rows((d_values, d_scores, d_weights))[0]) + problem.targeted(d_etas)
+        adjoint, adjoint_effects = latent.solve(system, latent.totals(d_eta))
+        through_rows = to_rows((d_values + joint, d_scores + latent.times(adjoint_effects), d_weights))
+        d_etas, d_shared = jax.tree.map(jnp.add, through_rows, (d_etas, d_shared))
+        d_priors = latent.prior_gradient(d_groups, [joint / 2 * a + b for a, b in zip(alpha, adjoint)], alpha)
+        gradient = problem.pull_back(d_etas, d_shared, d_theta + to_theta(d_priors)[0])
+        return -gradient, jax.tree.map(jnp.negative, d_priors)
 
     def _at(self, x: Array, alpha: list[Array]) -> tuple[Array, _Found]:
         """The objective's gradient, given the modes, and what else is found on the way."""
@@ -135,18 +162,11 @@ class Laplace:
             adjustment += correction.sum()
         if problem.border:  # a flat prior has no normalising constant to cancel the integral's
             adjustment += problem.reml * problem.border.n_flat(latent.estimated) * jnp.log(2 * jnp.pi) / 2
-        d_values, d_scores, d_weights = d_local[0], d_local[1], d_local[2] + d_weights
-
-        d_eta = problem.targeted(to_rows((d_values, d_scores, d_weights))[0]) + problem.targeted(d_etas)
-        adjoint, adjoint_effects = latent.solve(system, latent.totals(d_eta))
-        through_rows = to_rows((d_values + 1, d_scores + latent.times(adjoint_effects), d_weights))
-        d_etas, d_shared = jax.tree.map(jnp.add, through_rows, (d_etas, d_shared))
-        d_priors = latent.prior_gradient(d_groups, [a / 2 + b for a, b in zip(alpha, adjoint)], alpha)
-        effects = latent.effects(priors, alpha)
+        slopes = d_etas, d_shared, d_theta, (*d_local[:2], d_local[2] + d_weights)
+        gradient, d_priors = self._along_modes(system, alpha, to_rows, to_theta, slopes, d_groups, 1.0)
+        effects, precisions = latent.effects(priors, alpha), jax.tree.map(lambda d: -2 * d, d_groups)
         value = inner(latent.pulls(alpha), effects) / 2 - values.sum() - adjustment
-        slopes = jax.tree.map(lambda d: -2 * d, d_groups), jax.tree.map(jnp.negative, d_priors)
-        found = _Found(value, problem.targeted(etas), priors, effects, weights, system, *slopes)
-        return -problem.pull_back(d_etas, d_shared, d_theta + to_theta(d_priors)[0]), found
+        return gradient, _Found(value, problem.targeted(etas), priors, effects, weights, system, precisions, d_priors)
 
     def evaluate(
         self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.model import elimination
+from jaxglm.model.blocks import weigh as weigh
 from jaxglm.model.border import Eliminated
 from jaxglm.model.predictor import joint_gram
 from jaxglm.model.problem import Problem
@@ -35,11 +36,6 @@ class System(NamedTuple):
 def inner(left: Sequence[Array], right: Sequence[Array]) -> Array:
     products = [(a * b).sum() for a, b in zip(left, right)]
     return sum(products[1:], products[0])
-
-
-def weigh(weights: Array, values: Array) -> Array:
-    """W v on each row."""
-    return weights * values if weights.ndim == 1 else sum(w * v[None] for w, v in zip(weights, values))  # type: ignore[return-value]
 
 
 class Latent:

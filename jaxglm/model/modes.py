@@ -16,8 +16,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxglm.model.blocks import weigh
 from jaxglm.model.density import Rows, expansion
-from jaxglm.model.latent import Latent, System, inner, weigh
+from jaxglm.model.latent import Latent, System, inner
 from jaxglm.model.random_effects import MEAN_ONLY
 
 _MAX_STEPS = 150

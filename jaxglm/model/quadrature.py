@@ -5,13 +5,14 @@ normal zeta. With delta = z'U zeta, a row's log-density exceeds its quadratic ex
 
     r = l(eta + delta) - l(eta) - s delta + W delta^2 / 2,
 
-so the group's exact integral is Laplace's times E[exp(sum of r over its rows)]. The rule gives that expectation.
+so the group's exact integral is Laplace's times E[exp(sum of r over its rows)]. The rule gives that expectation. All
+but the first term of r add up to one quadratic in zeta for each group, so a node costs only the rows' densities.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import register_dataclass
 
-from jaxglm.model.blocks import contract, matmul, sum_by, take
+from jaxglm.model.blocks import contract, matmul, sum_by, take, weigh
 from jaxglm.model.elimination import own_products
 from jaxglm.model.random_effects import RandomEffects, RandomFactor
 
@@ -74,20 +75,48 @@ def row_spreads(random: RandomEffects, factor: RandomFactor, root: Array, weight
     return jnp.stack([alone.times([matmul(column, root.T)]) for column in columns])
 
 
-def correction(
-    rule: Rule, factor: RandomFactor, remainder: Callable[[Any, Array], Array], inputs: Any
-) -> tuple[Array, Any]:
-    """For each group, the log of the exact integral over Laplace's; and the gradient of their sum in `inputs`.
+class Quadratic(NamedTuple):
+    """Each group's expansion of its rows' log-densities, which at zeta is value + slope'zeta - zeta'bend zeta / 2."""
 
-    `remainder(inputs, zeta)` gives each row's r. Every array of `inputs` has the rows as its last axis, so a
-    group's gradient can be summed over the nodes first and divided by its total mass afterwards.
+    value: Array
+    slope: Array
+    bend: Array
+
+    @staticmethod
+    def of(factor: RandomFactor, spreads: Array, local: tuple[Array, Array, Array]) -> "Quadratic":
+        """From the rows' log-densities, scores and weights."""
+        values, scores, weights = local
+
+        def total(left: Array, right: Array) -> Array:
+            return left * right if left.ndim == 1 else contract(left, right, 0)
+
+        slopes = [total(spread, scores) for spread in spreads]
+        bends = [total(other, weigh(weights, spread)) for spread in spreads for other in spreads]
+        sums = sum_by(jnp.stack([values, *slopes, *bends], axis=1), factor.codes, factor.n_groups)
+        return Quadratic(sums[:, 0], sums[:, 1 : 1 + len(slopes)], sums[:, 1 + len(slopes) :])
+
+    def at(self, zeta: Array) -> Array:
+        bent = contract(self.bend, jnp.outer(zeta, zeta).reshape(1, -1), 1)
+        return self.value + contract(self.slope, zeta[None], 1) - bent / 2
+
+
+def correction(
+    rule: Rule, factor: RandomFactor, densities: Callable[[Any, Array], Array], inputs: Any, quadratic: Quadratic
+) -> tuple[Array, tuple[Any, Quadratic]]:
+    """For each group, the log of the exact integral over Laplace's; and their sum's gradient in the last two arguments.
+
+    `densities(inputs, zeta)` gives each row's l(eta + delta). Every array of `inputs` has the rows as its last axis, so
+    a group's gradient can be summed over the nodes first and divided by its total mass afterwards.
     """
     n_nodes = rule.n_nodes
 
-    def add_node(index: Array, sums: tuple[Array, Any]) -> tuple[Array, Any]:
+    def add_node(index: Array, sums: tuple[Any, Quadratic]) -> tuple[Any, Quadratic]:
         digits = jnp.stack([index // n_nodes**j % n_nodes for j in range(factor.width)])
-        gains, pull_back = jax.vjp(lambda inputs: remainder(inputs, jnp.asarray(rule.nodes)[digits]), inputs)
-        log_mass = sum_by(gains, factor.codes, factor.n_groups) + jnp.asarray(rule.log_weights)[digits].sum()
+        zeta = jnp.asarray(rule.nodes)[digits]
+        values, to_inputs = jax.vjp(lambda inputs: densities(inputs, zeta), inputs)
+        expanded, to_quadratic = jax.vjp(lambda quadratic: quadratic.at(zeta), quadratic)
+        log_mass = sum_by(values, factor.codes, factor.n_groups) - expanded
+        log_mass += jnp.asarray(rule.log_weights)[digits].sum()
         # A node outside the parameter space has no likelihood.
         mass = jnp.exp(jnp.where(log_mass > -600, log_mass, -jnp.inf))
         row_mass = take(mass, factor.codes)
@@ -95,16 +124,13 @@ def correction(
         def add(total: Array, change: Array) -> Array:
             return total + jnp.where(jnp.broadcast_to(row_mass > 0, change.shape), change, 0)
 
-        return sums[0] + mass, jax.tree.map(add, sums[1], pull_back(row_mass)[0])
+        by_row = jax.tree.map(add, sums[0], to_inputs(row_mass)[0])
+        return by_row, jax.tree.map(jnp.subtract, sums[1], to_quadratic(mass)[0])
 
-    def integrate() -> tuple[Array, Any]:
-        masses, sums = lax.fori_loop(0, n_nodes**factor.width, add_node, (jnp.zeros(factor.n_groups), zeros))
-        share = take(1 / masses, factor.codes)
-        return jnp.log(masses), jax.tree.map(lambda total: total * jnp.broadcast_to(share, total.shape), sums)
-
-    zeros = jax.tree.map(jnp.zeros_like, inputs)
-    return (
-        integrate()
-        if rule.count is None
-        else lax.cond(n_nodes > 1, integrate, lambda: (jnp.zeros(factor.n_groups), zeros))
-    )
+    zeros = jax.tree.map(jnp.zeros_like, (inputs, quadratic))
+    by_row, by_group = lax.fori_loop(0, n_nodes**factor.width, add_node, zeros)
+    masses = -by_group.value
+    share = take(1 / masses, factor.codes)
+    by_row = jax.tree.map(lambda total: total * jnp.broadcast_to(share, total.shape), by_row)
+    by_group = Quadratic(-jnp.ones_like(masses), by_group.slope / masses[:, None], by_group.bend / masses[:, None])
+    return jnp.log(masses), (by_row, by_group)

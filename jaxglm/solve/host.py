@@ -4,6 +4,7 @@ There an evaluation takes far longer than a call from Python, so only the object
 program, and one program serves both stages of a generalised mixed model, whose Hessian comes from differences.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -19,10 +20,11 @@ from jaxglm.runtime.devices import side_by_side
 from jaxglm.runtime.programs import compiling, foreseeing, program, to_device
 from jaxglm.solve.doubts import reviewed
 from jaxglm.solve.newton import Method, Solution, minimise
-from jaxglm.solve.stages import scaled_tolerance
+from jaxglm.solve.stages import is_large, scaled_tolerance
 from jaxglm.solve.start import completed
 
 _STEP = 1e-6  # of a standardised parameter; the Hessian's relative error is about the same
+_INFLATED = 1e3  # of a variance, by the other parameters
 
 
 class _Begun(NamedTuple):
@@ -85,12 +87,8 @@ class HostObjective:
         return at._replace(curvature=lambda: self._differences(at) if differenced else at.curvature)
 
     def _differences(self, at: Evaluation) -> np.ndarray:
-        """The base point is evaluated in the same way as the others, so that the errors of the modes cancel."""
-        free, hessian = np.flatnonzero(self.problem.searched), np.zeros((len(at.x),) * 2)
-        steps, warm = np.diag(_STEP * np.maximum(np.abs(at.x), 1))[free], to_device(at.warm)
-        base, *moved = side_by_side(lambda s: self._at(at.x + s, False, warm, False, False, True).gradient, (0, *steps))
-        hessian[free] = (np.array(moved) - base) * self.problem.searched / steps.sum(1, keepdims=True)
-        return (hessian + hessian.T) / 2
+        warm = to_device(at.warm)
+        return differences(self.problem, at.x, lambda x: self._at(x, False, warm, False, False, True).gradient)
 
     def descend(
         self, start: np.ndarray, max_evaluations: Any, tolerance: float, stride: int, *, method: Method
@@ -102,10 +100,27 @@ class HostObjective:
         end = minimise(
             self, start, fallback, searched, method, max_evaluations, scaled_tolerance(self.problem, tolerance)
         )
-        review = _reviewed(self.problem, _essentials(end.x, end.converged, end.by_products))
-        return end._replace(
-            roots=review.roots, least_sds=review.least_sds, doubts=review.doubts, at_edge=review.at_edge
-        )
+        return with_doubts(self.problem, end)
+
+
+def differences(problem: Problem, x: np.ndarray, gradient: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The Hessian. The base point is evaluated in the same way as the others, so that the modes' errors cancel."""
+    free, hessian = np.flatnonzero(problem.searched), np.zeros((len(x),) * 2)
+    steps = np.diag(_STEP * np.maximum(np.abs(x), 1))[free]
+    base, *moved = (side_by_side if is_large(problem) else map)(gradient, [x, *(x + steps)])
+    hessian[free] = (np.array(moved) - base) * problem.searched / steps.sum(1, keepdims=True)
+    return (hessian + hessian.T) / 2
+
+
+def with_doubts(problem: Problem, end: Solution) -> Solution:
+    """`doubts.reviewed`, on the host."""
+    review = _reviewed(problem, _essentials(end.x, end.converged, end.by_products))
+    return end._replace(roots=review.roots, least_sds=review.least_sds, doubts=review.doubts, at_edge=review.at_edge)
+
+
+def is_well_conditioned(end: Solution) -> bool:
+    """Differences cannot show a direction along which the likelihood is flat."""
+    return bool((np.diagonal(end.inverse * end.curvature) < _INFLATED).all())
 
 
 def _flagged(warm: Any, adjacent: bool) -> Any:
