@@ -7,6 +7,7 @@ from jaxglm.api import Options, gam, glm, glmer, lm, lmer, load, nlmer, nls
 from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning
 from jaxglm.families import Family, Link
 from jaxglm.fit import Fit
+from jaxglm.fitting.pedigree import pedigree
 from jaxglm.inference.effects.marginal_effects import slopes
 from jaxglm.inference.effects.marginal_means import emmeans, emtrends
 from jaxglm.inference.multiplicity import p_adjust
@@ -61,6 +62,7 @@ __all__ = [
     "nlmer",
     "nls",
     "p_adjust",
+    "pedigree",
     "power",
     "power_curve",
     "ranova",

@@ -23,6 +23,8 @@ class Options(TypedDict, total=False):
         offset: A column name or an array, added to the linear predictor.
         contrasts: "treatment", "sum", "helmert" or "poly", or a dict of them by column.
         fixed: Extra parameters of the family to hold at given values, such as `{"theta": 2}`.
+        relmat: For some grouping factors, a DataFrame of the known covariances between their levels, such as
+            `{"animal": jg.pedigree(table)}`.
         start: Start values: the coefficients in order, or a dict by name that may include extra parameters.
         max_iter: The most evaluations of the likelihood.
         functions: Your own functions and `Covariance` structures, by the names that the formula uses.
@@ -34,6 +36,7 @@ class Options(TypedDict, total=False):
     offset: Any
     contrasts: str | Mapping[str, Any] | None
     fixed: Mapping[str, float] | None
+    relmat: Mapping[str, Any] | None
     start: Any
     max_iter: int | None
     functions: Mapping[str, Any] | None

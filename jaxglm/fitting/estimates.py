@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxglm.families import Family
 from jaxglm.fitting.diagnosis import Diagnostics
+from jaxglm.fitting.group_estimates import GroupEstimates, group_estimates
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.naming import MEAN, labels
 from jaxglm.fitting.pointwise import natural
 from jaxglm.fitting.uncertainty import Uncertainty
-from jaxglm.solve.doubts import SINGULAR_SD
 
 
 class Coefficients(NamedTuple):
@@ -42,21 +42,6 @@ class Coefficients(NamedTuple):
     def estimable(self, rows: np.ndarray) -> np.ndarray:
         """For each linear function, whether its value is the same whichever aliased columns are left out."""
         return (np.abs(rows @ self.null_space) < 1).all(1)
-
-
-class GroupEstimates(NamedTuple):
-    """The random effects of one grouping factor.
-
-    Attributes:
-        covariance: With every entry finite, to compute with. On the boundary it is exactly singular.
-        modes: The conditional modes, shaped (levels, effects).
-        targets: The predictor that each effect moves. Empty means the `MEAN` for all.
-    """
-
-    names: tuple[str, ...]
-    covariance: np.ndarray
-    modes: np.ndarray
-    targets: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +97,7 @@ class Estimates:
         raw = [np.asarray(value) for value in problem.extras(tuple(own.finite for own in predictors.values()), shared)]
         if likelihood.has_pearson_dispersion and likelihood.dispersion > 0:
             raw[likelihood.dispersion_place] = np.asarray(problem.family.raw_dispersion(likelihood.dispersion))
-        others = _family_params(likelihood), _groups(likelihood)
+        others = _family_params(likelihood), group_estimates(likelihood)
         estimates = cls(predictors, covariances[0], raw, *others, None, problem.family)
         if len(problem.family.means) < 2:
             return estimates
@@ -183,19 +168,3 @@ def _family_params(likelihood: Likelihood) -> dict[str, Any]:
         name: values[name] if values[name].ndim else float(values[name]) for name in likelihood.setup.shared_names
     }
     return shared | {name: float(value) for name, value in (likelihood.setup.specification.fixed or {}).items()}
-
-
-def _groups(likelihood: Likelihood) -> dict[str, GroupEstimates]:
-    random, solution, found = likelihood.problem.random, likelihood.solution, {}
-    least = SINGULAR_SD / np.sqrt(max(solution.by_products.information or 1.0, 1.0))
-    for index, (group, root) in enumerate(zip(likelihood.groups, solution.roots)):
-        assert random is not None
-        if group.name in likelihood.diagnostics.singular_groups:
-            _, sizes, axes = np.linalg.svd(root)
-            kept = axes[:-1][sizes[:-1] >= least]
-            root = root @ kept.T @ kept * (np.linalg.norm(root, axis=1, keepdims=True) >= least)
-        scaling = random.factors[index].scaling
-        root = likelihood.effects_scale * scaling @ root
-        modes = solution.by_products.effects[index][: group.n_levels] @ scaling.T * root.any(1)
-        found[group.name] = GroupEstimates(tuple(group.columns), root @ root.T, modes, group.targets)
-    return found

@@ -71,6 +71,9 @@ def parameters_of(setup: Any) -> list[Parameter]:
             a, b, place = group.columns[i], group.columns[j], starts[term.factor] + i * len(group.columns) + j
             name = f"sd({a}|{group.name})" if i == j else f"cor({a},{b}|{group.name})"
             found.append(Parameter(name, "sd" if i == j else "cor", group.name, (i, j), place))
+    for j, (name, owner) in enumerate(range_names(setup.design.recipe).items()):
+        found.append(Parameter(name, "structure", owner, (), starts[-1] + j, (0.0, np.inf)))
+    start = starts[-1] + len(range_names(setup.design.recipe))
     levels = setup.observed.levels or ()
     for j, owner in enumerate([] if family.quasi else setup.shared_names):
         name = (
@@ -78,8 +81,14 @@ def parameters_of(setup: Any) -> list[Parameter]:
             if family.ordinal
             else "family:" * (owner in setup.columns[0].names) + owner
         )
-        found.append(Parameter(name, "extra", owner, (j,) * family.ordinal, starts[-1] + j))
+        found.append(Parameter(name, "extra", owner, (j,) * family.ordinal, start + j))
     return [row for row in found if row.kind != "extra" or row.owner not in setup.model.held]
+
+
+def range_names(recipe: Any) -> dict[str, str]:
+    """The grouping factor of each `matern` field, by the name of its range: `range`, or `range(east + north)`."""
+    fields = [name for name in recipe.groups if any(bar.group == name and bar.nu for bar in recipe.bars)]
+    return {"range" if len(fields) == 1 else f"range({name})": name for name in fields}
 
 
 def coefficient_maps(setup: Any) -> tuple[np.ndarray, ...]:
@@ -88,12 +97,13 @@ def coefficient_maps(setup: Any) -> tuple[np.ndarray, ...]:
 
 
 def natural_values(problem: Problem, maps: tuple[Any, ...], x: Array) -> Array:
-    """Padded coefficients of each predictor; each factor's SDs and correlations; the shared extra parameters; NaN."""
+    """Padded coefficients of each predictor; each factor's SDs and correlations; ranges; shared extras; NaN."""
     coefs, shared, theta = problem.split(x)
     values = [mapping @ coef for mapping, coef in zip(maps, coefs)]
     scale = jnp.exp(shared[0]) if problem.is_linear else 1.0
     for root in problem.random.callers_roots(theta) if problem.random else ():
         values.append(sds_and_correlations(scale * root).ravel())
+    values += [own for own in problem.random.relation_values(theta) if own is not None] if problem.random else []
     extras = problem.family.natural(problem.extras((0.0,) * len(coefs), shared))
     modelled = [problem.family.extra_names[j] for j in problem.modelled]
     values += [jnp.ravel(value) for name, value in extras.items() if name not in modelled]

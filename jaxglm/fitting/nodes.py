@@ -33,8 +33,6 @@ _SETTLED = 0.02  # for a finer fit, whose likelihood goes into tests
 _MISLEADING = 0.4  # for a second factor, where one step shows only about a third of the whole error
 
 _FEW_ROWS = 12  # for each effect; with more, a costly check has nothing to find
-
-
 _ROUGH, _FINE = 1e-2, 1e-10  # Newton decrements: for a rule that may yet be left behind, and for the last
 
 
@@ -48,7 +46,7 @@ def expect_a_check(setup: Setup) -> None:
 
 def _ladder(setup: Setup) -> tuple[int, ...]:
     random = setup.problem.random
-    if random is None or setup.with_nodes(2) is setup:
+    if random is None or not setup.takes_nodes:
         return ()
     factor = finest_factor(random)
     width = random.factors[factor].width
@@ -100,7 +98,7 @@ def uncorrected_groups(setup: Setup, solution: Solution) -> tuple[str, ...]:
     assert random is not None
     for index, (group, factor) in enumerate(zip(setup.groups, random.factors)):
         corrected = index == finest_factor(random) and not setup.problem.border
-        if not corrected and factor.width in _LADDERS and _has_small_groups(setup, index):
+        if not (corrected or group.is_related) and factor.width in _LADDERS and _has_small_groups(setup, index):
             problem = replace(setup.problem, rule=Rule.of(_LADDERS[factor.width][0], index))
             if _in_standard_errors(setup, solution, _drift(problem, solution)) > _MISLEADING:
                 names.append(group.name)

@@ -25,6 +25,7 @@ class ParameterTable:
             "coef": {name: own.estimate for name, own in fit.estimates.predictors.items()},
             "sd": spreads,
             "cor": spreads,
+            "structure": {name: np.asarray(own.range) for name, own in fit.estimates.groups.items()},
             "extra": {name: np.asarray(value) for name, value in fit.family_params.items()},
         }
         self.values = np.array([sources[row.kind][row.owner][row.entry] for row in self.rows], float)

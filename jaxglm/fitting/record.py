@@ -18,6 +18,7 @@ from jaxglm.fitting.derived.digest import Digest, random_terms
 from jaxglm.fitting.diagnosis import Diagnostics
 from jaxglm.fitting.estimates import Estimates
 from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.naming import range_names
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.response import FamilyResponse
 from jaxglm.fitting.setup import Setup
@@ -307,6 +308,11 @@ class Record:
         but for `sigma` in a linear model and a quasi family's `phi`, which are R's.
         """
         return dict(self.estimates.family_params)
+
+    @property
+    def correlation_params(self) -> dict[str, float]:
+        """The range of each `matern` field."""
+        return {name: self.estimates.groups[owner].range for name, owner in range_names(self.recipe).items()}
 
     @property
     def varcorr(self) -> dict[str, pd.DataFrame]:

@@ -26,6 +26,7 @@ from jaxglm.model.checks import check_options, most_nodes
 from jaxglm.model.problem import Problem
 from jaxglm.model.quadrature import Rule, finest_factor
 from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.rotated import with_spectrum
 from jaxglm.runtime.batches import to_host
 from jaxglm.runtime.programs import to_device
 from jaxglm.runtime.tiles import bucket, tiled
@@ -57,7 +58,7 @@ class Setup:
     @staticmethod
     def from_design(spec: Specification, design: Design, near: np.ndarray | None = None) -> "Setup":
         """`near` marks the rows on which the mean's columns are made orthonormal, in place of all."""
-        observed, groups = read_response(design, spec.family), groups_of(design)
+        observed, groups = read_response(design, spec.family), groups_of(design, spec.relmat)
         spec = spec if observed.family is spec.family else replace(spec, family=observed.family)
         if spec.submodels:  # with any `.` expanded, so that adding or dropping a term changes only the mean
             spec = replace(spec, submodels=dict(written_submodels(spec.family, design.recipe)))
@@ -65,7 +66,8 @@ class Setup:
         columns = _columns(model, tiled(bucket(design.n_rows)), near)
         penalties = [own.solvers_penalties for own in columns[: model.integrated]]
         problem = as_problem(model, [c.predictor for c in columns], [c.free for c in columns], True, penalties)
-        problem = to_device(problem) if design.n_rows > 2048 else problem
+        problem = with_spectrum(problem)
+        problem = to_device(problem) if design.n_rows > 2048 or any(g.is_related for g in groups) else problem
         columns = tuple(own.in_unit(predictor) for own, predictor in zip(columns, problem.predictors))
         return Setup(spec, design, observed._replace(family=model.family), columns, groups, model, problem)
 
@@ -135,10 +137,17 @@ class Setup:
             self, specification=replace(self.specification, reml=False), problem=replace(self.problem, reml=0.0)
         )
 
+    @property
+    def takes_nodes(self) -> bool:
+        """Whether the likelihood is an approximation that quadrature can correct."""
+        problem, random = self.problem, self.problem.random
+        exempt = problem.is_linear or problem.border or problem.residuals
+        return bool(random and not exempt and random.factors[finest_factor(random)].relation is None)
+
     def with_nodes(self, n_nodes: int) -> "Setup":
         """The same model with this many quadrature nodes, or as many as its effects allow."""
         random = self.problem.random
-        if random is None or self.problem.is_linear or self.problem.border or n_nodes == self.problem.nagq:
+        if random is None or not self.takes_nodes or n_nodes == self.problem.nagq:
             return self
         n_nodes = min(n_nodes, most_nodes(random))
         problem = replace(self.problem, rule=Rule.of(n_nodes, finest_factor(random)) if n_nodes > 1 else None)

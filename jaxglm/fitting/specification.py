@@ -17,6 +17,7 @@ from jaxglm.families.curve import curve_of
 from jaxglm.fitting.conventions import is_classical
 from jaxglm.fitting.curves.call import read_curve
 from jaxglm.fitting.level_predictors import design_for
+from jaxglm.fitting.relmat import read_relmats
 from jaxglm.habits import model_advice
 from jaxglm.model.covariances import STRUCTURES, Covariance
 
@@ -54,6 +55,7 @@ class Specification:
         formula = formula if isinstance(formula, Formula) else parse(formula)
         for name in options.keys() & {"weights", "offset", "contrasts", "start", "submodels", "fixed", "knots"}:
             options[name] = snapshot(options[name])  # a refit must not see the caller's later changes
+        options["relmat"] = read_relmats(options.get("relmat"))
         if isinstance(options.get("functions"), Mapping):
             options["functions"] = dict(options["functions"])
         return Specification(kind, formula, resolve(family, link), **options)
@@ -81,6 +83,7 @@ class Specification:
             subset=subset,
             over_steps={bar.structure for bar in self.bars if self.structure(bar.structure).over_steps},
             columns=self.family.columns,
+            levels={name: matrix.levels for name, matrix in (self.relmat or {}).items()},
             first=self.family.means[0] if curve_of(self.family) else None,
             smooths=self.kind == "gam",
             **{name: getattr(self, name) for name in names},
@@ -130,7 +133,9 @@ class Specification:
         same_family = not options.keys() & {"family", "link"}
         family, link = options.pop("family", self.family), options.pop("link", None)
         merged = self.options | {"start": None} | options
-        mixed = bool(_bars(new, merged["submodels"]))
+        mixed = {bar.group for bar in _bars(new, merged["submodels"])}
+        if "relmat" not in options:  # a matrix leaves with its factor's last term
+            merged["relmat"] = {name: matrix for name, matrix in (self.relmat or {}).items() if name in mixed}
         if self.kind == "gam":
             kind = self.kind
         elif self.kind in ("gls", "mmrm") or merged["correlation"] is not None:

@@ -49,6 +49,11 @@ def check_options(
         raise InputError(f"nagq must be 'auto' or a whole number from 1 to {MAX_NODES}, not {nagq!r}.")
     if reml and nagq > 1 and (submodels or not family.is_linear):
         raise InputError("reml=True integrates the coefficients out by Laplace's approximation, so it takes nagq=1.")
+    if random is not None and nagq > 1 and random.factors[finest_factor(random)].relation is not None:
+        raise InputError(
+            f"nagq={nagq} integrates each level apart, but the levels of a relmat or matern term are correlated. "
+            "Use nagq=1, which is Laplace's approximation."
+        )
     if random is not None and nagq > (most := most_nodes(random)):
         raise InputError(
             f"With {random.factors[finest_factor(random)].width} effects a group, nagq={nagq} makes a grid of "
@@ -57,5 +62,7 @@ def check_options(
 
 
 def most_nodes(random: RandomEffects) -> int:
-    """For each effect."""
+    """For each effect. Related levels cannot be integrated one by one."""
+    if random.factors[finest_factor(random)].relation is not None:
+        return 1
     return min(int(_MAX_GRID ** (1 / random.factors[finest_factor(random)].width) + 1e-9), MAX_NODES)

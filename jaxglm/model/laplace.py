@@ -28,6 +28,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxglm.model import elimination, quadrature
+from jaxglm.model.average_information import average_information
 from jaxglm.model.blocks import block_diagonal, contract
 from jaxglm.model.density import Rows, expansion, log_densities, prepare_rows
 from jaxglm.model.implicit import implicit_root
@@ -52,6 +53,16 @@ class _Found(NamedTuple):
     d_covariances: list[Array]
 
 
+class _Point(NamedTuple):
+    """The modes and their factorisation, with the transposed derivatives of the priors and of the rows' expansion."""
+
+    system: System
+    alpha: list[Array]
+    priors: list[Array]
+    to_theta: Any
+    to_rows: Any
+
+
 class Laplace:
     """The objective of `glmer`, and of a `gam` that is not linear."""
 
@@ -62,6 +73,7 @@ class Laplace:
     def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
         square = self.problem.border and jnp.zeros((self.problem.border.width,) * 2)
         by_products = ByProducts(self.random and self.random.zeros(), jnp.zeros(()), square, None, square)
+        by_products = by_products._replace(kriging=self.random and self.random.kriging_weights())
         return Warm.cold(self.latent, self.problem.split(x).theta), by_products
 
     def _predictors(self, x: Array, alpha: list[Array]) -> tuple[Array, ...]:
@@ -120,22 +132,22 @@ class Laplace:
         local, to_rows = jax.vjp(lambda *at: expansion(problem, self.rows, *at), etas, shared)
         slopes = self.correction(etas, shared, theta, local)[1]
         system, zeros = latent.factorise(local[2], priors), jax.tree.map(jnp.zeros_like, latent.by_group(priors))
-        return self._along_modes(system, latent.totals(local[1]), to_rows, to_theta, slopes, zeros, 0.0)[0]
+        return self._along_modes(
+            _Point(system, latent.totals(local[1]), priors, to_theta, to_rows), slopes, zeros, 0.0
+        )[0]
 
-    def _along_modes(
-        self, system: System, alpha: list[Array], to_rows: Any, to_theta: Any, slopes: Any, d_groups: Any, joint: float
-    ) -> tuple[Array, list[Array]]:
+    def _along_modes(self, point: _Point, slopes: Any, d_groups: Any, joint: float) -> tuple[Array, list[Array]]:
         """The gradients in x and in the priors of minus (A + `joint` times the joint log-density), by the adjoint.
 
         `slopes` are A's partial derivatives in (etas, shared, theta, local), and `d_groups` in each group's covariance.
         """
-        problem, latent = self.problem, self.latent
+        problem, latent, (system, alpha, priors, to_theta, to_rows) = self.problem, self.latent, point
         d_etas, d_shared, d_theta, (d_values, d_scores, d_weights) = slopes
         d_eta = problem.targeted(to_rows((d_values, d_scores, d_weights))[0]) + problem.targeted(d_etas)
         adjoint, adjoint_effects = latent.solve(system, latent.totals(d_eta))
         through_rows = to_rows((d_values + joint, d_scores + latent.times(adjoint_effects), d_weights))
         d_etas, d_shared = jax.tree.map(jnp.add, through_rows, (d_etas, d_shared))
-        d_priors = latent.prior_gradient(d_groups, [joint / 2 * a + b for a, b in zip(alpha, adjoint)], alpha)
+        d_priors = latent.prior_gradient(priors, d_groups, [joint / 2 * a + b for a, b in zip(alpha, adjoint)], alpha)
         gradient = problem.pull_back(d_etas, d_shared, d_theta + to_theta(d_priors)[0])
         return -gradient, jax.tree.map(jnp.negative, d_priors)
 
@@ -163,7 +175,7 @@ class Laplace:
         if problem.border:  # a flat prior has no normalising constant to cancel the integral's
             adjustment += problem.reml * problem.border.n_flat(latent.estimated) * jnp.log(2 * jnp.pi) / 2
         slopes = d_etas, d_shared, d_theta, (*d_local[:2], d_local[2] + d_weights)
-        gradient, d_priors = self._along_modes(system, alpha, to_rows, to_theta, slopes, d_groups, 1.0)
+        gradient, d_priors = self._along_modes(_Point(system, alpha, priors, to_theta, to_rows), slopes, d_groups, 1.0)
         effects, precisions = latent.effects(priors, alpha), jax.tree.map(lambda d: -2 * d, d_groups)
         value = inner(latent.pulls(alpha), effects) / 2 - values.sum() - adjustment
         return gradient, _Found(value, problem.targeted(etas), priors, effects, weights, system, precisions, d_priors)
@@ -192,6 +204,7 @@ class Laplace:
         by_products = ByProducts(
             random and found.effects[: latent.n_factors], first.sum() / problem.observations.counts.sum()
         )
+        by_products = by_products._replace(kriging=random and random.kriging_weights(problem.split(x).theta, alpha))
         at = x
         if (step := found.system.border) is not None:
             by_products = by_products._replace(precision=step.information, covariance=step.posterior)
@@ -213,7 +226,11 @@ class Laplace:
         if random and (not border or border.n_predictors < len(problem.targets)):
             links, embed = self.latent.links(found.weights, problem.targets), np.eye(len(inside))[inside]
             blocks[0] -= embed.T @ absorbed(links, elimination.solve(random, found.system.random, links)[1]) @ embed
-        if random:
+        if random and random.is_related:
+            count, own = len(random.factors), theta[: random.n_params]
+            modes = found.system.random, found.weights, alpha[:count], found.d_covariances[:count]
+            blocks.append(average_information(random, own, *modes)[0])
+        elif random:
             slopes = (part[: len(random.factors)] for part in (found.precisions, found.d_covariances))
             blocks.append(elimination.covariance_information(random, theta[: random.n_params], *slopes))
         if border and found.system.border:

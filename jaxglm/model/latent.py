@@ -76,10 +76,12 @@ class Latent:
         """D alpha: minus the log prior's gradient in the effects."""
         return [*alpha[:-1], jnp.where(self.border.penalised, alpha[-1], 0)] if self.border else alpha
 
-    def prior_gradient(self, by_group: list[Array], left: list[Array], right: list[Array]) -> list[Array]:
+    def prior_gradient(
+        self, priors: list[Array], by_group: list[Array], left: list[Array], right: list[Array]
+    ) -> list[Array]:
         """As `RandomEffects.covariance_gradient`, for single vectors."""
         sides = ([a[..., None] for a in side[: self.n_factors]] for side in (left, right))
-        found = self.random.covariance_gradient(by_group[: self.n_factors], *sides) if self.random else []
+        found = self.random.covariance_gradient(by_group[: self.n_factors], *sides, priors) if self.random else []
         return [*found, by_group[-1] + left[-1] * right[-1]] if self.border else found
 
     def times(self, effects: list[Array]) -> Array:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm.model import elimination
+from jaxglm.model.average_information import average_information
 from jaxglm.model.blocks import block_diagonal
 from jaxglm.model.inverses import invert_positive
 from jaxglm.model.objective import ByProducts, Evaluation
@@ -21,7 +22,10 @@ from jaxglm.runtime.tiles import map_tangents
 
 
 class _Found(NamedTuple):
-    """`precisions` and `d_covariances` are as `elimination.covariance_information` takes them."""
+    """`precisions` and `d_covariances` are as `elimination.covariance_information` takes them.
+
+    `system` is the factorisation, and `alpha` that of the residuals.
+    """
 
     x: Array
     value: Array
@@ -30,6 +34,8 @@ class _Found(NamedTuple):
     effects: Any = None
     precisions: Any = None
     d_covariances: Any = None
+    system: Any = None
+    alpha: Any = None
     border: Any = None
 
 
@@ -113,18 +119,23 @@ class Linear:
 
     def reduce(self, covariances: list[Array]) -> tuple[Array, tuple[Array, list[Array], list[Array]]]:
         """log det V; then R, and alpha and b for each of its columns. `covariances` are by group."""
+        logdet, (*found, _) = self._reduce(covariances)
+        return logdet, tuple(found)
+
+    def _reduce(self, covariances: list[Array]) -> tuple[Array, Any]:
         assert self.random is not None
         system = elimination.eliminate(self.random, self.sums.products, covariances)
         alpha, effects = elimination.solve(self.random, system, self.sums.rhs)
         explained = sum(_flat(rhs).T @ _flat(b) for rhs, b in zip(self.sums.rhs, effects))
-        return system.logdet, (self.sums.gram - explained, alpha, effects)
+        return system.logdet, (self.sums.gram - explained, alpha, effects, system)
 
     def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
         precision = jnp.zeros((len(self.sums.origin),) * 2)
         by_products = ByProducts(self.random and self.random.zeros(), None, precision)
         if exact and (n_theta := len(self.problem.split(x).theta)):
             by_products = by_products._replace(precision_slopes=jnp.zeros((n_theta, *precision.shape)))
-        return (), by_products._replace(covariance=self.problem.border and precision)
+        kriging = self.random and self.random.kriging_weights()
+        return (), by_products._replace(covariance=self.problem.border and precision, kriging=kriging)
 
     def _coefficients(self, reduced: Array, beta: Array, theta: Array, profile: Any) -> _Coefficients:
         problem, origin = self.problem, self.sums.origin
@@ -153,7 +164,8 @@ class Linear:
         if random is not None:
             covariances, to_theta = jax.vjp(random.covariances, theta[: random.n_params])
             by_group = elimination.by_group(random, covariances)
-            (logdet, (reduced, alpha, effects)), precisions = jax.value_and_grad(self.reduce, has_aux=True)(by_group)
+            (logdet, rest), precisions = jax.value_and_grad(self._reduce, has_aux=True)(by_group)
+            reduced, alpha, effects, system = rest
         fixed = self._coefficients(reduced, beta, theta, profile)
         contrast, squares = fixed.contrast, fixed.squares
         if len(theta):  # what is left after this much cancellation is only rounding
@@ -170,10 +182,12 @@ class Linear:
         if random is not None:
             # dR = -alpha' dS alpha, so the solves need no reverse pass.
             weight = scale * jnp.outer(contrast, contrast) + block_diagonal([fixed.spread, jnp.zeros((1, 1))])
-            doubled = random.covariance_gradient(precisions, [a @ -weight for a in alpha], alpha)
+            doubled = random.covariance_gradient(precisions, [a @ -weight for a in alpha], alpha, covariances)
             d_covariances = jax.tree.map(lambda d: d / 2, doubled)
             gradients += to_theta(d_covariances)
             found = _Found(*found[:4], [b @ contrast for b in effects], precisions, d_covariances)
+            if random.is_related:
+                found = found._replace(system=system, alpha=[a @ contrast for a in alpha])
         if problem.border:
             step, scaled_alpha = fixed.border[0], fixed.border[1] * jnp.exp(-log_sigma)
             d_variances = ((step.counted_inverse * step.information).sum(1) - scaled_alpha**2) / 2
@@ -202,12 +216,19 @@ class Linear:
             return jnp.concatenate([jnp.concatenate([top, rows[:, : width + 1].T], axis=1), rows])
 
         by_products = ByProducts(found.effects, None, precision, precision_slopes, found.border and found.border[2])
+        by_products = by_products._replace(kriging=random and random.kriging_weights(theta, found.alpha))
         return Evaluation(found.x, found.value, gradient, curvature, (), by_products, found.rounding)
 
     def _information_rows(self, theta: Array, found: _Found) -> Array:
         """A cheap stand-in for theta's rows of the Hessian."""
         random, border, blocks, with_sigma = self.random, self.problem.border, [], []
-        if random:
+        if random and random.is_related:
+            (_, _, prior, counts, _), (log_sigma,) = self.problem.observations, self.problem.split(found.x).shared
+            weights, alpha = counts if prior is None else counts * prior, [a / jnp.exp(log_sigma) for a in found.alpha]
+            modes = found.system, weights, alpha, found.d_covariances
+            block, column = average_information(random, theta[: random.n_params], *modes)
+            blocks, with_sigma = [block], [column]
+        elif random:
             own = theta[: random.n_params]
             to_theta = jax.vjp(lambda own: elimination.by_group(random, random.covariances(own)), own)[1]
             with_sigma += to_theta(found.precisions)

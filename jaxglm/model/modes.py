@@ -60,7 +60,7 @@ class Warm(NamedTuple):
 
 
 def _is_costly(latent: Latent) -> bool:
-    return latent.random is not None and latent.random.n_dense >= _COSTLY_BLOCK
+    return latent.random is not None and latent.random.order >= _COSTLY_BLOCK
 
 
 class _State(NamedTuple):

@@ -16,6 +16,7 @@ class ByProducts(NamedTuple):
             coefficients that the random effects leave, before any penalty.
         precision_slopes: Its derivatives in theta, which come with a linear model's exact Hessian.
         covariance: Of a border's coefficients, given the other parameters.
+        kriging: The related factors' `RandomEffects.kriging_weights`.
     """
 
     effects: Any = None
@@ -23,6 +24,7 @@ class ByProducts(NamedTuple):
     precision: Any = None
     precision_slopes: Any = None
     covariance: Any = None
+    kriging: Any = None
 
 
 class Evaluation(NamedTuple):

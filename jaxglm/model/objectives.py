@@ -8,10 +8,13 @@ from jaxglm.model.laplace import Laplace
 from jaxglm.model.linear import Linear, Sums
 from jaxglm.model.objective import Objective
 from jaxglm.model.problem import Problem
+from jaxglm.model.rotated import Rotated
 
 
 def precomputed(problem: Problem) -> Any:
     """The work that does not depend on the parameters."""
+    if problem.random and problem.random.spectrum:
+        return Rotated.sums(problem)
     return Sums.of(problem) if problem.is_linear else prepare_rows(problem.family, problem.observations).constants
 
 
@@ -19,6 +22,6 @@ def objective_of(problem: Problem, stride: Any = 1, work: Any = None) -> Objecti
     """Unless the `precomputed` work is given, call it inside the compiled program but outside its loops."""
     work = precomputed(problem) if work is None else work
     if problem.is_linear:
-        return Linear(problem, work)
+        return Rotated(problem, work) if problem.random and problem.random.spectrum else Linear(problem, work)
     rows = Rows(problem.observations, work)
     return Independent(problem, rows, stride) if not (problem.random or problem.border) else Laplace(problem, rows)
