@@ -12,12 +12,46 @@ from jaxglm.fitting.uncertainty import KenwardRoger, Uncertainty
 from jaxglm.model import elimination
 from jaxglm.model.linear import Linear
 from jaxglm.model.problem import Problem
+from jaxglm.model.residuals.directions import Directions
+from jaxglm.model.residuals.whitened import Placed
 from jaxglm.runtime.programs import program
-from jaxglm.runtime.tiles import map_tangents
+from jaxglm.runtime.tiles import map_tangents, map_wanted
 
 
 def kenward_roger(setup: Setup, fit: Maximum) -> Uncertainty:
-    """The variance parameters are the entries of V, with their expected information."""
+    """With U = V^-1 and G_i the directions of V, it rests on P_i = -X'U G_i UX and Q_ij = X'U G_i U G_j UX.
+
+    For the covariance C of the coefficients and W of the variance parameters, the inflated covariance is
+    C + 2 C (sum of W_ij (Q_ij - P_i C P_j)) C. Terms in the second derivatives of V are left out.
+    """
+    covariance, p, spread, weighted_q = (_by_expected if fit.problem.residuals is None else _by_observed)(fit)
+    moved = covariance @ p
+    bias = weighted_q - (p @ np.tensordot(spread, moved, 1)).sum(0)
+    basis = setup.in_callers_units(np.eye(len(fit.problem.free), fit.rank))
+    df = KenwardRoger("kenward-roger", np.nan, basis, covariance=covariance, slopes=-moved @ covariance, spread=spread)
+    return Uncertainty(basis @ covariance_root(covariance + covariance @ (bias + bias.T) @ covariance), df)
+
+
+def _by_observed(fit: Maximum) -> tuple[np.ndarray, ...]:
+    """C, P, W and the sum of W_ij Q_ij, with W from the observed information, as in the package mmrm."""
+    rank, width = fit.rank, fit.width
+    spread = fit.observed_cov[width:, width:]
+    root = covariance_root(spread)
+    axes = np.pad(root.T, [(0, len(spread) - root.shape[1]), (width, 0)])
+    p, weighted_q = fit.exact.by_products.precision_slopes, _summed_along(fit.problem, fit.solution.x, axes)
+    return fit.x_cov[:rank, :rank], p[:, :rank, :rank], spread, weighted_q[:rank, :rank]
+
+
+@program
+def _summed_along(problem: Problem, x: Array, axes: Array) -> Array:
+    """The sum of X'U G U G UX over the directions G that these rows of x give."""
+    width = problem.predictors[0].width
+    directions = Directions(problem, Placed.of(problem, jnp.zeros(width)), x, jnp.eye(width + 1, width))
+    return map_wanted(lambda axis: directions.reduced(directions.moved(axis)).gram, axes, axes.any(1)).sum(0)
+
+
+def _by_expected(fit: Maximum) -> tuple[np.ndarray, ...]:
+    """The same for `lmer`, where the variance parameters are the entries of V, with their expected information."""
     problem, rank = fit.problem, fit.rank
     theta = problem.split(fit.solution.x).theta
     traces, double_traces, *matrices = _derivatives(problem, theta, _tangent_point(problem, theta))
@@ -32,10 +66,7 @@ def kenward_roger(setup: Setup, fit: Maximum) -> Uncertainty:
     information = (k - 2 * np.tensordot(q, covariance, 2) + np.tensordot(moved, moved, ((1, 2), (2, 1)))) / 2
     sizes = np.sqrt(np.abs(np.diagonal(k)) + 1e-290)
     spread = np.linalg.pinv(information / sizes / sizes[:, None], 1e-11, hermitian=True) / sizes / sizes[:, None]
-    bias = np.tensordot(spread, q, 2) - (p @ np.tensordot(spread, moved, 1)).sum(0)
-    basis = setup.in_callers_units(np.eye(len(problem.free), rank))
-    df = KenwardRoger("kenward-roger", np.nan, basis, covariance=covariance, slopes=-moved @ covariance, spread=spread)
-    return Uncertainty(basis @ covariance_root(covariance + covariance @ (bias + bias.T) @ covariance), df)
+    return covariance, p, spread, np.tensordot(spread, q, 2)
 
 
 def _tangent_point(problem: Problem, theta: np.ndarray) -> np.ndarray:

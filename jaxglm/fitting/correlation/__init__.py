@@ -1,0 +1,1 @@
+"""Correlated residuals, from the text of `correlation=` to what a fit reports of them."""

@@ -1,0 +1,111 @@
+"""Judging a residual structure's parameters where the solver stopped."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxglm.fitting.correlation.estimates import Finding, natural_at
+from jaxglm.fitting.correlation.visits import named_parameters, visits_of
+from jaxglm.fitting.setup import Setup
+from jaxglm.model.residuals import Named
+from jaxglm.solve.doubts import SINGULAR_SD
+from jaxglm.solve.newton import Solution
+
+_FLAT = 1e-4  # as for the random terms: a standard error of over 100 times the parameter's size
+_PROBE = 1e-4
+_MOVES = 0.03  # of a parameter on an unbounded scale, along a flat direction of length 1
+_LONG_STEP = 1e-2
+
+
+def judge(setup: Setup, solution: Solution) -> Finding:
+    problem, x = setup.problem, solution.x
+    if setup.specification.term is None:
+        return Finding()
+    residuals, own = problem.residuals, problem.positions.theta[problem.residual_part]
+    is_unseen = np.zeros(residuals.n_params, bool)
+    if residuals.structure.by_pair:
+        seen = np.concatenate([residuals.structure.determined(pairs) for pairs in visits_of(setup).together()])
+        is_unseen[: len(seen)] = ~seen
+    is_zero = residuals.is_squared() & (np.abs(x[own]) < SINGULAR_SD)
+    may_be_flat = solution.converged and solution.inverse.diagonal().max() > 0.01 / _FLAT
+    if not (may_be_flat or is_unseen.any() or is_zero.any()):
+        return Finding()
+    named = named_parameters(setup)
+    limits = {each.name: each.low for each, zero in zip(named, is_zero) if zero}
+    unseen = tuple(each.name for each, missing in zip(named, is_unseen) if missing)
+    if not may_be_flat:
+        return Finding(limits, unseen)
+
+    moving = np.flatnonzero(problem.free & (np.arange(len(x)) >= problem.predictors[0].width))
+    size = np.where(moving >= problem.positions.theta[0], np.maximum(np.abs(x[moving]), 1), 1)
+    values, vectors = np.linalg.eigh(solution.curvature[moving[:, None], moving] * size * size[:, None])
+    flat = np.zeros(((np.abs(values) < _FLAT).sum(), len(x)))
+    flat[:, moving] = vectors.T[np.abs(values) < _FLAT] * size
+
+    def unbounded(at: np.ndarray) -> np.ndarray:
+        return _unbounded(natural_at(problem, at), named)
+
+    centre, sigma = unbounded(x), moving[moving < problem.positions.theta[0]]
+    moves = np.array([np.abs(unbounded(x + _PROBE * direction) - centre) / _PROBE for direction in flat])
+    is_flat = (moves.reshape(-1, len(named)) > _MOVES).any(0) & ~is_unseen & ~is_zero
+    # An estimate on its way to an end still takes long steps, unless it has gone where the likelihood cannot feel it.
+    heading = (unbounded(x + _PROBE * solution.step) - centre) / _PROBE
+    if not residuals.structure.by_pair:
+        is_alone = np.linalg.norm(flat[:, own], axis=0) > 0.999 * size[np.searchsorted(moving, own)]
+        far = x[own] - residuals.start()
+        is_gone = is_alone & (np.abs(far) > 1)
+        heading, is_flat = np.where(is_gone, np.sign(far), heading), is_flat | is_gone
+    runs = is_flat & (np.abs(heading) > _LONG_STEP)
+    limits |= {each.name: each.high if way > 0 else each.low for each, way, run in zip(named, heading, runs) if run}
+    undetermined = tuple(each.name for each, free in zip(named, is_flat & ~runs) if free)
+    return Finding(limits, unseen, undetermined, bool((np.abs(flat[:, sigma]) > _MOVES).any()))
+
+
+def _unbounded(values: np.ndarray, named: list[Named]) -> np.ndarray:
+    """Logs or logits, in which a parameter near an end of its range still moves visibly."""
+    low, high = np.array([each[1:] for each in named]).T
+    return np.log(np.maximum(values - low, 1e-300)) - np.log(np.clip(high - values, 1e-300, 1e300))
+
+
+def warnings_of(setup: Setup, found: Finding, sound: bool) -> list[str]:
+    """The texts of a `SingularFitWarning` for each thing amiss. A nugget of 0 is an ordinary estimate."""
+    label, texts = getattr(setup.specification.term, "label", ""), []
+    valid = "The fixed effects and the log-likelihood are valid. " * sound
+    if found.unseen:
+        texts.append(
+            f"No group has the pair of positions that {_listed(found.unseen)} would describe, so {label} leaves those "
+            f"entries NaN. {valid}A structure with fewer parameters, such as ar1, would give them a value."
+        )
+    if ends := {name: end for name, end in found.limits.items() if not (name.endswith("nugget") and end == 0)}:
+        listed = _listed([f"{name} ran to {end:g}" for name, end in ends.items()])
+        advice = (
+            "The residuals show no such correlation, so the fit is the same without it."
+            if all(name.endswith("range") and end == 0 for name, end in ends.items())
+            else "The residuals may not be stationary: add a trend or a random slope, or model their differences."
+        )
+        texts.append(f"In {label}, {listed}, the end of its range. {advice}")
+    if found.undetermined or (found.sigma and not ends):
+        names = _listed([*found.undetermined, *["sigma"] * found.sigma])
+        texts.append(
+            f"The data do not determine {names} in {label}: other values fit just as well, so they are NaN. {valid}"
+            "Look for a random term that repeats the structure, as (1 | id) repeats cs(id) and us(visit | id), or for "
+            "too few rows in a group."
+        )
+    return texts
+
+
+def failure_advice(setup: Setup) -> str:
+    """What to try when a fit with a residual correlation does not converge."""
+    term = setup.specification.term
+    assert term is not None
+    if term.structure.position == "coordinates":
+        return f"The matrix of {term.label} may be running to a singular one. Try nugget=True, or another structure."
+    return (
+        f"With too few groups at some positions, the matrix of {term.label} runs to a singular one, where the "
+        "likelihood has no maximum. Try a structure with fewer parameters (from most to fewest: us, toeph, ar1h, toep, "
+        "ar1, cs), or leave out a sparse visit."
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
