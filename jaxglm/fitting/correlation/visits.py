@@ -113,11 +113,13 @@ def visits_of(setup: Any) -> Visits:
 
 
 def named_parameters(setup: Any) -> list[Named]:
-    """The names and ranges of `residuals.natural`. There are none without a correlation."""
+    """The names and ranges of `residuals.natural`. One whose name is taken becomes `residual:range`."""
     if setup.specification.term is None:
         return []
     visits = visits_of(setup)
-    return setup.problem.residuals.named(visits.labels, visits.arms)
+    taken = {*setup.columns[0].names, *("range" for bar in setup.design.recipe.bars if bar.nu)}
+    named = setup.problem.residuals.named(visits.labels, visits.arms)
+    return [each._replace(name="residual:" * (each.name in taken) + each.name) for each in named]
 
 
 def _position(term: CorrelationTerm, node: Node, design: Design) -> tuple[np.ndarray, Levels | None]:

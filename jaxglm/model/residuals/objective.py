@@ -54,7 +54,8 @@ class _Found(NamedTuple):
     score: Array
     precision: Array
     covariance: Array
-    effects: list[Array]
+    effects: Any
+    kriging: Any
     rounding: Array
 
 
@@ -68,7 +69,9 @@ class Correlated:
     def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
         random, precision = self.problem.random, jnp.zeros((self.width, self.width))
         slopes = jnp.zeros((len(x) - self.width, *precision.shape)) if exact else None
-        return (), ByProducts(random and random.zeros(), None, precision, slopes)
+        return (), ByProducts(
+            random and random.zeros(), None, precision, slopes, kriging=random and random.kriging_weights()
+        )
 
     def _by_rows(self, x: Array) -> Any:
         whitener = whitener_at(self.problem, x)
@@ -86,9 +89,14 @@ class Correlated:
         moments = reduced.gram @ contrast
         constant = (work.n_obs - problem.reml * self.estimated.sum(dtype=float)) * jnp.log(2 * jnp.pi)
         total = constant - work.log_weights + logdet + reduced.logdet + contrast @ moments + problem.reml * logdet_fixed
-        effects = [b @ contrast for b in reduced.effects[: len(problem.random.factors) if problem.random else 0]]
+        effects = kriging = None
+        if random := problem.random:
+            alpha, effects = ([each @ contrast for each in part[: len(random.factors)]] for part in reduced[2:])
+            kriging = random.kriging_weights(problem.split(x).theta, alpha)
         rounding = 1e-15 * products[0][-1, -1]
-        return total / 2, _Found(beta, contrast, moments[:-1], reduced.gram[:-1, :-1], covariance, effects, rounding)
+        return total / 2, _Found(
+            beta, contrast, moments[:-1], reduced.gram[:-1, :-1], covariance, effects, kriging, rounding
+        )
 
     def evaluate(
         self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
@@ -124,7 +132,7 @@ class Correlated:
             spread = block_diagonal([problem.reml * found.covariance, jnp.zeros((1, 1))])
             return hessian + grid.bend(jnp.outer(found.contrast, found.contrast) + spread)
 
-        by_products = ByProducts(found.effects or None, None, found.precision, precision_slopes)
+        by_products = ByProducts(found.effects, None, found.precision, precision_slopes, kriging=found.kriging)
         return Evaluation(x, value, gradient, curvature, (), by_products, found.rounding)
 
     def _average_information(self, x: Array, gradient: Array, found: _Found) -> Array:

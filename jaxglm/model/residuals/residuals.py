@@ -68,11 +68,13 @@ class Residuals:
         arrays = rows, groups.astype(np.int32), cells, table.reshape(n_arms, n_visits).astype(np.int32), guess
         return Residuals(structure, arrangement, *arrays, n_arms, len(log_sds))
 
-    def beside(self, random: RandomEffects | None) -> "Residuals":
+    def beside(self, random: RandomEffects | None, with_rows: bool = False) -> "Residuals":
         """Planned for these random effects. Call it again whenever their codes or numbers of groups change."""
         if not self.is_correlated:
             return self
-        crossing = random and Crossing.of(random, self.rows, self.groups, isinstance(self.arrangement, Series))
+        crossing = random and Crossing.of(
+            random, self.rows, self.groups, isinstance(self.arrangement, Series), with_rows
+        )
         return replace(self, crossing=crossing)
 
     def without_rows(self) -> "Residuals":

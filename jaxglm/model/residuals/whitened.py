@@ -116,6 +116,11 @@ def whitener_at(problem: Problem, x: Array) -> Whitener:
     return problem.residuals.whitener(theta, log_sigma_of(problem, x), problem.residuals.placed(counts[None])[0])
 
 
+def whitened_at(problem: Problem, x: Array) -> Placed:
+    """With the residuals at x as the last column."""
+    return Placed.of(problem, problem.split(x).coefs[0]).mapped(whitener_at(problem, x).whiten)
+
+
 def _by_slot(factor: RandomFactor) -> tuple[Array, Array]:
     """The codes as (slots, places), and z as (slots, k, places)."""
     codes = jnp.atleast_2d(factor.codes)
