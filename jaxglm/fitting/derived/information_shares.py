@@ -1,0 +1,180 @@
+"""How the rows' information I and the penalties P share the precision of a border's coefficients and of the effects.
+
+The effective degrees of freedom are the diagonal of F = (I + P)^-1 I. Each trace that is wanted is a derivative of
+L = log det(t I + P) at t = 1, which block elimination gives without any matrix over the groups:
+
+    tr F = dL / dlog t,    tr(2F - FF) = tr F + d tr F / dlog t,
+
+and a random term's part of tr F is the derivative of log det(1 + I S) in the log of its own variance.
+"""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxglm.fitting.conventions import Maximum
+from jaxglm.model import elimination
+from jaxglm.model.density import expansion, prepare_rows
+from jaxglm.model.independent import expected_weights
+from jaxglm.model.latent import Latent, absorbed
+from jaxglm.model.predictor import joint_gram
+from jaxglm.model.problem import Problem
+from jaxglm.model.random_effects import MEAN_ONLY, RandomEffects
+from jaxglm.runtime.programs import program
+
+
+class Shares(NamedTuple):
+    """In the solver's units, and in a linear model relative to sigma.
+
+    Attributes:
+        information: K, the information about the border's coefficients that the random effects leave.
+        covariance: Their block of (I + P)^-1.
+        edf: The trace of F, random effects included.
+        by_theta: For each parameter of the random terms that is an SD, its effects' part of that trace.
+    """
+
+    information: np.ndarray
+    covariance: np.ndarray
+    edf: float
+    by_theta: np.ndarray
+
+
+class _Sums(NamedTuple):
+    """X'WX, Z'WZ and Z'WX."""
+
+    gram: Any
+    products: Any = None
+    links: Any = None
+
+
+class InformationShares:
+    """Those of one maximum with a border. I is the expected information if that is asked for and has a meaning."""
+
+    def __init__(self, maximum: Maximum, expected: bool) -> None:
+        problem, solution = maximum.problem, maximum.solution
+        assert problem.border is not None
+        self.maximum, self.problem, self.solution, self.border = maximum, problem, solution, problem.border
+        _, shared, self.theta = problem.split(np.asarray(solution.x))
+        self.unit = float(np.exp(2 * shared[0])) if problem.is_linear else 1.0
+        """What the covariances are relative to."""
+        self._is_observed = not expected or problem.is_linear or bool(problem.modelled)
+        self._is_observed |= problem.family.has_canonical_link
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """The W of I on the padded rows."""
+        problem, solution = self.problem, self.solution
+        if problem.is_linear:
+            _, _, weights, counts, _ = problem.observations
+            return np.asarray(counts) * (1.0 if weights is None else np.asarray(weights))
+        expected = not self._is_observed and problem.family.classical
+        return _weights(problem, solution.x, solution.by_products.effects, expected=expected)
+
+    @cached_property
+    def _sums(self) -> _Sums:
+        if self._is_observed and self.problem.random is None:
+            return _Sums(self.solution.by_products.precision * self.unit)
+        return _sums(self.problem, self.weights)
+
+    @property
+    def gram(self) -> np.ndarray:
+        """The border's own block of I."""
+        return self._sums.gram
+
+    def _variances(self, factors: Any) -> np.ndarray:
+        """As `Border.variances`, with each penalty multiplied by its factor. A coefficient that is held has none."""
+        part, border = self.problem.smoothing_part, self.border
+        precisions = factors[part] / (np.sinh(self.theta[part]) ** 2 + 1e-30) @ np.asarray(border.penalties)
+        return np.asarray(self.problem.free)[: border.width] / np.where(precisions > 0, precisions, 1)
+
+    def _covariance(self, information: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """(K + P)^-1 with no division by a variance, which may be 0."""
+        sds = np.sqrt(variances)
+        scaled = information * sds * sds[:, None] + np.diag(np.asarray(self.border.penalised) | (sds == 0))
+        sizes = np.abs(np.diagonal(scaled)) ** -0.5
+        inverse = np.linalg.inv(scaled * sizes * sizes[:, None] + 1e-15 * np.eye(len(sds)))
+        return (inverse + inverse.T) / 2 * np.outer(sds * sizes, sds * sizes)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """That of `at()`, with no pass over the rows where the search has left what it needs."""
+        if not self._is_observed:
+            return self.plain.covariance
+        return self._covariance(self.solution.by_products.precision * self.unit, self._variances(1 + 0 * self.theta))
+
+    @cached_property
+    def plain(self) -> Shares:
+        return self.at()
+
+    def at(self, t: float = 1.0, factors: Any = 1.0) -> Shares:
+        """With I times t, and the penalty that each entry of theta stands for times its factor."""
+        factors, random = np.broadcast_to(factors, self.theta.shape), self.problem.random
+        variances = self._variances(factors)
+        if random is None:
+            information = t * self.gram
+            covariance = self._covariance(information, variances)
+            return Shares(information, covariance, float((covariance * information).sum()), np.zeros(0))
+        theta, width = (self.theta / np.sqrt(factors))[: random.n_params], self.border.width
+        # The program differentiates tr(V K) with V held, so a first call finds V.
+        information = _eliminated(random, self._sums, t, theta, np.zeros((width, width)))[0]
+        covariance = self._covariance(information, variances)
+        _, in_t, in_theta = _eliminated(random, self._sums, t, theta, covariance)
+        return Shares(information, covariance, float(t * in_t), theta * in_theta / 2)
+
+    def of_effects(self, factor: int, chosen: np.ndarray, t: float = 1.0) -> np.ndarray:
+        """The block of (t I + P)^-1 for some of a factor's effects, which are `chosen` from its flat (groups, k)."""
+        random, links = self.problem.random, self._sums.links
+        assert random is not None
+        units = [np.zeros((*own.shape[:2], len(chosen))) for own in links]
+        units[factor].reshape(-1, len(chosen))[chosen, np.arange(len(chosen))] = 1
+        sides = [np.concatenate([t * own, unit], axis=2) for own, unit in zip(links, units)]
+        solved = _solved(random, self._sums.products, t, self.theta[: random.n_params], sides)[factor]
+        moves, given = np.split(solved.reshape(-1, solved.shape[2])[chosen], [self.border.width], axis=1)
+        return given + moves @ self.at(t).covariance @ moves.T
+
+
+@program
+def _weights(problem: Problem, x: Array, effects: Any, *, expected: bool) -> Array:
+    etas, shared = problem.with_effects(problem.linear_predictors(x), effects), problem.split(x).shared
+    if expected:
+        return expected_weights(problem, etas, shared)
+    return expansion(problem, prepare_rows(problem.family, problem.observations), etas, shared)[2]
+
+
+@program
+def _sums(problem: Problem, weights: Array) -> _Sums:
+    latent, random = Latent(problem), problem.random
+    count = len(latent.predictors)
+    gram = joint_gram(
+        latent.predictors, weights[None, None] if problem.targets == MEAN_ONLY else weights[:count, :count]
+    )
+    if random is None:
+        return _Sums(gram)
+    return _Sums(gram, elimination.cross_products(random, weights), latent.links(weights, range(count)))
+
+
+def _system(random: RandomEffects, products: Any, t: Array, theta: Array) -> Any:
+    scaled = jax.tree.map(lambda values: t * values, products)
+    return elimination.eliminate(random, scaled, elimination.by_group(random, random.covariances(theta)))
+
+
+@program
+def _eliminated(random: RandomEffects, sums: _Sums, t: Array, theta: Array, covariance: Array) -> tuple[Array, ...]:
+    """K, and the derivatives of L in t and theta. The border's part of dL is tr(V dK) for its `covariance` V."""
+
+    def log_determinant(t: Array, theta: Array) -> tuple[Array, Array]:
+        system = _system(random, sums.products, t, theta)
+        information = t * sums.gram - t**2 * absorbed(sums.links, elimination.solve(random, system, sums.links)[1])
+        return system.logdet + jnp.sum(covariance * information), information
+
+    gradients, information = jax.grad(log_determinant, (0, 1), has_aux=True)(t, theta)
+    return information, *gradients
+
+
+@program
+def _solved(random: RandomEffects, products: Any, t: Array, theta: Array, sides: list[Array]) -> list[Array]:
+    return elimination.solve(random, _system(random, products, t, theta), sides)[1]

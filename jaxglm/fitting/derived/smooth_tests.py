@@ -1,0 +1,136 @@
+"""Each smooth's effective degrees of freedom, and Wood's (2013) tests that it is 0."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxglm.design.smooths import Smooth
+from jaxglm.fitting.columns import Columns
+from jaxglm.fitting.derived.chi_square_sums import upper_tail
+from jaxglm.fitting.derived.smoothing import STEP, Smoothing
+from jaxglm.fitting.setup import Setup
+
+MAX_TESTED_EFFECTS = 2_000
+_MAX_SOLVED = 30_000_000  # the tested effects times all effects
+_VANISHED = 1e-6  # edf
+
+
+class SmoothTests(NamedTuple):
+    """An entry for each smooth. `statistic` is F where a scale is estimated, and otherwise chi-square."""
+
+    labels: tuple[str, ...]
+    edf: np.ndarray
+    ref_df: np.ndarray
+    statistic: np.ndarray
+    p_value: np.ndarray
+
+
+class _Test(NamedTuple):
+    """The null distribution is that of a sum of chi-squares with these `weights`. p is the mean over `statistics`."""
+
+    ref_df: float
+    statistics: tuple[float, ...]
+    weights: np.ndarray
+
+
+def smooth_tests(setup: Setup, smoothing: Smoothing) -> SmoothTests:
+    """Predictor by predictor, each in the order of its formula."""
+    labels, rows = [], []
+    df = max(round(smoothing.df_resid), 1) if smoothing.has_scale else np.inf
+    for label, edf, (ref_df, statistics, weights) in _tests(setup, smoothing):
+        p_value = np.mean([upper_tail(statistic, weights, df) for statistic in statistics])
+        labels.append(label)
+        rows.append((edf, ref_df, np.mean(statistics) / (max(ref_df, 1) if smoothing.has_scale else 1), p_value))
+    return SmoothTests(tuple(labels), *np.array(rows, float).reshape(-1, 4).T)
+
+
+def _tests(setup: Setup, smoothing: Smoothing) -> Iterator[tuple[str, float, _Test]]:
+    owners = zip(["", *setup.submodel_names], setup.model.matrices, setup.columns, setup.problem.positions.coefs)
+    for owner, matrix, columns, positions in owners:
+        smooths, placed = setup.design.recipe.smooths.get(owner), iter(matrix.smooths)
+        for each in smooths.learnt if smooths else ():
+            label = f"{owner}:{each.label}" if owner else each.label
+            if each.call.groups:
+                yield label, *_of_random_term(setup, smoothing, each.call.node.text, owner)
+            else:
+                yield label, *_of_columns(smoothing, next(placed), columns, positions)
+
+
+def _of_columns(smoothing: Smoothing, smooth: Smooth, columns: Columns, positions: np.ndarray) -> tuple[float, _Test]:
+    """In the smooth's own coefficients, which the solver's may mix with the parametric ones."""
+    own = np.flatnonzero((columns.kept >= smooth.columns.start) & (columns.kept < smooth.columns.stop))
+    shares, (less, more) = smoothing.shares.plain, smoothing.neighbours
+    to_coef, from_coef = (np.zeros((len(own), len(shares.covariance))) for _ in range(2))
+    to_coef[:, positions], from_coef[:, positions[: len(columns.kept)]] = columns.to_coef[own], columns.root.T[own]
+
+    def edf(at: Any) -> float:
+        return float(np.sum(to_coef @ at.covariance * (from_coef @ at.information)))
+
+    if not len(own) or not np.isfinite(smoothing.scale * shares.covariance).all():
+        return edf(shares), _Test(np.nan, (np.nan,), np.ones(1))
+    coef = to_coef @ smoothing.maximum.solution.x[: to_coef.shape[1]] / np.sqrt(smoothing.scale)
+    spread = to_coef @ shares.covariance
+    if smooth.penalties.any(0)[columns.kept[own] - smooth.columns.start].all():
+        sampling = spread @ (more.information - less.information) @ spread.T / (2 * STEP)
+        return edf(shares), _fully_penalised(coef, spread @ to_coef.T, sampling)
+    ref_df = edf(shares) + (edf(more) - edf(less)) / (2 * STEP)
+    gram = from_coef @ smoothing.shares.gram @ from_coef.T
+    return edf(shares), _partly_penalised(coef, spread @ to_coef.T, gram, ref_df)
+
+
+def _of_random_term(setup: Setup, smoothing: Smoothing, label: str, owner: str) -> tuple[float, _Test]:
+    """An `re` or `fs` smooth. Its test needs a dense matrix over its effects, so one with too many has none."""
+    random, shares = setup.problem.random, smoothing.shares
+    assert random is not None
+    terms = zip((term for group in setup.groups for term in group.terms), random.terms())
+    term, place = next(
+        pair for pair in terms if owner in pair[0].targets and any(b.label == label for b in pair[0].bars)
+    )
+    is_own = np.equal(term.targets, owner)
+    edf = float(shares.plain.by_theta[place.theta].sum()) if is_own.all() else np.nan
+    n_levels, width = setup.groups[place.factor].n_levels, random.factors[place.factor].width
+    chosen = (width * np.arange(n_levels)[:, None] + place.effects.start + np.flatnonzero(is_own)).ravel()
+    if not is_own.all() or len(chosen) > min(MAX_TESTED_EFFECTS, _MAX_SOLVED / random.n_effects):
+        return edf, _Test(np.nan, (np.nan,), np.ones(1))
+    if edf < _VANISHED:
+        return edf, _Test(len(chosen), (0.0,), np.ones(1))
+    less, more = (shares.of_effects(place.factor, chosen, np.exp(step)) for step in (-STEP, STEP))
+    effects = smoothing.maximum.solution.by_products.effects[place.factor].ravel()[chosen]
+    # The covariance of the estimates over repeated samples is F V = -dV / dlog t.
+    return edf, _fully_penalised(effects / np.sqrt(smoothing.scale), (less + more) / 2, (less - more) / (2 * STEP))
+
+
+def _fully_penalised(coef: np.ndarray, covariance: np.ndarray, sampling: np.ndarray) -> _Test:
+    """b'V^-1 b, where b has the covariance `sampling` under the hypothesis."""
+    used = np.diagonal(covariance) > 0
+    sds, sizes = np.sqrt(np.diagonal(covariance)[used]), np.sqrt(np.abs(np.diagonal(sampling)[used])) + 1e-300
+    covariance, sampling = covariance[used][:, used], sampling[used][:, used]
+    values, axes = np.linalg.eigh(covariance / sds / sds[:, None])
+    whitening = (axes / np.sqrt(values.clip(1e-15))).T / sds
+    weights = np.linalg.eigvalsh(whitening @ sampling @ whitening.T)
+    # Counted on a scale where heavy smoothing does not hide a direction that the data can reach.
+    rank = int((np.linalg.eigvalsh(sampling / sizes / sizes[:, None]) > 1e-7).sum())
+    if not rank or not weights[-1] > 0:
+        return _Test(np.nan, (np.nan,), np.ones(1))
+    return _Test(rank, (np.sum((whitening @ coef[used]) ** 2),), weights[weights > 1e-12 * weights[-1]])
+
+
+def _partly_penalised(coef: np.ndarray, covariance: np.ndarray, gram: np.ndarray, ref_df: float) -> _Test:
+    """A Wald test of the smooth's values on the rows, with a pseudo-inverse whose rank is the fraction `ref_df`.
+
+    The last two terms have a product, whose sign is that of an eigenvector. So there is a statistic for each sign.
+    """
+    sizes = np.sqrt(np.abs(np.diagonal(gram))) + 1e-300
+    values, axes = np.linalg.eigh(gram / sizes / sizes[:, None])
+    root = (axes * np.sqrt(values.clip(0))).T * sizes
+    values, axes = np.linalg.eigh(root @ covariance @ root.T)
+    is_real = values > 1e-13 * values[-1]
+    z = ((axes.T @ root @ coef)[is_real] / np.sqrt(values[is_real]))[::-1]
+    if not len(z):
+        return _Test(np.nan, (np.nan,), np.ones(1))
+    whole, fraction = divmod(float(np.clip(ref_df, 1, len(z))), 1)
+    k, z = int(whole), np.append(z, 0)
+    squares, product = z[:k] @ z[:k] + fraction * z[k] ** 2, np.sqrt(2 * fraction * (1 - fraction)) * z[k - 1] * z[k]
+    weights = np.append(np.ones(k - 1), (1 + fraction + np.array([1, -1]) * np.sqrt(1 - fraction**2)) / 2)
+    return _Test(ref_df, (squares + product, squares - product), weights[weights > 0])

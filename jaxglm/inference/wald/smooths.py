@@ -1,0 +1,41 @@
+"""`fit.smooth_table()`."""
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.display.numbers import format_df
+from jaxglm.display.tables import Table
+from jaxglm.errors import InputError
+from jaxglm.fitting import Record
+
+
+def check_has_smooths(fit: Record, call: str) -> None:
+    if not fit.recipe.smooths:
+        raise InputError(
+            f"{call} is for a fit with smooths, and this has none. Fit one as in jg.gam('y ~ s(x)', data)."
+        )
+
+
+def smooth_table(self: Record) -> Table:
+    """How much each smooth bends, and an approximate test that it is 0 everywhere, as in mgcv's `summary.gam`.
+
+    Returns:
+        A row for each smooth, in the order of the formulas. `edf` is its effective degrees of freedom, which is 1 for a
+        straight line. `ref_df` is those of the test. `statistic` is F where the family has a scale to estimate, and
+        otherwise chi-square. The `p_value` takes the smoothness as known.
+    """
+    check_has_smooths(self, "smooth_table")
+    tests, notes = self.smooth_tests, []
+    columns = {name: np.array(values) for name, values in zip(tests._fields[1:], tests[1:])}
+    if self.diagnostics.has_no_errors or self.separated:
+        columns["statistic"][:] = columns["p_value"][:] = np.nan
+        notes.append("The fit has no reliable standard errors, so its smooths have no tests.")
+    elif np.isnan(tests.p_value).any():
+        notes.append(
+            "A smooth has no test if the other terms leave it nothing to fit, or if it is a random term with over "
+            "2,000 effects or with correlated ones. Compare the AIC of fits with and without it."
+        )
+    if self.estimates.robust is not None:
+        notes.append("These tests use the model's own covariance, and not the robust one.")
+    kind = f"F tests on {format_df(self.df_resid)} residual df" if self.has_pearson_dispersion else "chi-square tests"
+    return Table.of(columns, f"Smooth terms: approximate {kind}", notes, pd.Index(tests.labels, object))
