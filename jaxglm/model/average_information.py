@@ -15,7 +15,8 @@ import numpy as np
 from jax import Array
 
 from jaxglm.model import elimination
-from jaxglm.model.latent import absorbed, weigh
+from jaxglm.model.blocks import weigh
+from jaxglm.model.latent import absorbed
 from jaxglm.model.random_effects import RandomEffects
 
 _LEAST = 0.05  # about a relation's parameters, which have none at a variance of 0 and would take all of a step

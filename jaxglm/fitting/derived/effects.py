@@ -1,6 +1,6 @@
 """The random effects given the data: their covariances, and what they add to the uncertainty of a row's predictor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,8 +15,9 @@ from jaxglm.fitting.groups import Group
 from jaxglm.fitting.kriging import Links
 from jaxglm.fitting.setup import Setup
 from jaxglm.model import elimination
+from jaxglm.model.blocks import weigh
 from jaxglm.model.density import expansion, prepare_rows
-from jaxglm.model.latent import Latent, absorbed, weigh
+from jaxglm.model.latent import Latent, absorbed
 from jaxglm.model.layout import parents_of
 from jaxglm.model.problem import Problem
 from jaxglm.model.random_effects import MEAN_ONLY, RandomEffects
@@ -48,7 +49,7 @@ class FactorRows(NamedTuple):
 EffectRows = list[FactorRows]
 
 
-class _Solved(NamedTuple):
+class Solved(NamedTuple):
     """The solves for the columns of Z'WX, which are minus the derivatives of the modes in the coefficients.
 
     Attributes:
@@ -75,7 +76,7 @@ class ConditionalModes:
         self.fitted_rows = [FactorRows(factor.codes, factor.z.T) for factor in setup.random.factors]
 
     @cached_property
-    def _solved(self) -> _Solved:
+    def _solved(self) -> Solved:
         return _solve(self._setup.problem, self.weights, self.theta)
 
     @property
@@ -85,7 +86,7 @@ class ConditionalModes:
 
     def sds(self) -> dict[str, np.ndarray]:
         """Of each level's effects in the caller's units, given the fixed effects."""
-        found, blocks = {}, _effect_covariances(self.random, self.weights, self.theta)
+        found, blocks = {}, self._blocks()
         for index, (group, factor) in enumerate(zip(self._setup.groups, self.random.factors)):
             fitted, scaling = group.fitted_levels, np.asarray(factor.scaling)
             variances = np.empty((group.n_levels, factor.width))
@@ -191,12 +192,12 @@ class ConditionalModes:
                 factors.append(replace(factor, codes=pad_rows(codes, size), z=pad_rows(z, size)))
             random = random.with_factors(factors, bucket)
             weights = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, size - start)])
-        found = np.array(_row_variances(random, weights, self.theta)[..., start : start + n_rows], ndmin=3)
+        found = np.array(self._by_row(random, weights)[..., start : start + n_rows], ndmin=3)
         return (found + found.swapaxes(0, 1)) / 2
 
     def _by_solving(self, rows: EffectRows, chosen: np.ndarray) -> np.ndarray:
         """The prior variance less s'Q s, where s is the covariance with the fitted effects and Q = (I + A S)^-1 A."""
-        random, system, count = to_device(self.random), to_device(self._solved.system), len(self.targets)
+        random, system, count = self.random, to_device(self._solved.system), len(self.targets)
         length = int(np.clip(_CHUNK_NUMBERS // (count * (self.weights.shape[-1] + random.n_effects)), 1, 256))
         length = min(length, max(random.order, 8))
         sigmas, found = _level_covariances(random.without_rows(), self.theta), []
@@ -211,29 +212,52 @@ class ConditionalModes:
                     between[: related.shape[1], : len(part)] = related.T
                 prior += scales * np.einsum("sia,ab,tib->sti", z, sigma, z)
                 sides.append((between, np.pad(z @ sigma, [(0, 0), (0, length - len(part)), (0, 0)])))
-            found.append(prior - _explained_variances(random, system, self.weights, sides)[..., : len(part)])
+            found.append(prior - self._explained_variances(system, sides)[..., : len(part)])
         return np.concatenate(found, axis=-1)
+
+    # With `_solved`, these are all that depends on the row weights.
+
+    def _blocks(self) -> list[np.ndarray]:
+        return _effect_covariances(self.random, self.weights, self.theta)
+
+    def _by_row(self, random: RandomEffects, weights: np.ndarray) -> np.ndarray:
+        return _row_variances(random, weights, self.theta)
+
+    def _explained_variances(self, system: Any, sides: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        return _explained_variances(self.random, system, self.weights, sides)
 
 
 @program
-def _solve(problem: Problem, weights: Array, theta: Array) -> _Solved:
+def _solve(problem: Problem, weights: Array, theta: Array) -> Solved:
     random = problem.random
     assert random is not None
     system = elimination.factorise(random, weights, random.covariances(theta))
-    links = Latent(problem).links(weights, random.targets)
+    return solved(random, system, Latent(problem).links(weights, random.targets), theta)
+
+
+def solved(random: RandomEffects, system: Any, links: list[Array], theta: Array) -> Solved:
     alpha, effects = elimination.solve(random, system, links)
     kriging = jax.vmap(lambda a: random.kriging_weights(theta, a), -1, -1)(alpha) if random.is_related else None
     is_needed = random.is_related or len(random.factors) == 1
-    return _Solved(effects, kriging, absorbed(links, effects), system if is_needed else None)
+    return Solved(effects, kriging, absorbed(links, effects), system if is_needed else None)
 
 
 @program
 def _explained_variances(random: RandomEffects, system: Any, weights: Array, sides: list[tuple[Array, Array]]) -> Array:
-    """s'Q s for some rows. In each factor s is the product of its side's (groups, rows) and (targets, rows, k)."""
+    pull = jax.vmap(lambda b: random.totals(weigh(weights, random.times(b))), -1, -1)
+    return explained_by(random, system, sides, pull)
+
+
+def explained_by(
+    random: RandomEffects, system: Any, sides: list[tuple[Array, Array]], pull: Callable[..., Any]
+) -> Array:
+    """s'Q s for some rows, given the map from s to A s.
+
+    In each factor s is the product of its side's (groups, rows) and (targets, rows, k).
+    """
     count, length = sides[0][1].shape[:2]
     s = [jnp.einsum("gi,tik->gkti", *side).reshape(len(side[0]), -1, count * length) for side in sides]
-    pulls = jax.vmap(lambda b: random.totals(weigh(weights, random.times(b))), -1, -1)(s)
-    pairs = zip(s, elimination.solve(random, system, pulls)[0])
+    pairs = zip(s, elimination.solve(random, system, pull(s))[0])
     parts = [jnp.einsum("gsi,gti->sti", *(a.reshape(-1, count, length) for a in pair)) for pair in pairs]
     return sum(parts[1:], parts[0])
 
@@ -274,8 +298,12 @@ def row_weights(problem: Problem, x: Array, effects: list[Array]) -> Array:
 
 @program
 def _effect_covariances(random: RandomEffects, weights: Array, theta: Array) -> list[Array]:
+    return diagonal_blocks(random, elimination.cross_products(random, weights), theta)
+
+
+def diagonal_blocks(random: RandomEffects, products: elimination.Products, theta: Array) -> list[Array]:
     """Each group's conditional covariance: a diagonal block of (A + S^-1)^-1, which is d log det / dA there."""
-    products, covariances = elimination.cross_products(random, weights), random.covariances(theta)
+    covariances = random.covariances(theta)
 
     def logdet(extra: list[Array]) -> Array:
         return elimination.eliminate(random, products, elimination.by_group(random, covariances), extra).logdet
