@@ -17,8 +17,7 @@ def with_nuisance(fit: Record, uncertainty: Uncertainty) -> Uncertainty:
     root, family = uncertainty.root, fit.family
     if root[len(fit.beta) :].any() or not (family.extra_names or fit.is_mixed):
         return uncertainty
-    held = fit.specification.options.get("fixed") or {}
-    if fit.has_pearson_dispersion and family.dispersion not in held:
+    if fit.has_pearson_dispersion:
         # The log of a chi-square on d degrees of freedom has a variance of about 2 / d.
         more = np.zeros((len(root), 1))
         sd = np.sqrt(2 / fit.df_resid) if fit.df_resid > 0 else np.nan

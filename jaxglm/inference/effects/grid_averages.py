@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,8 @@ from jaxglm.design.row_products import dense_columns
 from jaxglm.design.syntax import Node
 from jaxglm.errors import InputError
 from jaxglm.fitting import MEAN, Record
-from jaxglm.inference.effects import quantities
 from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, typical_weight
+from jaxglm.inference.effects.predicted import Predicted
 from jaxglm.inference.effects.reference_grid import Grid, terms_of
 from jaxglm.inference.effects.response_scale import Scale
 from jaxglm.inference.effects.row_predictors import RowPredictors
@@ -33,6 +34,13 @@ def either_side(x: np.ndarray, spread: float) -> tuple[np.ndarray, np.ndarray]:
     """The ends of a central difference. Next to 0, they must not leave the domain of a logarithm or a root."""
     step = np.clip(1e-3 * x, 1e-6 * _STEP * spread, _STEP * spread) if x.min() > 0 else _STEP * spread
     return x - step, x + step
+
+
+def padded(parts: list[Estimands]) -> tuple[np.ndarray, np.ndarray]:
+    """The values and the gradients of each part, along a new first axis."""
+    width = max(part.gradients.shape[1] for part in parts)
+    gradients = [np.pad(part.gradients, [(0, 0), (0, width - part.gradients.shape[1])]) for part in parts]
+    return np.array([part.values for part in parts]), np.array(gradients)
 
 
 def is_cut(fit: Record, name: str) -> bool:
@@ -98,10 +106,13 @@ class GridAverages:
         """
         fit, grid = self.fit, self.grid
         positions = fit.estimates.positions(fit.family.extra_names)[predictor]
-        assign = (fit.design.fixed if predictor == MEAN else fit.design.submodels[predictor]).assign
+        matrix = fit.design.fixed if predictor == MEAN else fit.design.submodels[predictor]
+        reads: list[Any] = [term.columns for term in matrix.terms]
+        # A smooth lists its variables but not its `by`, so smooths are averaged over all that any of them reads.
+        smoothed = [name for term in terms_of(fit, predictor)[len(reads) :] for name in term.columns]
         terms: dict[tuple[str, ...], list[int]] = defaultdict(list, {(): [0]})
-        for number, term in enumerate(terms_of(fit, predictor), 1):
-            terms[grid.varying(term.columns)].append(number)
+        for number, names in enumerate(reads + [smoothed] * len(matrix.smooths), 1):
+            terms[grid.varying(names)].append(number)
 
         def columns_over(names: tuple[str, ...], columns: np.ndarray) -> np.ndarray:
             def rows(design: Design) -> np.ndarray:
@@ -111,11 +122,16 @@ class GridAverages:
 
         gradients = np.zeros((grid.n_cells, positions.max(initial=-1) + 1))
         for names, numbers in terms.items():
-            if len(columns := np.flatnonzero(np.isin(assign, numbers))):
+            if len(columns := np.flatnonzero(np.isin(matrix.assign, numbers))):
                 gradients[:, positions[columns]] = columns_over(names, columns)
         return Estimands(gradients[:, positions] @ fit.estimates.predictors[predictor].finite, gradients)
 
-    def of_family(self, quantity: str, scale: Scale | None) -> Estimands:
+    def combined(self, shares: dict[str, float]) -> Estimands:
+        """A weighted sum of linear predictors."""
+        parts = [self.linear(name) for name in shares]
+        return Estimands(*(np.tensordot(list(shares.values()), field, 1) for field in padded(parts)))
+
+    def of_family(self, predicted: Predicted, scale: Scale | None) -> Estimands:
         """The family's mean, carried back from any `scale`; or its levels' probabilities, one level after another."""
         fit = self.fit
         if mean_needs_trials(fit):
@@ -123,23 +139,24 @@ class GridAverages:
                 "This family's mean depends on the number of trials, which a reference grid lacks. Use "
                 "fit.predict(newdata, trials=)."
             )
-        n_values = len(fit.response_levels or ()) if quantity == "probs" else 1
-        width = 1 + len(fit.beta) + sum(map(np.size, fit.estimates.raw_extras))
+        n_values = 1 if predicted.labels is None else len(predicted.labels)
+        width = 1 + len(fit.estimates.predictors[MEAN].finite) + sum(map(np.size, fit.estimates.raw_extras))
         weight = typical_weight(fit)
 
         def rows(design: Design) -> np.ndarray:
             predictors = RowPredictors(fit, design, False)
-            weights = design.weights if weight is None else np.full(design.n_rows, weight)
-            weights = weights if fit.family.mean_uses_weights else None
-            values, slopes = quantities.evaluate(
-                fit.family, quantity, predictors.inputs, weights=weights, gradient=True
-            )
+            values, slopes = predicted.on(design, False, weights=weight).evaluate(predictors, gradient=True)
             if scale is not None:
                 values, factor = scale.undone(values)
                 slopes = [slope * factor for slope in slopes]
-            parts = [np.where((predictors.estimable & ~predictors.lost())[:, None], values, np.nan)[..., None]]
+            parts = [
+                np.where(predictors.estimable[:, None] & ~predicted.lost(predictors, slopes), values, np.nan)[..., None]
+            ]
             for matrix, slope in zip(predictors.matrices, slopes):
-                parts.append(slope[..., None] * (1.0 if matrix is None else matrix.dense()[:, None]))
+                parts.append(
+                    np.broadcast_to(slope, values.shape)[..., None]
+                    * (1.0 if matrix is None else matrix.dense()[:, None])
+                )
             return np.concatenate(parts, axis=2).reshape(design.n_rows, -1)
 
         found = self._average(rows, self.grid.varying(self.grid.values), n_values * width)

@@ -15,14 +15,13 @@ from jaxglm.design.row_products import multiplier, squared_lengths
 from jaxglm.display import tables
 from jaxglm.errors import InputError, check_level, warn
 from jaxglm.fitting import Record, check_fits
-from jaxglm.inference.effects import quantities
 from jaxglm.inference.effects.dates import as_dates, example_date
 from jaxglm.inference.effects.grid_averages import either_side, is_cut, spread_of
-from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, row_precisions, row_trials
-from jaxglm.inference.effects.prediction import check_quantity
-from jaxglm.inference.effects.reference_grid import find_variable, terms_of, variable_values
+from jaxglm.inference.effects.new_rows import fitted_offset
+from jaxglm.inference.effects.predicted import Predicted
+from jaxglm.inference.effects.reference_grid import find_variable, read_by, variable_values
 from jaxglm.inference.effects.row_groups import RowGroups
-from jaxglm.inference.effects.row_predictors import LOST_SE, Random, RowPredictors, check_random
+from jaxglm.inference.effects.row_predictors import LOST_SE, Random, RowPredictors
 from jaxglm.inference.estimands import Estimands, each
 
 
@@ -36,6 +35,8 @@ def slopes(
     *,
     weights: Any = None,
     by: str | Iterable[str] | None = None,
+    p: Any = None,
+    at: Any = None,
 ) -> pd.DataFrame:
     """Average marginal effects, with standard errors by the delta method.
 
@@ -45,41 +46,45 @@ def slopes(
 
     Args:
         fit: Any fit.
-        variables: Names of columns; by default all in the fixed terms and submodels. A dict such as
-            `{"age": (20, 60)}` asks for the change from the first value to each of the others.
+        variables: Names of columns; by default all in the fixed terms, smooths, submodels and the family's columns.
+            A dict such as `{"age": (20, 60)}` asks for the change from the first value to each of the others.
         newdata: The rows to average over, by default those of the fit. One row gives the effects at that point.
         type: What is predicted, as in `predict`.
         random: As in `predict`. "marginal" gives population-averaged effects.
         level: The coverage of the intervals.
         weights: A column or array that weights the average.
         by: A column or several, which need not be in the model. Each of their levels gets the average over its rows.
+        p: For type="quantile", as in `predict`.
+        at: For type="survival", as in `predict`.
 
     Returns:
         `estimate, se, df, statistic, p_value, lower, upper`, with rows such as `x` and `f[T.level]`,
         each within the levels of `by`.
     """
     check_fits(fit)
-    quantity, random = check_quantity(fit, type), check_random(random)
+    predicted = Predicted(fit, type, p, at)
+    quantity, random = predicted.name, predicted.effective(random)
     check_level(level)
-    if quantity in fit.family.params or (quantity == "link" and random == "marginal"):
-        random = False
-    averages = _Averages(fit, newdata, quantity, random, weights, by)
+    if predicted.kind == "quantile" and predicted.family.discrete:
+        raise InputError("A count's quantile moves in steps, so it has no slope. Use type='survival' or the mean.")
+    averages = _Averages(predicted, newdata, random, weights, by)
     effects = dict(effect for item in _requests(fit, averages.table, variables) for effect in averages.effects(*item))
 
-    columns = each(Estimands(*map(np.concatenate, zip(*effects.values()))), fit.uncertainty(), level)
+    columns = each(Estimands(*map(np.concatenate, zip(*effects.values()))), predicted.uncertainty(), level)
     # A change that nothing can make has no test, and neither has an artefact of an approximation.
     untested = (columns["se"] == 0) | fit.diagnostics.has_no_errors
     for name in ("statistic", "p_value", *["se", "lower", "upper"] * fit.diagnostics.has_no_errors):
         columns[name] = np.where(untested, np.nan, columns[name])
     variable, group, outcome = np.unravel_index(np.arange(len(untested)), (len(effects), *averages.shape))
     levels = [pd.Index(list(effects), name="variable")[variable], *(own[group] for own in averages.groups.levels)]
-    if quantity == "probs":
-        levels.append(pd.Index(fit.response_levels, name=fit.formula.response)[outcome])
+    if predicted.labels is not None:
+        levels.append(predicted.labels[outcome])
     table = pd.DataFrame(columns, pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0])
     notes = fit.uncertainty().notes
     groups = {True: ", at the conditional modes", False: ", at random effects of 0", "marginal": ", over all groups"}
     scale = f"the {quantity} scale" if quantity in ("response", "link") else quantity
-    if quantity == "response" and fit.formula.left and fit.formula.left.children and not fit.family.mean_is_probability:
+    is_one_number = fit.family.response_width == 1 and not fit.family.mean_is_probability
+    if quantity == "response" and fit.formula.left and fit.formula.left.children and is_one_number:
         scale = fit.formula.left.text  # a transform is not undone, so name it
     return tables.Table.of(table, f"Average marginal effects on {scale}{groups[random] * fit.is_mixed}", notes)
 
@@ -88,8 +93,7 @@ def _requests(fit: Record, table: Table, variables: Any) -> list[tuple[str, Colu
     """Each variable, with the values to compare or None for a derivative."""
     known = fit.recipe.predictors(everything=True)
     if variables is None:
-        terms = terms_of(fit)
-        variables = [name for name in known if any(name in term.columns for term in terms)]
+        variables = [name for name in known if name in read_by(fit)]
     if not isinstance(variables, Mapping):
         variables = dict.fromkeys([variables] if isinstance(variables, str) else variables)
     if not variables:
@@ -128,20 +132,19 @@ class _Changed(Table):
 class _Averages:
     """Averages of a predicted quantity over fixed rows, with one variable changed."""
 
-    def __init__(self, fit: Record, newdata: Any, quantity: str, random: Random, weights: Any, by: Any) -> None:
-        self.fit, self.quantity, self.random = fit, quantity, random
+    def __init__(self, predicted: Predicted, newdata: Any, random: Random, weights: Any, by: Any) -> None:
+        self.fit = fit = predicted.fit
+        self.random = random
         self.options: dict[str, Any] = {"random": random is not False, "grouped": random is True}
         design = fit.design if newdata is None else fit.recipe.apply(newdata, **self.options)
         if not design.n_rows:
             raise InputError("newdata has no complete row to average over.")
-        self.rows = RowPredictors(fit, design, random)
+        self.predicted = predicted.on(design, newdata is None)
+        self.rows = predicted.rows(design, random)
         self.table = design.table if design.rows is None else design.table.take(design.rows)
         self.options |= {"new_levels": True, "offset": fitted_offset(fit) if newdata is None else None}
-        self.trials = row_trials(fit, design, newdata is None, None) if mean_needs_trials(fit) else None
-        needs_weights = quantity == "response" and fit.family.mean_uses_weights
-        self.row_weights = row_precisions(fit, design, newdata is None, None) if needs_weights else None
         self.groups = RowGroups.of(fit, design, by, weights)
-        self.shape = self.groups.n_groups, len(fit.response_levels or ()) if quantity == "probs" else 1
+        self.shape = self.groups.n_groups, 1 if predicted.labels is None else len(predicted.labels)
 
     def effects(self, name: str, compared: Column | None) -> Iterator[tuple[str, Estimands]]:
         if compared is None and name in self.fit.indicators:
@@ -156,7 +159,7 @@ class _Averages:
         for k, other in enumerate(settings, 1):
             effect = Estimands(*(new - old for new, old in zip(self._average(other), base)))
             runs_away = self._runs_away(first.design, other.design, 1.0)
-            undetermined = runs_away & ~self.groups.any(~(first.lost() & other.lost()))
+            undetermined = runs_away & ~self.groups.any(~(self._lost(first) & self._lost(other)))
             effect = self._blanked(effect, undetermined, runs_away)
             effect = self._where_estimable(name, effect, ~(first.estimable & other.estimable))
             if isinstance(compared, Factor):
@@ -170,19 +173,14 @@ class _Averages:
         design = self.fit.recipe.apply(_Changed(self.table, name, values), **self.options)
         if design.rows is not None:
             raise InputError(f"Some of the terms that read {name} have no value at the values to be compared.")
-        return RowPredictors(self.fit, design, self.random)
+        return self.predicted.rows(design, self.random)
+
+    def _lost(self, rows: RowPredictors) -> np.ndarray:
+        return np.any([rows.lost(index) for index in range(len(self.fit.estimates.means))], axis=0)
 
     def _evaluate(self, rows: RowPredictors, along: list[Any] | None = None) -> tuple[np.ndarray, list[np.ndarray]]:
         """The average in each group, and the derivatives of each row's part of it in the row's inputs."""
-        if self.quantity == "link" or (self.quantity == "response" and self.fit.is_linear):
-            zero = np.zeros((1, 1))
-            values = (rows.inputs if along is None else along)[0][:, None]
-            gradient = [zero + (along is None), *[zero] * (len(rows.inputs) - 1)]
-        else:
-            family = self.fit.family
-            values, gradient = quantities.evaluate(
-                family, self.quantity, rows.inputs, self.trials, weights=self.row_weights, along=along, gradient=True
-            )
+        values, gradient = self.predicted.evaluate(rows, along=along, gradient=True)
         shares = self.groups.shares[:, None]
         return self.groups.sums(shares * values).ravel(), [shares * slope for slope in gradient]
 
@@ -211,7 +209,7 @@ class _Averages:
         except InputError:
             return self._unknown(name, f"has no derivative on some rows.{advice}")
         gap = ends[1] - ends[0]
-        along = [(high - low) / gap if np.ndim(low) else 0.0 for low, high in zip(below.inputs, above.inputs)]
+        along = [_slope(low, high, gap) for low, high in zip(below.inputs, above.inputs)]
         value, curvature = self._evaluate(self.rows, along)
         gradient = [slope / gap[:, None] for slope in self._derivatives]
         gradients = self._gradients(self.rows, curvature) + self._gradients(above, gradient)
@@ -233,8 +231,11 @@ class _Averages:
         """For each group, whether the change involves a coefficient that separation has made infinite."""
         if not self.fit.diagnostics.infinite:
             return np.zeros(self.groups.n_groups, bool)
-        root = self.fit.cov_root[: len(self.fit.beta)]
-        return self.groups.any(_distances(old.fixed, new.fixed, root) * scale > LOST_SE)
+        positions, found = self.fit.estimates.positions(self.fit.family.extra_names), np.zeros(old.n_rows, bool)
+        for name in self.fit.estimates.means:
+            before, after = (design.submodels[name] if name else design.fixed for design in (old, new))
+            found |= _distances(before, after, self.fit.cov_root[positions[name]]) * scale > LOST_SE
+        return self.groups.any(found)
 
     def _where_estimable(self, name: str, effect: Estimands, inestimable_rows: np.ndarray) -> Estimands:
         if (blank := self.groups.any(inestimable_rows)).any():
@@ -257,6 +258,11 @@ class _Averages:
         warn(f"An effect of {name} is NaN: it {reason}.")
         count = math.prod(self.shape)
         return Estimands(np.full(count, np.nan), np.full((count, self._n_stacked), np.nan))
+
+
+def _slope(low: Any, high: Any, gap: np.ndarray) -> np.ndarray | None:
+    """Of an input, or None if it stays as it is."""
+    return None if np.array_equal(low, high) else (high - low) / gap
 
 
 def _distances(old: Matrix, new: Matrix, right: np.ndarray) -> np.ndarray:

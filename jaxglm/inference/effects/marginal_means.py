@@ -12,15 +12,24 @@ from jaxglm.design import Factor, syntax
 from jaxglm.design.columns import Column
 from jaxglm.design.factor import label_of
 from jaxglm.errors import InputError, check_choice, check_level
+from jaxglm.families import Family
 from jaxglm.fitting import MEAN, Record, check_fits
 from jaxglm.inference.effects.cell_means import CellMeans
 from jaxglm.inference.effects.dates import as_dates, example_date, with_dates
-from jaxglm.inference.effects.grid_averages import GridAverages, Trend, is_cut
+from jaxglm.inference.effects.grid_averages import GridAverages, Trend, is_cut, padded
 from jaxglm.inference.effects.mean_tables import MarginalMeans
 from jaxglm.inference.effects.new_rows import typical_weight
-from jaxglm.inference.effects.reference_grid import WEIGHTS, Grid, find_variable, grid_values, read_specs, terms_of
+from jaxglm.inference.effects.predicted import Predicted, parameter_names
+from jaxglm.inference.effects.reference_grid import (
+    WEIGHTS,
+    Grid,
+    find_variable,
+    grid_values,
+    read_by,
+    read_specs,
+    terms_of,
+)
 from jaxglm.inference.effects.response_scale import Scale
-from jaxglm.inference.limits import mean_range
 
 _WEIGHTED = {"equal": "", "proportional": ", weighted as in all the data", "cells": ", weighted as in each mean's rows"}
 
@@ -29,7 +38,7 @@ def emmeans(
     fit: Record,
     specs: str | Iterable[str],
     by: str | Iterable[str] | None = None,
-    type: str = "link",
+    type: str | None = None,
     at: Mapping[str, Any] | None = None,
     ddf: str | None = None,
     level: float = 0.95,
@@ -46,22 +55,27 @@ def emmeans(
         fit: Any fit.
         specs: The variable whose means are wanted, a list of them, or a formula such as `"~ a * b | c"`.
         by: Variables within whose levels the means are compared.
-        type: "response" carries the means back through the link, and through a response such as `log(y)`.
-            "probs" averages the probability of each level of an ordinal response.
+        type: The default is "link", but "probs" for a multinomial fit. "response" carries the means back through the
+            link, and through a response such as `log(y)`. "probs" averages the probability of each level.
         at: Other values for any variable, such as `{"age": [20, 60], "soil": "clay"}`.
         ddf: The degrees of freedom, as in `coef_table`; but quasi and inverse Gaussian fits default to z tests.
         level: The coverage of the intervals.
         offset: A value for the model's whole offset; 0 gives rates.
         weights: "equal" for every combination of the other factors; "proportional" to how often each is in the
             data; or "cells", to how often it is among the rows at the mean's own levels.
-        component: The name of a submodel, such as "zi", for the means of its predictor. "response" averages the
-            mean of the whole distribution, which for a mixture includes its zeros.
+        component: The name of a submodel, such as "zi", or of a curve's parameter, for the means of its predictor.
+            "response" averages the mean of the whole distribution, which for a mixture includes its zeros. That is
+            the default for a curve.
 
     Returns:
         The means in `.table`, with `.contrast()`, `.pairs()`, `.letters()` and `.plot()`.
     """
     check_fits(fit)
-    check_choice("For this fit type", type, ("link", "response", *["probs"] * fit.family.ordinal))
+    family = fit.family
+    if family.multinomial and component in (None, "response") and (type != "link" or component):
+        type, component = "probs" if type in (None, "response", "link") else type, None
+    type = "link" if type is None else type
+    check_choice("For this fit type", type, ("link", "response", *["probs"] * family.has_levels))
     predictor = _predictor(fit, component)
     if type == "response" and fit.family.ordinal and predictor == MEAN:
         raise InputError("An ordinal model's means are on the latent scale. For probabilities use type='probs'.")
@@ -71,6 +85,8 @@ def emmeans(
         raise InputError(f"offset must be one finite number, not {offset!r}.")
     if offset is not None and predictor not in (MEAN, None):
         raise InputError(f"The offset is no part of the submodel of {predictor}, so leave out offset=.")
+    if offset is not None and family.means:
+        raise InputError("This model's mean has several predictors and no offset, so leave out offset=.")
     return _means(fit, specs, by, at, weights, ddf, level, None if type == "probs" else predictor, type, offset)
 
 
@@ -99,7 +115,8 @@ def emtrends(
         ddf: The degrees of freedom.
         level: The coverage of the intervals.
         weights: "equal", "proportional" or "cells".
-        component: The name of a submodel, or "response" for the slope of the mean itself.
+        component: The name of a submodel, or "response" for the slope of the mean itself, which is the default for a
+            curve. A multinomial fit gives the slope of each level's log odds, or with "response" its probability.
 
     Returns:
         The slopes in `.table`, with the methods of `emmeans`' result.
@@ -112,23 +129,27 @@ def emtrends(
     if name not in _read_by(fit, predictor):
         raise InputError(f"{name} is not in the formula of {predictor or 'the mean'}. Name its submodel in component=.")
     written = (node for term in terms_of(fit) for node in term.nodes if node.text == var.strip())
+    type = "probs" if fit.family.multinomial and component == "response" else "link"
     trend = Trend(fit, name, syntax.name(name, 0) if var in known else next(written))
-    return _means(fit, specs, by, at, weights, ddf, level, predictor, "link", None, trend)
+    return _means(fit, specs, by, at, weights, ddf, level, predictor, type, None, trend)
 
 
 def _predictor(fit: Record, component: Any) -> str | None:
     """The key of a linear predictor, or None for the mean of the whole distribution."""
     if component is None:
-        return MEAN
-    if isinstance(component, str) and component in fit.family.params and component not in fit.recipe.submodels:
+        return None if fit.family.means else MEAN
+    names = parameter_names(fit)
+    known = {name: key for name, key in names.items() if key in fit.estimates.predictors}
+    if isinstance(component, str) and component in fit.family.params and component not in known:
         raise InputError(f"{component} has no submodel, so it is the same everywhere. fit.confint() has its interval.")
-    check_choice("For this fit component", component, (*fit.recipe.submodels, "response"))
-    return component if component in fit.recipe.submodels else None
+    check_choice("For this fit component", component, (*known, "response"))
+    return known.get(component)
 
 
 def _read_by(fit: Record, predictor: str | None) -> set[str | None]:
     offsets = [fit.recipe.offset_column, *(name for node in fit.formula.offset_nodes for name in node.names)]
-    return {name for term in terms_of(fit, predictor) for name in term.columns}.union(() if predictor else offsets)
+    thresholds = read_by(fit) if fit.family.nominal and predictor == MEAN else ()
+    return {*read_by(fit, predictor), *thresholds, *(() if predictor else offsets)}
 
 
 def _means(
@@ -146,46 +167,61 @@ def _means(
 ) -> MarginalMeans:
     check_level(level)
     check_choice("weights", weights, WEIGHTS)
-    # With probabilities, the response's levels are one more variable of the table, though not of the grid.
-    response = {str(fit.formula.response): fit.response_levels} if type == "probs" else {}
+    predicted = Predicted(fit, type if fit.family.multinomial or type == "probs" else "response")
+    # With several values a row, the response's levels are one more variable of the table, though not of the grid.
+    labels = predicted.labels if predictor is None else None
+    response = {} if labels is None else {str(fit.formula.response): tuple(map(str, labels))}
     compared, within = read_specs(fit, specs, by, fit.recipe.predictors(everything=True) | response)
     (within if compared else compared).extend(name for name in response if name not in compared + within)
     kept = [name for name in compared + within if name not in response]
     grid = Grid(fit, grid_values(fit, at, kept), kept, weights)
     scale = Scale.of(fit, predictor, to_undo=type == "response")
     averages, cells, unit = GridAverages(fit, grid, offset, trend), grid.cells(), trend.unit if trend else 1.0
-
+    order: Any = slice(None)
+    if response:
+        cells, order = _with_response(fit, cells, compared + within, *response.values())
     if predictor is not None:
-        values, gradients = averages.linear(predictor)
-        offsets = averages.offsets() if predictor == MEAN else np.zeros(len(values))
-        latent = fit.family.ordinal and predictor == MEAN and trend is None
-        means = CellMeans(fit, values + offsets, gradients, offsets, unit=unit, latent=latent)
+        means = _of_predictor(averages, predictor)
+    elif fit.family.multinomial and type == "link":
+        values, gradients = map(np.concatenate, padded([averages.linear(name) for name in fit.estimates.means]))
+        means = CellMeans(fit, values[order], gradients[order], np.zeros(len(values)), unit=unit)
+        scale = Scale("", f"Log odds against {(fit.response_levels or ())[0]}")
     else:
         undo = type == "response" and bool(scale.steps)
-        values, gradients = averages.of_family("probs" if response else "response", scale if undo else None)
-        bounds = None if trend or undo else (0.0, 1.0) if response else mean_range(fit.family)
-        if response:
-            cells, order = _with_response(fit, cells, compared + within)
-            values, gradients = values[order], gradients[order]
-        means = CellMeans(fit, values, gradients, np.zeros(len(values)), linear=False, bounds=bounds)
+        values, gradients = averages.of_family(predicted, scale if undo else None)
+        bounds = None if trend or undo else predicted.bounds
+        means = CellMeans(fit, values[order], gradients[order], np.zeros(len(values)), linear=False, bounds=bounds)
         scale = Scale("", scale.response) if undo else scale
 
-    if ddf is None and fit.has_pearson_dispersion and fit.family.traits.constructor not in ("gaussian", "gamma"):
+    if ddf is None and fit.has_pearson_dispersion and fit.family.base.traits.constructor not in ("gaussian", "gamma"):
         ddf = "asymptotic"  # as in R's emmeans
     cells = with_dates(fit.design.table, cells[within + compared]) if compared else pd.DataFrame({"mean": ["overall"]})
     notes = _notes(grid, predictor, compared, None if trend else means.offsets)
-    titles = _titles(predictor, bool(response), scale, trend)
+    titles = _titles(fit, predictor, type, scale, trend)
     return MarginalMeans(
         fit, means, cells, len(within), *titles, scale, type, ddf and fit.ddf_method(ddf), level, notes
     )
 
 
-def _with_response(fit: Record, cells: pd.DataFrame, names: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
+def _of_predictor(averages: GridAverages, predictor: str) -> CellMeans:
+    fit, trend = averages.fit, averages.trend
+    # A latent scale has no origin but the coding's, so it is measured from the mean threshold.
+    latent = fit.family.ordinal and predictor == MEAN
+    moving = fit.family.extra_names if latent and fit.family.nominal else ()
+    values, gradients = averages.combined({predictor: 1.0} | {name: -1 / len(moving) for name in moving})
+    offsets = averages.offsets() if predictor == MEAN else np.zeros(len(values))
+    latent = latent and not moving and trend is None
+    return CellMeans(fit, values + offsets, gradients, offsets, unit=trend.unit if trend else 1.0, latent=latent)
+
+
+def _with_response(
+    fit: Record, cells: pd.DataFrame, names: list[str], levels: tuple[str, ...]
+) -> tuple[pd.DataFrame, np.ndarray]:
     """Each cell at each level of the response, the first of `names` varying fastest.
 
     With it comes the place of each row in a list that has all the cells for one level, and then for the next.
     """
-    response, levels = str(fit.formula.response), fit.response_levels or ()
+    response = str(fit.formula.response)
     faster = math.prod(cells[name].nunique() for name in names[: names.index(response)])
     order = np.arange(len(levels) * len(cells)).reshape(len(levels), -1, faster).swapaxes(0, 1).ravel()
     codes, rows = np.divmod(order, len(cells))
@@ -193,14 +229,18 @@ def _with_response(fit: Record, cells: pd.DataFrame, names: list[str]) -> tuple[
     return pd.concat([cells.iloc[rows].reset_index(drop=True), pd.Series(column, name=response)], axis=1), order
 
 
-def _titles(predictor: str | None, probabilities: bool, scale: Scale, trend: Trend | None) -> tuple[str, str]:
+def _titles(fit: Record, predictor: str | None, type: str, scale: Scale, trend: Trend | None) -> tuple[str, str]:
     """The heading of the table, and the name of one estimate."""
-    of = "" if predictor == MEAN else f" of {predictor or 'the response'}"
-    if trend is not None:
-        return f"Estimated slopes{of} in {trend.along.title}", f"Slope of {scale.response} in {trend.along.title}"
-    if probabilities:
+    if type == "probs" and trend is None:
         return "Estimated marginal probabilities", "Probability"
-    return f"Estimated marginal means{of}", scale.response
+    subject = "the probability" if type == "probs" else scale.response
+    if fit.family.multinomial or (fit.family.means and predictor is not None):
+        of = f" of {subject.replace('Log odds', 'the log odds', 1)}"
+    else:
+        of = "" if predictor == MEAN else f" of {predictor or 'the response'}"
+    if trend is not None:
+        return f"Estimated slopes{of} in {trend.along.title}", f"Slope of {subject} in {trend.along.title}"
+    return f"Estimated marginal means{of}", subject
 
 
 def _text(fit: Record, name: str, values: Column) -> str:
@@ -212,9 +252,20 @@ def _text(fit: Record, name: str, values: Column) -> str:
     return label_of(as_dates(values[:1], example)[0].replace(microsecond=0))
 
 
+def _beside_the_mean(family: Family) -> str:
+    """How mu differs from the family's mean, and how to get that."""
+    if family.traits.inner is not None:
+        step = "truncation" if family.traits.constructor == "truncated" else "zeros are added or removed"
+        return f"before {step}. component='response' gives the whole mean."
+    way = "without the weights" if family.mean_uses_weights else "which need not be the mean"
+    return f"{way}. component='response' gives the family's mean."
+
+
 def _notes(grid: Grid, predictor: str | None, compared: list[str], offsets: np.ndarray | None) -> tuple[str, ...]:
-    fit, terms = grid.fit, terms_of(grid.fit, predictor)
-    read = {name for term in terms for name in term.columns} if predictor is not None else set(grid.values)
+    fit, family = grid.fit, grid.fit.family.uncensored
+    of_mu = predictor == MEAN and not (family.means or family.has_levels)
+    whole = None if family.nominal and predictor == MEAN else predictor
+    terms, read = terms_of(fit, whole), set(grid.values) if whole is None else read_by(fit, whole)
     averaged = grid.varying(read)
     held = [
         f"{name} = {_text(fit, name, values)}"
@@ -225,17 +276,12 @@ def _notes(grid: Grid, predictor: str | None, compared: list[str], offsets: np.n
         held.append(f"offset = {offsets[0]:.6g}")
     if predictor is None and (weight := typical_weight(fit)) is not None:
         held.append(f"weights = {weight:.6g}")
-    held += ["random effects of 0"] * (fit.is_mixed and not fit.is_linear)
+    held += ["random effects of 0"] * (fit.is_mixed and not family.is_linear)
     crossing = [n for n in averaged if any(n in t.columns and set(compared) & set(t.columns) for t in terms)]
     notes = {
         f"Averaged over {', '.join(averaged)}{_WEIGHTED[grid.weights]}.": averaged,
         f"At {', '.join(held)}.": held,
         f"The model has an interaction with {', '.join(crossing)}, which the average hides; consider by=.": crossing,
-        "This is mu, before zeros are added or removed. component='response' gives the whole mean.": (
-            fit.family.traits.inner and predictor == MEAN
-        ),
-        "This is mu, without the weights. component='response' gives the family's mean.": (
-            fit.family.mean_uses_weights and not fit.family.traits.inner and predictor == MEAN
-        ),
+        f"This is mu, {_beside_the_mean(family)}": of_mu and not family.mean_is_mu,
     }
     return tuple(note for note, applies in notes.items() if applies)

@@ -7,12 +7,16 @@ import numpy as np
 from jaxglm.design import Design
 from jaxglm.design.evaluate import Evaluator
 from jaxglm.errors import InputError, warn
+from jaxglm.families import Family
 from jaxglm.fitting import Record
 
 
 def mean_needs_trials(fit: Record) -> bool:
-    """Without its zeros, the mean proportion depends on the number of trials."""
-    return fit.family.uses_trials and fit.family.traits.constructor in ("hurdle", "zero_truncated")
+    """Without its zeros, or once truncated, the mean proportion depends on the number of trials."""
+    family: Family | None = fit.family if fit.family.uses_trials else None
+    while family is not None and family.traits.constructor not in ("hurdle", "zero_truncated", "truncated"):
+        family = family.traits.inner
+    return family is not None
 
 
 def row_argument(design: Design, role: str, given: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design import Factor, Levels, Table, parse
+from jaxglm.design import Factor, Levels, Table, parse_expression
 from jaxglm.design.columns import Column, to_column
 from jaxglm.design.factor import label_of
 from jaxglm.design.labels import find_typed
@@ -20,7 +20,7 @@ from jaxglm.design.syntax import Node
 from jaxglm.design.table import suggest
 from jaxglm.design.terms import Term
 from jaxglm.errors import InputError
-from jaxglm.fitting import MEAN, Record
+from jaxglm.fitting import Record
 from jaxglm.inference.effects.dates import example_date, read_date
 
 WEIGHTS = ("equal", "proportional", "cells")
@@ -29,9 +29,15 @@ _MOST_POINTS = 20_000_000
 
 
 def terms_of(fit: Record, predictor: str | None = None) -> list[Term]:
-    """The fixed terms of the mean or of a submodel; by default, of them all."""
-    formulas = {MEAN: fit.formula} | {name: parse(text) for name, text in fit.recipe.submodels.items()}
-    return [term for name, formula in formulas.items() if predictor in (None, name) for term in formula.terms]
+    """The fixed terms, and the smooths' variables, of the mean or of a submodel; by default, of them all."""
+    return fit.recipe.fixed_terms(fit.recipe.formulas if predictor is None else [predictor])
+
+
+def read_by(fit: Record, predictor: str | None = None) -> set[str]:
+    """The columns that those terms read. The family's own columns belong to the whole mean."""
+    texts = fit.recipe.columns.values() if predictor is None else ()
+    own = {name for text in texts for name in parse_expression(text).names}
+    return own.union(*(term.columns for term in terms_of(fit, predictor)))
 
 
 def find_variable(fit: Record, given: Any, known: Mapping[str, Any]) -> str:

@@ -30,7 +30,11 @@ class Scale(NamedTuple):
     @classmethod
     def of(cls, fit: Record, predictor: str | None, *, to_undo: bool) -> Self:
         """That of the mean's predictor or of a submodel; for None, that of the family's mean."""
-        link = fit.family.params[predictor] if predictor else fit.family.link
+        family = fit.family.uncensored
+        link = family.params[predictor] if predictor else family.link
+        if family.means and predictor in fit.estimates.means:
+            name = predictor or family.means[0]
+            return cls("", f"Log odds of {name} against {family.traits.labels[0]}" if family.traits.labels else name)
         applied = None if predictor is None or (link.built_in and link.is_identity) else link
         name = "" if applied is None else applied.name
         if predictor not in (MEAN, None):
@@ -43,7 +47,7 @@ class Scale(NamedTuple):
             )
         if steps or not complete:
             name = f"{name} of {fit.formula.response}" if name else str(fit.formula.response)
-        return cls(name, inner, applied, mean_range(fit.family), steps)
+        return cls(name, inner, applied, mean_range(family if predictor is None else family.base), steps)
 
     @np.errstate(all="ignore")
     def undone(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

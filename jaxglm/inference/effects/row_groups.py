@@ -72,10 +72,11 @@ class RowGroups(NamedTuple):
             blocks = [
                 np.ones((span.stop - span.start, 1)) if m is None else m.take(span).dense() for m in rows.matrices
             ]
-            blocks += [rows.sd_gradients(span)] if rows.marginal else []
+            blocks = [own[span, None] * block for own, block in zip(derivatives, blocks)]
+            blocks += [rows.theta_gradients(derivatives, span)] if rows.marginal else []
             present, codes = np.unique(self.codes[span], return_inverse=True)
             summing = coo_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
-            found[present] += summing @ np.hstack([own[span, None] * block for own, block in zip(derivatives, blocks)])
+            found[present] += summing @ np.hstack(blocks)
         return found
 
 

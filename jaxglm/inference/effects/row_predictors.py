@@ -1,14 +1,14 @@
 """A fit's predictors on the rows of any design, and the delta method for functions of them."""
 
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jaxglm.design import Design, Matrix
 from jaxglm.design.row_products import RowFunction, multiplier, product_lengths, runs, squared_lengths, totals
 from jaxglm.errors import InputError
-from jaxglm.fitting import Record, Uncertainty, groups_of
+from jaxglm.fitting import MEAN, Record, Uncertainty, groups_of
 
 Random = bool | Literal["marginal"]
 
@@ -23,50 +23,83 @@ def check_random(random: Any) -> Random:
     return "marginal"
 
 
+def input_of(fit: Record, predictor: str) -> int:
+    """The position among the inputs of the `MEAN`'s predictor or an extra parameter."""
+    return 0 if predictor == MEAN else 1 + fit.family.extra_names.index(predictor)
+
+
+def random_inputs(fit: Record) -> tuple[int, ...]:
+    """The positions of the inputs that have random effects."""
+    return tuple(sorted({input_of(fit, bar.target) for bar in fit.recipe.bars}))
+
+
+class _Effects(NamedTuple):
+    """A grouping factor on some rows, with its estimates. `z` is (rows, k), and `own` has each input's columns."""
+
+    group: Any
+    estimates: Any
+    z: np.ndarray
+    own: dict[int, Any]
+
+
 class RowPredictors:
     """The inputs of the family's functions on each row of a design.
 
-    They are the linear predictor and the raw extra parameters; if `marginal`, also the SD of the random part.
-    Uncertainty is carried as loadings: the change of a value along each column of a matrix that has a row for each
-    stacked parameter, such as the root of their covariance.
+    They are the linear predictor, the raw extra parameters and the family's columns; if `marginal`, also the lower
+    triangle of the covariance of the random parts. Uncertainty is carried as loadings: the change of a value along
+    each column of a matrix that has a row for each stacked parameter, such as the root of their covariance.
+
+    Attributes:
+        mixed: The positions of the inputs that have random effects.
+        pairs: The two of those that each entry of the triangle belongs to.
     """
 
-    def __init__(self, fit: Record, design: Design, random: Random) -> None:
-        self.fit, self.design, self.n_rows = fit, design, design.n_rows
-        self.conditional = random is True and fit.is_mixed
-        self.marginal = random == "marginal" and fit.is_mixed and not fit.is_linear
-        self._variances: dict[int, np.ndarray] = {}
+    def __init__(self, fit: Record, design: Design, random: Random, uncertainty: Uncertainty | None = None) -> None:
+        self.fit, self.design, self.n_rows, self.mixed = fit, design, design.n_rows, random_inputs(fit)
+        self.conditional = random is True and bool(self.mixed)
+        self.marginal = random == "marginal" and bool(self.mixed)
         self.matrices: list[Matrix | None] = [design.fixed, *map(design.submodels.get, fit.family.extra_names)]
+        self.n_plain = len(self.matrices) + len(fit.family.columns)
+        self.pairs = [(i, j) for i in self.mixed for j in self.mixed if j <= i]
+        self._variances: dict[int, np.ndarray] = {}
+        self._given_uncertainty = uncertainty
 
     @cached_property
-    def groups(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Each grouping factor's codes, -1 for an unseen level, and its (rows, k) columns."""
-        return {group.name: (group.factor.codes, group.dense()) for group in groups_of(self.design)}
+    def _effects(self) -> list[_Effects]:
+        found = []
+        for group in groups_of(self.design):
+            targets = np.array([input_of(self.fit, target) for term in group.terms for target in term.targets])
+            own = {i: slice(None) if (targets == i).all() else np.flatnonzero(targets == i) for i in self.mixed}
+            found.append(_Effects(group, self.fit.estimates.groups[group.name], group.dense(), own))
+        return found
 
     @cached_property
     def inputs(self) -> list[Any]:
-        coefs = [self.fit.beta, *self.fit.estimates.raw_extras]
-        values = [float(c) if m is None else m.times(c) for m, c in zip(self.matrices, coefs)]
+        estimates = self.fit.estimates
+        coefs = [estimates.predictors[MEAN].finite, *estimates.raw_extras]
+        values: list[Any] = [float(c) if m is None else m.times(c) for m, c in zip(self.matrices, coefs)]
         if self.design.offset is not None:
             values[0] += self.design.offset
-        if self.conditional:
-            for name, (codes, z) in self.groups.items():  # an unseen level takes the last row, of zeros
-                values[0] += np.einsum(
-                    "ik,ik->i", z, np.pad(self.fit.estimates.groups[name].modes, [(0, 1), (0, 0)]).take(codes, 0)
-                )
-        return [*values, np.sqrt(self.unknown_variance)] if self.marginal else values
+        for group, of_group, z, own in self._effects if self.conditional else ():
+            effects = of_group.effects_on(group)
+            for index, columns in own.items():
+                values[index] += np.einsum("ik,ik->i", z[:, columns], effects[:, columns])
+        values += [self.design.columns[name] for name in self.fit.family.columns]
+        return [*values, *self.unknown_covariance.values()] if self.marginal else values
 
     @cached_property
-    def unknown_variance(self) -> np.ndarray:
-        """z'Sz, summed over the factors whose effect on the row is not known."""
-        total = np.zeros(self.n_rows)
-        for name, (codes, z) in self.groups.items():
-            rows = np.flatnonzero(codes < 0) if self.conditional else slice(None)
-            variance = np.einsum("ia,ab,ib->i", z[rows], self.fit.estimates.groups[name].covariance, z[rows]).clip(0)
-            if name in self.fit.diagnostics.undetermined and len(variance):
-                variance[~_is_determined(self.fit, name, z[rows])] = np.nan
-            total[rows] += variance
-        return total
+    def unknown_covariance(self) -> dict[tuple[int, int], np.ndarray]:
+        """For each of `pairs`, z'Sz summed over the factors whose effect on the row is not known."""
+        totals = {pair: np.zeros(self.n_rows) for pair in self.pairs}
+        for group, of_group, z, own in self._effects:
+            rows = np.flatnonzero(of_group.unknown(group)) if self.conditional else slice(None)
+            z, scales = z[rows], np.broadcast_to(of_group.scales_on(group), self.n_rows)[rows]
+            if group.name in self.fit.diagnostics.undetermined and len(z):
+                scales = np.where(_is_determined(self.fit, group.name, z), scales, np.nan)
+            for i, j in self.pairs:
+                found = np.einsum("ia,ab,ib->i", z[:, own[i]], of_group.covariance[own[i]][:, own[j]], z[:, own[j]])
+                totals[i, j][rows] += scales * (found.clip(0) if i == j else found)
+        return totals
 
     @cached_property
     def estimable(self) -> np.ndarray:
@@ -80,7 +113,7 @@ class RowPredictors:
     def lost(self, index: int = 0) -> np.ndarray:
         """Whether separation leaves this input with no finite estimate on the row."""
         matrix = self.matrices[index]
-        if matrix is None or not self.fit.diagnostics.infinite:
+        if matrix is None or not (self.fit.diagnostics.infinite and self.fit.separated):
             return np.zeros(self.n_rows, bool)
         return ~(product_lengths(matrix, self._parts(self.fit.cov_root)[index]) < LOST_SE**2)
 
@@ -88,11 +121,19 @@ class RowPredictors:
         """The rows for each input, and last those of theta."""
         return np.split(stacked, np.cumsum([1 if m is None else m.n_columns for m in self.matrices]))
 
-    def sd_gradients(self, span: slice) -> np.ndarray:
-        """Of the random part's SD on these rows, in theta."""
-        listed = zip(self.groups.values(), self._covariance_gradients)
-        twice = np.where(self.inputs[-1][span] > 0, 2 * self.inputs[-1][span], np.inf)[:, None]
-        return sum(np.einsum("ia,ib,abm->im", z[span], z[span], gradient) for (_, z), gradient in listed) / twice
+    def _theta_gradients(self, pair: tuple[int, int], span: slice) -> np.ndarray:
+        """Of one entry of the random parts' covariance on these rows."""
+        total: Any = 0.0
+        for (group, of_group, z, own), slopes in zip(self._effects, self._covariance_gradients):
+            first, second = own[pair[0]], own[pair[1]]
+            found = np.einsum("ia,ib,abm->im", z[span, first], z[span, second], slopes[first][:, second])
+            total += found * np.broadcast_to(of_group.scales_on(group), self.n_rows)[span, None]
+        return total * self.fit.likelihood.effects_scale**2
+
+    def theta_gradients(self, derivatives: list[np.ndarray], span: slice) -> np.ndarray:
+        """Of a marginal quantity on these rows, from its derivatives in each input."""
+        listed = zip(self.pairs, derivatives[self.n_plain :])
+        return np.sum([by_row[span, None] * self._theta_gradients(pair, span) for pair, by_row in listed], axis=0)
 
     @cached_property
     def _covariance_gradients(self) -> list[np.ndarray]:
@@ -100,15 +141,17 @@ class RowPredictors:
 
     def _loadings(self, index: int, stacked: np.ndarray, *, moving_modes: bool = True) -> RowFunction:
         """Those of one input. The modes move with the coefficients, unless they are held."""
-        part = self._parts(stacked)[index]
-        if index == len(self.matrices):
-            return lambda span: self.sd_gradients(span) @ part
+        parts = self._parts(stacked)
+        if index >= self.n_plain:
+            return lambda span: self._theta_gradients(self.pairs[index - self.n_plain], span) @ parts[-1]
         if (matrix := self.matrices[index]) is None:
-            return lambda span: part
-        if index or not self.conditional or not moving_modes:
-            return multiplier(matrix, part)
-        modes, rows = self._modes
-        return modes.loadings(multiplier(matrix, part), part, rows)
+            return lambda span: parts[index]
+        fixed = multiplier(matrix, parts[index])
+        if index not in self.mixed or not self.conditional or not moving_modes:
+            return fixed
+        (modes, rows), modelled = self._modes, [j for j, m in enumerate(self.matrices) if m is not None]
+        root = parts[0] if self.mixed == (0,) else [parts[j] for j in modelled]
+        return modes.loadings(fixed, root, rows, modelled.index(index))
 
     def _combined(self, derivatives: dict[int, Any], stacked: np.ndarray, *, moving_modes: bool = True) -> RowFunction:
         """The loadings of a quantity of each row, from its derivatives in the inputs at these positions."""
@@ -126,35 +169,35 @@ class RowPredictors:
     def _modes(self) -> tuple[Any, Any]:
         """The random effects given the data, and these rows as their methods take them."""
         modes = self.fit.likelihood.conditional_modes()
-        return modes, modes.fitted_rows if self.design is self.fit.design else modes.standardised(
-            [*self.groups.values()]
-        )
+        return modes, modes.fitted_rows if self.design is self.fit.design else modes.on_rows(groups_of(self.design))
 
     @cached_property
-    def mode_variance(self) -> Any:
-        """The variance of z'b given the parameters, over the groups that the fit saw."""
-        if not self.conditional or not self.n_rows:
-            return 0.0
+    def _mode_covariance(self) -> dict[tuple[int, int], np.ndarray]:
         modes, rows = self._modes
-        return modes.variances(rows).clip(0) * self.fit.likelihood.effects_scale**2
+        size = len(self.mixed)
+        found = modes.variances(rows).reshape(size, size, -1) * self.fit.likelihood.effects_scale**2
+        return {(i, j): found[self.mixed.index(i), self.mixed.index(j)] for i, j in self.pairs}
 
-    @cached_property
-    def _effects_variance(self) -> Any:
-        """What the random effects add to the variance of the linear predictor."""
-        has_unseen = self.conditional and self.design is not self.fit.design
-        return self.mode_variance + (self.unknown_variance if has_unseen else 0.0)
+    def mode_variance(self, derivatives: dict[int, Any]) -> Any:
+        """What z'b adds to a quantity's variance given the parameters, over the groups that the fit saw."""
+        if not self.conditional or not self.n_rows or derivatives.keys().isdisjoint(self.mixed):
+            return 0.0
+        return _quadratic(derivatives, self._mode_covariance)
+
+    def unknown_variance(self, derivatives: dict[int, Any]) -> Any:
+        """What the effects that are not known add to it."""
+        return _quadratic(derivatives, self.unknown_covariance)
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:
         """The fit's covariance, without the cost of its degrees of freedom."""
-        return self.fit.uncertainty("asymptotic")
+        return self._given_uncertainty or self.fit.uncertainty("asymptotic")
 
     def input_variance(self, index: int = 0) -> np.ndarray:
-        """The variance of one input that has a formula."""
-        matrix = self.matrices[index]
-        assert matrix is not None
+        """The variance of one input."""
         if index not in self._variances:
-            if self.fit.diagnostics.has_no_errors or (self.conditional and not index):
+            matrix = self.matrices[index]
+            if matrix is None or self.fit.diagnostics.has_no_errors or (self.conditional and index in self.mixed):
                 self._variances[index] = self.variance({index: 1.0})
             else:
                 squares = self._uncertainty.variances(lambda root: product_lengths(matrix, self._parts(root)[index]))
@@ -171,7 +214,8 @@ class RowPredictors:
         variance = self._uncertainty.variances(
             lambda root: squared_lengths(self._combined(derivatives, root), self.n_rows, len(root))
         )
-        return variance + derivatives[0] ** 2 * self._effects_variance if 0 in derivatives else variance
+        has_unseen = self.conditional and self.design is not self.fit.design
+        return variance + self.mode_variance(derivatives) + (self.unknown_variance(derivatives) if has_unseen else 0.0)
 
     def degrees_of_freedom(self, derivatives: dict[int, Any]) -> Any:
         """Those of the same quantity with the modes held: one number, or one for each row."""
@@ -181,6 +225,7 @@ class RowPredictors:
         rule = self.fit.uncertainty().df
         if rule.basis is None:
             return rule.each(None)
+        derivatives = {j: by_row for j, by_row in derivatives.items() if j < len(self.matrices)}
         loadings, found = self._combined(derivatives, rule.basis, moving_modes=False), np.empty(self.n_rows)
         for span in runs(self.n_rows, rule.basis.shape[1]):
             found[span] = rule.each(loadings(span))
@@ -194,8 +239,18 @@ class RowPredictors:
             for matrix, by_row in zip(self.matrices, derivatives)
         ]
         if self.marginal:
-            parts.append(sum(derivatives[-1][span] @ self.sd_gradients(span) for span in runs(self.n_rows, 16)))
+            parts.append(sum(self.theta_gradients(derivatives, span).sum(0) for span in runs(self.n_rows, 16)))
         return np.concatenate(parts)
+
+
+def _quadratic(derivatives: dict[int, Any], triangle: dict[tuple[int, int], np.ndarray]) -> Any:
+    """d'Cd on each row, from the lower triangle of C."""
+    terms = (
+        (1 + (i != j)) * derivatives[i] * derivatives[j] * entry
+        for (i, j), entry in triangle.items()
+        if i in derivatives and j in derivatives
+    )
+    return np.maximum(sum(terms), 0.0)
 
 
 def _is_determined(fit: Record, name: str, z: np.ndarray) -> np.ndarray:
