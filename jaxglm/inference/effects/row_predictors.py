@@ -61,6 +61,7 @@ class RowPredictors:
         self.matrices: list[Matrix | None] = [design.fixed, *map(design.submodels.get, fit.family.extra_names)]
         self.n_plain = len(self.matrices) + len(fit.family.columns)
         self.pairs = [(i, j) for i in self.mixed for j in self.mixed if j <= i]
+        self._modelled = [index for index, matrix in enumerate(self.matrices) if matrix is not None]
         self._variances: dict[int, np.ndarray] = {}
         self._given_uncertainty = uncertainty
 
@@ -149,9 +150,8 @@ class RowPredictors:
         fixed = multiplier(matrix, parts[index])
         if index not in self.mixed or not self.conditional or not moving_modes:
             return fixed
-        (modes, rows), modelled = self._modes, [j for j, m in enumerate(self.matrices) if m is not None]
-        root = parts[0] if self.mixed == (0,) else [parts[j] for j in modelled]
-        return modes.loadings(fixed, root, rows, modelled.index(index))
+        modes, rows = self._modes
+        return modes.loadings(fixed, [parts[j] for j in self._modelled], rows, self._modelled.index(index))
 
     def _combined(self, derivatives: dict[int, Any], stacked: np.ndarray, *, moving_modes: bool = True) -> RowFunction:
         """The loadings of a quantity of each row, from its derivatives in the inputs at these positions."""
@@ -174,9 +174,9 @@ class RowPredictors:
     @cached_property
     def _mode_covariance(self) -> dict[tuple[int, int], np.ndarray]:
         modes, rows = self._modes
-        size = len(self.mixed)
-        found = modes.variances(rows).reshape(size, size, -1) * self.fit.likelihood.effects_scale**2
-        return {(i, j): found[self.mixed.index(i), self.mixed.index(j)] for i, j in self.pairs}
+        targets = [self._modelled[target] for target in modes.targets]
+        found = modes.variances(rows).reshape(len(targets), len(targets), -1) * self.fit.likelihood.effects_scale**2
+        return {(i, j): found[targets.index(i), targets.index(j)] for i, j in self.pairs}
 
     def mode_variance(self, derivatives: dict[int, Any]) -> Any:
         """What z'b adds to a quantity's variance given the parameters, over the groups that the fit saw."""

@@ -23,9 +23,10 @@ from jaxglm.display.figures import (
 )
 from jaxglm.errors import InputError, check_choice
 from jaxglm.fitting import MEAN, Record
-from jaxglm.inference.effects.reference_grid import WEIGHTS, terms_of, variable_values
+from jaxglm.inference.effects.predicted import Predicted, parameter_names
+from jaxglm.inference.effects.reference_grid import WEIGHTS, read_by, variable_values
 from jaxglm.inference.wald.coefficients import error_notes, event
-from jaxglm.report.plots.curves import Curves
+from jaxglm.report.plots.curves import Curves, is_field, predicted_type
 from jaxglm.report.plots.variables import Variables
 
 _MOST_COLOURS = 10
@@ -52,7 +53,8 @@ def plot_fitted(
     """The fitted mean along one predictor, with its confidence band, over the data.
 
     The values and intervals are those of `emmeans`: other covariates are at their means, other factors are averaged
-    over, and random effects are 0. A caption says so. An ordinal model shows the probability of each level.
+    over, and random effects are 0. A caption says so. An ordinal or multinomial model shows the probability of each
+    level. A censored row is a triangle that points to where its value lies, or a bar across its interval.
 
     Args:
         x: A column among the predictors. The default is the first numeric one, or else the first.
@@ -68,7 +70,7 @@ def plot_fitted(
         points: Whether to draw the data, where they are on the scale of the curves.
         join: Whether lines join the means of a factor's levels.
         weights: How other factors are averaged over, as in `emmeans`.
-        component: A submodel, such as "zi", to show in place of the mean.
+        component: A submodel, such as "zi", or a curve's parameter, to show in place of the mean.
         ddf: As in `emmeans`.
         notes: Whether to write the caption.
     """
@@ -76,11 +78,12 @@ def plot_fitted(
     if type is not None:
         check_choice("type", type, ("response", "link"))
     if component is not None:
-        check_choice("For this fit component", component, (*self.recipe.submodels, "response"))
+        modelled = (name for name, key in parameter_names(self).items() if key in self.estimates.predictors)
+        check_choice("For this fit component", component, (*modelled, "response"))
     check_choice("weights", weights, WEIGHTS)
     if not isinstance(at, Mapping | None):
         raise InputError(f"at must be a dict of values by predictor, such as {{'x': 1}}, not {at!r}.")
-    of_levels = self.family.ordinal and type != "link"
+    of_levels = Predicted(self, predicted_type(self, type, component)).labels is not None
     x, by = _axes(data, x, by, at or {}, component, of_levels)
     group = by if by in self.varcorr and by not in (at or {}) else None
     by = None if group else by
@@ -98,7 +101,7 @@ def plot_fitted(
     thin = curves.of_groups(group) if group else []
 
     figure, ax = one_panel(ax, (6.8, 4.8))
-    palette = colours(len(means), ordered=of_levels or bool(by and data.is_ordered(by)))
+    palette = colours(len(means), ordered=(of_levels and self.family.ordinal) or bool(by and data.is_ordered(by)))
     width = discrete * min(0.7 / len(means), 0.35 if len(means) > 1 else 0.7)
     shifts = width * (np.arange(len(means)) - (len(means) - 1) / 2)
     if points and curves.meets_data:
@@ -108,9 +111,9 @@ def plot_fitted(
         own = along[subsets[j]] if by and not discrete and subsets[j].any() else along
         shown = (grid >= np.nanmin(own)) & (grid <= np.nanmax(own))
         handles.append(_band(ax, grid[shown] + shift, curve[shown], colour, discrete, join))
-    if of_levels:
-        legend(ax, handles, self.response_levels or (), self.formula.response)
-        ax.set_ylim(0, None)
+    if curves.labels is not None:
+        legend(ax, handles, list(curves.labels), self.formula.response)
+        ax.set_ylim(0 if curves.of_probabilities else None, None)
     elif by:
         legend(ax, handles, [data.text(by, value) for value in values], by)
     elif group:
@@ -120,6 +123,8 @@ def plot_fitted(
     if notes:
         interval = f"{'Bars' if discrete else 'Bands'} are {100 * level:g}% confidence intervals."
         thin_lines = ["A thin line has its own group's effects and typical predictors."] * bool(group)
+        is_censored = points and curves.meets_data and self.family is not self.family.uncensored
+        thin_lines += ["A triangle points to where a censored value lies, and a bar spans it."] * is_censored
         gaps = ["A gap is where the data determine no mean."] * bool(np.isnan(means[..., 0]).any())
         caption(ax, [*conditions, interval, *error_notes(self), *thin_lines, *gaps])
     return figure
@@ -130,15 +135,16 @@ def _axes(
 ) -> tuple[str, str | None]:
     """`x` and `by`, checked or chosen."""
     fit = data.fit
-    of_submodel = component in fit.recipe.submodels
-    terms = terms_of(fit, component if of_submodel else MEAN)
-    in_terms = {name for term in terms for node in term.nodes for name in node.names}
+    predictor = parameter_names(fit).get(component or "")
+    in_terms = read_by(fit, None if predictor is None and fit.family.means else predictor or MEAN)
     candidates = [name for name in data.levels if name in in_terms] or list(data.levels)
     if x is None:
         x = next((name for name in candidates if data.levels[name] is None), next(iter(candidates), None))
     (x, *_) = chosen_names(x, list(data.levels), "predictor")
-    others, groups = [name for name in data.levels if name != x], [] if of_submodel else list(fit.varcorr)
-    groups = [] if fit.family.ordinal else groups
+    others = [name for name in data.levels if name != x]
+    moving = {bar.group for bar in fit.recipe.bars if _moves(fit, bar.target, predictor)}
+    moving = set() if of_levels or fit.family.ordinal else moving
+    groups = [name for name in fit.varcorr if name in moving and not is_field(fit, name)]
     if at:
         chosen_names(list(at), others, "other predictor")
     if by is None and not of_levels:
@@ -147,9 +153,17 @@ def _axes(
     if not by:
         return x, None
     if of_levels:
-        advice = f"Draw one plot for each at={{{by!r}: ...}}, or use type='link'." if by in others else "Leave out by=."
-        raise InputError(f"An ordinal plot has a curve for each level. {advice}")
+        advice = f"Draw one plot for each at={{{by!r}: ...}}" if by in others else "Leave out by="
+        advice += ", or use type='link'." if fit.family.ordinal and by in others else "."
+        raise InputError(f"This plot has a curve for each level of the response. {advice}")
     return x, chosen_names(str(by), [*others, *groups], "other predictor or grouping factor")[0]
+
+
+def _moves(fit: Record, target: str, predictor: str | None) -> bool:
+    """Whether an effect in `target` moves a predictor, or else the mean."""
+    if predictor is not None:
+        return target == predictor
+    return target in fit.estimates.means or not fit.family.uncensored.mean_is_mu
 
 
 def _given(data: Variables, name: str, value: Any, several: bool) -> list[Any]:
@@ -183,7 +197,9 @@ def _subject(curves: Curves) -> str:
     fit, link = curves.fit, curves.fit.family.link.name
     if curves.of_probabilities:
         return "Probability"
-    if curves.predictor or (event(fit) is None and fit.observed.trials is None):
+    if fit.family.multinomial and curves.predictor is None:
+        return f"Log odds against {(fit.response_levels or ())[0]}"
+    if curves.component not in (None, "response") or (event(fit) is None and fit.observed.trials is None):
         return curves.scale.response
     subject = f"Probability of {event(fit)}" if event(fit) else "Proportion"
     return subject if curves.meets_data else f"{subject} ({link} scale)"
@@ -192,11 +208,27 @@ def _subject(curves: Curves) -> str:
 def _points(
     ax: Axes, curves: Curves, subsets: list[np.ndarray], shifts: np.ndarray, width: float, palette: list[str]
 ) -> None:
-    along, (_, y, trials, *_) = curves.data.positions(curves.x), curves.fit.observed
-    y = y if trials is None else np.divide(y, trials, np.full(len(y), np.nan), where=trials > 0)
-    x, y = along + width * np.random.default_rng(0).uniform(-0.3, 0.3, len(y)), curves.scale.undone(y)[0]
+    along, (family, y, trials, *_) = curves.data.positions(curves.x), curves.fit.observed
+    x = along + width * np.random.default_rng(0).uniform(-0.3, 0.3, len(along))
+    ends = y[:2] if family is not family.uncensored else None
+    y = family.typical(y) if trials is None else np.divide(y, trials, np.full(len(x), np.nan), where=trials > 0)
+    y, exact = curves.scale.undone(y)[0], True if ends is None else ends[0] == ends[1]
     for rows, shift, colour in zip(subsets, shifts, palette):
-        cloud(ax, x[rows] + shift, y[rows], colour, MAX_POINTS // len(subsets), total=len(y))
+        limit = MAX_POINTS // len(subsets)
+        cloud(ax, x[rows & exact] + shift, y[rows & exact], colour, limit, total=len(y))
+        if ends is not None:
+            chosen = np.flatnonzero(rows & ~exact)
+            chosen = chosen[:: len(chosen) // limit + 1]
+            _censored(ax, x[chosen] + shift, *ends[:, chosen], colour=colour)
+
+
+def _censored(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str) -> None:
+    style: dict[str, Any] = {"color": colour, "markerfacecolor": "none", "markersize": 4, "alpha": 0.7, "zorder": 2}
+    for marker, limit, other in (("^", low, high), ("v", high, low)):
+        if (is_open := np.isinf(other) & np.isfinite(limit)).any():
+            ax.plot(x[is_open], limit[is_open], marker, **style)
+    if (closed := np.isfinite(low) & np.isfinite(high)).any():
+        ax.vlines(x[closed], low[closed], high[closed], colour, linewidth=0.8, alpha=0.4, zorder=2)
 
 
 def _band(ax: Axes, grid: np.ndarray, curve: np.ndarray, colour: str, discrete: bool, join: bool) -> Any:

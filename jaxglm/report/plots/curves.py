@@ -11,9 +11,10 @@ from jaxglm.design import Factor
 from jaxglm.fitting import MEAN, Record
 from jaxglm.inference.effects.marginal_means import emmeans
 from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, typical_weight
+from jaxglm.inference.effects.predicted import Predicted, parameter_names
 from jaxglm.inference.effects.prediction import predict
 from jaxglm.inference.effects.quantities import inverse_link
-from jaxglm.inference.effects.reference_grid import grid_values, terms_of
+from jaxglm.inference.effects.reference_grid import grid_values, read_by
 from jaxglm.inference.effects.response_scale import Scale
 from jaxglm.report.plots.variables import Variables
 
@@ -22,6 +23,17 @@ _MOST_GROUPS = 40
 _UNSEEN = -9.87654321e99  # as a label or as a number, no group's
 _ENDS = ["estimate", "lower", "upper"]
 _WEIGHTED = {"equal": "equally", "proportional": "as in all the data", "cells": "as in each mean's own rows"}
+
+
+def is_field(fit: Record, group: str) -> bool:
+    return fit.estimates.groups[group].field is not None
+
+
+def predicted_type(fit: Record, type: str | None, component: str | None) -> str:
+    """The `type` of `predict` that these arguments of `plot_fitted` stand for."""
+    if component not in (None, "response"):
+        return str(component)
+    return "link" if type == "link" and component is None else "probs" if fit.family.has_levels else "response"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +55,22 @@ class Curves:
 
     @property
     def of_probabilities(self) -> bool:
-        return self.fit.family.ordinal and self.type != "link" and self.predictor == MEAN
+        return predicted_type(self.fit, self.type, self.component) == "probs"
+
+    @cached_property
+    def labels(self) -> pd.Index | None:
+        """The levels or columns of the response, if each has a curve."""
+        return Predicted(self.fit, predicted_type(self.fit, self.type, self.component)).labels
 
     @cached_property
     def predictor(self) -> str | None:
         """The linear predictor that is averaged, or None if the mean is more than its inverse link, as in a mixture."""
-        fit = self.fit
+        fit, family = self.fit, self.fit.family.uncensored
         if self.component is not None:
-            return None if self.component == "response" else self.component
-        if self.type == "link" or fit.is_linear or fit.family.ordinal:
+            return None if self.component == "response" else parameter_names(fit)[self.component]
+        if family.means or (self.labels is not None and not family.ordinal):
+            return None
+        if self.type == "link" or family.is_linear or family.ordinal:
             return MEAN
         mu = inverse_link(fit.family.link, fit.likelihood.predictors[0])[0]
         return MEAN if np.allclose(mu, fit.design.kept(fit.fitted.to_numpy()), 1e-9, 1e-12) else None
@@ -62,6 +81,8 @@ class Curves:
         scale = Scale.of(self.fit, self.predictor, to_undo=self.type == "response")
         if self.type == "response":
             return scale
+        if self.fit.family.means and self.predictor is not None:
+            return scale
         name = self.predictor or str(self.fit.formula.response)
         if self.type == "link" and scale.link is not None:
             return Scale("", f"{name} ({scale.link.name} scale)")
@@ -71,7 +92,8 @@ class Curves:
     def meets_data(self) -> bool:
         """Whether the curves are on the scale of the observations."""
         linked = self.type == "link" and self.predictor == MEAN and not self.fit.family.link.is_identity
-        return not (self.predictor or linked or self.fit.family.ordinal)
+        of_parameter = self.component not in (None, "response")
+        return not (of_parameter or linked or self.fit.family.has_levels or self.labels is not None)
 
     def grid(self, values: np.ndarray, n_points: int = N_POINTS) -> np.ndarray:
         """Positions on the axis that span these."""
@@ -82,7 +104,7 @@ class Curves:
     def means(self, grid: np.ndarray, by: str | None, values: Any) -> tuple[np.ndarray, list[str]]:
         """Estimates and limits, shaped (curves, grid, 3), with sentences on what they hold fixed.
 
-        There is a curve for each of the `values` of `by`, or for each level of an ordinal response.
+        There is a curve for each of the `values` of `by`, or for each of the `labels`.
         """
         fit, fixed = self.fit, self.fit.recipe.predictors(everything=True)
         kept = [self.x, *([by] if by else ())]
@@ -92,7 +114,8 @@ class Curves:
         at |= {self.x: self._values(grid)} | ({by: values} if by else {})
         direct = self.of_probabilities or self.predictor is None
         type = "probs" if self.of_probabilities else "response" if direct and self.type == "response" else "link"
-        component = "response" if self.predictor is None else self.predictor or None
+        component = None if fit.family.has_levels else "response" if self.predictor is None else None
+        component = component if self.component in (None, "response") else self.component
         table = emmeans(
             fit, self.x, by, type, at, self.ddf, self.level, weights=self.weights, component=component
         ).table
@@ -102,7 +125,7 @@ class Curves:
 
     def _conditions(self, at: dict[str, Any], kept: list[str]) -> list[str]:
         fit, of_mean = self.fit, not self.predictor
-        read: set[str | None] = {name for term in terms_of(fit, self.predictor) for name in term.columns}
+        read: set[str | None] = {*read_by(fit, None if self.of_probabilities else self.predictor)}
         if of_mean:
             read.update([fit.recipe.offset_column], *(node.names for node in fit.formula.offset_nodes))
         others = {name: values for name, values in grid_values(fit, at, kept).items() if name in read - set(kept)}
@@ -136,7 +159,7 @@ class Curves:
         found = self._predictions([grid] * len(rows), rows, random=False, interval="confidence", level=self.level)
         ends = np.sort(self.scale.undone(found[_ENDS].to_numpy())[0], axis=1)[:, [1, 0, 2]]
         curves = (
-            ends.reshape(len(grid), -1, 3).swapaxes(0, 1) if self.of_probabilities else ends.reshape(-1, len(grid), 3)
+            ends.reshape(len(grid), -1, 3).swapaxes(0, 1) if self.labels is not None else ends.reshape(-1, len(grid), 3)
         )
         others = [*self._unnamed, *(f"{n} trials" for n in self._trials.values())]
         return curves, self.data.held({n: value for n, value in held.items() if n not in (self.x, by)}, others)
@@ -145,12 +168,17 @@ class Curves:
         """The grid and the curve of each level of a grouping factor, with its own effects and typical predictors."""
         fit, data, along = self.fit, self.data, self.data.positions(self.x)
         (group,) = (group for group in fit.likelihood.groups if group.name == by)
-        ranks = np.linspace(0, group.n_levels - 1, min(group.n_levels, _MOST_GROUPS)).round().astype(int)
-        chosen = np.argsort(fit.estimates.groups[by].modes[:, 0])[ranks]
+        seen = np.unique(group.factor.codes)  # a relmat may have levels without rows
+        ranks = np.linspace(0, len(seen) - 1, min(len(seen), _MOST_GROUPS)).round().astype(int)
+        chosen = seen[np.argsort(fit.estimates.groups[by].modes[seen, 0])[ranks]]
         subsets = [np.flatnonzero(group.factor.codes == code) for code in chosen]
         held = [row | self.at for row in data.typical(subsets)]
-        names = {name for bar in fit.formula.random for node in bar.grouping.nodes for name in node.names}
-        for name in names.intersection(fit.recipe.variables):
+        names = {name for bar in fit.recipe.bars for node in bar.grouping.nodes for name in node.names}
+        places = {name for bar in fit.recipe.bars if is_field(fit, bar.group) for name in bar.grouping.columns}
+        for name in places:
+            for row, subset in zip(held, subsets):
+                row.setdefault(name, data.positions(name)[subset].mean())
+        for name in names.intersection(fit.recipe.variables) - places:
             factor = data.factor(name)
             for row, subset in zip(held, subsets):  # a factor that varies within the group has no one effect on it
                 codes = factor.codes[subset]
@@ -172,6 +200,5 @@ class Curves:
         """Along each grid in turn, with the other variables as held for it."""
         table = pd.DataFrame(held).loc[np.repeat(np.arange(len(held)), [len(grid) for grid in grids])]
         table = table.reset_index(drop=True).assign(**{self.x: self._values(np.concatenate(grids))})
-        on_link = self.type == "link" and self.predictor == MEAN
-        type = "probs" if self.of_probabilities else "link" if on_link else self.predictor or "response"
+        type = predicted_type(self.fit, self.type, self.component)
         return predict(self.fit, table, type, **self._trials, **self._row_arguments, **options)

@@ -17,9 +17,12 @@ from jaxglm.display.figures import (
     spread_ranks,
     trend,
 )
+from jaxglm.errors import InputError
 from jaxglm.fitting import Record, quantile_residuals
 from jaxglm.inference.checks.leverage import influence
 from jaxglm.inference.checks.residuals import residuals
+from jaxglm.report.plots.residual_plots import default_type, plot_residuals
+from jaxglm.report.plots.variables import fitted_location
 
 _N_NAMED = 3
 _QQ_EXTREMES, _QQ_SAMPLE = 2000, 20_000
@@ -30,17 +33,20 @@ def plot(self: Record) -> Figure:
 
     The three most extreme rows of each panel carry their labels, where there is room. Outside the linear model the
     horizontal axis is the linear predictor, and the Q-Q plot is of quantile residuals where the family has a CDF, since
-    those are normal under the model even for counts.
+    those are normal under the model even for counts. Where rows have no leverages, the last panel is in row order. A
+    response with several means, such as a multinomial one, has a panel of residuals for each.
     """
-    design = self.design
-    labels, eta, table = design.row_labels, self.likelihood.predictors[0], influence(self)
-    hat, cooks, standardised = (
-        design.kept(table[name].to_numpy()) for name in ("hat", "cooks_distance", "std_residual")
-    )
-    kind = "pearson" if self.family.has_variance else "deviance"
-    plain = design.kept(residuals(self, kind).to_numpy())
-    location, name = ("Fitted values", "residuals") if self.is_linear else ("Linear predictor", "deviance residuals")
-    standard = f"Standardized {name}"
+    design, best = self.design, default_type(self)
+    kind = "pearson" if self.family.has_variance and self.family is self.family.uncensored else "deviance"
+    if (found := residuals(self, kind)).ndim == 2:
+        return plot_residuals(self, type=kind)
+    labels, plain, (eta, location) = design.row_labels, design.kept(found.to_numpy()), fitted_location(self)
+    table = None if best == "normalized" else _influence(self)
+    if table is None:
+        standardised, standard = design.kept(residuals(self, best).to_numpy()), f"{best.title()} residuals"
+    else:
+        standardised = design.kept(table["std_residual"].to_numpy())
+        standard = f"Standardized {'residuals' if self.is_linear else 'deviance residuals'}"
 
     def scatter(ax: Axes, x: np.ndarray, y: np.ndarray, extremity: np.ndarray) -> None:
         cloud(ax, x, y)
@@ -54,7 +60,7 @@ def plot(self: Record) -> Figure:
     plain_name = "Residuals" if self.is_linear and design.weights is None else f"{kind.title()} residuals"
     first.set(title="Residuals vs fitted", xlabel=location, ylabel=plain_name)
 
-    randomised = self.family.has_cdf and not self.is_linear
+    randomised = best == "quantile"
     rows, counts = _representatives(standardised)
     values = quantile_residuals(self.likelihood, 0, rows) if randomised else standardised[rows]
     _normal_quantiles(normal, values, counts, labels[rows])
@@ -65,12 +71,25 @@ def plot(self: Record) -> Figure:
     scatter(scale, eta, np.sqrt(np.abs(standardised)), np.abs(standardised))
     scale.set(title="Scale-location", xlabel=location, ylabel=f"√|{standard}|", ylim=(0, None))
 
-    scatter(leverage, hat, standardised, cooks)
     reference_line(leverage)
+    if table is None:
+        scatter(leverage, np.arange(1.0, len(plain) + 1), standardised, np.abs(standardised))
+        leverage.set(title="Residuals in row order", xlabel="Row", ylabel=standard)
+        return figure
+    hat, cooks = (design.kept(table[name].to_numpy()) for name in ("hat", "cooks_distance"))
+    scatter(leverage, hat, standardised, cooks)
     leverage.set(title="Residuals vs leverage", xlabel="Leverage", ylabel=standard, xlim=(0, None))
     if self.is_linear and not self.is_mixed:
         _cook_contours(leverage, self.rank)
     return figure
+
+
+def _influence(fit: Record) -> Any:
+    """None for a model that refuses it, whose other three panels still stand."""
+    try:
+        return influence(fit)
+    except InputError:
+        return None
 
 
 def _largest(values: np.ndarray) -> np.ndarray:

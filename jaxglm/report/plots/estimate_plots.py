@@ -90,14 +90,12 @@ def plot_coef(
         notes: Whether a caption says where the errors and degrees of freedom come from.
     """
     table: pd.DataFrame = coef_table(self, ddf, level=level, component=component)
-    prefix = component if component in self.recipe.submodels else MEAN
+    prefix = component if component in (*self.recipe.submodels, *self.family.means) else MEAN
     if table.empty:
         raise InputError("This model has no coefficients to plot.")
     if names is not None:
         table = table.loc[chosen_names(names, list(table.index), "coefficient")]
-    elif not (
-        intercepts := table.index.isin(["Intercept", *(label(n, "Intercept") for n in self.recipe.submodels)])
-    ).all():
+    elif not (intercepts := table.index.isin(_intercepts(self))).all():
         table = table[~intercepts]
     total = len(table)
     if names is None:
@@ -129,3 +127,10 @@ def plot_coef(
         quantiles = [] if rule in ("asymptotic", "residual") else [f"The intervals use t with {METHOD_NAMES[rule]}."]
         caption(ax, [*(() if prefix else event_note(self)), *error_notes(self), *quantiles])
     return figure
+
+
+def _intercepts(fit: Record) -> list[str]:
+    """Their names. That of a curve's parameter is the parameter itself, and is shown."""
+    prefixes = [*fit.family.means[:1], *fit.recipe.submodels]
+    shown = () if fit.family.multinomial else fit.family.means
+    return ["Intercept", *(label(name, "Intercept") for name in prefixes if name not in shown)]

@@ -23,7 +23,7 @@ from jaxglm.display.figures import (
 from jaxglm.errors import InputError
 from jaxglm.fitting import Record
 from jaxglm.inference.checks.residuals import residuals
-from jaxglm.report.plots.variables import Variables
+from jaxglm.report.plots.variables import Variables, fitted_location
 
 _MOST_BOXES = 60
 _JITTER_SEED = 1  # Quantile residuals use 0, and the same draws would tilt every level's points.
@@ -39,18 +39,17 @@ def plot_residuals(
             Past 60 levels there are no boxes, and the levels are sorted by their mean residual.
         by: A column of labels or a grouping factor, for a panel for each of its levels.
         type: As in `residuals`. The default is "quantile" outside the linear model, if the family has a CDF, since
-            those are normal under the model even for counts. Otherwise it is "pearson", or failing that "deviance".
+            those are normal under the model even for counts, and "normalized" where residuals are correlated.
+            Otherwise it is "pearson", or failing that "deviance". A multinomial fit has a panel for each level.
         ax: Axes to draw on, in place of a new figure.
     """
-    data, family = Variables(self), self.family
-    if type is None:
-        type = "quantile" if family.has_cdf and not self.is_linear else "pearson" if family.has_variance else "deviance"
-    values = self.design.kept(residuals(self, type).to_numpy())
+    data, type = Variables(self), default_type(self) if type is None else type
+    found = residuals(self, type)
+    if found.ndim == 2:
+        return _by_column(data, found, x, by, type, ax)
+    values = self.design.kept(found.to_numpy())
     factor = None if x is None or _is_numeric(data, x) else self.design.labels("x", x)
-    if factor is not None:
-        along = _places(factor, values)
-    else:
-        along = self.likelihood.predictors[0] if x is None else data.positions(x)
+    along, name = _axis(data, x, factor, values)
 
     if by is None:
         figure, ax = one_panel(ax)
@@ -58,27 +57,83 @@ def plot_residuals(
     else:
         figure, axes, subsets = _panels(data, by, ax)
     for own, rows in zip(axes, subsets):
-        jitter = 0 if factor is None else np.random.default_rng(_JITTER_SEED).uniform(-0.25, 0.25, rows.sum())
-        cloud(own, along[rows] + jitter, values[rows], limit=MAX_POINTS // len(axes), total=len(values))
-        reference_line(own)
-        if factor is None:
-            trend(own, along[rows], values[rows])
-        else:
-            _levels(own, factor, along[rows], values[rows])
-        if x is not None and factor is None:
-            data.name_axis(own, x)
-        own.set_xlabel("")
+        _draw(own, data, x, factor, along[rows], values[rows], len(axes), len(values))
 
-    name = literal(x) if x is not None else "Fitted values" if self.is_linear else "Linear predictor"
-    if factor is not None and len(factor.levels) > _MOST_BOXES:
-        name += f" ({len(factor.levels):,} levels, by mean residual)"
-    plain = self.is_linear and (type == "response" or (type != "quantile" and self.design.weights is None))
+    plain = self.is_linear and (
+        type == "response" or (type in ("deviance", "pearson", "working") and self.design.weights is None)
+    )
     kind = "Residuals" if plain else f"{type.title()} residuals"
     if by is None:
         axes[0].set(xlabel=name, ylabel=kind)
     else:
         figure.supxlabel(name, fontsize="medium")
         figure.supylabel(kind, fontsize="medium")
+    return figure
+
+
+def default_type(fit: Record) -> str:
+    """The residuals that are closest to independent and normal if the model is right."""
+    family = fit.family
+    if fit.specification.correlation is not None:
+        return "normalized"
+    if family.uncensored.has_cdf and family.uncensored.response_width == 1 and not fit.is_linear:
+        return "quantile"
+    return "pearson" if family.has_variance else "deviance"
+
+
+def _axis(data: Variables, x: str | None, factor: Factor | None, values: np.ndarray) -> tuple[np.ndarray, str]:
+    """Each row's position on the horizontal axis, and its name."""
+    if x is None:
+        if data.fit.family.multinomial:
+            raise InputError("A multinomial fit has no single linear predictor. Give x=, or use type='pearson'.")
+        return fitted_location(data.fit)
+    if factor is None:
+        return data.positions(x), literal(x)
+    count = len(factor.levels)
+    return _places(factor, values), literal(x) + f" ({count:,} levels, by mean residual)" * (count > _MOST_BOXES)
+
+
+def _draw(
+    ax: Axes,
+    data: Variables,
+    x: str | None,
+    factor: Factor | None,
+    along: np.ndarray,
+    values: np.ndarray,
+    n_panels: int,
+    total: int,
+) -> None:
+    jitter = 0 if factor is None else np.random.default_rng(_JITTER_SEED).uniform(-0.25, 0.25, len(along))
+    cloud(ax, along + jitter, values, limit=MAX_POINTS // n_panels, total=total)
+    reference_line(ax)
+    if factor is None:
+        trend(ax, along, values)
+    else:
+        _levels(ax, factor, along, values)
+    if x is not None and factor is None:
+        data.name_axis(ax, x)
+    ax.set_xlabel("")
+
+
+def _by_column(data: Variables, table: Any, x: str | None, by: str | None, type: str, ax: Axes | None) -> Figure:
+    """A panel for each level of a multinomial response, or for each column of a response that has several."""
+    fit = data.fit
+    if by is not None or ax is not None:
+        raise InputError("These residuals have a panel for each level or column, so leave out by= and ax=.")
+    if table.shape[1] > MAX_PANELS:
+        raise InputError(f"There are {table.shape[1]} columns of residuals, and the limit is {MAX_PANELS} panels.")
+    factor = None if x is None or _is_numeric(data, x) else fit.design.labels("x", x)
+    figure, axes = panels(table.shape[1], size=(3.2, 2.6))
+    for own, column in zip(axes, table):
+        values = fit.design.kept(table[column].to_numpy())
+        if x is None:
+            along, name = fit.design.kept(fit.fitted[column].to_numpy()), "Fitted values"
+        else:
+            along, name = _axis(data, x, factor, values)
+        _draw(own, data, x, factor, along, values, len(axes), table.size)
+        own.set_title(literal(column), fontsize="medium")
+    figure.supxlabel(name, fontsize="medium")
+    figure.supylabel(f"{type.title()} residuals", fontsize="medium")
     return figure
 
 

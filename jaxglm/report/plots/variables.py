@@ -11,6 +11,14 @@ from jaxglm.display.figures import date_axis, level_axis, literal
 from jaxglm.display.numbers import format_number
 from jaxglm.fitting import Record
 from jaxglm.inference.effects.dates import as_dates, example_date
+from jaxglm.inference.effects.prediction import predict
+
+
+def fitted_location(fit: Record) -> tuple[np.ndarray, str]:
+    """Where each row lies on the axis of a residual plot, and that axis's name."""
+    if fit.family.means:
+        return fit.design.kept(predict(fit, type="link").to_numpy()), "Fitted values"
+    return fit.likelihood.predictors[0], "Fitted values" if fit.family.uncensored.is_linear else "Linear predictor"
 
 
 class Variables:
@@ -23,7 +31,7 @@ class Variables:
     def __init__(self, fit: Record) -> None:
         self.fit, self.design = fit, fit.design
         self.levels = fit.recipe.predictors(everything=True)
-        for name in (name for bar in fit.formula.random for term in bar.terms for n in term.nodes for name in n.names):
+        for name in (name for bar in fit.recipe.bars for term in bar.terms for n in term.nodes for name in n.names):
             if name in fit.recipe.variables:
                 self.levels.setdefault(name, getattr(fit.recipe.column_levels.get(name), "labels", None))
 
