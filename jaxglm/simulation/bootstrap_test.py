@@ -110,6 +110,8 @@ def bootstrap_lrt(
 def _check_pair(null: Record, full: Record, nested: bool) -> None:
     if null.specification.firth or full.specification.firth:
         raise InputError("The test compares plain likelihoods, which are finite under separation: use firth=False.")
+    if null.specification.log_prior or full.specification.log_prior:
+        raise InputError("The test compares plain likelihoods, and a log_prior changes them. Refit both without it.")
     if null.n_params >= full.n_params:
         raise InputError(
             f"The null has {null.n_params} parameters and the full model {full.n_params}. Pass the smaller model first."

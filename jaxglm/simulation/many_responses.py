@@ -12,9 +12,10 @@ from jaxglm.design.alignment import match_rows
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
-from jaxglm.fitting import Record, refit_each, statuses
+from jaxglm.families.censored import is_censored
+from jaxglm.fitting import ParameterTable, Record, refit_each, statuses
 from jaxglm.runtime.devices import using
-from jaxglm.simulation.simulate import check_not_robust
+from jaxglm.simulation.simulate import check_not_robust, column_names
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +24,10 @@ class ManyFits(Result):
 
     Attributes:
         coef: The fixed effects, responses by coefficients; `se`, `df` and `p_value` are shaped alike.
+        params: Every parameter, named like the rows of `confint`: the coefficients, those of submodels, the SDs and
+            correlations of the random effects, and the extra parameters.
+        family_params: The extra parameters alone, such as `sigma` or `theta`.
+        varcorr: By grouping factor, the covariance matrices of its effects. `.loc[label]` is one response's.
         status: What became of each response.
     """
 
@@ -32,6 +37,9 @@ class ManyFits(Result):
     p_value: pd.DataFrame
     loglik: pd.Series
     status: pd.Series
+    params: pd.DataFrame
+    family_params: pd.DataFrame
+    varcorr: dict[str, pd.DataFrame]
 
     @property
     def converged(self) -> pd.Series:
@@ -67,21 +75,71 @@ def refit_many(
         Y: A table or a matrix, with the rows of the fit's table or only those that the fit used. They match by
             label if both are from pandas, and otherwise by position.
             Values are on the scale of the formula's left side, as `simulate` gives them. A NaN drops that row from
-            that response alone.
+            that response alone. Where a response has several columns, so has each of these: give a table with two
+            levels of column labels, as `simulate` does, or an array shaped (rows, responses, columns). A censored
+            response has `low` and `high`, or `time` and `status`.
         progress: Whether to show a progress bar; by default, only for long work.
         executor: A Dask client or a `concurrent.futures` executor to do the work.
         device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
     """
     check_not_robust(self, "refit_many", "Call fit.update(data=...) for each response")
-    values, labels = _read(self.design, Y)
+    values, labels = _read_columns(self, Y) if column_names(self) else _read(self.design, Y)
     with using(device, executor):
-        tables, loglik, codes = refit_each(self, values, labels, executor, progress)
-    coef, se, df = tables[..., self.family.ordinal :].transpose(1, 0, 2)
+        found = refit_each(self, values, labels, executor, progress)
+    rows, coef = ParameterTable(self).rows, found.params[:, : len(self.names)]
     with np.errstate(divide="ignore", invalid="ignore"):
-        p_value = 2 * special.stdtr(df, -np.abs(coef / se))
-    frames = (pd.DataFrame(table, labels, self.names) for table in (coef, se, df, p_value))
-    logliks = pd.Series(loglik, labels, name="loglik")
-    return ManyFits(*frames, logliks, statuses.as_series(codes, labels))  # type: ignore[call-arg, arg-type]
+        p_value = 2 * special.stdtr(found.df, -np.abs(coef / found.se))
+    params = pd.DataFrame(found.params, labels, [row.name for row in rows])
+    extras = params.loc[:, [row.kind == "extra" for row in rows]].rename(columns=lambda n: n.removeprefix("family:"))
+    varcorr = {
+        group: pd.DataFrame(np.concatenate(matrices), pd.MultiIndex.from_product([labels.to_flat_index(), own]), own)
+        for (group, own), matrices in zip(((g, table.columns) for g, table in self.varcorr.items()), found.covariances)
+    }
+    return ManyFits(
+        *(pd.DataFrame(table, labels, self.names) for table in (coef, found.se, found.df, p_value)),  # type: ignore[arg-type]
+        loglik=pd.Series(found.loglik, labels, name="loglik"),
+        status=statuses.as_series(found.codes, labels),
+        params=params,
+        family_params=extras.assign(**self.specification.fixed or {}),
+        varcorr=varcorr,
+    )
+
+
+def _read_columns(fit: Record, responses: Any) -> tuple[np.ndarray, pd.Index]:
+    """Shaped (responses, columns, rows used), and the responses' names."""
+    names, censored = column_names(fit), is_censored(fit.family)
+    if not isinstance(responses, pd.DataFrame) and np.ndim(responses) == 3:
+        n_rows, n, width = np.shape(responses)
+        columns = pd.MultiIndex.from_product([range(n), [*names, *range(width)][:width]])
+        values, _ = _read(fit.design, np.reshape(responses, (n_rows, -1)))
+    else:
+        values, columns = _read(fit.design, responses)
+    given = set(columns.get_level_values(-1)) if columns.nlevels == 2 and columns.is_unique else set()
+    forms = [names[:2], names, ("time", "status")] if censored else [names]
+    labels = columns.get_level_values(0).unique()
+    form = next((form for form in forms if given == set(form) and len(columns) == len(labels) * len(form)), None)
+    if form is None:
+        raise InputError(
+            f"Each response in Y needs the columns {', '.join(map(str, forms[0]))}. Give a table with two levels of "
+            "column labels, as fit.simulate() and pd.concat({'first': table, ...}, axis=1) do."
+        )
+    values = values[columns.get_indexer(pd.MultiIndex.from_product([labels, form]))].reshape(len(labels), len(form), -1)
+    return (_as_ranges(fit, values, "status" in form) if censored else values), labels
+
+
+def _as_ranges(fit: Record, values: np.ndarray, by_status: bool) -> np.ndarray:
+    """A censored response's (low, high, entry). As in `Surv`, one missing end is open."""
+    low, high, *entry = values.swapaxes(0, 1)
+    if by_status:
+        form = fit.design.response.censoring if fit.design.response else None
+        if form not in ("right", "left", "counting") or not np.isin(high[~np.isnan(high)], (0, 1)).all():
+            raise InputError("A status in Y must be 0 or 1, for a fit censored on one side. Or give low and high.")
+        time = low + 0 * high
+        other = np.where(high == 1, time, np.nan)
+        low, high = (other, time) if form == "left" else (time, other)
+    known = ~(np.isnan(low) & np.isnan(high))
+    low, high = np.where(known & np.isnan(low), -np.inf, low), np.where(known & np.isnan(high), np.inf, high)
+    return np.stack(np.broadcast_arrays(low, high, entry[0] if entry else fit.observed.y[2]), axis=1)
 
 
 def _read(design: Design, responses: Any) -> tuple[np.ndarray, pd.Index]:

@@ -13,11 +13,11 @@ from jaxglm.design.table import suggest
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_level
-from jaxglm.fitting import Record, TermTest, check_estimates, check_fits, statuses
+from jaxglm.fitting import MEAN, ParameterTable, Record, TermTest, check_estimates, check_fits, statuses
 from jaxglm.runtime.arguments import check_count
 from jaxglm.runtime.batches import concatenate, run_blocks
 from jaxglm.runtime.devices import using
-from jaxglm.simulation.simulate import check_not_robust
+from jaxglm.simulation.simulate import check_not_robust, read_params
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,6 +73,7 @@ def power(
     coef: Mapping[str, float] | None = None,
     data: Any = None,
     *,
+    params: Mapping[str, float] | None = None,
     alpha: float = 0.05,
     progress: bool | None = None,
     executor: Any = None,
@@ -81,15 +82,17 @@ def power(
     """How often the test of a fixed term rejects, in responses drawn from the fit with new random effects.
 
     The test is that the term's coefficients are all 0, given every other column: by F for `lm` and for an estimated
-    dispersion, by Satterthwaite's F for `lmer`, and otherwise by the likelihood ratio.
+    dispersion, by Satterthwaite's F for `lmer`, `gls` and `mmrm`, by Wald's test for other fits that are restricted
+    or penalised, and otherwise by the likelihood ratio.
 
     Args:
-        fit: Supplies the model, and every parameter that `coef` does not.
-        term: A term of the formula, or the name of one coefficient.
+        fit: Supplies the model, and every parameter that `coef` and `params` do not.
+        term: A term of the formula, one of a submodel such as "sigma:x", or the name of one coefficient.
         n: The number of replicates.
         seed: Any integer.
         coef: Coefficients to use in place of the estimates, by name. Choose the smallest effect that matters.
         data: Another design, which may have other groups. It needs no response, except to give `cbind` its trials.
+        params: Other values of any parameters, such as SDs, named like the rows of `confint`.
         alpha: The level of the test.
         progress: Whether to show a progress bar; by default, only for long work.
         executor: A Dask client or a `concurrent.futures` executor to do the work.
@@ -98,9 +101,10 @@ def power(
     check_fits(fit)
     check_not_robust(fit, "power", "Test a robust refit of each column of fit.simulate()")
     check_level(alpha, "alpha")
-    n, columns, beta = check_count(n), _columns_of(fit, term), _coefficients(fit, coef)
+    n, names, params = check_count(n), _coefficients_of(fit, term), read_params(params) | read_params(coef, "coef")
+    check_estimates(fit, params)
     with using(device, executor):
-        test = TermTest.of(fit, term, columns, beta, data, seed)
+        test = TermTest.of(fit, term, names, params, data, seed)
         p_values, codes = concatenate(run_blocks(test, n, test.chunk, executor, progress))
     status = statuses.as_series(codes)
     statuses.warn_of_failures(status)
@@ -145,41 +149,36 @@ def power_curve(
 def _effects(fit: Record, term: str, effects: Any, coef: Mapping[str, float]) -> list[tuple[Any, dict[str, Any]]]:
     if isinstance(effects, Mapping):
         return [(label, {"coef": {**coef, **own}}) for label, own in effects.items()]
-    names = [fit.design.fixed.names[j] for j in _columns_of(fit, term)]
+    names = _coefficients_of(fit, term)
     if len(names) > 1:
         example = {"small": dict.fromkeys(names[:2], 0.1)}
         raise InputError(f"{term} has {len(names)} coefficients, so name them, as in effects={example}.")
     return [(value, {"coef": {**coef, names[0]: value}}) for value in effects]
 
 
-def _columns_of(fit: Record, term: str) -> np.ndarray:
-    fixed = fit.design.fixed
-    labels = [own.label for own in fixed.terms]
+def _coefficients_of(fit: Record, term: str) -> list[str]:
+    """The names of a term's coefficients. A multinomial term has some for every level, unless one is named."""
+    family, matrices, terms = fit.family, {MEAN: fit.design.fixed, **fit.design.submodels}, {}
+    rows = [row for row in ParameterTable(fit).rows if row.kind == "coef"]
+    for owner, matrix in matrices.items():
+        names = [row.name for row in rows if row.owner == owner]
+        numbers = matrix.assign[matrix.n_parametric - len(names) : matrix.n_parametric]
+        prefix = "".join(family.means[:1]) if owner == MEAN else owner
+        shared = "" if family.multinomial else "thresholds" if family.nominal and owner != MEAN else prefix
+        for number, own in enumerate(matrix.terms, 1):
+            for label in (f"{each}:{own.label}".removeprefix(":") for each in dict.fromkeys([shared, prefix])):
+                terms.setdefault(label, []).extend(name for name, j in zip(names, numbers) if j == number)
     if isinstance(term, str):
-        for number, label in enumerate(labels, 1):
+        for label, names in terms.items():
             if sorted(label.replace(" ", "").split(":")) == sorted(term.replace(" ", "").split(":")):
-                return np.flatnonzero(fixed.assign == number)
-        if term in fit.names:
-            return np.array([fixed.names.index(term)])
+                return names
+        if term in (row.name for row in rows):
+            return [term]
+    smooths = " A smooth is tested by jg.bootstrap_lrt." * any(matrix.smooths for matrix in matrices.values())
     raise InputError(
-        f"{term!r} is not a fixed term or a coefficient of this fit.{suggest(str(term), labels)} The terms are "
-        f"{', '.join(labels) or 'none'}."
+        f"{term!r} is not a fixed term or a coefficient of this fit.{suggest(str(term), list(terms))} The terms are "
+        f"{', '.join(terms) or 'none'}.{smooths}"
     )
-
-
-def _coefficients(fit: Record, coef: Mapping[str, float] | None) -> np.ndarray:
-    """For every column of the model matrix."""
-    if coef is not None and not isinstance(coef, Mapping | pd.Series):
-        raise InputError(f"coef must be a dict from coefficients' names to values, not {coef!r}.")
-    beta, given = fit.beta.copy(), {} if coef is None else dict(coef)
-    for name, value in given.items():
-        if name not in fit.names:
-            raise InputError(f"coef names {name!r}, which is not among {', '.join(fit.names)}.")
-        if not isinstance(value, int | float | np.number) or not np.isfinite(value):
-            raise InputError(f"coef gives {name} the value {value!r}, which is not a finite number.")
-        beta[fit.design.fixed.names.index(name)] = value
-    check_estimates(fit, given)
-    return beta
 
 
 def _share(rejected: np.ndarray) -> tuple[float, float, float]:

@@ -1,6 +1,6 @@
 """Checks of a fit against responses simulated from it, for any family with a sampler."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle, islice
@@ -11,11 +11,16 @@ import pandas as pd
 
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_choice
+from jaxglm.families.censored import is_censored
 from jaxglm.fitting import Draws, Record, conditional_effects, pointwise
 from jaxglm.runtime.arguments import check_count, seed_words
 from jaxglm.runtime.batches import concatenate, run_blocks
 from jaxglm.runtime.devices import using
+from jaxglm.simulation.simulate import column_names
+
+Simulator = Callable[[np.ndarray], np.ndarray]
+"""From the indices of replicates to their values, shaped (replicates, rows)."""
 
 _ROUNDS, _LEAST_DRAWS = 9, 50
 _NOTES = (
@@ -50,6 +55,7 @@ def check_residuals(
     n: int = 500,
     seed: int = 0,
     *,
+    column: str | None = None,
     progress: bool | None = None,
     executor: Any = None,
     device: Any = None,
@@ -58,11 +64,13 @@ def check_residuals(
 
     A mixed model is simulated at draws of the random effects given the data. Under the model the residuals are then
     independent, which they are neither at the modes nor with new effects. Each test takes the median of several such
-    draws, and of several ways to break ties, so that it depends little on the seed.
+    draws, and of several ways to break ties, so that it depends little on the seed. A censored row is given a
+    value in the same way, drawn from the fit within its range.
 
     Args:
         n: The number of simulated responses.
         seed: Any integer.
+        column: Which column to check, of a response that has several. By default, the first.
         progress: Whether to show a progress bar; by default, only for long work.
         executor: A Dask client or a `concurrent.futures` executor to do the work.
         device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
@@ -71,15 +79,19 @@ def check_residuals(
 
     n, random = check_count(n, 20), np.random.default_rng(seed_words(seed))
     with using(device):  # which sets the size of a chunk
-        draws = Draws.at_estimates(self, seed)
-    y, trials = draws.observed.y, draws.observed.trials
+        draws = Draws.at_estimates(self, seed, censor=False)
+    (y, trials), censored, index = draws.observed[1:3], is_censored(self.family), _column_index(self, column)
+    y = y if index is None else y[index]
     if self.is_linear and self.likelihood.effects_scale <= 1e-14 * np.abs(y).max():
         raise InputError("The model fits the response exactly, so its residuals are rounding error and test nothing.")
     used = np.ones(len(y), bool) if trials is None else trials > 0
-    parts = np.array_split(np.arange(n), int(np.clip(n // _LEAST_DRAWS, 1, _ROUNDS)) if self.is_mixed else 1)
-    one = partial(_round, draws, y, self.nobs / max(self.nobs - self.rank, 1), executor, progress)
+    n_rounds = int(np.clip(n // _LEAST_DRAWS, 1, _ROUNDS)) if self.is_mixed or censored else 1
+    one, rounds = partial(_round, self.nobs / max(self.nobs - self.rank, 1), executor, progress), []
     with using(device, executor):
-        rounds = [one(conditional_effects(self, random), part) for part in parts]
+        for part in np.array_split(np.arange(n), n_rounds):
+            effects, values = conditional_effects(self, random)
+            values = values if censored else y
+            rounds.append(one(partial(_simulated, replace(draws, effects=effects), index), draws.chunk, values, part))
     if not all(np.isfinite(each.spreads).all() for each in rounds):
         raise InputError(f"Some simulated means lie outside the {self.family.name} family's range. Try another link.")
 
@@ -94,16 +106,35 @@ def check_residuals(
     drew_zeros = any(each.zeros[1:].any() for each in rounds)
     if (
         self.family.support.contains(np.zeros(1))[0]
-        and not self.family.ordinal
+        and not (self.family.has_levels and index is None)
         and (self.family.discrete or drew_zeros)
     ):
         tests["zeros"] = _compare(each.zeros for each in rounds)
     table = pd.DataFrame(tests, ["statistic", "p_value"], dtype=float).T
+    heading = f"Residual checks against {n:,} simulated responses"
+    if index is not None and not censored:
+        heading += f", for the column {column_names(self)[index]}"
     return ResidualCheck(
         self.design.on_index(np.where(used, residuals, np.nan), "residuals"),
-        _fixed_means(self),
-        Table.of(table, f"Residual checks against {n:,} simulated responses", _NOTES),
+        _fixed_means(self, index),
+        Table.of(table, heading, _NOTES),
     )
+
+
+def _column_index(fit: Record, column: str | None) -> int | None:
+    """The column of the draws that is checked, if they have several."""
+    names = column_names(fit)
+    if column is None:
+        return 0 if names else None
+    if not names or is_censored(fit.family):
+        raise InputError("column= is for a response of several columns, written with cbind().")
+    check_choice("column", column, names)
+    return names.index(column)
+
+
+def _simulated(draws: Draws, index: int | None, indices: np.ndarray) -> np.ndarray:
+    responses = draws.responses(indices)
+    return responses if index is None else responses[:, index]
 
 
 class _Round(NamedTuple):
@@ -121,10 +152,10 @@ class _Round(NamedTuple):
 
 
 def _round(
-    draws: Draws, y: np.ndarray, inflation: float, executor: Any, progress: Any, effects: Any, indices: np.ndarray
+    inflation: float, executor: Any, progress: Any, draws: Simulator, chunk: int, y: np.ndarray, indices: np.ndarray
 ) -> _Round:
-    draws, n = replace(draws, effects=effects), len(indices)
-    run = partial(run_blocks, n=n, chunk=draws.chunk, executor=executor, progress=progress, inputs=indices.take)
+    n = len(indices)
+    run = partial(run_blocks, n=n, chunk=chunk, executor=executor, progress=progress, inputs=indices.take)
     below, ties, shift, squares = sum(run(partial(_tally, draws, y)), np.zeros((4, len(y)))) / (n + 1)
     # The response counts as one more draw in the moments, so that it is on the same footing as the others.
     variance = squares - shift**2
@@ -140,13 +171,15 @@ def _distance(residuals: np.ndarray) -> float:
     return float(np.abs(np.sort(residuals) - (np.arange(n) + 0.5) / n).max() + 0.5 / n)
 
 
-def _tally(draws: Draws, y: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    gaps = draws.responses(indices) - y
+def _tally(draws: Simulator, y: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    gaps = draws(indices) - y
     return np.array([(gaps < 0).sum(0), (gaps == 0).sum(0), gaps.sum(0), (gaps**2).sum(0)])
 
 
-def _summarise(draws: Draws, mean: np.ndarray, precision: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, ...]:
-    responses = draws.responses(indices)
+def _summarise(
+    draws: Simulator, mean: np.ndarray, precision: np.ndarray, indices: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    responses = draws(indices)
     return (responses - mean) ** 2 @ precision, (responses == 0).sum(1)
 
 
@@ -161,7 +194,12 @@ def _compare(rounds: Iterable[np.ndarray]) -> tuple[float, float]:
         return 1 + observed / np.mean(means), min(2 * (1 + tail) / (1 + len(simulated)), 1.0)
 
 
-def _fixed_means(fit: Record) -> pd.Series:
-    if not fit.is_mixed:
+def _fixed_means(fit: Record, index: int | None) -> pd.Series:
+    """For a response of labels, the mean position of its level, which is what is ranked."""
+    family, (eta, raw) = fit.family.uncensored, fit.likelihood.fixed_predictors()
+    if not fit.is_mixed and not family.multinomial and family.response_width == 1:
         return fit.fitted
-    return fit.design.on_index(pointwise(fit.family, ("mean",), *fit.likelihood.fixed_predictors())[0], "fitted")
+    (means,) = pointwise(family, ("mean",), eta, raw)
+    if means.ndim == 2:
+        means = np.arange(len(means)) @ means if index is None else means[index]
+    return fit.design.on_index(means, "fitted")

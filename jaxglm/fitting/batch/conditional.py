@@ -1,63 +1,102 @@
-"""Draws of a fit's random effects from their distribution given the data."""
+"""Draws of a fit's random effects, and of its censored values, from their distribution given the data."""
+
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
+from jaxglm.families import Family
+from jaxglm.families.between import draw_between
+from jaxglm.families.censored import is_censored
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.record import Record
 from jaxglm.model import elimination
 from jaxglm.model.random_effects import RandomEffects
 from jaxglm.runtime.programs import program
+from jaxglm.runtime.tiles import bucket, pad_rows
 
 _STEPS = (1.0, 0.5, 0.25) * 3
 
 
-def conditional_effects(fit: Record, random: np.random.Generator) -> list[np.ndarray] | None:
+def conditional_effects(fit: Record, random: np.random.Generator) -> tuple[list[np.ndarray] | None, Any]:
+    """A draw of the effects, if there are any, and then of the values of a censored response."""
+    effects = _effects(fit, random)
+    return effects, _completed_response(fit, effects, random) if is_censored(fit.family) else None
+
+
+def _effects(fit: Record, random: np.random.Generator) -> list[np.ndarray] | None:
     """Standardised effects for each factor's groups, without padding."""
-    problem = fit.likelihood.problem
+    likelihood, problem = fit.likelihood, fit.likelihood.problem
     if problem.random is None:
         return None
     normals = [random.standard_normal((f.n_groups, f.width)) for f in problem.random.factors]
-    noise, theta = random.standard_normal(problem.n_rows), problem.split(fit.likelihood.solution.x).theta
-    errors = _estimation_errors(problem.random, fit.likelihood.row_weights.clip(0), theta, normals, noise)
-    pieces = zip(fit.likelihood.solution.by_products.effects, errors, fit.likelihood.groups)
-    effects = [(mode + fit.likelihood.effects_scale * error)[: group.n_levels] for mode, error, group in pieces]
+    weights, theta = likelihood.row_weights, problem.split(likelihood.solution.x).theta
+    errors = _estimation_errors(problem.random, *_with_noise(weights, random), theta, normals)
+    pieces = zip(likelihood.solution.by_products.effects, errors, likelihood.groups)
+    effects = [(mode + likelihood.effects_scale * error)[: len(group.fitted_levels)] for mode, error, group in pieces]
     if not fit.is_linear:
         _correct(fit, effects, random)
     return effects
+
+
+def _with_noise(weights: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' weights without any negative part, and normal noise that has them as its variance."""
+    if weights.ndim == 1:
+        return weights.clip(0), weights.clip(0) ** 0.5 * random.standard_normal(len(weights))
+    values, vectors = np.linalg.eigh(weights.T)
+    roots = vectors * values.clip(0)[:, None] ** 0.5
+    return (roots @ roots.mT).T, np.einsum("rij,rj->ir", roots, random.standard_normal(values.shape))
 
 
 def _correct(fit: Record, effects: list[np.ndarray], random: np.random.Generator) -> None:
     """Move a draw from the normal approximation, whose error in small groups a large table would show as misfit.
 
     These are Metropolis steps for all groups of a factor at once. The proposals keep the effects' own distribution,
-    so the likelihood alone accepts them.
+    so the likelihood alone accepts them. Related groups cannot be accepted one by one, and are left as they are.
     """
-    setup = fit.likelihood.setup
+    likelihood, setup = fit.likelihood, fit.likelihood.setup
     assert setup.random is not None
-    eta, raw = fit.likelihood.predictors_at(fit.likelihood.solution.x, effects)
 
-    def log_densities(eta: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(pointwise(fit.family, ("log_density",), eta, raw, *setup.observed[1:4])[0], nan=-1e100)
+    def log_densities(effects: list[np.ndarray]) -> np.ndarray:
+        predictors = likelihood.predictors_at(likelihood.solution.x, effects)
+        return np.nan_to_num(pointwise(fit.family, ("log_density",), *predictors, *setup.observed[1:4])[0], nan=-1e100)
 
-    current = log_densities(eta)
+    current = log_densities(effects)
     for step in _STEPS:
-        for b, factor, root in zip(effects, setup.random.factors, fit.likelihood.solution.roots):
-            move = step * random.standard_normal(b.shape) @ root.T - (1 - (1 - step**2) ** 0.5) * b
-            moved = eta + np.einsum("kr,rk->r", factor.z, move[factor.codes])
-            proposed = log_densities(moved)
+        for b, factor, root in zip(effects, setup.random.factors, likelihood.solution.roots):
+            if factor.relation is not None:
+                continue
+            moved = step * random.standard_normal(b.shape) @ root.T + (1 - step**2) ** 0.5 * b
+            proposed = log_densities([moved if own is b else own for own in effects])
             accepted = np.bincount(factor.codes, proposed - current, len(b)) > -random.exponential(size=len(b))
-            b[accepted] += move[accepted]
-            eta, current = np.where(accepted[factor.codes], [moved, proposed], [eta, current])
+            b[accepted], current = moved[accepted], np.where(accepted[factor.codes], proposed, current)
 
 
 @program
 def _estimation_errors(
-    random: RandomEffects, weights: Array, theta: Array, normals: list[Array], noise: Array
+    random: RandomEffects, weights: Array, noise: Array, theta: Array, normals: list[Array]
 ) -> list[Array]:
     """Simulated effects less their own conditional modes, which has the conditional covariance."""
-    effects = [u @ root.T for u, root in zip(normals, random.roots(theta))]
-    scores = random.totals(weights * random.times(effects) + weights**0.5 * noise)
+    effects = random.from_normals(theta, normals)
+    shifts = random.times(effects)
+    scores = random.totals((weights * shifts if weights.ndim == 1 else (weights * shifts[None]).sum(1)) + noise)
     system = elimination.factorise(random, weights, random.covariances(theta))
     return jax.tree.map(lambda b, mode: b - mode, effects, elimination.solve(random, system, scores)[1])
+
+
+def _completed_response(fit: Record, effects: list[np.ndarray] | None, random: np.random.Generator) -> np.ndarray:
+    """A censored response with a draw from the fit, at these effects, within each censored row's range."""
+    family, (low, high, _), trials, *_ = fit.likelihood.observed
+    eta, raw = fit.likelihood.predictors_at(fit.likelihood.solution.x, effects)
+    values, ranged = low.copy(), np.flatnonzero(low != high)
+    if len(ranged):
+        padded = pad_rows(ranged, bucket(len(ranged)))
+        rows = jax.tree.map(lambda a: a[padded] if np.ndim(a) else a, (low, high, eta, raw, trials))
+        values[ranged] = _draw_between(random.integers(2**32), *rows, family=family.uncensored)[: len(ranged)]
+    return values
+
+
+@program
+def _draw_between(seed: Array, *rows: Any, family: Family) -> Array:
+    return draw_between(family, jax.random.key(seed), *rows)

@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxglm.design import Design, as_table, build
 from jaxglm.errors import InputError
+from jaxglm.families.truncated import limits_on_rows
 from jaxglm.fitting.batch.replicates import as_response
 from jaxglm.fitting.setup import Setup
-from jaxglm.model.random_effects import RandomEffects
 
 
 def on_design(setup: Setup, data: Any) -> Setup:
@@ -17,18 +17,9 @@ def on_design(setup: Setup, data: Any) -> Setup:
     new = Setup.from_design(setup.specification, _design(setup, data))
     if setup.random is None:
         return new
-
-    def rescaled(random: RandomEffects | None) -> RandomEffects:
-        assert random is not None and setup.random is not None
-        factors = tuple(
-            replace(own, z=np.linalg.solve(own.scaling, old.scaling).T @ np.asarray(own.z), scaling=old.scaling)
-            for own, old in zip(random.factors, setup.random.factors)
-        )
-        return replace(random, factors=factors, unit=setup.random.unit)
-
-    return replace(new, problem=replace(new.problem, random=rescaled(new.problem.random))).with_nodes(
-        int(setup.problem.nagq)
-    )
+    assert new.problem.random is not None
+    problem = replace(new.problem, random=new.problem.random.in_units_of(setup.random))
+    return replace(new, problem=problem).with_nodes(int(setup.problem.nagq))
 
 
 def _design(setup: Setup, data: Any) -> Design:
@@ -39,18 +30,20 @@ def _design(setup: Setup, data: Any) -> Design:
     elif setup.specification.weights is not None:
         raise InputError("The weights of this fit were an array, so they are unknown for data=. Put them in a column.")
     counted = observed.trials is not None and not observed.weights_are_trials
-    design = recipe.apply(table, new_levels=True, response=counted)
+    design = recipe.apply(table, new_levels=True, response=counted, variables=True)
     if not design.n_rows:
         raise InputError("data= has no complete rows.")
-    if bars := recipe.formula.random:
-        groups = build(
-            "~ " + " + ".join(bar.label for bar in bars), table, functions=recipe.functions, subset=design.rows
-        )
-        design = replace(recipe, groups=groups.recipe.groups).apply(table, response=counted)
+    if recipe.bars:
+        terms = " + ".join(dict.fromkeys(f"(1 | {bar.group})" for bar in recipe.bars))
+        groups = build(f"~ {terms}", table, functions=recipe.functions, subset=design.rows)
+        design = replace(recipe, groups=groups.recipe.groups).apply(table, response=counted, variables=True)
     if counted:
         return design
     # Any valid response will do, as every replicate brings its own.
     if observed.weights_are_trials:
         return replace(design, response=as_response(setup, np.zeros(design.n_rows), design.weights), weights=None)
-    values = np.unique(observed.y) if observed.family.ordinal else observed.y
-    return replace(design, response=as_response(setup, np.resize(values, design.n_rows), None))
+    family, values = observed.family, np.unique(observed.y) if observed.family.has_levels else observed.y
+    values = values[..., np.arange(design.n_rows) % values.shape[-1]]
+    lower, upper = limits_on_rows(family.uncensored, [design.columns[name] for name in family.columns])
+    values = np.where(np.isinf(values), values, values.clip(lower, upper))
+    return replace(design, response=as_response(setup, values, None))

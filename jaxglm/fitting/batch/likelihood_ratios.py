@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxglm.fitting.batch import statuses
-from jaxglm.fitting.batch.refitter import FOR_LIKELIHOODS, Refitter, off_boundary
+from jaxglm.fitting.batch.refitter import FOR_LIKELIHOODS, Refitter
 from jaxglm.fitting.batch.replicates import unfolded
 from jaxglm.fitting.batch.responses import Draws, for_drawing
-from jaxglm.fitting.batch.shapes import Changes
+from jaxglm.fitting.batch.shapes import Changes, off_boundary
+from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
 from jaxglm.runtime.batches import concatenate, run_blocks
@@ -33,9 +34,8 @@ class NestedPair:
         null = self.null.fit(changes, tolerance)
         self.null.retry(changes, null, ~null.converged)
         moved = np.where(self.null.is_sound(null)[:, None], null.x - self.null.start, 0)
-        full = self.full.fit(
-            changes, tolerance, off_boundary(self.full.problem, self.full.start + moved @ self.carry.T)
-        )
+        start = self.full.start + moved @ self.carry.T * self.full.problem.free
+        full = self.full.fit(changes, tolerance, off_boundary(self.full.problem, start))
         self.full.retry(changes, full, ~full.converged | (full.value > null.value + ROUNDING))
         return null, full
 
@@ -66,30 +66,46 @@ def _replicate(draws: Draws, pair: NestedPair, indices: np.ndarray) -> tuple[np.
 
 def _pair(small: Setup, small_x: np.ndarray, big: Setup, big_x: np.ndarray, draws: Draws) -> NestedPair:
     """The data say where the full model's estimates lie only for parameters that the null does not have."""
-    carry = np.zeros((len(big_x), len(small_x)))
-    own, theirs = big.columns[0], small.columns[0]
-    for j, unit in enumerate(np.eye(theirs.predictor.width)[: len(theirs.kept)]):
-        if (same := own.coordinates_of(theirs.times(unit, small.design.n_rows))) is not None:
-            carry[: len(same), j] = same
-    names = _other_parameters(small)
-    for name, position in _other_parameters(big).items():
+    carry, n_rows = np.zeros((len(big_x), len(small_x))), small.design.n_rows
+    carried, theirs = np.zeros(len(big_x), bool), _predictors(small)
+    names, others = _other_parameters(small), _other_parameters(big)
+    for name, (own, places) in _predictors(big).items():
+        if name in theirs:
+            columns, sources = theirs[name]
+            units = np.eye(len(sources))[: len(columns.kept)]
+            changes = [(source, columns.times(unit, n_rows)) for source, unit in zip(sources, units)]
+        else:  # a submodel where the null has one value
+            changes = [(names[name], np.ones(n_rows))] if name in names else []
+        for source, values in changes:
+            if (same := own.coordinates_of(values)) is not None:
+                carry[places, source] = same
+        carried[places] = not name or bool(carry[places].any())
+    for name, position in others.items():
         if name in names:
-            carry[position, names[name]] = 1
-    centre = np.where(carry.any(1) | (np.arange(len(big_x)) < own.predictor.width), carry @ small_x, big_x)
+            carry[position, names[name]], carried[position] = 1, True
+    if big.problem.border:  # whose columns are not orthogonal, and whose entries of x are only a start
+        carry[: big.problem.border.width], carried[: big.problem.border.width] = 0, False
     pilots, width = draws.pilots(), len(big.columns[0].kept)
-    full = Refitter.of(big, centre, pilots)
+    full = Refitter.of(big, np.where(carried, carry @ small_x, big_x), pilots)
     # Spare columns cost little, and spare a compilation when the models differ in nothing else.
-    null = Refitter.of(small, small_x, pilots, width if names.keys() == _other_parameters(big).keys() else 1)
+    null = Refitter.of(small, small_x, pilots, width if names.keys() == others.keys() and not big.problem.border else 1)
     return NestedPair(null, full, carry[np.ix_(full.positions, null.positions)])
+
+
+def _predictors(setup: Setup) -> dict[Any, tuple[Columns, np.ndarray]]:
+    """Each predictor's columns and positions in x, by the key that its parameter would have without a submodel."""
+    keys = [(), *((name, 0) for name in setup.submodel_names)]
+    return dict(zip(keys, zip(setup.columns, setup.problem.positions.coefs)))
 
 
 def _other_parameters(setup: Setup) -> dict[Any, int]:
     """The positions in x of the shared extra parameters and of theta, by keys that mean the same in any model."""
     _, shared, theta = setup.problem.positions
-    keys: list[Any] = [
-        item for item in enumerate(setup.problem.family.extra_names) if item[0] not in setup.problem.modelled
-    ]
+    names = setup.shared_names
+    keys: list[Any] = [(name, names[:j].count(name)) for j, name in enumerate(names)]
     for group, factor in zip(setup.groups, setup.random.factors if setup.random else ()):
         for term, (structure, k) in zip(group.terms, factor.terms):
             keys += [(group.name, term.matrix.names, structure, j) for j in range(structure.size(k))]
+    if residuals := setup.problem.residuals:
+        keys += [(type(residuals.structure), residuals.n_params, j) for j in range(residuals.n_params)]
     return dict(zip(keys, [*shared, *theta]))

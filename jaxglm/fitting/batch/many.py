@@ -1,104 +1,159 @@
 """A fit's design with each of many responses."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
 from jaxglm.errors import InputError
+from jaxglm.families.censored import is_censored, kinds_in, kinds_of, with_censoring
 from jaxglm.fitting.batch import replicates, statuses
 from jaxglm.fitting.batch.refitter import FOR_LIKELIHOODS, Maxima, Refitter
+from jaxglm.fitting.batch.reported import as_reported, named_estimates
 from jaxglm.fitting.batch.responses import weights_are_copies, with_trials
+from jaxglm.fitting.naming import coefficient_maps, parameters_of
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
 from jaxglm.runtime.batches import concatenate, run_blocks
+from jaxglm.runtime.tiles import pad_rows
 from jaxglm.solve.doubts import Doubt
 
 
-def refit_each(
-    fit: Record, values: np.ndarray, labels: pd.Index, executor: Any, progress: Any
-) -> tuple[np.ndarray, ...]:
-    """For each row of `values`: every column's estimate, SE and degrees of freedom; the log-likelihood; the status."""
-    setup = fit.likelihood.setup
+class Refits(NamedTuple):
+    """The first axis is the responses'.
+
+    Attributes:
+        params: Every named parameter, the reported coefficients first. `se` and `df` are of those coefficients.
+        covariances: Of each grouping factor's effects.
+    """
+
+    params: np.ndarray
+    covariances: list[np.ndarray]
+    se: np.ndarray
+    df: np.ndarray
+    loglik: np.ndarray
+    codes: np.ndarray
+
+
+def refit_each(fit: Record, values: np.ndarray, labels: pd.Index, executor: Any, progress: Any) -> Refits:
+    """Fit each of `values`, shaped (responses, rows), or (responses, columns, rows)."""
+    setup, n_coefs = fit.likelihood.setup, len(fit.names)
     if weights_are_copies(setup) and (values % 1 > 0).any():
         setup = with_trials(setup)
     if setup.observed.weights_are_trials:
         values = values * setup.observed.trials
         values = np.where(np.abs(values - values.round()) < 1e-3, values.round(), values)
+    if is_censored(fit.family):  # the responses may have kinds of censoring that the fit's own lacks
+        family = with_censoring(fit.family, {*kinds_of(fit.family), *kinds_in(fit.family.uncensored, values)})
+        observed, problem = setup.observed._replace(family=family), replace(setup.problem, family=family)
+        setup = replace(setup, observed=observed, problem=problem)
     _check(setup, values, labels)
-    refitter, mean = Refitter.of(setup, fit.likelihood.solution.x), setup.columns[0]
-    task = partial(_batched, refitter, mean.root, bool(np.isnan(values).any()))
-    kept, loglik, codes = concatenate(
+    refitter = Refitter.of(setup, fit.likelihood.solution.x)
+    mapping, estimated = _coefficient_rows(setup, n_coefs)
+    task = partial(_batched, refitter, setup.columns[0].root, mapping[:, refitter.positions], bool(_gaps(values).any()))
+    x, n_obs, *errors, loglik, codes = concatenate(
         run_blocks(task, len(values), refitter.chunk, executor, progress, inputs=values.__getitem__)
     )
-    tables = np.full((len(values), 3, len(mean.names)), np.nan)
-    tables[..., mean.kept] = kept
+    se, df = np.full((2, len(values), n_coefs), np.nan)
+    se[:, estimated], df[:, estimated] = errors
+    params, covariances = as_reported(setup, refitter.widened(x), n_obs, codes == statuses.BOUNDARY)
+    found = Refits(params, covariances, se, df, loglik, codes)
+    if fit.diagnostics.undetermined:  # there the refits only stay where they started
+        params[:, n_coefs:][:, named_estimates(fit).isna()[n_coefs:]] = np.nan
+        for matrices, own in zip(covariances, fit.varcorr.values()):
+            matrices[:, own.isna()] = np.nan
     if len(pending := np.flatnonzero(codes > statuses.BOUNDARY)):
-        singly, inputs = partial(_one_by_one, setup), values[pending].__getitem__
+        singly, inputs = partial(_one_by_one, setup, n_coefs), values[pending].__getitem__
         blocks = run_blocks(singly, len(pending), replicates.SINGLES, None, progress, inputs=inputs, threads=False)
-        tables[pending], loglik[pending], codes[pending] = concatenate(blocks)
-    return tables, loglik, codes
+        for whole, part in zip(jax.tree.leaves(found), jax.tree.leaves(concatenate(blocks))):
+            whole[pending] = part
+    return found
+
+
+def _coefficient_rows(setup: Setup, n_coefs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The reported coefficients that are not aliased, as linear functions of x, and which those are."""
+    from scipy.linalg import block_diag
+
+    positions = np.array([row.position for row in parameters_of(setup)[:n_coefs]], int)
+    rows = block_diag(*coefficient_maps(setup))[positions[positions >= 0]]
+    return np.pad(rows, [(0, 0), (0, len(setup.problem.free) - rows.shape[1])]), positions >= 0
+
+
+def _gaps(values: np.ndarray) -> np.ndarray:
+    """Which rows each response lacks."""
+    return np.isnan(values) if values.ndim == 2 else np.isnan(values).any(1)
+
+
+def _filled(values: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """With the fit's own `y` in the gaps."""
+    return np.where(_gaps(values)[:, None] if values.ndim == 3 else np.isnan(values), y, values)
 
 
 def _check(setup: Setup, values: np.ndarray, labels: pd.Index) -> None:
     family, y, trials, *_ = setup.observed
+    columns = [setup.design.columns[name] for name in family.columns]
     for start in range(0, len(values), 256):
-        block = values[start : start + 256]
-        block = np.where(np.isnan(block), y, block)
+        block = _filled(values[start : start + 256], y)
+        all_trials, all_columns = jax.tree.map(partial(np.tile, reps=len(block)), (trials, columns))
         try:
-            family.check_response(block.ravel(), None if trials is None else np.tile(trials, len(block)))
+            family.check_response(np.concatenate(block, axis=-1), all_trials, "Y", all_columns)
         except InputError:  # again by column, to name the one at fault
             for label, column in zip(labels[start:], block):
-                family.check_response(column, trials, f"Y[{label}]")
+                family.check_response(column, trials, f"Y[{label}]", columns)
 
 
 def _batched(
-    refitter: Refitter, column_root: np.ndarray, has_gaps: bool, responses: np.ndarray
+    refitter: Refitter, column_root: np.ndarray, mapping: np.ndarray, has_gaps: bool, responses: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """Estimates, SEs and degrees of freedom; log-likelihoods; statuses, with any doubt as not converged."""
+    """x, the number of rows, SEs, degrees of freedom, the log-likelihood and the status, where doubt is failure."""
     problem = refitter.problem
-    y = np.pad(responses, [(0, 0), (0, problem.n_rows - responses.shape[1])], "edge")
-    changes = {"y": y}
-    if has_gaps:
-        changes = {
-            "y": np.where(np.isnan(y), problem.observations.y, y),
-            "counts": problem.observations.counts * ~np.isnan(y),
-        }
-    is_searched = problem.random is not None or refitter.has_rival_starts
+    y, n_rows = pad_rows(responses, problem.n_rows), responses.shape[-1]
+    changes = {"y": _filled(y, problem.observations.y) if has_gaps else y}
+    counts = problem.observations.counts
+    if problem.family.multinomial and y.ndim == 3:  # the totals come with the response
+        changes["trials"] = changes["y"].sum(1)
+        changes["counts"] = counts = 1.0 * (changes["trials"] > 0) * (np.arange(problem.n_rows) < n_rows)
+    if has_gaps and problem.residuals is None:
+        changes["counts"] = counts = counts * ~_gaps(y)
     # Responses may differ widely, so where Newton steps are cheap each takes its own automatic start.
-    found = refitter.fit_by_newton(changes, refitter.fit(changes, FOR_LIKELIHOODS).x if is_searched else None)
-    maxima, to_coef, rank = (
-        Maxima(refitter, changes, found, responses.shape[1], column_root),
-        np.linalg.inv(column_root),
-        len(column_root),
-    )
+    found = refitter.fit_by_newton(changes, refitter.fit(changes, FOR_LIKELIHOODS).x if refitter.is_searched else None)
+    maxima = Maxima(refitter, changes, found, n_rows, column_root)
     with np.errstate(all="ignore"):
-        coef, se = found.x[:, :rank] @ to_coef.T, np.sqrt(((to_coef @ maxima.x_cov[:, :rank, :rank]) * to_coef).sum(2))
-        df = maxima.default_df().each(to_coef)
+        rows = mapping[:, : maxima.x_cov.shape[-1]]
+        se = np.sqrt(((rows @ maxima.x_cov) * rows).sum(2))
+        df = maxima.default_df().each(mapping[:, : maxima.rank])
         df, loglik = np.broadcast_to(df if np.ndim(df) == 2 else np.reshape(df, (-1, 1)), se.shape), maxima.loglik
-    sound = refitter.is_sound(found) & np.isfinite(se).all(1) & (not has_gaps or refitter.has_full_rank(changes))
-    return (
-        np.stack([coef, se, df], axis=1),
-        loglik,
-        statuses.judge(None, sound & ~found.doubts[:, Doubt.POLE], found.least_sds),
+    sound = refitter.is_sound(found) & np.isfinite(se).all(1) & ~found.doubts[:, Doubt.POLE]
+    if "counts" in changes:
+        sound &= refitter.has_full_rank(changes)
+    elif has_gaps:  # correlated rows are arranged anew when one is missing
+        sound &= ~_gaps(y).any(1)
+    n_obs = np.broadcast_to(counts.sum(-1), len(y))
+    return found.x, n_obs, se, df, loglik, statuses.judge(None, sound, found.least_sds)
+
+
+def _one_by_one(setup: Setup, n_coefs: int, responses: np.ndarray) -> Refits:
+    names, n = pd.Index([row.name for row in parameters_of(setup)]), len(responses)
+    blank = partial(np.full, fill_value=np.nan)
+    covariances = [blank((n, len(group.columns), len(group.columns))) for group in setup.groups]
+    found = Refits(
+        blank((n, len(names))), covariances, *blank((2, n, n_coefs)), blank(n), np.full(n, statuses.LOST_LEVEL)
     )
-
-
-def _one_by_one(setup: Setup, responses: np.ndarray) -> tuple[np.ndarray, ...]:
-    names = setup.columns[0].names
-    tables, loglik = np.full((len(responses), 3, len(names)), np.nan), np.full(len(responses), np.nan)
-    codes = np.full(len(responses), statuses.LOST_LEVEL)
-    for row, y in enumerate(responses):
-        if not len(present := np.flatnonzero(~np.isnan(y))):
+    for row, (y, gaps) in enumerate(zip(responses, _gaps(responses))):
+        if gaps.all():
             continue
         replicate = replicates.with_response(setup, y)
-        replicate = replicate if len(present) == len(y) else replicates.on_rows(replicate, present)
-        fit, codes[row] = replicates.refit(Record, setup, replicate)
-        if fit is not None:
-            known = ~fit.names.isin(replicates.changed_meaning(fit, setup)) & fit.coef.notna()
-            tables[row, :, int(fit.family.ordinal) :] = np.where(
-                known, [fit.coef, fit.se, np.where(fit.se.notna(), fit.coefficient_df, np.nan)], np.nan
-            )
-            loglik[row] = fit.loglik
-    return tables, loglik, codes
+        replicate = replicates.on_rows(replicate, np.flatnonzero(~gaps)) if gaps.any() else replicate
+        fit, found.codes[row] = replicates.refit(Record, setup, replicate)
+        if fit is None:
+            continue
+        found.params[row] = replicates.estimates_like(fit, setup, names)
+        known = ~np.isnan(found.params[row, :n_coefs]) & fit.se.notna().to_numpy()
+        found.se[row], found.df[row] = (np.where(known, own, np.nan) for own in (fit.se, fit.coefficient_df))
+        found.loglik[row] = fit.loglik
+        for matrices, own in zip(covariances, fit.varcorr.values()):
+            matrices[row] = own
+    return found

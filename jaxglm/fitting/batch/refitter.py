@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxglm.fitting.batch.shapes import Changes, changed, footprint, tighten, widen
+from jaxglm.fitting.batch.shapes import Changes, changed, footprint, off_boundary, tighten, widen
+from jaxglm.fitting.batch.statuses import is_valid
 from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.maximise import evaluate, maximise
 from jaxglm.fitting.setup import Setup
@@ -39,7 +40,8 @@ def _refit(
         changes, start, inverse = replicate
         own = changed(problem, changes).eased()
         start, fallback = completed(own, start) if completes else (start, start)
-        end = reviewed(own, minimise(objective_of(own), start, fallback, own.free, method, budget, tolerance, inverse))
+        end = minimise(objective_of(own), start, fallback, own.searched, method, budget, tolerance, inverse)
+        end = reviewed(own, end)
         unused: dict[str, Any] = dict.fromkeys(("gradient", "step", "decrement", "evaluations", "roots", "at_edge"))
         return end._replace(by_products=end.by_products._replace(effects=None, information=None), **unused)
 
@@ -78,9 +80,18 @@ class Refitter:
         """For replicates whose estimates lie around the setup's `x`. The `pilots` show the typical curvature there."""
         problem, positions = tighten(setup, width)
         parent = setup.problem
-        x, hessian = _start([widen(parent, pilot) for pilot in pilots], np.where(parent.free, x, 0.0))
+        x = np.where(parent.free, x, 0.0)
+        if parent.held is not None:
+            x[parent.positions.shared] += np.nan_to_num(parent.held)
+        x, hessian = _start([widen(parent, pilot) for pilot in pilots], x)
         inverse = _first_inverse(problem, x[positions], hessian[np.ix_(positions, positions)])
         return Refitter(to_host(parent), problem, positions, x[positions], inverse, chunk_size(footprint(problem)))
+
+    def widened(self, x: np.ndarray) -> np.ndarray:
+        """Each row of x as the parent's."""
+        full = np.zeros((len(x), len(self.parent.free)))
+        full[:, self.positions] = x
+        return full
 
     def _run(self, method: Method, budget: int, tolerance: float, *replicates: Any) -> Solution:
         refit = _refit_optimised if self.problem.random and not self.problem.is_linear else _refit_quickly
@@ -98,10 +109,10 @@ class Refitter:
 
     def fit(self, changes: Changes, tolerance: float, start: np.ndarray | None = None) -> Solution:
         """Maximise by BFGS, from the common start or one for each replicate."""
-        n, random = len(jax.tree.leaves(changes)[0]), self.problem.random
+        n = len(jax.tree.leaves(changes)[0])
         start = np.broadcast_to(self.start, (n, len(self.start))) if start is None else start
         inverse = np.broadcast_to(self.inverse, (n, *self.inverse.shape))
-        budget = max(8, 7 + random.n_params if random else 0)  # evaluations, enough for about nine replicates in ten
+        budget = max(8, 7 + len(self.problem.positions.theta))  # evaluations, enough for about nine replicates in ten
         found = self._descend(budget, tolerance, changes, start, inverse)
         doubts, previous = found.doubts.copy(), found.x
         for attempt in self._other_attempts:
@@ -134,6 +145,11 @@ class Refitter:
         """Whether the likelihood often has several maxima, so that every replicate is searched from several starts."""
         return any(attempt.origin == Origin.GIVEN for attempt in self._other_attempts)
 
+    @property
+    def is_searched(self) -> bool:
+        """Whether steps by BFGS from the parent's estimates should come before any by Newton's method."""
+        return bool(len(self.problem.positions.theta) or self.has_rival_starts or self.problem.family.traits.curve)
+
     def _keep_better(
         self, budget: int, tolerance: float, changes: Changes, other: Solution, found: Solution, rows: Any
     ) -> None:
@@ -162,14 +178,14 @@ class Refitter:
 
     def fit_by_newton(self, changes: Changes, start: np.ndarray | None = None) -> Solution:
         """Maximise as a single fit does, from automatic start values unless given. This adds the exact `curvature`."""
-        if self.problem.is_linear and self.problem.random is None:
+        if self.problem.is_linear and not len(self.problem.positions.theta):
             return self.fit(changes, FOR_ESTIMATES)  # least squares takes no step
         start = np.tile(np.where(self.problem.free, np.nan, 0.0), (len(changes["y"]), 1)) if start is None else start
         return self._run("newton", _NEWTON_EVALUATIONS, FOR_ESTIMATES, changes, start, None)
 
     def retry(self, changes: Changes, found: Solution, doubtful: np.ndarray) -> None:
         """Fit the `doubtful` replicates one at a time, with all the care of a single fit, and amend `found`."""
-        for row in np.flatnonzero(doubtful & np.isfinite(changes["y"]).all(1)):
+        for row in np.flatnonzero(doubtful & is_valid(changes["y"])):
             stop_if_abandoned()
             single = maximise(widen(self.parent, take(changes, row)), np.where(self.parent.free, np.nan, 0.0))
             if not found.converged[row] or single.value < found.value[row]:
@@ -182,29 +198,37 @@ class Refitter:
         """Which replicates converged to estimates that are plainly finite."""
         if self.problem.is_linear:
             return found.converged
-        n_params = _extras(self.problem).stop
+        n_params = len(self.start) - len(self.problem.positions.theta)
         variances = np.diagonal(found.inverse, axis1=1, axis2=2)[:, :n_params]
-        return found.converged & (variances < _FLAT).all(1) & (np.abs(found.x[:, n_params:]) < EXTREME_SD).all(1)
+        if self.problem.border:
+            of_border = np.diagonal(found.by_products.covariance, axis1=1, axis2=2)
+            variances = np.hstack([variances, of_border * ~self.problem.border.penalised])
+        sds = self.problem.split(found.x).theta[:, : self.problem.residual_part.start]
+        return found.converged & (variances < _FLAT).all(1) & (np.abs(sds) < EXTREME_SD).all(1)
 
     def has_full_rank(self, changes: Changes) -> np.ndarray:
         """Which replicates still determine every coefficient, although they lack some rows."""
         grams = in_chunks(partial(_grams, to_device(self.problem)), changes, self.chunk)
         full = np.ones(len(grams[0]), bool)
-        for gram, free in zip(grams, self.problem.split(self.problem.free).coefs):
+        needed = self.problem.free.copy()
+        if self.problem.border:  # a penalty determines its own columns
+            needed[: self.problem.border.width] &= ~self.problem.border.penalised
+        for gram, free in zip(grams, self.problem.split(needed).coefs):
             values = np.linalg.eigvalsh(gram[:, free][:, :, free])
             full &= (values > 1e-10 * values[:, -1:]).all(1)
         return full
 
     def holding(self, positions: np.ndarray) -> "Refitter":
-        """The model with these of the mean's coefficients held at 0, for the same compiled program."""
+        """The model with these coefficients held at 0, for the same compiled program."""
         free, inverse = self.parent.free.copy(), self.inverse
-        free[positions] = False
+        free[self.positions[positions]] = False
         parent, problem = replace(self.parent, free=free), replace(self.problem, free=free[self.positions])
         inverse = (
             inverse - inverse[:, positions] @ np.linalg.pinv(inverse[positions][:, positions]) @ inverse[positions]
         )
         inverse *= problem.free & problem.free[:, None]
-        return replace(self, parent=parent, problem=problem, start=self.start * problem.free, inverse=inverse)
+        start = np.where(problem.free == self.problem.free, self.start, 0.0)
+        return replace(self, parent=parent, problem=problem, start=start, inverse=inverse)
 
 
 class Maxima(Maximum):
@@ -236,23 +260,16 @@ def _grams(problem: Problem, chunk: Changes) -> list[Array]:
     return jax.vmap(one)(chunk)
 
 
-def off_boundary(problem: Problem, x: np.ndarray) -> np.ndarray:
-    """A start near each x with no variance near 0, from where no gradient leads away."""
-    if problem.random is None:
-        return x
-    least = problem.random.start() / 4
-    rest, theta = np.split(x, [x.shape[-1] - len(least)], axis=-1)
-    return np.concatenate([rest, np.where(np.abs(theta) < np.abs(least), least, theta)], axis=-1)
-
-
 def _update(found: Solution, rows: Any, new: Solution) -> None:
     for values, replacements in zip(jax.tree.leaves(found), jax.tree.leaves(new)):
         values[rows] = replacements
 
 
-def _extras(problem: Problem) -> slice:
-    """The part of x that belongs to the extra parameters."""
-    return slice(problem.predictors[0].width, len(problem.free) - (problem.random.n_params if problem.random else 0))
+def _extras(problem: Problem) -> np.ndarray:
+    """Which entries of x are the optimiser's, and belong to extra parameters that are no part of the mean."""
+    first = sum(predictor.width for predictor in problem.predictors[: max(len(problem.family.means), 1)])
+    index = np.arange(len(problem.free))
+    return problem.searched & (index >= first) & (index < len(index) - len(problem.positions.theta))
 
 
 def _start(pilots: list[Problem], x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -271,7 +288,7 @@ def _start(pilots: list[Problem], x: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def _first_inverse(problem: Problem, x: np.ndarray, hessian: np.ndarray) -> np.ndarray:
     """Made positive, and bounded so that a flat direction cannot throw the first step."""
-    free, size = problem.free, np.maximum(np.abs(x), 1)
+    free, size = problem.searched, np.maximum(np.abs(x), 1)
     both = free & free[:, None]
     values, vectors = np.linalg.eigh(np.where(both, hessian * size * size[:, None], np.eye(len(x))))
     inverse = (vectors / np.maximum(np.abs(values), 1.0)) @ vectors.T * size * size[:, None] * both

@@ -9,11 +9,13 @@ import pandas as pd
 
 from jaxglm.design import Design, Factor, Response, Table
 from jaxglm.errors import InputError
+from jaxglm.families.curve import curve_of
 from jaxglm.fitting.batch import statuses
+from jaxglm.fitting.batch.reported import named_estimates
 from jaxglm.fitting.batch.responses import draws_ignore_weights
-from jaxglm.fitting.estimates import MEAN
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.record import Record
+from jaxglm.fitting.response import response_levels
 from jaxglm.fitting.setup import Setup
 from jaxglm.fitting.specification import Specification
 from jaxglm.runtime.batches import stop_if_abandoned
@@ -43,7 +45,9 @@ class _Outdated(Table):
 
 def as_response(setup: Setup, y: np.ndarray, trials: np.ndarray | None) -> Response:
     """The response that the setup's family would read as y, with its trials if any."""
-    label = str(setup.design.recipe.formula.response)
+    label, own = str(setup.design.recipe.formula.response), setup.design.response
+    if y.ndim == 2 and own is not None:
+        return replace(own, values=y.T)
     if trials is not None:
         return Response(label, np.column_stack([y, trials - y]))
     return Response(label, y, setup.observed.levels)
@@ -63,12 +67,10 @@ def on_rows(replicate: Replicate, rows: np.ndarray, copied: Mapping[str, np.ndar
     positions = rows if design.rows is None else design.rows[rows]
     arrays = {name: getattr(spec, name) for name in ("weights", "offset")}
     arrays = {name: design.argument(name, a)[positions] for name, a in arrays.items() if not isinstance(a, str | None)}
-    new = design.recipe.apply(design.table.take(positions), offset=arrays.get("offset"))
+    new = design.recipe.apply(design.table.take(positions), offset=arrays.get("offset"), variables=True)
     factors = {term.group: term.factor.drop_unused() for term in new.random}
     factors |= {name: Factor(codes, tuple(map(str, range(codes.max() + 1)))) for name, codes in copied.items()}  # type: ignore[arg-type]
-    regrouped = [
-        column for bar in design.recipe.formula.random if bar.group in copied for column in bar.grouping.columns
-    ]
+    regrouped = [column for bar in design.recipe.bars if bar.group in copied for column in bar.grouping.columns]
     assert design.response is not None
     return replace(spec, **arrays), replace(  # type: ignore[arg-type]
         new,
@@ -100,10 +102,13 @@ def refit(kind: type[Record], parent: Setup, replicate: Replicate) -> tuple[Reco
     """The single fit and its status. There is no fit where it failed outright."""
     stop_if_abandoned()
     spec, design = replicate
-    if design.response is None or not np.isfinite(design.response.values).all():
+    if design.response is None or not statuses.is_valid(design.response.values[None])[0]:
         return None, statuses.INVALID_DRAW
     try:
-        setup = Setup.from_design(replace(spec, start=None, max_iter=None), design)
+        if spec.family.traits.labels and response_levels(design.response, spec.family) != spec.family.traits.labels:
+            return None, statuses.LOST_LEVEL  # which has a predictor of its own
+        start = spec.start if curve_of(spec.family) else None
+        setup = Setup.from_design(replace(spec, start=start, max_iter=None), design)
     except InputError:  # such as a grouping factor or an ordinal response left with one level
         return None, statuses.LOST_LEVEL
     try:
@@ -114,18 +119,17 @@ def refit(kind: type[Record], parent: Setup, replicate: Replicate) -> tuple[Reco
         return fit, statuses.SEPARATED
     if not fit.converged:
         return None, statuses.NOT_CONVERGED
-    if fit.n_params < np.sum(parent.problem.free) - fit.family.quasi:
+    if np.sum(setup.problem.free) < np.sum(parent.problem.free):
         return fit, statuses.LOST_LEVEL
     return fit, statuses.BOUNDARY if fit.singular or fit.diagnostics.at_limit else statuses.OK
 
 
-def changed_meaning(fit: Record, parent: Setup) -> list[str]:
-    """The coefficients that, once a level is lost, no longer estimate what the parent's do."""
-    mean, before = fit.likelihood.setup.columns[0], parent.columns[0]
-    if len(mean.kept) == len(before.kept):
-        return []
-    return [
+def estimates_like(fit: Record, parent: Setup, names: pd.Index) -> pd.Series:
+    """A refit's parameters, NaN for coefficients that, once a level is lost, do not estimate what the parent's do."""
+    changed = [
         before.names[j]
-        for j, known in zip(before.kept, fit.estimates.predictors[MEAN].estimable(before.aliases()))
-        if not known
+        for own, now, before in zip(fit.estimates.predictors.values(), fit.likelihood.setup.columns, parent.columns)
+        if len(now.kept) < len(before.kept)
+        for j in before.kept[~own.estimable(before.aliases())]
     ]
+    return named_estimates(fit).drop(changed, errors="ignore").reindex(names)

@@ -4,23 +4,18 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
-from jax import Array
 
 from jaxglm.errors import InputError
 from jaxglm.fitting.batch import replicates, statuses
 from jaxglm.fitting.batch.refitter import FOR_ESTIMATES, Refitter
-from jaxglm.fitting.batch.responses import Draws, check_estimates, for_drawing, reported_x, sigma_correction
+from jaxglm.fitting.batch.reported import as_reported, named_estimates, reported_x
+from jaxglm.fitting.batch.responses import Draws, check_estimates, for_drawing
 from jaxglm.fitting.batch.row_samples import RowSamples, cluster_codes
-from jaxglm.fitting.parameters import ParameterTable, coefficient_maps, natural_values, parameters_of
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
-from jaxglm.model.problem import Problem
-from jaxglm.runtime.batches import concatenate, in_chunks, run_blocks
-from jaxglm.runtime.programs import program
-from jaxglm.solve.doubts import SINGULAR_SD
+from jaxglm.runtime.batches import concatenate, run_blocks
 
 Source = Draws | RowSamples
 Statistic = Callable[[Any], Any]
@@ -45,18 +40,14 @@ def resampled(
         source = Draws.of(setup := for_drawing(setup), x, seed)
     else:
         source = RowSamples.of(setup, cluster_codes(setup, cluster) if kind == "cluster" else None, seed)
-    estimate = _estimates(fit) if statistic is None else _as_series(statistic(fit))
+    estimate = named_estimates(fit) if statistic is None else _as_series(statistic(fit))
     if statistic is None:
         refitter = Refitter.of(setup, x, source.pilots() if isinstance(source, Draws) else [{}])
         solutions, n_obs, codes = concatenate(
             run_blocks(partial(_batched, source, refitter), n, refitter.chunk, executor, progress)
         )
-        full = np.zeros((n, len(x)))
-        full[:, refitter.positions] = solutions
-        values, pending = (
-            _natural(setup, full, n_obs, codes == statuses.BOUNDARY),
-            np.flatnonzero(codes > statuses.BOUNDARY),
-        )
+        values, _ = as_reported(setup, refitter.widened(solutions), n_obs, codes == statuses.BOUNDARY)
+        pending = np.flatnonzero(codes > statuses.BOUNDARY)
     else:
         values, codes, pending = np.empty((n, len(estimate))), np.empty(n, int), np.arange(n)
     if len(pending):
@@ -106,7 +97,7 @@ def _one_by_one(
         if fit is None or fit.diagnostics.separated_groups:
             continue
         if statistic is None:
-            values[row] = _estimates(fit).drop(replicates.changed_meaning(fit, setup), errors="ignore").reindex(names)
+            values[row] = replicates.estimates_like(fit, setup, names)
         elif codes[row] != statuses.LOST_LEVEL:
             found = _as_series(statistic(fit))
             values[row] = found if found.index.equals(names) else found.reindex(names)
@@ -123,23 +114,3 @@ def _as_series(value: Any) -> pd.Series:
     if value is None or not values.size:
         raise InputError(f"statistic must return at least one number, not {value!r}.")
     return pd.Series(values.ravel(), None if values.ndim else ["statistic"], name="estimate")
-
-
-def _estimates(fit: Record) -> pd.Series:
-    table = ParameterTable(fit)
-    return pd.Series(table.values, table.names, float, name="estimate")
-
-
-def _natural(setup: Setup, x: np.ndarray, n_obs: Any, singular: np.ndarray) -> np.ndarray:
-    """The named parameters for each row of x, as a fit would report them."""
-    _, shared, theta = setup.problem.split(x)
-    if setup.problem.is_linear:
-        shared[:, 0] += sigma_correction(setup, n_obs)
-    theta[singular[:, None] & (np.abs(theta) < SINGULAR_SD)] = 0
-    values = in_chunks(partial(_natural_values, setup.problem, coefficient_maps(setup)), x, 256)
-    return values[:, [row.position for row in parameters_of(setup)]]
-
-
-@program
-def _natural_values(problem: Problem, maps: tuple[Array, ...], x: Array) -> Array:
-    return jax.vmap(partial(natural_values, problem, maps))(x)

@@ -1,9 +1,9 @@
 """Responses drawn from a fitted model."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,11 @@ import numpy as np
 from jax import Array
 
 from jaxglm.errors import InputError, warn
+from jaxglm.families.censored import is_censored
+from jaxglm.fitting.batch.censoring import Censoring
+from jaxglm.fitting.batch.reported import reported_x
 from jaxglm.fitting.batch.shapes import Changes, tighten
+from jaxglm.fitting.batch.truths import Truth
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.response import FamilyResponse
 from jaxglm.fitting.setup import Setup
@@ -24,13 +28,27 @@ from jaxglm.runtime.programs import COMPILER_OPTIONS, ONE_CORE, program, to_devi
 from jaxglm.runtime.resident import Resident
 
 _PILOTS = 4
+_CENSORING_STREAM = 2**31  # apart from the keys that a sampler splits off, or folds in by round
 
 
-def _draw(problem: Problem, x: Array, effects: list[Array] | None, words: Array, last: Array, indices: Array) -> Array:
+def _draw(
+    problem: Problem,
+    x: Array,
+    effects: list[Array] | None,
+    censoring: Censoring | None,
+    words: Array,
+    last: Array,
+    indices: Array,
+) -> Array:
     """The padding repeats the row `last`, as that of the predictors does."""
-    key = jax.random.wrap_key_data(words, impl="threefry2x32")
-    y = jax.vmap(lambda index: draw_response(problem, x, jax.random.fold_in(key, index), effects))(indices)
-    return jnp.where(jnp.arange(problem.n_rows) > last, y[:, last, None], y)
+
+    def one(index: Array) -> Array:
+        key = jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), index)
+        y = draw_response(problem, x, key, effects)
+        return y if censoring is None else censoring.apply(jax.random.fold_in(key, _CENSORING_STREAM), y)
+
+    y = jax.vmap(one)(indices)
+    return jnp.where(jnp.arange(problem.n_rows) > last, y[..., last, None], y)
 
 
 _draw_to_host, _draw_on_device = (program(_draw, COMPILER_OPTIONS | ONE_CORE, to_host) for to_host in (True, False))
@@ -46,36 +64,44 @@ class Draws:
     problem: Problem
     x: np.ndarray
     effects: list[np.ndarray] | None
+    censoring: Censoring | None
     words: np.ndarray
     n_rows: int
     chunk: int
     observed: FamilyResponse
 
     @staticmethod
-    def at_estimates(fit: Record, seed: int, effects: list[np.ndarray] | None = None) -> "Draws":
-        return Draws.of(for_drawing(fit.likelihood.setup), reported_x(fit), seed, effects)
+    def at_estimates(
+        fit: Record, seed: int, params: Mapping[str, float] | None = None, *, modes: bool = False, censor: bool = True
+    ) -> "Draws":
+        """With any `params` in place of the fit's own, and with the random effects at their `modes` if asked."""
+        setup = fit.likelihood.setup
+        x = Truth.of(fit, params).x_in(setup) if params else reported_x(fit)
+        effects = fit.likelihood.solution.by_products.effects if modes else None
+        return Draws.of(for_drawing(setup), x, seed, effects, censored_like=setup if censor else False)
 
     @staticmethod
-    def at_modes(fit: Record, seed: int) -> "Draws":
-        return Draws.at_estimates(fit, seed, fit.likelihood.solution.by_products.effects)
+    def of(
+        setup: Setup,
+        x: np.ndarray,
+        seed: int,
+        effects: list[np.ndarray] | None = None,
+        censored_like: Setup | Literal[False] | None = None,
+    ) -> "Draws":
+        """From the setup at `x`, with new random effects unless standardised `effects` are given.
 
-    @staticmethod
-    def of(setup: Setup, x: np.ndarray, seed: int, effects: list[np.ndarray] | None = None) -> "Draws":
-        """From the setup at `x`, with new random effects unless standardised `effects` are given."""
+        The draws of a censored model are censored like its own response, or like that of another setup, or not at all.
+        """
         problem, positions = tighten(setup)
         if not problem.family.has_sample:
             problem.family.draw(None, 0.0)  # raises, saying what to add
         if effects is not None:
-            effects = [b[: group.n_levels] for b, group in zip(effects, setup.groups)]
-        return Draws(
-            problem,
-            x[positions],
-            effects,
-            seed_words(seed),
-            setup.design.n_rows,
-            chunk_size(problem.n_rows),
-            setup.observed,
-        )
+            effects = [b[: len(group.fitted_levels)] for b, group in zip(effects, setup.groups)]
+        like, censoring = setup if censored_like is None else censored_like, None
+        if like:
+            censoring = Censoring.of(like, problem.n_rows, same_rows=like.design is setup.design)
+        sizes = setup.design.n_rows, chunk_size(problem.n_rows)
+        return Draws(problem, x[positions], effects, censoring, seed_words(seed), *sizes, setup.observed)
 
     def __call__(self, indices: np.ndarray) -> Changes:
         if on_cpu() or len(indices) > self.chunk:
@@ -84,14 +110,14 @@ class Draws:
         return {"y": Resident(_draw_on_device(*self._arguments(), padded), np.arange(len(indices)))}
 
     def _arguments(self) -> tuple[Any, ...]:
-        return to_device(self.problem), self.x, self.effects, self.words, np.int32(self.n_rows - 1)
+        return to_device(self.problem), self.x, self.effects, self.censoring, self.words, np.int32(self.n_rows - 1)
 
     def _on_host(self, indices: np.ndarray) -> np.ndarray:
         return in_chunks(partial(_draw_to_host, *self._arguments()), indices.astype(np.uint32), self.chunk)
 
     def responses(self, indices: np.ndarray) -> np.ndarray:
-        """Shaped (replicates, rows), without padding."""
-        return self._on_host(indices)[:, : self.n_rows]
+        """Shaped (replicates, rows) or (replicates, columns, rows), without padding."""
+        return self._on_host(indices)[..., : self.n_rows]
 
     def pilots(self) -> list[Changes]:
         return [{"y": y} for y in self._on_host(np.arange(_PILOTS))]
@@ -134,29 +160,13 @@ def for_drawing(setup: Setup) -> Setup:
     return setup
 
 
-def sigma_correction(setup: Setup, n_obs: Any) -> Any:
-    """What to add to the solver's log sigma, which is by maximum likelihood, to get that of R's `lm` and `glm`."""
-    if setup.problem.family.dispersion != "sigma" or setup.random is not None or setup.submodel_names:
-        return 0.0
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return -np.log1p(-len(setup.columns[0].kept) / np.asarray(n_obs)) / 2
-
-
-def reported_x(fit: Record) -> np.ndarray:
-    """The solver's parameters at the estimates that the fit reports."""
-    x = fit.likelihood.solution.x.copy()
-    fit.likelihood.problem.split(x).shared[:] += sigma_correction(fit.likelihood.setup, fit.nobs)
-    if not np.isfinite(x).all():
-        raise InputError("The fit has as many coefficients as rows, so it has no residual variance to simulate from.")
-    return x
-
-
 def check_estimates(fit: Record, overridden: Collection[str] = ()) -> None:
     """Refuse a fit whose estimates, other than the `overridden` coefficients, describe no model to resample."""
     if not fit.converged:
         raise InputError("The fit did not converge, so it has no estimates to resample from. See its warning.")
     if lost := [name for name in fit.diagnostics.infinite if name not in overridden and name in fit.names]:
+        way = "log_prior=" if is_censored(fit.family) or fit.family.means else "firth=True"
         raise InputError(
             f"Separation leaves {', '.join(lost)} with no finite estimate, and every resample would inherit that. Use "
-            "jg.bootstrap_lrt or a profile interval, or refit with firth=True."
+            f"jg.bootstrap_lrt or a profile interval, or refit with {way}."
         )

@@ -33,6 +33,11 @@ class RowSamples:
 
     @staticmethod
     def of(setup: Setup, clusters: np.ndarray | None, seed: int) -> "RowSamples":
+        if related := [group.name for group in setup.groups if group.is_related]:
+            raise InputError(
+                f"The effects of {related[0]} are correlated across its levels, so no rows or clusters are independent "
+                "enough to resample. Use kind='parametric'."
+            )
         trials = setup.observed.trials
         rows = np.arange(setup.design.n_rows) if trials is None else np.flatnonzero(trials > 0)
         if clusters is None:
@@ -93,7 +98,7 @@ def _regrouped(
             codes, needed = pad_rows(copied[j], n_rows), int(copied[j].max()) + 1
             size = n_groups[j] if needed <= n_groups[j] else _power_of_two(needed)
         factors.append(replace(factor, codes=codes, z=factor.z[:, padded], n_groups=size))
-    observations = jax.tree.map(lambda values: values[padded], problem.observations)
+    observations = jax.tree.map(lambda values: values[..., padded], problem.observations)
     return {
         "observations": observations._replace(counts=observations.counts * (np.arange(n_rows) < len(rows))),
         "offset": problem.offset[padded],

@@ -22,6 +22,8 @@ def changed(problem: Problem, changes: Changes) -> Problem:
     changes = {name: np.asarray(value) if isinstance(value, Resident) else value for name, value in changes.items()}
     observed = {name: value for name, value in changes.items() if name in Observations._fields}
     others = {name: value for name, value in changes.items() if name not in observed}
+    if "counts" in changes and problem.random:  # a spectrum holds for one set of counts
+        others.setdefault("random", replace(problem.random, spectrum=None))
     return replace(replace(problem, observations=problem.observations._replace(**observed)), **others)
 
 
@@ -39,17 +41,22 @@ def tighten(setup: Setup, width: int = 1) -> tuple[Problem, np.ndarray]:
     problem, n_rows = jax.tree.map(np.asarray, setup.problem), tight_rows(setup.design.n_rows)
     widths = [max(len(columns.kept), 1) for columns in setup.columns]
     widths[0] = min(max(widths[0], width), problem.predictors[0].width)
+    if problem.penalty is not None:  # which reads the whole of x
+        widths = [predictor.width for predictor in problem.predictors]
     coefs, shared, theta = problem.positions
     positions = np.concatenate([*(part[:kept] for part, kept in zip(coefs, widths)), shared, theta])
     random = setup.random and setup.random.without_spare_groups().map_rows(lambda rows: pad_rows(rows, n_rows))
+    border = problem.border
     tight = replace(
         problem,
-        observations=jax.tree.map(lambda rows: rows[:n_rows], problem.observations),
+        observations=jax.tree.map(lambda rows: rows[..., :n_rows], problem.observations),
         offset=problem.offset[:n_rows],
         predictors=tuple(_narrow(p, kept, n_rows) for p, kept in zip(problem.predictors, widths)),
         random=random,
         free=problem.free[positions],
         rule=problem.rule if problem.nagq > 1 else None,
+        border=border and replace(border, penalties=border.penalties[:, positions[positions < border.width]]),
+        residuals=problem.residuals and problem.residuals.beside(random),
     )
     return tight, positions
 
@@ -65,10 +72,19 @@ def _narrow(predictor: Predictor, width: int, n_rows: int) -> Predictor:
 def widen(problem: Problem, changes: Changes) -> Problem:
     """A padded problem with one replicate's response or counts, which are on the rows of the tight one."""
     padded = {
-        name: np.pad(rows, (0, problem.n_rows - len(rows)), "constant" if name == "counts" else "edge")
+        name: np.pad(rows, (0, problem.n_rows - len(rows))) if name == "counts" else pad_rows(rows, problem.n_rows)
         for name, rows in changes.items()
     }
     return changed(problem, padded)
+
+
+def off_boundary(problem: Problem, x: np.ndarray) -> np.ndarray:
+    """A start near each x with no variance near 0, from where no gradient leads away. A smooth has such a variance."""
+    least = problem.theta_start() / 4
+    if problem.residuals is not None:
+        least[problem.residual_part] *= problem.residuals.is_squared()
+    rest, theta = np.split(x, [x.shape[-1] - len(least)], axis=-1)
+    return np.concatenate([rest, np.where(np.abs(theta) < np.abs(least), least, theta)], axis=-1)
 
 
 def footprint(problem: Problem) -> int:
@@ -76,6 +92,8 @@ def footprint(problem: Problem) -> int:
     width, random = len(problem.free), problem.random
     if not on_cpu():  # there memory sets the chunk, and a Hessian holds everything once for each parameter
         return width * (problem.n_rows + width + (random.work if random else 0))
+    if problem.residuals or (problem.border and not problem.is_linear):  # every step reweights all the columns
+        return problem.n_rows * width + (random.work if random else 0)
     if random is None:
         return problem.n_rows + width**2
     if problem.is_linear:  # its iterations touch no row

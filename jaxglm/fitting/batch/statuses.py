@@ -13,9 +13,15 @@ OK, BOUNDARY, SEPARATED, LOST_LEVEL, NOT_CONVERGED, INVALID_DRAW = range(len(STA
 _TOLERATED = 0.02
 
 
+def is_valid(y: np.ndarray) -> np.ndarray:
+    """Which of a batch of responses were drawn in full. In one of several columns, an open end is infinite."""
+    y = np.asarray(y)
+    return np.isfinite(y).all(1) if y.ndim == 2 else ~np.isnan(y).any((1, 2))
+
+
 def judge(y: np.ndarray | None, converged: np.ndarray, least_sds: np.ndarray) -> np.ndarray:
     """The status codes of a batch, from its responses if they were drawn."""
-    invalid = False if y is None else ~np.isfinite(y).all(1)
+    invalid = False if y is None else ~is_valid(y)
     return np.select(
         [invalid, ~converged, (least_sds < SINGULAR_SD).any(1)], [INVALID_DRAW, NOT_CONVERGED, BOUNDARY], OK
     )

@@ -1,5 +1,6 @@
-"""The default test of some of the mean's coefficients, for a batch of responses."""
+"""The default test of some coefficients, for a batch of responses."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,55 +13,59 @@ from jaxglm.fitting.batch.designs import on_design
 from jaxglm.fitting.batch.likelihood_ratios import NestedPair
 from jaxglm.fitting.batch.refitter import FOR_ESTIMATES, FOR_LIKELIHOODS, Maxima, Refitter
 from jaxglm.fitting.batch.replicates import unfolded
-from jaxglm.fitting.batch.responses import Draws, for_drawing, reported_x
+from jaxglm.fitting.batch.responses import Draws, for_drawing
 from jaxglm.fitting.batch.shapes import Changes
+from jaxglm.fitting.batch.truths import Truth
 from jaxglm.fitting.record import Record
 from jaxglm.runtime.batches import take
 from jaxglm.solve.newton import Solution
 
+_BY_LIKELIHOOD = "likelihood-ratio test"
+
 
 @dataclass(frozen=True, eq=False)
 class TermTest:
-    """Draws responses and tests that the last `len(rows)` estimated columns have no effect.
+    """Draws responses and tests that some coefficients are 0.
 
     Attributes:
-        rows: Those coefficients in terms of the mean's part of x, whose last entries vanish when they do.
+        tested: The entries of x that vanish when those coefficients do.
+        rows: The coefficients as linear functions of the mean's part of x, where that holds them all.
     """
 
     draws: Draws
     pair: NestedPair
+    tested: np.ndarray
     rows: np.ndarray
     column_root: np.ndarray
     name: str
 
     @staticmethod
-    def of(fit: Record, term: str, columns: np.ndarray, beta: np.ndarray, data: Any, seed: int) -> "TermTest":
-        """Of these columns, in the fit's design or that of `data`, where the coefficients are `beta`."""
+    def of(
+        fit: Record, term: str, names: Collection[str], params: Mapping[str, float], data: Any, seed: int
+    ) -> "TermTest":
+        """Of the coefficients with these `names`, in the fit's design or that of `data`."""
         fit = unfolded(fit) if data is None else fit
-        own = fit.likelihood.setup
-        setup = for_drawing(own if data is None else on_design(own, data))
-        kept = setup.columns[0].kept
-        if not (is_tested := np.isin(kept, columns)).any():
+        own, truth = fit.likelihood.setup, Truth.of(fit, params)
+        setup, places = for_drawing(own if data is None else on_design(own, data)), []
+        for index, columns in enumerate(setup.columns):
+            # The tested columns go last among the unpenalised ones, so that each has an entry of x to itself.
+            order, slots = columns.kept.copy(), np.flatnonzero(~columns.penalties.any(0)[columns.kept])
+            if (is_tested := np.array([columns.names[j] in names for j in order[slots]], bool)).any():
+                order[slots] = order[slots][np.argsort(is_tested, kind="stable")]
+                setup = setup.with_columns(columns.select(order), index)
+                places += [*setup.problem.positions.coefs[index][slots[-is_tested.sum() :]]]
+        if not places:
             raise InputError(f"{term} is aliased with other columns in this design, so it cannot be tested.")
-        if len(kept) >= setup.design.n_rows and fit.family.dispersion:
-            raise InputError(
-                f"The design has {setup.design.n_rows} rows for {len(kept)} coefficients, which leaves no test."
-            )
-        setup = setup.with_columns(setup.columns[0].select(np.append(kept[~is_tested], kept[is_tested])))
-        coefs = [beta, *(submodel.finite for submodel in [*fit.estimates.predictors.values()][1:])]
-        _, shared, theta = own.problem.split(reported_x(fit))
-        x = np.concatenate([*(each.part(values) for each, values in zip(setup.columns, coefs)), shared, theta])
-        draws, rank, n_tested, mean = Draws.of(setup, x, seed), len(kept), int(is_tested.sum()), setup.columns[0]
+        mean, n_rows = setup.columns[0], setup.design.n_rows
+        if len(mean.kept) >= n_rows and fit.family.dispersion:
+            raise InputError(f"The design has {n_rows} rows for {len(mean.kept)} coefficients, which leaves no test.")
+        x = truth.x_in(setup)
+        draws = Draws.of(setup, x, seed, censored_like=own)
         full = Refitter.of(setup, x, draws.pilots())
-        pair = NestedPair(full.holding(np.arange(rank - n_tested, rank)), full, np.eye(len(full.start)))
-        name = (
-            "F test"
-            if fit.has_pearson_dispersion
-            else "Satterthwaite F test"
-            if fit.is_linear
-            else "likelihood-ratio test"
-        )
-        return TermTest(draws, pair, mean.to_coef[-n_tested:, :rank], mean.root, name)
+        tested = np.searchsorted(full.positions, places)
+        pair = NestedPair(full.holding(tested), full, np.eye(len(full.start)))
+        rows = mean.to_coef[tested[tested < len(mean.kept)], : len(mean.kept)]
+        return TermTest(draws, pair, tested, rows, mean.root, _default_test(fit, len(rows) == len(tested)))
 
     @property
     def chunk(self) -> int:
@@ -71,38 +76,30 @@ class TermTest:
 
     def __call__(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The p-values and the statuses."""
-        changes = self.draws(indices)
-        if self.name == "likelihood-ratio test":
+        changes, n_tested = self.draws(indices), len(self.tested)
+        if self.name == _BY_LIKELIHOOD:
             statistics, codes = self.pair.statistics(changes)
-            return special.chdtrc(len(self.rows), statistics), codes
+            return special.chdtrc(n_tested, statistics), codes
+        by_deviance = self.name == "F test" and not self.pair.full.problem.is_linear
         with np.errstate(all="ignore"):
-            chi_square, den_df, least_sds = (self._wald if self.pair.full.problem.is_linear else self._deviance)(
-                changes
-            )
-            p_values = special.fdtrc(len(self.rows), den_df, chi_square.clip(0) / len(self.rows))
+            chi_square, den_df, least_sds = (self._deviance if by_deviance else self._wald)(changes)
+            p_values = special.fdtrc(n_tested, np.minimum(den_df, 1e12), chi_square.clip(0) / n_tested)
         return p_values, statuses.judge(changes["y"], ~np.isnan(p_values), least_sds)
 
     def _wald(self, changes: Changes) -> tuple[np.ndarray, ...]:
-        full, (n_tested, rank) = self.pair.full, self.rows.shape
-        start = None
-        if full.problem.random is not None:
+        full, start = self.pair.full, None
+        if full.is_searched:
             rough = full.fit(changes, FOR_LIKELIHOODS)
             full.retry(changes, rough, ~rough.converged)
             start = rough.x
         found = full.fit_by_newton(changes, start)
-        maxima = self._maxima(changes, found)
-        tested, covariance = (
-            found.x[:, rank - n_tested : rank],
-            maxima.x_cov[:, rank - n_tested : rank, rank - n_tested : rank],
-        )
-        usable, chi_square, df = (
-            found.converged & np.isfinite(covariance).all((1, 2)),
-            *np.full((2, len(tested)), np.nan),
-        )
-        chi_square[usable] = (
-            tested[usable] * np.linalg.solve(covariance[usable], tested[usable, :, None])[..., 0]
-        ).sum(1)
-        df[usable] = self._maxima(take(changes, usable), take(found, usable)).default_df().jointly(self.rows)[0]
+        covariance = self._maxima(changes, found).x_cov[:, self.tested[:, None], self.tested]
+        usable = found.converged & np.isfinite(covariance).all((1, 2))
+        chi_square, df = np.full((2, len(usable)), np.nan)
+        values = found.x[usable][:, self.tested]
+        chi_square[usable] = (values * np.linalg.solve(covariance[usable], values[..., None])[..., 0]).sum(1)
+        rule = self._maxima(take(changes, usable), take(found, usable)).default_df()
+        df[usable] = rule.jointly(self.rows)[0] if len(self.rows) == len(self.tested) else np.inf
         return chi_square, df, found.least_sds
 
     def _deviance(self, changes: Changes) -> tuple[np.ndarray, ...]:
@@ -110,3 +107,13 @@ class TermTest:
         small, big = (self._maxima(changes, found) for found in (null, full))
         chi_square, df = (small.deviance - big.deviance) / big.pearson_ratio, big.test_df
         return np.where(null.converged & full.converged, chi_square, np.nan), df, full.least_sds
+
+
+def _default_test(fit: Record, of_the_mean: bool) -> str:
+    """A restricted or penalised likelihood cannot compare coefficients that it integrates out, so Wald's test does."""
+    problem = fit.likelihood.problem
+    if fit.has_pearson_dispersion:
+        return "F test"
+    if of_the_mean and fit.likelihood.default_df().name == "satterthwaite":
+        return "Satterthwaite F test"
+    return "Wald test" if problem.is_linear or problem.border or problem.penalty else _BY_LIKELIHOOD

@@ -1,20 +1,29 @@
 """`fit.residuals()`."""
 
+from typing import Any
+
 import pandas as pd
 
 from jaxglm.errors import check_choice
 from jaxglm.fitting import Record, quantile_residuals, scaled_residuals
 
 
-def residuals(self: Record, type: str = "deviance", seed: int = 0) -> pd.Series:
+def residuals(self: Record, type: str = "deviance", seed: int = 0) -> Any:
     """Residuals on the table's index, NaN for rows that were left out.
+
+    A multinomial fit, or one whose mean has several columns, has a column of response or Pearson residuals for each.
+    A censored row's value counts as the fitted mean within its range, or for quantile residuals as a draw from it.
 
     Args:
         type: "deviance", "pearson", "response", "working", or "quantile": the normal quantile of the fitted CDF.
+            A censored response has "martingale" too.
         seed: For quantile residuals, which are drawn at random within each jump of a discrete CDF.
     """
-    check_choice("type", type, ("deviance", "pearson", "response", "working", "quantile"))
+    check_choice("type", type, ("deviance", "pearson", "response", "working", "quantile", "martingale"))
     values = (
         quantile_residuals(self.likelihood, seed) if type == "quantile" else scaled_residuals(self.likelihood, type)
     )
-    return self.design.on_index(values, "residuals")
+    if values.ndim == 1:
+        return self.design.on_index(values, "residuals")
+    names = self.observed.levels or (self.design.response and self.design.response.names) or range(len(values))
+    return pd.concat([self.design.on_index(column, name) for name, column in zip(names, values)], axis=1)
