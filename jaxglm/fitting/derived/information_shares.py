@@ -26,6 +26,9 @@ from jaxglm.model.problem import Problem
 from jaxglm.model.random_effects import MEAN_ONLY, RandomEffects
 from jaxglm.runtime.programs import program
 
+# The search's last step can take a vanishing variance far below the one at which it found the coefficients.
+_LEAST_VARIANCE = 1e-10
+
 
 class Shares(NamedTuple):
     """In the solver's units, and in a linear model relative to sigma.
@@ -85,11 +88,15 @@ class InformationShares:
         """The border's own block of I."""
         return self._sums.gram
 
-    def _variances(self, factors: Any) -> np.ndarray:
-        """As `Border.variances`, with each penalty multiplied by its factor. A coefficient that is held has none."""
-        part, border = self.problem.smoothing_part, self.border
-        precisions = factors[part] / (np.sinh(self.theta[part]) ** 2 + 1e-30) @ np.asarray(border.penalties)
-        return np.asarray(self.problem.free)[: border.width] / np.where(precisions > 0, precisions, 1)
+    def _precisions(self, factors: np.ndarray) -> np.ndarray:
+        """The diagonal of P, with each penalty multiplied by the factor of its entry of theta."""
+        part = self.problem.smoothing_part
+        return factors[part] / (np.sinh(self.theta[part]) ** 2 + _LEAST_VARIANCE) @ np.asarray(self.border.penalties)
+
+    def _variances(self, factors: Any = 1.0) -> np.ndarray:
+        """As `Border.variances`. A coefficient that is held has none."""
+        precisions = self._precisions(np.broadcast_to(factors, self.theta.shape))
+        return np.asarray(self.problem.free)[: len(precisions)] / np.where(precisions > 0, precisions, 1)
 
     def _covariance(self, information: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """(K + P)^-1 with no division by a variance, which may be 0."""
@@ -104,7 +111,7 @@ class InformationShares:
         """That of `at()`, with no pass over the rows where the search has left what it needs."""
         if not self._is_observed:
             return self.plain.covariance
-        return self._covariance(self.solution.by_products.precision * self.unit, self._variances(1 + 0 * self.theta))
+        return self._covariance(self.solution.by_products.precision * self.unit, self._variances())
 
     @cached_property
     def plain(self) -> Shares:
@@ -112,8 +119,7 @@ class InformationShares:
 
     def at(self, t: float = 1.0, factors: Any = 1.0) -> Shares:
         """With I times t, and the penalty that each entry of theta stands for times its factor."""
-        factors, random = np.broadcast_to(factors, self.theta.shape), self.problem.random
-        variances = self._variances(factors)
+        variances, random = self._variances(factors), self.problem.random
         if random is None:
             information = t * self.gram
             covariance = self._covariance(information, variances)
@@ -124,6 +130,23 @@ class InformationShares:
         covariance = self._covariance(information, variances)
         _, in_t, in_theta = _eliminated(random, self._sums, t, theta, covariance)
         return Shares(information, covariance, float(t * in_t), theta * in_theta / 2)
+
+    def triangular_excess(self, direction: np.ndarray) -> float:
+        """What tr(D D' K) gains if D is the derivative of V's triangular root, along dP = sum(d_j P_j).
+
+        With K + P = R'R and M = R'^-1 dP R^-1, D is -R^-1 T, where T is the upper triangle of M with half its diagonal.
+        """
+        variances = self._variances()
+        sds, is_penalised = np.sqrt(variances), np.asarray(self.border.penalised) & (variances > 0)
+        change = is_penalised * variances * self._precisions(direction)
+        information = self.plain.information * sds * sds[:, None]
+        try:
+            inverse = np.linalg.inv(np.linalg.cholesky(information + np.diag(is_penalised | (sds == 0))))
+        except np.linalg.LinAlgError:
+            return 0.0
+        moved = inverse * change @ inverse.T
+        upper = np.triu(moved) - np.diag(np.diagonal(moved)) / 2
+        return float(np.sum((upper @ upper.T - moved @ moved / 4) * (inverse @ information @ inverse.T)))
 
     def of_effects(self, factor: int, chosen: np.ndarray, t: float = 1.0) -> np.ndarray:
         """The block of (t I + P)^-1 for some of a factor's effects, which are `chosen` from its flat (groups, k)."""

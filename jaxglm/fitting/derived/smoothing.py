@@ -153,7 +153,7 @@ class Smoothing:
 
         D_j is the derivative of a root of V = (I + P)^-1. With the root that does not depend on the order of the
         coefficients, D_j D_k' = V P_j V P_k V / 4. Along an axis d of C, its trace with I is an eighth of the second
-        derivative of tr F as P moves to P + s sum(d_j P_j).
+        derivative of tr F as P moves to P + s sum(d_j P_j). mgcv's root is triangular, which the border can afford.
         """
         problem, theta = self.problem, self.shares.theta
         if not len(theta):
@@ -169,5 +169,5 @@ class Smoothing:
         for direction in np.linalg.qr(root.T, mode="r"):
             step = 0.02 / np.abs(direction).max()
             below, above = (self.shares.at(factors=1 + s * direction).edf for s in (-step, step))
-            total += (below - 2 * self.edf + above) / step**2 / 8
+            total += (below - 2 * self.edf + above) / step**2 / 8 + self.shares.triangular_excess(direction)
         return total
