@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.fitting.groups import Group
-from jaxglm.fitting.kriging import Field, Links
+from jaxglm.fitting.kriging import Field, Links, reported_range
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.solve.doubts import SINGULAR_SD
 
@@ -31,7 +31,9 @@ class GroupEstimates(NamedTuple):
     @property
     def range(self) -> float:
         """That of a `matern` term as it is reported. A field without variance has none."""
-        return self.field.range if self.field is not None and self.covariance.any() else np.nan
+        if self.field is None or not self.covariance.any():
+            return np.nan
+        return reported_range(self.field.places, self.field.range, self.field.nu)
 
     def effects_on(self, group: Group) -> np.ndarray:
         """The modes on the rows of any design. They are 0 in an unseen level, and kriged at a new place."""

@@ -262,11 +262,11 @@ class RandomEffects:
         )
 
     def standardised_theta(self, callers_theta: Array) -> Array:
-        return self._with_origins(self.theta_of(self.with_callers_theta().roots(callers_theta), callers_theta), -1)
+        return self.theta_of(self.with_callers_theta().roots(callers_theta), self._with_origins(callers_theta, -1))
 
     def callers_theta(self, theta: Array) -> Array:
         """The reverse of `standardised_theta`."""
-        return self._with_origins(self.theta_of(self.callers_roots(theta), theta), 1)
+        return self.theta_of(self.callers_roots(theta), self._with_origins(theta, 1))
 
     def _with_origins(self, theta: Array, sign: int) -> Array:
         for factor, positions in zip(self.factors, self.relation_positions):

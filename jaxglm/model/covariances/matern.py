@@ -79,18 +79,26 @@ class Matern(Relation):
         return self.unit * namespace(theta).exp(theta)
 
     def extend(self, structure: Covariance) -> Covariance:
-        return WithRange(structure)
+        return WithRange(structure, min(self.nu, 1.0))
 
 
 class WithRange(Covariance):
-    """The structure `inner`, with one more parameter that Sigma does not depend on: the log range."""
+    """The structure `inner`, with one more parameter: the log range.
 
-    def __init__(self, inner: Covariance) -> None:
-        self.inner, self.invariant_to, self._functions = inner, inner.invariant_to, (inner,)  # type: ignore[assignment]
+    Once the range is long, the data determine little but the ratio of the SD to the range to some `power`. So theta
+    holds SDs that are divided by such a growth, which straightens the ridge that a search must follow.
+    """
+
+    def __init__(self, inner: Covariance, power: float) -> None:
+        self.inner, self.power, self.invariant_to = inner, power, inner.invariant_to
+        self._functions = (inner, power)  # type: ignore[assignment]
         self.prior_text = f"normal with SD {_PRIOR_SD} on the log range, about a distance that is typical of the places"
 
+    def _growth(self, log_range: Array) -> Array:
+        return ((1 + jnp.exp(log_range)) / 2) ** self.power
+
     def factor(self, theta: Array, k: int) -> Array:
-        return self.inner.factor(theta[:-1], k)
+        return self.inner.factor(theta[:-1], k) * self._growth(theta[-1])
 
     def start(self, k: int) -> np.ndarray:
         return np.append(self.inner.start(k), 0.0)
@@ -116,10 +124,10 @@ class WithRange(Covariance):
         return self.inner.subspaces(k)
 
     def theta_of(self, root: Array, near: Array) -> Array:
-        return jnp.append(self.inner.theta_of(root, near[:-1]), near[-1])
+        return jnp.append(self.inner.theta_of(root / self._growth(near[-1]), near[:-1]), near[-1])
 
     def prior(self, u: Array, k: int, unit: Array) -> tuple[Array, Array]:
-        theta, log_prior = self.inner.prior(u[:-1], k, unit)
+        theta, log_prior = self.inner.prior(u[:-1], k, unit / self._growth(u[-1]))
         return jnp.append(theta, u[-1]), log_prior - (u[-1] / _PRIOR_SD) ** 2 / 2
 
     def prior_point(self, theta: np.ndarray, log_sds: np.ndarray) -> np.ndarray:
