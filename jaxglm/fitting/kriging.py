@@ -12,7 +12,7 @@ import numpy as np
 from jaxglm.design.row_products import runs
 from jaxglm.model.covariances.matern import correlation, distances
 
-_ENDLESS = 50  # times the places' extent
+_ENDLESS = 30  # times the places' extent
 _UNCORRELATED = 1e-3
 
 

@@ -5,7 +5,6 @@ then formed entry by entry. Inverting that is the only cubic operation: the log-
 and in S, is again entry by entry. K is never factorised, so it may be singular.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -36,22 +35,22 @@ class RelatedStep(NamedTuple):
     def solve(self, covariance: Kronecker, rhs: Array) -> tuple[Array, Array]:
         """alpha and b, for right-hand sides shaped (levels, k, columns).
 
-        Where the residual variance is small, S magnifies the rounding errors in alpha. One refinement removes them.
-        Derivatives are further solves, which is cheaper than going through the inverse's own.
+        Where S is large it magnifies the rounding errors in alpha, and alpha + A b misses the right-hand side. One
+        refinement of both mends that.
         """
+        alpha = self._divided(covariance, rhs)
+        effects = covariance.times(alpha)
+        change = self._divided(covariance, rhs - alpha - matmul(self.own, effects))
+        return alpha + change, effects + covariance.times(change)
 
-        def refined(times: Callable[[Array], Array], values: Array, axis: int) -> Array:
-            def divided(values: Array) -> Array:
-                flat = values.reshape(len(self.inverse), -1)
-                return jnp.tensordot(self.inverse, flat, (axis, 0)).reshape(values.shape)
+    def _divided(self, covariance: Kronecker, rhs: Array) -> Array:
+        """(I + A S)^-1 r. Its derivatives are further solves, which is cheaper than going through the inverse's."""
 
-            first = divided(values)
-            return first + divided(values - times(first))
+        def times_inverse(axis: int, _: Any, values: Array) -> Array:
+            return jnp.tensordot(self.inverse, values.reshape(len(self.inverse), -1), (axis, 0)).reshape(values.shape)
 
-        alpha = lax.custom_linear_solve(
-            lambda a: a + matmul(self.own, covariance.times(a)), rhs, partial(refined, axis=1), partial(refined, axis=0)
-        )
-        return alpha, covariance.times(alpha)
+        solves = partial(times_inverse, 1), partial(times_inverse, 0)
+        return lax.custom_linear_solve(lambda alpha: alpha + matmul(self.own, covariance.times(alpha)), rhs, *solves)
 
 
 def couplings(level: Level, cells: Array, n_groups: int, n_columns: int) -> Array:

@@ -119,11 +119,6 @@ class ConditionalModes:
             rows.append(FactorRows(own.fitted_codes(codes), group.dense() @ factor.scaling * known[:, None], links))
         return rows
 
-    def standardised(self, rows: list[tuple[np.ndarray, np.ndarray]]) -> EffectRows:
-        """`on_rows` for independent groups, from each factor's codes and columns."""
-        listed = zip(rows, self.random.factors)
-        return [FactorRows(codes, z @ np.asarray(f.scaling) * (codes >= 0)[:, None]) for (codes, z), f in listed]
-
     def _links(self, index: int, codes: np.ndarray, coordinates: Any) -> Links:
         group = self._setup.groups[index]
         if group.relmat is not None:

@@ -20,6 +20,7 @@ POLYNOMIALS = {0.5: (1.0,), 1.5: (1.0, 1.0), 2.5: (1 / 3, 1.0, 1.0)}
 """By nu, the coefficients of the polynomial in u, from the highest power down."""
 
 _SAMPLED_PLACES = 256
+_LONGEST_GROWTH = 8.0  # the most that the range can add to the log SD
 _PRIOR_SD = 1.5  # of the log range
 
 
@@ -34,6 +35,16 @@ def correlation(ranges_apart: Any, nu: float) -> Any:
     for coefficient in lower:
         polynomial = polynomial * u + coefficient
     return polynomial * namespace(u).exp(-u)
+
+
+def _capped_range(log_range: Any, nu: float) -> Any:
+    """The range over its unit.
+
+    Under REML it often runs to infinity with the variance, until rounding errors swamp the likelihood. So far beyond
+    any range that data could show, the logarithm bends over like a sine, whose top is an ordinary maximum.
+    """
+    xp, bend = namespace(log_range), _LONGEST_GROWTH / min(nu, 1) - 1
+    return xp.exp(xp.where(log_range < bend, log_range, bend + xp.sin(log_range - bend)))
 
 
 @register_dataclass
@@ -57,7 +68,7 @@ class Matern(Relation):
         """The data can show a range between the spacing of the places and their extent, so the unit lies midway."""
         apart = distances(places[:: len(places) // _SAMPLED_PLACES + 1], places)
         spacing, extent = np.median(np.where(apart > 0, apart, np.inf).min(1)), np.median(apart[apart > 0])
-        return Matern(places, float(np.sqrt(spacing * extent)), nu)
+        return Matern(places, float(max(np.sqrt(spacing * extent), extent / 30)), nu)
 
     def matrix(self, theta: Array) -> Array:
         return correlation(distances(self.places, self.places) / self.natural(theta)[0], self.nu)
@@ -76,26 +87,26 @@ class Matern(Relation):
         return replace(self, unit=float(np.exp(origin[0])))
 
     def natural(self, theta: Array) -> Array:
-        return self.unit * namespace(theta).exp(theta)
+        return self.unit * _capped_range(theta, self.nu)
 
     def extend(self, structure: Covariance) -> Covariance:
-        return WithRange(structure, min(self.nu, 1.0))
+        return WithRange(structure, self.nu)
 
 
 class WithRange(Covariance):
     """The structure `inner`, with one more parameter: the log range.
 
-    Once the range is long, the data determine little but the ratio of the SD to the range to some `power`. So theta
-    holds SDs that are divided by such a growth, which straightens the ridge that a search must follow.
+    Once the range is long, the data determine little but the ratio of the SD to the range to the power min(nu, 1).
+    So theta holds SDs that are divided by such a growth, which straightens the ridge that a search must follow.
     """
 
-    def __init__(self, inner: Covariance, power: float) -> None:
-        self.inner, self.power, self.invariant_to = inner, power, inner.invariant_to
-        self._functions = (inner, power)  # type: ignore[assignment]
+    def __init__(self, inner: Covariance, nu: float) -> None:
+        self.inner, self.nu, self.invariant_to = inner, nu, inner.invariant_to
+        self._functions = (inner, nu)  # type: ignore[assignment]
         self.prior_text = f"normal with SD {_PRIOR_SD} on the log range, about a distance that is typical of the places"
 
     def _growth(self, log_range: Array) -> Array:
-        return ((1 + jnp.exp(log_range)) / 2) ** self.power
+        return ((1 + _capped_range(log_range, self.nu)) / 2) ** min(self.nu, 1)
 
     def factor(self, theta: Array, k: int) -> Array:
         return self.inner.factor(theta[:-1], k) * self._growth(theta[-1])
@@ -112,7 +123,7 @@ class WithRange(Covariance):
 
     def rival_starts(self, k: int) -> list[np.ndarray]:
         """Variation at a short range and at a long one can each make a maximum."""
-        return [np.append(self.inner.start(k), log_range) for log_range in (-1.5, 1.5)]
+        return [np.append(self.inner.start(k), -1.5), np.append(self.inner.start(k) / 3, 2.0)]
 
     def entries(self, k: int) -> list[Entry]:
         return self.inner.entries(k)
