@@ -11,11 +11,11 @@ def seconds(call: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def first_and_repeat(call: Callable[[], Any], most: int = 200) -> tuple[float, float, Any]:
-    """The first call's time, the best repeat's, and the result. A call of over 8 s is not repeated."""
+def first_and_repeat(call: Callable[[], Any], most: int = 200, longest: float = 8) -> tuple[float, float, Any]:
+    """The first call's time, the best repeat's, and the result. A call of over `longest` s is not repeated."""
     first, result = seconds(call)
     repeats: list[float] = []
-    while first < 8 and (len(repeats) < 2 or (sum(repeats) < 1.5 and len(repeats) < most)):
+    while first < longest and (len(repeats) < 2 or (sum(repeats) < 1.5 and len(repeats) < most)):
         del result  # so that peak memory is that of one call
         elapsed, result = seconds(call)
         repeats.append(elapsed)
