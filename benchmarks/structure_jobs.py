@@ -117,6 +117,15 @@ def _gpboost(data: pd.DataFrame) -> float:
     return np.asarray(model.get_coef(std_err=True))[0, 1]
 
 
+def _gamrs(data: pd.DataFrame, family: str, grouped: bool) -> float:
+    import gamrs
+
+    terms = [gamrs.ParametricTerm("x0"), *(gamrs.CrTerm(name, k=10) for name in "abcd"), *[gamrs.ReTerm("g")] * grouped]
+    table = data[["x0", *"abcd"]].assign(**{"g": data.g.cat.codes.astype(float)} if grouped else {})
+    model = gamrs.Gam(terms=terms, family=family, method="fREML").fit(table, data.y.to_numpy(float))
+    return float(np.diff(model.predict(table.iloc[[0, 0]].assign(x0=[0.0, 1.0]), scale="link"))[0])
+
+
 def _fitted_by(name: str, formula: str, ddf: Any = None, related: bool = False, **options: Any) -> Callable[..., Any]:
     def table(jg: Any, data: pd.DataFrame, matrix: pd.DataFrame | None) -> pd.DataFrame:
         fit = getattr(jg, name)(formula, data, **options, **({"relmat": {"g": matrix}} if related else {}))
@@ -129,11 +138,13 @@ def _fitted_by(name: str, formula: str, ddf: Any = None, related: bool = False, 
 def _additive(formula: str, family: str, n: int, n_groups: int = 1) -> Job:
     in_mgcv = formula.replace("(1 | g)", "s(g, bs='re')")
     bam = f"mgcv::bam({in_mgcv}, {family}, d, discrete=TRUE, nthreads=2)$coefficients[['x0']]"
-    return Job(lambda rng: _curves(rng, n, family, n_groups), _fitted_by("gam", formula, family=family), {"bam": bam})
+    peers = {"bam": bam} | ({} if "te(" in formula else {"gamrs": lambda data: _gamrs(data, family, n_groups > 1)})
+    return Job(lambda rng: _curves(rng, n, family, n_groups), _fitted_by("gam", formula, family=family), peers)
 
 
 _THREE, _FIVE = "y ~ x0 + x1 + x2", "x0 + x1 + x2 + x3 + x4"
 _MMRM = "y ~ x0 + arm * visit + us(visit | g)"
+_KENWARD_ROGER = "method='Kenward-Roger', vcov='Kenward-Roger-Linear'"
 _SMOOTHS = "s(c, bs='cr') + s(d, bs='cr')"
 _FOUR_SMOOTHS = f"y ~ x0 + s(a, bs='cr') + s(b, bs='cr') + {_SMOOTHS}"
 
@@ -171,9 +182,7 @@ COVARIANCE = {
     "mmrm_kr": Job(
         _trial,
         _fitted_by("mmrm", _MMRM, "kenward-roger"),
-        {
-            "mmrm": f"coef(summary(mmrm::mmrm({_MMRM}, d, method='Kenward-Roger', vcov='Kenward-Roger-Linear')))['x0', 1]"
-        },
+        {"mmrm": f"coef(summary(mmrm::mmrm({_MMRM}, d, {_KENWARD_ROGER})))['x0', 1]"},
     ),
     "lme_ar1": Job(
         lambda rng: _series(rng, 5000, 20, 0.8),

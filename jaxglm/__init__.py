@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from jaxglm import families, habits
-from jaxglm.api import Options, gam, glm, glmer, lm, lmer, load, nlmer, nls
+from jaxglm.api import Options, gam, glm, glmer, gls, lm, lmer, load, mmrm, nlmer, nls
 from jaxglm.errors import ConvergenceWarning, InputError, SeparationWarning, SingularFitWarning
 from jaxglm.families import Family, Link
 from jaxglm.fit import Fit
@@ -22,6 +22,7 @@ from jaxglm.jax_layer.mle import mle
 from jaxglm.jax_layer.model import Model
 from jaxglm.model.covariances import Covariance
 from jaxglm.model.params import Params
+from jaxglm.model.residuals import Correlation
 from jaxglm.report.side_by_side import regression_table
 from jaxglm.simulation.bootstrap_test import bootstrap_lrt
 from jaxglm.simulation.power import power, power_curve
@@ -30,6 +31,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "Correlation",
     "Covariance",
     "Estimate",
     "Family",
@@ -54,11 +56,13 @@ __all__ = [
     "gam",
     "glm",
     "glmer",
+    "gls",
     "hypothesis",
     "lm",
     "lmer",
     "load",
     "mle",
+    "mmrm",
     "nlmer",
     "nls",
     "p_adjust",

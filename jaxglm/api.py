@@ -89,16 +89,61 @@ def glm(
     return _fit("glm", formula, data, options, family, link=link, submodels=submodels, firth=firth)
 
 
-def lmer(formula: str, data: Any, reml: bool = True, **options: Unpack[Options]) -> Fit:
+def lmer(
+    formula: str,
+    data: Any,
+    reml: bool = True,
+    correlation: str | None = None,
+    submodels: dict[str, str] | None = None,
+    **options: Unpack[Options],
+) -> Fit:
     """Fit a linear mixed model.
 
     Args:
         formula: As in lme4, such as `"y ~ x + (x | subject) + (1 | item)"`.
         data: A pandas, Polars or Arrow table, or a dict of columns.
         reml: Maximise the restricted likelihood, rather than the likelihood.
+        correlation: A correlation of the residuals beside the random effects, as in `gls`.
+        submodels: `{"sigma": "~ x"}` gives the log of the residual SD a formula.
         **options: See `Options`.
     """
-    return _fit("lmer", formula, data, options, reml=reml)
+    return _fit("lmer", formula, data, options, reml=reml, correlation=correlation, submodels=submodels)
+
+
+def gls(
+    formula: str,
+    data: Any,
+    correlation: str | None = None,
+    submodels: dict[str, str] | None = None,
+    reml: bool = True,
+    **options: Unpack[Options],
+) -> Fit:
+    """Fit a linear model whose residuals are correlated or of unequal variance, by generalised least squares.
+
+    Args:
+        formula: As in `lm`.
+        data: A pandas, Polars or Arrow table, or a dict of columns.
+        correlation: `"ar1(time | id)"`, `"cs(id)"`, `"us(visit | id)"`, `"toep(visit | id)"`, `"exp(x + y | id)"` or
+            `"gau(x + y | id)"`. The last two take `nugget=True`. Without `| id`, all rows are one group.
+        submodels: `{"sigma": "~ x"}` gives the log of the residual SD a formula.
+        reml: Maximise the restricted likelihood, rather than the likelihood.
+        **options: See `Options`.
+    """
+    return _fit("gls", formula, data, options, reml=reml, correlation=correlation, submodels=submodels)
+
+
+def mmrm(formula: str, data: Any, reml: bool = True, **options: Unpack[Options]) -> Fit:
+    """Fit a mixed model for repeated measures, the usual analysis of a clinical trial.
+
+    Args:
+        formula: As in the R package mmrm, such as `"y ~ base + arm * visit + us(visit | id)"`. The covariance term is
+            `us`, `cs`, `csh`, `ar1`, `ar1h`, `toep`, `toeph` or `sp_exp`, and `us(visit | arm / id)` gives each arm
+            its own. A random term such as `(1 | site)` may stand beside it.
+        data: A pandas, Polars or Arrow table, or a dict of columns, with a row for each visit of each subject.
+        reml: Maximise the restricted likelihood, rather than the likelihood.
+        **options: See `Options`.
+    """
+    return _fit("mmrm", formula, data, options, reml=reml)
 
 
 def glmer(

@@ -59,6 +59,11 @@ NAMES = {
     "polr clm OrderedModel": 'jg.glm("y ~ x", data, "ordinal")',
     "zeroinfl": 'jg.glm("y ~ x", data, jg.families.zero_inflated("poisson"), submodels={"zi": "~ x"})',
     "mixedlm lme": 'jg.lmer("y ~ x + (1 | g)", data)',
+    "survreg": 'jg.glm("Surv(time, status) ~ x", data, "weibull")',
+    "multinom MNLogit": 'jg.glm("y ~ x", data, "multinomial")',
+    "bam gamm gamm4 GLMGam": 'jg.gam("y ~ s(x) + (1 | g)", data)',
+    "nlme": 'jg.nlmer("y ~ SSlogis(x, Asym, xmid, scal)", data, submodels={"Asym": "~ 1 + (1 | g)"})',
+    "rma": 'jg.lmer("yi ~ 1 + (1 | study)", data, weights=1 / data.vi, fixed={"sigma": 1})',
     "glmmTMB glmer_nb": 'jg.glmer("y ~ x + (1 | g)", data, "nbinom2")',
 }
 
@@ -84,8 +89,8 @@ KEYWORDS = {
 MODEL_PARTS = {
     "family link submodels": "Use jg.glm or jg.glmer.",
     "firth": "It is for jg.glm.",
-    "reml method": "jg.lmer takes reml=; the others use maximum likelihood.",
-    "nagq": "jg.glmer takes nagq=.",
+    "reml method": "jg.lmer, glmer, gls, mmrm and gam take reml=; the others use maximum likelihood.",
+    "nagq": "jg.glmer and jg.nlmer take nagq=.",
     "subset": "Pass only those rows of the table.",
     "na_action": "Use missing=.",
     "maxit maxiter control": "Use max_iter=.",
@@ -96,16 +101,22 @@ MODEL_PARTS = {
     "groups random re_formula vc_formula": 'Write random effects in the formula: jg.lmer("y ~ x + (1 + x | g)", data).',
     "ziformula zi exog_infl": 'In jg.glm or jg.glmer, use family=jg.families.zero_inflated("poisson") with '
     'submodels={"zi": "~ x"}.',
-    "dispformula varIdent varExp": 'In jg.glm or jg.glmer, use submodels={"sigma": "~ x"}, with the name of the '
+    "dispformula varIdent varExp": 'In jg.gls, lmer, glm or glmer, use submodels={"sigma": "~ x"}, with the name of the '
     'family\'s own parameter, such as "theta" for nbinom2.',
     "Error": 'Write each stratum as a random effect: Error(block/plot) is jg.lmer("y ~ f + (1 | block/plot)", data).',
-    "correlation corAR1 cov_struct": "The nearest model adds an AR(1) process to independent residuals: "
-    'jg.lmer("y ~ x + ar1(0 + factor(time) | g)", data).',
-    "corCompSymm": 'A random intercept gives a positive equal correlation: jg.lmer("y ~ x + (1 | g)", data).',
+    "correlation corAR1 cov_struct": 'jg.gls and jg.lmer take correlation="ar1(time | id)", for a Gaussian response.',
+    "corCompSymm": 'jg.gls and jg.lmer take correlation="cs(id)".',
+    "corSymm": 'jg.gls and jg.lmer take correlation="us(visit | id)"; jg.mmrm also gives each visit a variance.',
+    "corExp corCAR1 corGaus": 'jg.gls and jg.lmer take correlation="exp(x + y | id)" or "gau(x + y | id)".',
     "pdDiag": "Write diag(x | g).",
     "pdSymm": "Write (x | g).",
     "pdCompSymm": "Write cs(0 + f | g).",
-    "s te ti cr rcs": "There are no penalised smooths. For a spline with fixed degrees of freedom, write ns(x, df=4).",
+    "cr rcs t2": "For a penalised smooth write s(x) or te(x, z) in jg.gam; for fixed degrees of freedom, ns(x, df=4).",
+    "knots select": "It is for jg.gam.",
+    "strata": 'Give each stratum its own scale with submodels={"sigma": "~ f"}.',
+    "frailty": "Write a random intercept, (1 | g), in jg.glmer.",
+    "dist": "Name the distribution as the family, as in jg.glm(formula, data, 'weibull').",
+    "nominal": 'Use submodels={"thresholds": "~ x"}.',
     "Q": "Put an awkward column name between backticks.",
     "center standardize": "Write scale(x), or scale(x, scale=False) to centre only.",
 }

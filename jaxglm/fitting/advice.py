@@ -7,6 +7,7 @@ import numpy as np
 from jaxglm.errors import InputError
 from jaxglm.families.censored import is_censored
 from jaxglm.fitting.conventions import Maximum
+from jaxglm.fitting.correlation.diagnosis import failure_advice
 from jaxglm.fitting.pointwise import natural, pointwise
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.checks import most_nodes
@@ -106,6 +107,8 @@ def failure(setup: Setup, solution: Solution) -> str:
             "A group SD is so many times the residual SD that rounding hides the maximum. Effects that large can be "
             "fixed terms, at no loss."
         )
+    elif setup.specification.term:
+        cure = failure_advice(setup)
     elif problem.family.is_own:
         cure = (
             "Check that the density is twice differentiable in every parameter (abs and max are not), or pass start=."

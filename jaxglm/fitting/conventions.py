@@ -159,7 +159,7 @@ class Maximum:
 
     @cached_property
     def deviance(self) -> Any:
-        is_lmer = self.problem.is_linear and self.problem.random is not None
+        is_lmer = self.problem.residuals or (self.problem.is_linear and self.problem.random)
         return -2 * self.loglik if is_lmer else self._total(self.row_statistics.deviance)
 
     @cached_property
@@ -211,6 +211,8 @@ class Maximum:
         problem, solution, width = self.problem, self.solution, self.width
         if problem.border:
             return self._beside_the_rest(solution.by_products.covariance)
+        if problem.residuals:
+            return self._beside_the_rest(self.inverse(solution.by_products.precision))
         if problem.is_linear and problem.random is not None:
             return self.inverse(solution.by_products.precision)
         if not self.is_classical or (self.family.has_canonical_link and not (problem.firth or self.family.means)):
@@ -236,14 +238,13 @@ class Maximum:
         """Satterthwaite's for `lmer`, in log sigma and theta with their observed information; otherwise R's."""
         if self.has_pearson_dispersion:
             return DegreesOfFreedom("residual", self.test_df)
-        if not self.problem.is_linear or self.is_classical:
+        if not self.problem.is_exact or self.is_classical:
             return DegreesOfFreedom("asymptotic")
         rank, covariance = self.rank, self.x_cov[..., None, : self.rank, : self.rank]
-        in_theta = -covariance @ self.exact.by_products.precision_slopes[..., :rank, :rank] @ covariance
-        slopes, spread = (
-            np.concatenate([2 * covariance, in_theta], axis=-3),
-            self.observed_cov[..., self.width :, self.width :],
-        )
+        slopes = -covariance @ self.exact.by_products.precision_slopes[..., :rank, :rank] @ covariance
+        if self.problem.is_linear:  # its slopes are in theta alone
+            slopes = np.concatenate([2 * covariance, slopes], axis=-3)
+        spread = self.observed_cov[..., self.width :, self.width :]
         return Satterthwaite(
             "satterthwaite", np.nan, basis, covariance=covariance[..., 0, :, :], slopes=slopes, spread=spread
         )

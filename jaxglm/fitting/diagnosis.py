@@ -10,6 +10,8 @@ from jaxglm.families.curve import curve_of
 from jaxglm.fitting import advice
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.conventions import Maximum
+from jaxglm.fitting.correlation.diagnosis import judge, warnings_of
+from jaxglm.fitting.correlation.estimates import Finding
 from jaxglm.fitting.curves.identification import undetermined_advice, undetermined_coefficients
 from jaxglm.fitting.identification import undetermined_entries
 from jaxglm.fitting.pointwise import pointwise
@@ -42,6 +44,7 @@ class Diagnostics:
         undetermined_sigma: Whether the residual SD can be traded against those entries.
         at_edge: Whether a fitted mean lies at an end of its range, which leaves no standard errors.
         inexact_groups: Grouping factors for which Laplace's approximation is too poor for standard errors.
+        structure: What is amiss with the parameters of a residual correlation.
     """
 
     converged: bool
@@ -56,6 +59,7 @@ class Diagnostics:
     undetermined_sigma: bool = False
     at_edge: bool = False
     inexact_groups: tuple[str, ...] = ()
+    structure: Finding = field(default_factory=Finding)
 
     @property
     def has_no_errors(self) -> bool:
@@ -126,15 +130,18 @@ def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
         messages.append((SingularFitWarning.__name__, advice.singular(setup, singular, sound)))
     if undetermined:
         messages.append((SingularFitWarning.__name__, advice.undetermined(undetermined, sound)))
+    structure = judge(setup, solution)
+    messages += [(SingularFitWarning.__name__, text) for text in warnings_of(setup, structure, sound)]
+    undetermined_sigma |= structure.sigma
     facts = (int(solution.evaluations), float(solution.decrement), singular, infinite, separated_groups, at_limit)
-    return Diagnostics(converged, *facts, tuple(messages), undetermined, undetermined_sigma, at_edge)
+    return Diagnostics(converged, *facts, tuple(messages), undetermined, undetermined_sigma, at_edge, (), structure)
 
 
 def _infinite_in_mean(setup: Setup, maximum: Maximum) -> tuple[dict[str, float], bool]:
     """The main formula's coefficients that separation leaves infinite, and whether its last step was long."""
     problem, solution, mean = setup.problem, maximum.solution, setup.columns[0]
     step, converged = problem.split(solution.step).coefs[0], bool(solution.converged)
-    reach = 0.0 if problem.is_linear else _reach(setup, mean, step)
+    reach = 0.0 if problem.is_exact else _reach(setup, mean, step)
     separable, suspect = _is_separable(setup), reach > _LONG_STEP or not converged
     if problem.border and separable:  # the search takes no steps in a border's coefficients
         suspect |= np.diagonal(solution.by_products.covariance)[~problem.border.penalised].max(initial=0) > _VAGUE
@@ -247,6 +254,8 @@ def _separated_groups(setup: Setup, maximum: Maximum) -> tuple[str, ...]:
 def _fits_perfectly(setup: Setup, maximum: Maximum) -> bool:
     """Then a dispersion runs to 0, but the coefficients are exact."""
     family, y, trials, *_ = setup.observed
+    if setup.problem.residuals:
+        return False
     if family.dispersion is None or family.response_width > 1 or setup.groups or len(setup.columns) > maximum.n_means:
         return False
     (mean,) = pointwise(family, ("mean",), *maximum.predictors, trials=trials)

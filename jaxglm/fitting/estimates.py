@@ -167,4 +167,6 @@ def _family_params(likelihood: Likelihood) -> dict[str, Any]:
     shared = {
         name: values[name] if values[name].ndim else float(values[name]) for name in likelihood.setup.shared_names
     }
+    if found.undetermined_sigma and "sigma" in shared:
+        shared["sigma"] = np.nan
     return shared | {name: float(value) for name, value in (likelihood.setup.specification.fixed or {}).items()}

@@ -18,6 +18,7 @@ def undetermined_entries(setup: Setup, solution: Solution) -> tuple[dict[str, li
     _, shared, theta = problem.positions
     theta = theta[: problem.random.n_params]
     moving = np.append(shared, theta) if problem.is_linear else theta
+    moving = np.arange(problem.predictors[0].width, len(x)) if problem.residuals else moving
     moving = moving[problem.free[moving]]
     size = np.where(moving >= theta[0], np.maximum(np.abs(x[moving]), 1), 1)
     values, vectors = np.linalg.eigh(solution.curvature[moving[:, None], moving] * size * size[:, None])

@@ -12,6 +12,8 @@ from jaxglm.errors import InputError
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting import nodes
 from jaxglm.fitting.conventions import Maximum
+from jaxglm.fitting.correlation import estimates as correlation
+from jaxglm.fitting.correlation.modes import CorrelatedModes
 from jaxglm.fitting.derived.effects import ConditionalModes, row_weights
 from jaxglm.fitting.derived.kenward_roger import kenward_roger
 from jaxglm.fitting.diagnosis import Diagnostics, diagnose
@@ -63,7 +65,7 @@ class Likelihood(Maximum):
         if spec.nagq == "auto" and not keep_nodes:
             nodes.expect_a_check(setup)
         found = cls(setup, maximise(setup.problem, start, spec.max_iter))._without_far_rows()
-        if keep_nodes or not setup.groups or spec.is_linear or found.nodes > 1:
+        if keep_nodes or not setup.groups or setup.problem.is_exact or found.nodes > 1:
             return found
         if spec.nagq != "auto":
             return cls(*nodes.refined(found.setup, found.solution)) if found._has_flat_modes() else found
@@ -76,7 +78,7 @@ class Likelihood(Maximum):
         """A far row dominates the standardisation. If the fit then gives it no weight, standardise without it."""
         setup, solution = self.setup, self.solution
         variances = np.diagonal(solution.inverse)[: self.rank]
-        exempt = self.problem.is_linear or self.problem.border or self.family.means or setup.specification.max_iter
+        exempt = self.problem.is_exact or self.problem.border or self.family.means or setup.specification.max_iter
         if exempt or not variances.max(initial=0) > 1e3:
             return self
         score, curvature = np.abs(self.pointwise("score", "curvature"))
@@ -133,7 +135,7 @@ class Likelihood(Maximum):
     @cached_property
     def observed_cov(self) -> np.ndarray:
         found = self.diagnostics
-        plain = self.exact.converged and not (found.terms or found.at_limit or found.at_edge)
+        plain = self.exact.converged and not (found.terms or found.at_limit or found.at_edge or any(found.structure))
         return self.exact.inverse if plain else self.inverse(self.exact.curvature)
 
     @cached_property
@@ -172,13 +174,15 @@ class Likelihood(Maximum):
 
     def conditional_modes(self, weights: np.ndarray | None = None) -> ConditionalModes:
         """The random effects given the data, for the fit's row weights or for others."""
+        if self.setup.specification.term:
+            return CorrelatedModes(self.setup, self.solution.x)
         padded = self.row_weights if weights is None else np.pad(weights, (0, self.problem.n_rows - self.n_rows))
         return ConditionalModes(self.setup, self.problem.split(self.solution.x).theta, padded)
 
     @cached_property
     def null_deviance(self) -> float:
         """The deviance with no terms but the intercept and the offset, at this fit's extra parameters."""
-        if self.problem.random is not None or curve_of(self.family):  # a curve need not contain a constant
+        if self.problem.random or self.problem.residuals or curve_of(self.family):  # a curve need not hold a constant
             return np.nan
         (y, trials, weights, *_), mean = self.rows, self.setup.columns[0]
         if self.is_classical and mean.intercept and self.design.offset is None and not self.problem.firth:
@@ -202,6 +206,15 @@ class Likelihood(Maximum):
             problem = replace(problem, free=problem.free & np.isnan(start))
         null = maximise(problem, start, hessian=False)
         return Likelihood(setup, null).deviance if np.isfinite(null.value) else np.nan
+
+    @cached_property
+    def structure_params(self) -> dict[str, float]:
+        """Those of the residual structure on their natural scales, its ratios of SDs included."""
+        return correlation.reported_values(self.setup, self.solution.x, self.diagnostics.structure)
+
+    @cached_property
+    def residual_cov(self) -> Any:
+        return correlation.residual_cov(self.setup, self.solution.x, self.diagnostics.structure)
 
     def arrays(self) -> ModelArrays:
         return self.setup.arrays()

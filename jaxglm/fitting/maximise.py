@@ -59,7 +59,7 @@ def maximise(
         objective = HostObjective(problem, start, plan[0].method)
 
         def stage(problem: Problem, *arguments: Any, method: Method) -> Solution:
-            objective.by_differences = method == "newton" and not problem.is_linear and _has_modes(problem)
+            objective.by_differences = method == "newton" and not problem.is_exact and _has_modes(problem)
             end = objective.descend(*arguments, method=method)
             if objective.by_differences and not is_well_conditioned(end):
                 objective.by_differences = False

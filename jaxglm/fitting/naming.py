@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxglm.families import Family
 from jaxglm.families.curve import curve_of
+from jaxglm.fitting.correlation.visits import named_parameters
 from jaxglm.model.covariances.structure import sds_and_correlations
 from jaxglm.model.problem import Problem
 
@@ -82,6 +83,8 @@ def parameters_of(setup: Any) -> list[Parameter]:
             else "family:" * (owner in setup.columns[0].names) + owner
         )
         found.append(Parameter(name, "extra", owner, (j,) * family.ordinal, start + j))
+    for j, (name, low, high) in enumerate(named_parameters(setup), start + len(setup.shared_names)):
+        found.append(Parameter(name, "structure", name, (), j, (low, high)))
     return [row for row in found if row.kind != "extra" or row.owner not in setup.model.held]
 
 
@@ -107,4 +110,5 @@ def natural_values(problem: Problem, maps: tuple[Any, ...], x: Array) -> Array:
     extras = problem.family.natural(problem.extras((0.0,) * len(coefs), shared))
     modelled = [problem.family.extra_names[j] for j in problem.modelled]
     values += [jnp.ravel(value) for name, value in extras.items() if name not in modelled]
+    values += [problem.residuals.natural(theta[problem.residual_part])] if problem.residuals else []
     return jnp.concatenate([*values, jnp.full(1, jnp.nan)])

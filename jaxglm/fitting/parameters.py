@@ -25,7 +25,8 @@ class ParameterTable:
             "coef": {name: own.estimate for name, own in fit.estimates.predictors.items()},
             "sd": spreads,
             "cor": spreads,
-            "structure": {name: np.asarray(own.range) for name, own in fit.estimates.groups.items()},
+            "structure": {name: np.asarray(own.range) for name, own in fit.estimates.groups.items()}
+            | {name: np.asarray(value) for name, value in fit.structure_params.items()},
             "extra": {name: np.asarray(value) for name, value in fit.family_params.items()},
         }
         self.values = np.array([sources[row.kind][row.owner][row.entry] for row in self.rows], float)
@@ -53,6 +54,8 @@ class ParameterTable:
         return np.where(known & known[:, None], covariance + jacobian @ inner @ jacobian.T, np.nan)
 
     def _is_on_boundary(self, row: Parameter, value: float) -> bool:
+        if row.kind == "structure":
+            return value in row.bounds
         if row.kind == "cor":
             return self.fit.singular and abs(value) > 1 - _EDGE
         return value == 0 if row.kind == "sd" else row.kind == "extra" and row.owner in self.fit.diagnostics.at_limit

@@ -1,6 +1,7 @@
 """`Record`: a fit's estimates and its likelihood, under the names that users read."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -53,6 +54,7 @@ class Record:
         """Of a fit that `step` chose, the table of the changes that led to it."""
         self.reml, self.is_mixed = bool(specification.reml), bool(recipe.groups)
         self.is_linear, self.is_classical = specification.is_linear, specification.is_classical
+        self.has_residual_structure = specification.has_residual_structure
         self.has_pearson_dispersion = specification.has_pearson_dispersion
 
     @classmethod
@@ -107,13 +109,13 @@ class Record:
 
     def ddf_method(self, ddf: str | None) -> str:
         """The plain name of `ddf`, or of the default for this fit."""
-        lmer = self.is_linear and self.is_mixed
+        lmer = self.has_residual_structure or (self.is_linear and self.is_mixed)
         if ddf is None:
             return "satterthwaite" if lmer else "residual" if self.has_pearson_dispersion else "asymptotic"
         name = str(ddf).lower().replace("_", "-")
         name = {"kr": "kenward-roger", "lme4": "asymptotic"}.get(name, name)
         check_choice("ddf", name, _DDF)
-        if name in _DDF[:2] and not self.is_linear:
+        if name in _DDF[:2] and not (self.is_linear or lmer):
             raise InputError(f"ddf={ddf!r} is for linear mixed models. For a small sample here, use jg.bootstrap_lrt.")
         return name if lmer or name == "asymptotic" else "residual"  # in `lm` both approximations are exact
 
@@ -310,11 +312,6 @@ class Record:
         return dict(self.estimates.family_params)
 
     @property
-    def correlation_params(self) -> dict[str, float]:
-        """The range of each `matern` field."""
-        return {name: self.estimates.groups[owner].range for name, owner in range_names(self.recipe).items()}
-
-    @property
     def varcorr(self) -> dict[str, pd.DataFrame]:
         """The covariance matrix of each grouping factor's effects, in a dict that prints as SDs and correlations.
 
@@ -325,7 +322,31 @@ class Record:
             for name, own in self.estimates.groups.items()
         }
         terms = self.known["digest"].terms if "digest" in self.known else random_terms(self.likelihood)
-        return VarCorr(matrices, terms, self.sigma if self.is_linear else None, self.diagnostics.has_no_errors)
+        term = self.specification.term
+        is_equal = (
+            self.has_residual_structure and "sigma" in self.family_params and not (term and (term.by_visit or term.arm))
+        )
+        has_one_sd = self.is_linear or is_equal
+        return VarCorr(matrices, terms, self.sigma if has_one_sd else None, self.diagnostics.has_no_errors)
+
+    @property
+    def structure_params(self) -> dict[str, float]:
+        """`correlation_params`, and the ratios of SDs of a structure whose visits or arms have their own."""
+        return dict(self._statistic("structure_params")) if self.specification.term else {}
+
+    @property
+    def correlation_params(self) -> dict[str, float]:
+        """The residual correlation's parameters, such as `rho`, and each `matern` range. NaN if undetermined."""
+        ranges = {name: self.estimates.groups[owner].range for name, owner in range_names(self.recipe).items()}
+        return ranges | {name: value for name, value in self.structure_params.items() if "sd_ratio" not in name}
+
+    @property
+    def residual_cov(self) -> pd.DataFrame | dict[str, pd.DataFrame]:
+        """The covariance of a group's residuals over its positions, at weight 1 and without the random effects.
+
+        It is a dict of them if it differs by arm, or by a factor in sigma's formula.
+        """
+        return deepcopy(self._statistic("residual_cov"))
 
     def _undetermined(self, group: str) -> np.ndarray:
         k = len(self.estimates.groups[group].names)

@@ -13,6 +13,7 @@ from jaxglm.design import Design
 from jaxglm.errors import InputError
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting.columns import Columns
+from jaxglm.fitting.correlation.visits import residuals_of
 from jaxglm.fitting.curves.guesses import guesses
 from jaxglm.fitting.groups import Group, factor_columns, groups_of
 from jaxglm.fitting.held import held_values
@@ -64,6 +65,8 @@ class Setup:
             spec = replace(spec, submodels=dict(written_submodels(spec.family, design.recipe)))
         model = _model(spec, design, observed, groups)
         columns = _columns(model, tiled(bucket(design.n_rows)), near)
+        if spec.has_residual_structure:
+            model = replace(model, residuals=residuals_of(spec.term, design, model, columns[0]))
         penalties = [own.solvers_penalties for own in columns[: model.integrated]]
         problem = as_problem(model, [c.predictor for c in columns], [c.free for c in columns], True, penalties)
         problem = with_spectrum(problem)
@@ -160,6 +163,7 @@ class Setup:
         rows = {name: getattr(self.model, name) for name in ("y", "trials", "weights", "offset", "columns")}
         arrays = rows | {"X": X, "submodels": dict(zip(self.submodel_names, others))}
         arrays["random"] = random and random.without_spare_groups()
+        arrays["residuals"] = self.model.residuals and self.model.residuals.beside(arrays["random"])
         names = tuple(mean.names[j] for j in mean.kept)
         return replace(self.model, **jax.tree.map(np.array, arrays), reml=bool(spec.reml), names=names)
 
@@ -174,11 +178,11 @@ def _model(spec: Specification, design: Design, observed: FamilyResponse, groups
     check_options(family, (), random, False, nagq)
     if (
         observed.weights is not None
-        and (spec.is_classical or not (groups or submodels))
+        and (spec.is_classical or not (groups or submodels or spec.has_residual_structure))
         and not design.recipe.memory.old_rules
     ):
         family = family.with_precisions()
-    integrated = max(len(family.means), 1) if spec.reml and not spec.is_linear else 0
+    integrated = max(len(family.means), 1) if spec.reml and not (spec.is_linear or spec.has_residual_structure) else 0
     if spec.kind == "gam" and (not spec.is_linear or design.fixed.smooths):
         integrated = len(predictors)
     return ModelArrays(

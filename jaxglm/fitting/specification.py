@@ -15,6 +15,7 @@ from jaxglm.errors import InputError
 from jaxglm.families import Family, resolve
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting.conventions import is_classical
+from jaxglm.fitting.correlation.term import CorrelationTerm, split_mmrm
 from jaxglm.fitting.curves.call import read_curve
 from jaxglm.fitting.level_predictors import design_for
 from jaxglm.fitting.relmat import read_relmats
@@ -52,6 +53,8 @@ class Specification:
         if unknown := options.keys() - _OPTIONS:
             listed = f"The options are {', '.join(sorted(_OPTIONS))}."
             raise InputError(f"There is no option {min(unknown)}.{model_advice(min(unknown))} {listed}")
+        if kind == "mmrm" and options.get("correlation") is None:
+            formula, options["correlation"] = split_mmrm(formula, required=True)
         formula = formula if isinstance(formula, Formula) else parse(formula)
         for name in options.keys() & {"weights", "offset", "contrasts", "start", "submodels", "fixed", "knots"}:
             options[name] = snapshot(options[name])  # a refit must not see the caller's later changes
@@ -84,6 +87,7 @@ class Specification:
             over_steps={bar.structure for bar in self.bars if self.structure(bar.structure).over_steps},
             columns=self.family.columns,
             levels={name: matrix.levels for name, matrix in (self.relmat or {}).items()},
+            variables=self.term.variables if self.term else (),
             first=self.family.means[0] if curve_of(self.family) else None,
             smooths=self.kind == "gam",
             **{name: getattr(self, name) for name in names},
@@ -95,10 +99,10 @@ class Specification:
         found = self.functions.get(name) if isinstance(self.functions, Mapping) else None
         found = STRUCTURES.get(name) if found is None else found
         if not isinstance(found, Covariance):
-            hint = model_advice(name) or suggest(name, list(STRUCTURES))
+            hint = model_advice(name) or suggest(name, list(_WRITTEN))
             raise InputError(
                 f"{name} is no known covariance structure.{hint} Choose from "
-                f"{', '.join(STRUCTURES)}, or pass your own as functions={{{name!r}: jg.Covariance(factor, start)}}."
+                f"{', '.join(_WRITTEN)}, or pass your own as functions={{{name!r}: jg.Covariance(factor, start)}}."
             )
         return found
 
@@ -107,6 +111,19 @@ class Specification:
         """The random terms of the formula and of the submodels."""
         return _bars(self.formula, self.submodels)
 
+    @cached_property
+    def term(self) -> CorrelationTerm | None:
+        """The residual correlation."""
+        if self.correlation is None:
+            return None
+        return CorrelationTerm.read(self.correlation, self.functions, in_mmrm=self.kind == "mmrm")
+
+    @property
+    def has_residual_structure(self) -> bool:
+        """Whether the likelihood is exact and Gaussian, with residuals that may be correlated or of unequal SD."""
+        unequal = self.kind == "lmer" and self.submodels and not any(bar.target for bar in self.bars)
+        return bool(unequal or self.kind == "gls" or self.correlation is not None)
+
     @property
     def is_mixed(self) -> bool:
         return bool(self.bars)
@@ -114,12 +131,12 @@ class Specification:
     @property
     def is_linear(self) -> bool:
         """Whether the model is Gaussian with the identity link and independent residuals of one SD."""
-        return self.family.is_linear and not self.submodels and self.correlation is None
+        return self.family.is_linear and not self.submodels and not self.has_residual_structure
 
     @property
     def is_classical(self) -> bool:
         """Whether R's `lm`, `glm`, `glm.nb` or `nls` would fit it, so that their conventions apply."""
-        plain = not (self.is_mixed or self.correlation or self.kind == "gam")
+        plain = not (self.is_mixed or self.has_residual_structure or self.kind == "gam")
         return plain and is_classical(self.family, len(self.submodels or ()))
 
     @property
@@ -129,7 +146,11 @@ class Specification:
 
     def updated(self, formula: str | None, options: dict[str, Any]) -> "Specification":
         """With a changed formula, in which `.` is what stood there before, or other options."""
-        new = self.formula if formula is None else self.formula.update(formula)
+        change: Any = formula
+        if self.kind == "mmrm" and formula is not None:
+            change, term = split_mmrm(formula)
+            options = options | {"correlation": term} if term else options
+        new = self.formula if change is None else self.formula.update(change)
         same_family = not options.keys() & {"family", "link"}
         family, link = options.pop("family", self.family), options.pop("link", None)
         merged = self.options | {"start": None} | options
@@ -139,8 +160,8 @@ class Specification:
         if self.kind == "gam":
             kind = self.kind
         elif self.kind in ("gls", "mmrm") or merged["correlation"] is not None:
-            kind = "mmrm" if self.kind == "mmrm" else "lmer" if mixed else "gls"
-        elif self.kind in ("lm", "lmer") and same_family and not options.get("submodels"):
+            kind = "mmrm" if self.kind == "mmrm" and merged["correlation"] else "lmer" if mixed else "gls"
+        elif self.kind in ("lm", "lmer") and same_family:
             kind = "lmer" if mixed else "gls" if merged["submodels"] else "lm"
         else:
             kind = "glmer" if mixed else "glm"
@@ -156,6 +177,12 @@ class Specification:
             plain = "gls" if self.kind == "lmer" and not self.is_linear else plain
             where = " to a parameter's formula in submodels=" if self.kind == "nlmer" else ""
             raise InputError(f"The formula has no random effect, such as (1 | g). Add one{where}, or use jg.{plain}.")
+        if self.has_residual_structure and (not self.family.is_linear or self.kind not in ("gls", "lmer", "mmrm")):
+            raise InputError("Correlated residuals need the Gaussian family: use jg.gls, jg.lmer or jg.mmrm.")
+        if self.term and (bars := [bar for bar in self.bars if bar.target]):
+            raise InputError(
+                f"Beside {self.term.label}, sigma's formula takes fixed terms only, so not {bars[0].label}."
+            )
         if self.max_iter is not None and not (isinstance(self.max_iter, int | np.integer) and self.max_iter > 0):
             raise InputError(f"max_iter must be a positive whole number, not {self.max_iter!r}.")
         for name in ("reml", "firth", "select"):
@@ -170,6 +197,7 @@ def _bars(formula: Formula, submodels: Any) -> tuple[Bar, ...]:
     return bars_of({"": formula} | {name: parse(text) for name, text in given.items()})
 
 
+_WRITTEN = ("us", "diag", "cs", "ar1")  # the structures that a formula names itself
 _MIXED = {"lm": "lmer", "glm": "glmer", "nls": "nlmer", "gls": "lmer"}
 """For each function that takes no random effects, the one that does."""
 

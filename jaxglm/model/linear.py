@@ -85,7 +85,7 @@ class Sums(NamedTuple):
             weights, n_obs = counts * prior, jnp.where(prior > 0, counts, 0).sum()
             log_weights = (counts * jnp.log(jnp.where(prior > 0, prior, 1))).sum()
         gram, target = design.gram(weights), y - problem.offset
-        origin = lax.stop_gradient(_invert(gram, _unpenalised(problem))[0] @ design.totals(weights * target))
+        origin = lax.stop_gradient(invert_estimated(gram, _unpenalised(problem))[0] @ design.totals(weights * target))
         residual = target - design.times(origin)
         border = jnp.append(design.totals(weights * residual), (weights * residual) @ residual)
         gram = jnp.concatenate([jnp.concatenate([gram, border[None, :-1]]), border[:, None]], axis=1)
@@ -103,7 +103,7 @@ def _unpenalised(problem: Problem) -> Array:
     return estimated & ~problem.border.penalised if problem.border else estimated
 
 
-def _invert(gram: Array, estimated: Array) -> tuple[Array, Array]:
+def invert_estimated(gram: Array, estimated: Array) -> tuple[Array, Array]:
     both = estimated[None] & estimated[:, None]
     inverse, logdet = invert_positive(jnp.where(both, gram, jnp.eye(len(gram))))
     return jnp.where(both, inverse, 0), logdet
@@ -148,7 +148,7 @@ class Linear:
             contrast, squares = held - jnp.append(change, 0), held @ moments - change @ moments[:-1]
             rest = step.logdet, step.counted_posterior, (step, step.inverse @ moments[:-1])
             return _Coefficients(origin - contrast[:-1], contrast, jnp.zeros_like(moments), squares, *rest)
-        inverse, logdet = _invert(reduced[:-1, :-1], self.estimated)
+        inverse, logdet = invert_estimated(reduced[:-1, :-1], self.estimated)
         if profile is not False:
             best = beta + inverse @ (reduced[:-1] @ jnp.append(origin - beta, 1))
             beta = lax.stop_gradient(jnp.where(profile, best, beta))

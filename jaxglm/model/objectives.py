@@ -8,6 +8,7 @@ from jaxglm.model.laplace import Laplace
 from jaxglm.model.linear import Linear, Sums
 from jaxglm.model.objective import Objective
 from jaxglm.model.problem import Problem
+from jaxglm.model.residuals.objective import Correlated, Work
 from jaxglm.model.rotated import Rotated
 
 
@@ -15,12 +16,16 @@ def precomputed(problem: Problem) -> Any:
     """The work that does not depend on the parameters."""
     if problem.random and problem.random.spectrum:
         return Rotated.sums(problem)
+    if problem.residuals:
+        return Work.of(problem)
     return Sums.of(problem) if problem.is_linear else prepare_rows(problem.family, problem.observations).constants
 
 
 def objective_of(problem: Problem, stride: Any = 1, work: Any = None) -> Objective:
     """Unless the `precomputed` work is given, call it inside the compiled program but outside its loops."""
     work = precomputed(problem) if work is None else work
+    if problem.residuals:
+        return Correlated(problem, work)
     if problem.is_linear:
         return Rotated(problem, work) if problem.random and problem.random.spectrum else Linear(problem, work)
     rows = Rows(problem.observations, work)

@@ -104,6 +104,11 @@ class Problem:
         return self.family.is_linear and not self.modelled and self.residuals is None
 
     @property
+    def is_exact(self) -> bool:
+        """Whether the effects and beta are integrated out in closed form."""
+        return self.is_linear or self.residuals is not None
+
+    @property
     def targets(self) -> tuple[int, ...]:
         """The predictors that have coefficients to integrate out, or else the first."""
         return self.random.targets if self.random else tuple(range(self.border.n_predictors if self.border else 1))

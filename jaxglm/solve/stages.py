@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxglm.model.objectives import objective_of
 from jaxglm.model.problem import Problem
+from jaxglm.model.residuals.objective import has_cheap_hessian, hessian_size
 from jaxglm.runtime.control import namespace
 from jaxglm.solve.doubts import reviewed
 from jaxglm.solve.newton import Method, Solution, minimise
@@ -49,6 +50,8 @@ def scaled_tolerance(problem: Problem, tolerance: Any) -> Any:
 def is_large(problem: Problem) -> bool:
     """Whether an evaluation is so slow that a search should save evaluations, and the host can afford to step it."""
     random, n_rows = problem.random, problem.n_rows
+    if problem.residuals:
+        return hessian_size(problem) >= _CHEAP_HESSIAN
     if problem.border and not problem.is_linear:
         return n_rows * problem.border.width**2 >= 40 * _CHEAP_HESSIAN or is_large(replace(problem, border=None))
     if random is None:
@@ -62,7 +65,9 @@ def is_large(problem: Problem) -> bool:
 def stages(problem: Problem, has_start: bool = False) -> list[Stage]:
     """The last stage has the exact Hessian, which confirms a maximum and gives the standard errors."""
     random, n_rows = problem.random, problem.n_rows
-    if random is None and (problem.is_linear or not problem.border):
+    if problem.residuals and has_cheap_hessian(problem):
+        return [Stage("newton", 1e-10)]
+    if random is None and not problem.residuals and (problem.is_linear or not problem.border):
         # Standard errors come from the point before the last step, so the tolerance bounds their error too.
         final = Stage("newton", float(np.clip(1e-14 * n_rows, 1e-13, 1e-7)))
         if problem.firth and is_large(problem):

@@ -8,6 +8,7 @@ from jax import Array
 from jaxglm.families import Family
 from jaxglm.model.density import log_densities, prepare_rows, rounding_errors
 from jaxglm.model.problem import Problem
+from jaxglm.model.residuals.objective import starts
 from jaxglm.model.units import unexplained, without_outliers
 
 _GRID = np.concatenate([-np.geomspace(60, 0.5, 24), [0.0], np.geomspace(0.5, 60, 24)])
@@ -20,6 +21,8 @@ def start_values(problem: Problem, given: Array | None = None) -> tuple[Array, A
     The extra parameters are chosen to suit any mean's coefficients that are `given`, in an x with NaN for the rest.
     """
     family, theta, design = problem.family, problem.theta_start(), problem.predictors[0]
+    if problem.residuals:
+        return starts(problem)
     if problem.is_linear:
         start = jnp.asarray(np.concatenate([np.zeros(design.width + 1), theta]))
         return start, start
