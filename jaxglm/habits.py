@@ -101,7 +101,7 @@ MODEL_PARTS = {
     "groups random re_formula vc_formula": 'Write random effects in the formula: jg.lmer("y ~ x + (1 + x | g)", data).',
     "ziformula zi exog_infl": 'In jg.glm or jg.glmer, use family=jg.families.zero_inflated("poisson") with '
     'submodels={"zi": "~ x"}.',
-    "dispformula varIdent varExp": 'In jg.gls, lmer, glm or glmer, use submodels={"sigma": "~ x"}, with the name of the '
+    "dispformula varIdent varExp": 'In jg.gls, lmer or glmer, use submodels={"sigma": "~ x"}, with the name of the '
     'family\'s own parameter, such as "theta" for nbinom2.',
     "Error": 'Write each stratum as a random effect: Error(block/plot) is jg.lmer("y ~ f + (1 | block/plot)", data).',
     "correlation corAR1 cov_struct": 'jg.gls and jg.lmer take correlation="ar1(time | id)", for a Gaussian response.',
