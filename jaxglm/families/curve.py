@@ -6,6 +6,7 @@ from typing import Any
 from jaxglm.errors import InputError
 from jaxglm.families.combining import combine
 from jaxglm.families.family import Family, Raw, Traits
+from jaxglm.families.saturated import highest
 from jaxglm.families.special import Real
 
 
@@ -16,9 +17,7 @@ def _inner(family: Family) -> Family:
 
 def _row(family: Family, eta: Real, raw: Raw) -> tuple[Real, Raw]:
     """The inner family's predictor, which is the value of the curve, and its raw parameters."""
-    assert family.traits.curve is not None
-    columns = raw[len(family.extra_names) + len(_inner(family).columns) :]
-    return family.traits.curve(eta, *raw[: len(family.means) - 1], *columns), family.inner_raw(raw)
+    return family.link_value(eta, raw), family.inner_raw(raw)
 
 
 def _of_response(method: str) -> Callable[..., Real]:
@@ -52,6 +51,16 @@ def _quantile(probability: Real, eta: Real, raw: Raw, trials: Real, weights: Rea
     return _inner(family).quantile(probability, *_row(family, eta, raw), trials, weights)
 
 
+def _searched_deviance(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
+    """The saturated model frees the curve's value on each row, which no one of its parameters need do."""
+    value, inner_raw = _row(family, eta, raw)
+
+    def log_density(value: Real) -> Real:
+        return _inner(family).log_density(y, value, inner_raw, trials, weights)
+
+    return 2 * (highest(log_density, value) - log_density(value))
+
+
 _weighted_logpdf, _weighted_mean, _variance = _of_response("log_density"), _of_row("expected"), _of_row("var")
 _cdf, _logcdf, _logsf = map(_of_response, ("distribution", "log_distribution", "log_survival"))
 _deviance = _of_response("unit_deviance")
@@ -80,7 +89,7 @@ def about_curve(inner: Family, curve: Callable[..., Any], parameters: Sequence[s
         logcdf=_logcdf if inner.has_tails else None,
         logsf=_logsf if inner.has_tails else None,
         quantile=_quantile if inner.has_quantile else None,
-        deviance=_deviance if inner.has_deviance else None,
+        deviance=_deviance if inner.has_deviance else _searched_deviance,
         name=inner.name,
         traits=Traits(
             curve=curve,

@@ -123,6 +123,17 @@ def coefficient_starts(
     return np.split(best.values, np.cumsum([matrix.shape[1] for matrix in matrices])[:-1])
 
 
+def misfit(design: Design, observed: FamilyResponse, start: Mapping[str, Any] | None, means: np.ndarray) -> float:
+    """How far the model's nearest curve is from these `means`, as a share of their own sum of squared residuals."""
+    y = means if observed.trials is None else means * observed.trials
+    exact = observed._replace(family=observed.family.uncensored, y=y)
+    values, sample = guesses(design, exact, start)[0], Sample.of(design, exact)
+    if (coefs := coefficient_starts(design, exact, start, values)) is not None:
+        values = [_dense(m, sample.rows) @ coef for m, coef in zip(_matrices(design, sample.curve).values(), coefs)]
+    missed, own = sample.y - sample.at(values).values, sample.y - Sample.of(design, observed).y
+    return float(missed @ missed / (own @ own + 1e-20 * (sample.y @ sample.y)))
+
+
 def _matrices(design: Design, curve: Expression) -> dict[str, Matrix]:
     first, *others = curve.parameters
     return {first: design.fixed, **{name: design.submodels[name] for name in others}}

@@ -1,17 +1,13 @@
 """The coefficients of a curve that the data do not determine, from the curve's tangent plane at the estimate."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxglm.families import Family
-from jaxglm.families.curve import curve_of
 from jaxglm.fitting.columns import Columns
-from jaxglm.fitting.curves.rows import curve_rows
-from jaxglm.runtime.tiles import TILE
+from jaxglm.fitting.curves.rows import curve_at, tangent_root
 
 _FLAT = 1e-7  # R's tolerance for a singular gradient
 _UNFELT = 1e-9  # of the curve's size
@@ -34,12 +30,11 @@ def undetermined_coefficients(
         raw: The others, the extra parameters and the family's columns.
         steps: Each predictor's part of a last Newton step that gains nothing; empty if the search did not converge.
     """
-    curve, n_rows = curve_of(family), len(eta)
-    parameters, columns = [eta, *raw[: len(curve.parameters) - 1]], columns[: len(curve.parameters)]
-    values, slopes, _ = curve_rows(curve, parameters, [family.column(name, raw) for name in curve.columns], n_rows)
+    (values, slopes, _), n_rows = curve_at(family, eta, raw), len(eta)
+    parameters, columns = [eta, *raw[: len(slopes) - 1]], columns[: len(slopes)]
     sizes = [max(np.abs(own).max() / each.predictor.unit, 1) for own, each in zip(parameters, columns)]
     ranks = [len(each.kept) for each in columns]
-    flat = _flat_directions(_root(columns, slopes), np.repeat(sizes, ranks) / np.linalg.norm(values))
+    flat = _flat_directions(tangent_root(columns, slopes), np.repeat(sizes, ranks) / np.linalg.norm(values))
     found = []
     for index, (each, moves) in enumerate(zip(columns, np.split(flat, np.cumsum(ranks)[:-1]))):
         reach = np.abs(each.times(steps[index], n_rows)).max() / each.predictor.unit if steps else 0
@@ -68,16 +63,3 @@ def _flat_directions(root: np.ndarray, reaches: np.ndarray) -> np.ndarray:
     _, singular, axes = np.linalg.svd(root / lengths)
     flat = axes[np.pad(singular, (0, len(axes) - len(singular))) < _FLAT].T
     return np.where(np.abs(flat) > 1e-4, flat, 0) / np.nan_to_num(lengths, posinf=1.0)[:, None]
-
-
-def _root(columns: Sequence[Columns], slopes: np.ndarray) -> np.ndarray:
-    """R of the QR factors of the curve's slopes in the estimated entries of x, which keeps digits that J'J loses."""
-    root, n_rows = np.zeros((0, sum(len(each.kept) for each in columns))), slopes.shape[1]
-    for first in range(0, n_rows, 4 * TILE):
-        span, blocks = slice(first, min(first + 4 * TILE, n_rows)), []
-        for each, slope in zip(columns, slopes):
-            stored = jax.tree.map(lambda rows, span=span: np.asarray(rows)[..., span], each.predictor.stored)
-            units = np.eye(len(each.kept), each.predictor.width)
-            blocks.append(replace(each.predictor, stored=stored).times_on_host(units) * slope[span])
-        root = np.linalg.qr(np.vstack([root, np.vstack(blocks).T]), mode="r")
-    return root

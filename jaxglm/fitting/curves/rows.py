@@ -1,12 +1,16 @@
 """A curve and its slopes on NumPy rows, through one compiled program."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxglm.families import Family
+from jaxglm.families.curve import curve_of
+from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.curves.expression import Expression
 from jaxglm.runtime.programs import program
 from jaxglm.runtime.tiles import TILE, pad_rows
@@ -28,6 +32,26 @@ def curve_rows(curve: Expression, parameters: Sequence[Any], columns: Sequence[n
     size = 256 if n_rows <= 256 else TILE
     tiles = [_on_tile(pad_rows(rows[:, first : first + size], size), curve=curve) for first in range(0, n_rows, size)]
     return CurveRows(*(np.concatenate(parts, axis=-1)[..., :n_rows] for parts in zip(*tiles)))
+
+
+def curve_at(family: Family, eta: np.ndarray, raw: tuple[Any, ...]) -> CurveRows:
+    """A family's curve at these predictors."""
+    curve = curve_of(family)
+    columns = [family.column(name, raw) for name in curve.columns]
+    return curve_rows(curve, [eta, *raw[: len(curve.parameters) - 1]], columns, len(eta))
+
+
+def tangent_root(columns: Sequence[Columns], slopes: np.ndarray) -> np.ndarray:
+    """R of the QR factors of J, which keeps digits that J'J loses. J has the slopes in the estimated entries of x."""
+    root, n_rows = np.zeros((0, sum(len(each.kept) for each in columns))), slopes.shape[1]
+    for first in range(0, n_rows, 4 * TILE):
+        span, blocks = slice(first, min(first + 4 * TILE, n_rows)), []
+        for each, slope in zip(columns, slopes):
+            stored = jax.tree.map(lambda rows, span=span: np.asarray(rows)[..., span], each.predictor.stored)
+            units = np.eye(len(each.kept), each.predictor.width)
+            blocks.append(replace(each.predictor, stored=stored).times_on_host(units) * slope[span])
+        root = np.linalg.qr(np.vstack([root, np.vstack(blocks).T]), mode="r")
+    return root
 
 
 @program

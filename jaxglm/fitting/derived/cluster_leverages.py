@@ -8,9 +8,8 @@ This is Bell and McCaffrey's correction of the whitened residuals, with no matri
 import numpy as np
 
 from jaxglm.design.limits import check_cells
-from jaxglm.design.row_products import multiplier
 from jaxglm.errors import InputError
-from jaxglm.fitting.derived.deletions import working_values
+from jaxglm.fitting.derived.deletions import working_loadings, working_values
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.uncertainty import BellMcCaffrey
 
@@ -21,17 +20,16 @@ def corrected_scores(fit: Likelihood, bread: np.ndarray, codes: np.ndarray) -> t
     """A row for each cluster, along the columns of `bread`, a root of the inverse information; and the rule for df."""
     if not (fit.problem.is_linear or fit.is_classical):
         raise InputError(
-            "CR2 corrects the residuals of a least-squares problem, so it is for lm, lmer and R's families in glm, "
-            "without submodels. Use cov='HC1' with cluster=."
+            "CR2 corrects the residuals of a least-squares problem, so it is for lm, lmer, and R's families in glm and "
+            "nls, without submodels. Use cov='HC1' with cluster=."
         )
     n_rows, width = fit.n_rows, bread.shape[1]
     check_cells("The scores of CR2", n_rows, width)
-    (weights, scores), root = working_values(fit), fit.setup.columns[0].in_callers_units(bread)
-    loadings = multiplier(fit.design.fixed, root)
-    rows = net_of_effects = loadings(slice(0, n_rows))
+    working = working_values(fit)
+    weights, scores = working.weights, working.scores
+    rows = net_of_effects = working_loadings(fit, working, bread)(slice(0, n_rows))
     if fit.groups:
-        modes = fit.conditional_modes(weights)
-        net_of_effects = modes.loadings(loadings, root, modes.fitted_rows)(slice(0, n_rows))
+        net_of_effects = working_loadings(fit, working, bread, fit.conditional_modes(weights))(slice(0, n_rows))
     rows = np.nan_to_num(rows)  # a fit without errors has a bread of NaN, which then reaches the covariance
     order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
     starts, corrected, found = np.cumsum(sizes) - sizes, np.empty((len(sizes), width)), []

@@ -1,34 +1,105 @@
 """A fit as a weighted least-squares problem, which says what leaving out each row would do."""
 
+from dataclasses import replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxglm.design.row_products import RowFunction, multiplier, product_lengths, squared_lengths
+from jaxglm.errors import InputError
+from jaxglm.families.curve import curve_of
+from jaxglm.fitting.curves.rows import curve_at, tangent_root
+from jaxglm.fitting.derived.effects import ConditionalModes
 from jaxglm.fitting.derived.expected_curvature import expected_curvature
+from jaxglm.fitting.derived.residuals import scaled_residuals
 from jaxglm.fitting.information import covariance_root, invert_information
 from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.pointwise import pointwise
 
 _FULL_LEVERAGE = 1 - 1e-10
 
 
-def working_values(fit: Likelihood) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's information about its predictor, and its score. A dispersion from the residuals is taken as 1."""
-    family, y, _, prior, *_ = fit.observed
-    if not family.classical:
-        score, curvature = fit.pointwise("score", "curvature")
-        if not family.log_concave:
-            expected = expected_curvature(fit)
-            curvature = np.where(np.isnan(expected), curvature, expected)
-        return curvature.clip(0), score
+class Working(NamedTuple):
+    """Each row's information about its predictor, and its score. A dispersion from the residuals is taken as 1.
+
+    A curve's value stands for the predictor, and `slopes` has its derivative in each parameter. Otherwise that is (1,).
+    """
+
+    weights: np.ndarray
+    scores: np.ndarray
+    slopes: Any = (1.0,)
+
+
+def working_values(fit: Likelihood) -> Working:
+    (family, y, trials, prior, *_), (eta, raw), slopes = fit.observed, fit.predictors, (1.0,)
     if fit.problem.is_linear:
         weights = np.ones(len(y)) if prior is None else prior
-        return weights, weights * (y - fit.predictors[0])
-    raw = (0.0,) if fit.has_pearson_dispersion else None
-    mean, slope, variance = fit.pointwise("mean", "mean_slope", "variance", raw=raw)
+        return Working(weights, weights * (y - eta))
+    if fit.has_pearson_dispersion:
+        raw = (*raw[: fit.dispersion_place], 0.0, *raw[fit.dispersion_place + 1 :])
+    if family.traits.curve and (inner := family.traits.inner):
+        (eta, slopes, _), raw = curve_at(family, eta, raw), family.inner_raw(raw)
+        family = inner.with_precisions() if family.traits.precisions else inner
+    if not family.classical:
+        score, curvature = pointwise(family, ("score", "curvature"), eta, raw, y, trials, prior)
+        if not family.log_concave and family.response_width == 1:
+            expected = expected_curvature(family, eta, raw, trials, prior)
+            curvature = np.where(np.isnan(expected), curvature, expected)
+        return Working(curvature.clip(0), score, slopes)
+    mean, slope, variance = pointwise(family, ("mean", "mean_slope", "variance"), eta, raw, y, trials, prior)
     ratio = np.divide(slope, variance, np.zeros(len(y)), where=variance > 0)
     ratio *= 1.0 if prior is None or family.uses_weights else prior
-    return ratio * slope, ratio * (y - mean)
+    return Working(ratio * slope, ratio * (y - mean), slopes)
+
+
+def working_information(fit: Likelihood, working: Working) -> np.ndarray:
+    """X'WX for the means' part of x, where a curve's X holds its slopes in the coefficients."""
+    if not fit.family.means:
+        return fit.setup.columns[0].gram(working.weights)
+    root = tangent_root(fit.setup.columns[: fit.n_means], working.slopes * np.sqrt(working.weights))
+    root = root @ np.eye(fit.width)[fit.problem.free[: fit.width]]
+    return root.T @ root
+
+
+def working_loadings(fit: Likelihood, working: Working, root: np.ndarray, modes: Any = None) -> RowFunction:
+    """Each row's predictor along the columns of a root in x, less what the `modes` take up if there are any."""
+    padded = np.pad(root, [(0, len(fit.problem.free) - len(root)), (0, 0)])
+    roots = [own.in_callers_units(padded[j]) for own, j in zip(fit.setup.columns, fit.problem.positions.coefs)]
+    parts = [multiplier(matrix, own) for matrix, own in zip(fit.setup.model.matrices[: fit.n_means], roots)]
+    if modes is not None:
+        parts = [modes.loadings(part, roots, modes.fitted_rows, j) for j, part in enumerate(parts)]
+    if not fit.family.means:
+        return parts[0]
+    return lambda span: sum(slope[span, None] * part(span) for slope, part in zip(working.slopes, parts))
+
+
+def _modes(fit: Likelihood, working: Working) -> tuple[ConditionalModes, Any]:
+    """The random effects in the working problem, and what a row's predictor takes from each of their targets."""
+    problem, random = fit.problem, fit.problem.random
+    assert random is not None
+    targets = tuple(sorted({*random.targets, *range(fit.n_means)}))
+    if targets == (0,):
+        return fit.conditional_modes(working.weights * working.slopes[0] ** 2), working.slopes[0]
+    slopes = np.array([(working.slopes[j] if j < fit.n_means else 0) + np.zeros(fit.n_rows) for j in targets])
+    weights = np.pad(working.weights * slopes * slopes[:, None], [(0, 0), (0, 0), (0, problem.n_rows - fit.n_rows)])
+    setup = replace(fit.setup, problem=replace(problem, random=replace(random, targets=targets)))
+    return ConditionalModes(setup, problem.split(fit.solution.x).theta, weights), slopes
+
+
+def _check_rows(fit: Likelihood) -> None:
+    family, residuals = fit.family, fit.problem.residuals
+    if residuals is not None and residuals.is_correlated:
+        kind, way = "correlated residuals", "fit.residuals('normalized') shows the rows that stand out"
+    elif family.multinomial or (curve_of(family) and not family.traits.curve):
+        kind = "a multinomial response" if family.multinomial else "a curve and a censored response"
+        way = "fit.residuals('deviance') shows the rows that stand out"
+    else:
+        return
+    raise InputError(
+        f"Leverages, and the influence measures and HC2 and HC3 errors that need them, are not available with {kind}. "
+        f"{way}, and fit.update(data=...) without them shows their influence."
+    )
 
 
 class Deletions:
@@ -36,43 +107,52 @@ class Deletions:
 
     Attributes:
         dispersion: What the `weights`, `scores` and squared `residuals` have yet to be divided by.
-        coef_root: R with R R' the covariance of the coefficients in that problem.
+        coef_root: R with R R' the covariance of `fit.beta` in that problem.
         variances: Of each row's predictor.
         left: 1 - `hat`, or NaN where that is 0.
     """
 
     def __init__(self, fit: Likelihood) -> None:
-        self.fit, (self.weights, self.scores) = fit, working_values(fit)
+        _check_rows(fit)
+        self.fit, working, width = fit, working_values(fit), fit.width
+        self.weights, self.scores = working.weights, working.scores
         self.dispersion = fit.dispersion if fit.problem.is_linear or fit.has_pearson_dispersion else 1.0
-        setup, mean, n_rows = fit.setup, fit.setup.columns[0], len(self.weights)
-        modes = fit.conditional_modes(self.weights) if setup.groups else None
-        information = mean.gram(self.weights) - (modes.explained if modes else 0)
-        root = covariance_root(invert_information(information, mean.free, len(information)))
-        self.coef_root = mean.in_callers_units(root)
-        self.loadings: RowFunction = multiplier(setup.design.fixed, self.coef_root)
-        if modes:
-            self.loadings = modes.loadings(self.loadings, self.coef_root, modes.fitted_rows)
-            self.variances = squared_lengths(self.loadings, n_rows, len(root)) + modes.variances(modes.fitted_rows)
+        modes, slopes = _modes(fit, working) if fit.groups else (None, None)
+        if fit.design.recipe.smooths or fit.problem.penalty:  # the fit's own covariance has the penalty
+            root = covariance_root(fit.x_cov[:width, :width] / self.dispersion)
         else:
-            self.variances = product_lengths(setup.design.fixed, self.coef_root)
+            information = working_information(fit, working) - (modes.explained[:width, :width] if modes else 0)
+            root = covariance_root(invert_information(information, fit.problem.free[:width], width))
+        parts = zip(fit.setup.columns[: fit.n_means], fit.problem.positions.coefs)
+        self.coef_root = np.vstack([columns.in_callers_units(root[index]) for columns, index in parts])
+        self.loadings = working_loadings(fit, working, root, modes)
+        if modes or fit.family.means:
+            self.variances = squared_lengths(self.loadings, fit.n_rows, len(root))
+        else:
+            self.variances = product_lengths(fit.design.fixed, self.coef_root)
+        if modes:
+            by_target = modes.variances(modes.fitted_rows)
+            self.variances += (
+                slopes**2 * by_target if by_target.ndim == 1 else (slopes * slopes[:, None] * by_target).sum((0, 1))
+            )
         self.hat = (self.weights * self.variances).clip(0, 1)
         self.left = np.where(self.hat < _FULL_LEVERAGE, 1 - self.hat, np.nan)
 
     @cached_property
     def residuals(self) -> np.ndarray:
         """Deviance residuals."""
-        fit, family, rows = self.fit, self.fit.family, self.fit.row_statistics
+        fit, family = self.fit, self.fit.family
         if fit.problem.is_linear:
-            return rows.pearson
-        squares = rows.deviance.clip(0)
-        if family.classical and family.dispersion and not fit.is_classical:  # a deviance is at a dispersion of 1
-            squares = squares / np.exp(fit.predictors[1][0] / family.traits.dispersion_power)
-        return np.sign(fit.observed.y - rows.mean) * np.sqrt(squares)
+            return fit.row_statistics.pearson
+        residuals = scaled_residuals(fit, "deviance")
+        if family.dispersion and not fit.has_pearson_dispersion:  # R's deviances are at a dispersion of 1
+            return residuals / np.exp(fit.predictors[1][fit.dispersion_place] / family.traits.dispersion_power / 2)
+        return residuals
 
     @cached_property
     def dispersions_without(self) -> np.ndarray | float:
         """For R's `lm` and `glm`, the mean deviance of the fit without each row. Otherwise `dispersion`."""
-        if not self.fit.is_classical:
+        if not self.fit.is_classical or (self.fit.family.dispersion and not self.fit.has_pearson_dispersion):
             return self.dispersion
         squares, df = self.residuals**2, self.fit.df_resid - 1
         return (squares.sum() - squares / self.left) / (df if df > 0 else np.nan)

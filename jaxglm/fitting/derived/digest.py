@@ -53,9 +53,11 @@ def random_terms(fit: Likelihood) -> dict[str, list[tuple[str, int, list[tuple[i
 
 def _residuals(fit: Likelihood) -> tuple[str, np.ndarray]:
     family, y, trials, weights, *_ = fit.observed
-    if family.ordinal or fit.diagnostics.undetermined_sigma or (fit.has_pearson_dispersion and fit.df_resid == 0):
+    if family.has_levels or family.response_width > 1:
         return "", y
-    if fit.setup.specification.kind == "lm":
+    if fit.diagnostics.undetermined_sigma or (fit.has_pearson_dispersion and fit.df_resid == 0):
+        return "", y
+    if fit.setup.specification.kind in ("lm", "nls") and fit.is_classical and family.dispersion == "sigma":
         return "Residuals" if weights is None else "Weighted residuals", fit.row_statistics.pearson
     if fit.is_classical:
         kind, values = "Deviance residuals", scaled_residuals(fit, "deviance")
@@ -73,7 +75,7 @@ def _residuals(fit: Likelihood) -> tuple[str, np.ndarray]:
 def _extras(fit: Likelihood, reported: Estimates) -> list[tuple[str, float, float]]:
     """Standard errors by the delta method. The slopes are differences, which need no further compilation."""
     problem, family = fit.problem, fit.family
-    if problem.is_linear or fit.has_pearson_dispersion or problem.n_shared == 0:
+    if family.is_linear or fit.has_pearson_dispersion or problem.n_shared == 0:
         return []
     levels = fit.observed.levels or ()
     names = (
@@ -83,7 +85,7 @@ def _extras(fit: Likelihood, reported: Estimates) -> list[tuple[str, float, floa
     index = problem.positions.shared
 
     def values(shift: np.ndarray) -> np.ndarray:
-        raw = problem.raw((0.0,) * len(problem.predictors), fit.solution.x[index] + shift)
+        raw = problem.extras((0.0,) * len(problem.predictors), fit.solution.x[index] + shift)
         found = natural(tuple(map(float, raw)), family=family)
         return np.hstack([found[name] for name in reported.family_params])
 
@@ -94,12 +96,13 @@ def _extras(fit: Likelihood, reported: Estimates) -> list[tuple[str, float, floa
             rows = np.concatenate([positions[name] for name in reported.family_params])
             covariance = reported.robust.covariance(lambda root: root[rows]) * (np.nan if fit.is_classical else 1.0)
         elif fit.is_classical:  # as in MASS::glm.nb, given the coefficients
-            covariance = np.diag(1 / np.diagonal(fit.exact.curvature)[index])
+            covariance = np.diag(problem.free[index] / np.diagonal(fit.exact.curvature)[index])
         else:
             covariance = fit.observed_cov[index[:, None], index]
         errors = np.sqrt(np.diagonal(jacobian @ covariance @ jacobian.T))
     if family.ordinal and fit.diagnostics.infinite:
         running = np.abs(jacobian @ fit.solution.step[index]) > _RUNNING
         estimates, errors = np.where(running, np.nan, estimates), np.where(running, np.nan, errors)
-    no_error = [name in fit.diagnostics.at_limit or fit.diagnostics.has_no_errors for name in names]
+    known = (*fit.diagnostics.at_limit, *fit.setup.model.held)
+    no_error = [name in known or fit.diagnostics.has_no_errors for name in names]
     return list(zip(names, estimates.tolist(), np.where(no_error, np.nan, errors).tolist()))

@@ -12,7 +12,6 @@ from scipy.special import expit, logit
 
 from jaxglm.design.row_products import runs
 from jaxglm.families import Family
-from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.pointwise import pointwise
 
 _STEPS = np.sinh(np.linspace(-4.7, 4.7, 48))  # in SDs: close together at the centre, and out to 55 for heavy tails
@@ -20,11 +19,10 @@ _SMALL_COUNTS = np.arange(12.0)
 _SHARES = np.linspace(0, 1, 14)[1:-1]  # of the way from those to the centre on the log scale, for skewed counts
 
 
-def expected_curvature(fit: Likelihood) -> np.ndarray:
+def expected_curvature(family: Family, eta: np.ndarray, raw: tuple[Any, ...], trials: Any, weights: Any) -> np.ndarray:
     """NaN on a row whose nodes miss its distribution, as where `mu` is not on the scale of the response."""
-    family, _, trials, weights, *_ = fit.observed
-    rows, found = (*fit.predictors, trials, weights if family.uses_weights else None), np.empty(fit.n_rows)
-    for span in runs(fit.n_rows, len(_STEPS) + len(_SMALL_COUNTS) + len(_SHARES)):
+    rows, found = (eta, raw, trials, weights if family.uses_weights else None), np.empty(len(eta))
+    for span in runs(len(eta), len(_STEPS) + len(_SMALL_COUNTS) + len(_SHARES)):
         found[span] = _average(family, *jax.tree.map(lambda a, span=span: a[span, None] if np.ndim(a) else a, rows))
     return found if weights is None or family.uses_weights else found * weights
 
@@ -32,8 +30,9 @@ def expected_curvature(fit: Likelihood) -> np.ndarray:
 @np.errstate(all="ignore")
 def _average(family: Family, eta: np.ndarray, raw: tuple[Any, ...], trials: Any, weights: Any) -> np.ndarray:
     """The arguments are columns."""
-    base = family.base
-    of_base = raw[: len(base.extra_names)]
+    base, of_base = family, raw
+    while base.traits.inner is not None:
+        base, of_base = base.traits.inner, base.inner_raw(of_base)
     centre, slope = pointwise(base, ("mean", "mean_slope"), eta, of_base, None, trials, weights)
     typical = np.round(centre) if family.discrete else centre
     (curvature,) = pointwise(base, ("curvature",), eta, of_base, typical, trials, weights)

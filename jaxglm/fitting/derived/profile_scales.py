@@ -11,17 +11,17 @@ from jax import Array
 
 from jaxglm.families import Family
 from jaxglm.fitting.maximise import evaluate
-from jaxglm.fitting.parameters import Parameter, ParameterTable
+from jaxglm.fitting.naming import Parameter, coefficient_maps, natural_values
+from jaxglm.fitting.parameters import ParameterTable
 from jaxglm.fitting.record import Record
 from jaxglm.model.blocks import block_diagonal
-from jaxglm.model.problem import Easing
+from jaxglm.model.problem import Easing, Problem
 from jaxglm.model.random_effects import RandomEffects
 from jaxglm.runtime.programs import program
 from jaxglm.runtime.trust_region import Landscape, Local, Scale, Surface, linear_quantity
 
 _SMALL_VARIANCE = 0.05  # of a standardised effect; the scale is linear in the variance below it, logarithmic above
-
-
+_SHRINK = 0.99
 _BARRIER = 1e-7  # lets a profile feel an edge of the link's domain, where the likelihood does not bend but only stops
 
 
@@ -30,7 +30,7 @@ def landscape(fit: Record, holding_extras: bool = False) -> Landscape:
     problem, x = fit.likelihood.problem, np.asarray(fit.likelihood.solution.x)
     free = np.asarray(problem.free)
     if holding_extras:
-        x, free = np.append(x[:-1], fit.estimates.raw_extras[0]), np.append(free[:-1], False)
+        x, free = np.append(x[:-1], fit.estimates.raw_extras[-1]), np.append(free[:-1], False)
     problem = problem if fit.is_mixed else replace(problem, easing=Easing(barrier=_BARRIER))
 
     def surface(x: np.ndarray) -> Local:
@@ -55,6 +55,8 @@ def scale_of(table: ParameterTable, row: Parameter, size: np.ndarray) -> Scale:
     if row.kind == "coef":
         index = list(table.fit.estimates.predictors).index(row.owner)
         return linear(coefs[index], setup.columns[index].to_coef[row.position - coefs[index][0]])
+    if row.kind == "structure":
+        return _bounded_scale(table, row)
     if row.kind != "extra":
         return _covariance_scale(table, row)
     if family.ordinal:
@@ -74,11 +76,36 @@ def _inverse(raw: Array, *, link: Any) -> Array:
     return link.inverse(raw)
 
 
+def _bounded_scale(table: ParameterTable, row: Parameter) -> Scale:
+    """The log of a positive parameter, or Fisher's z across a finite range, stopped short of infinity at its ends."""
+    problem, (low, high) = table.fit.likelihood.problem, row.bounds
+    bare = replace(problem, observations=None, offset=None, random=problem.random and problem.random.without_rows())
+    bare = replace(bare, residuals=problem.residuals and problem.residuals.without_rows(), penalty=None)
+    maps, x = coefficient_maps(table.fit.likelihood.setup), np.asarray(table.fit.likelihood.solution.x)
+    arguments = (x, bare, maps, np.int32(row.position), float(low), float(high))
+    quantity = _on(problem.positions.theta, _within_bounds, *arguments, is_finite=bool(np.isfinite(high)))
+    if not np.isfinite(high):
+        return Scale(quantity, lambda g: low + np.exp(g))
+    end = np.arctanh(_SHRINK)
+    return Scale(quantity, lambda g: low + (high - low) * np.clip(np.tanh(g) / _SHRINK / 2 + 0.5, 0, 1), (-end, end))
+
+
+@program
+def _within_bounds(
+    theta: Array, x: Array, problem: Problem, maps: Any, position: Array, low: Array, high: Array, *, is_finite: bool
+) -> Array:
+    def function(theta: Array) -> Array:
+        above = natural_values(problem, maps, x.at[len(x) - len(theta) :].set(theta))[position] - low
+        return jnp.arctanh(_SHRINK * (2 * above / (high - low) - 1)) if is_finite else jnp.log(above)
+
+    return _derivatives(function, theta, jax.jacfwd)
+
+
 def _covariance_scale(table: ParameterTable, row: Parameter) -> Scale:
     likelihood = table.fit.likelihood
     problem, random, solution = likelihood.problem, likelihood.problem.random, likelihood.solution
     assert random is not None
-    _, shared, theta = problem.positions
+    shared, theta = problem.positions.shared, problem.positions.theta[: random.n_params]
     where, sigma = (np.append(shared, theta), np.exp(solution.x[shared[0]])) if problem.is_linear else (theta, 1.0)
     index, widths = [group.name for group in likelihood.groups].index(row.owner), [f.width for f in random.factors]
     # Each effect in the caller's units, as a combination of all the standardised ones.
@@ -130,12 +157,15 @@ def _square(flat: np.ndarray) -> np.ndarray:
     return flat.reshape(round(len(flat) ** 0.5), -1)
 
 
-def _derivatives(function: Callable[[Array], Array], at: Array) -> Array:
-    """The value, gradient and Hessian end to end: one array leaves a program sooner than three."""
+def _derivatives(function: Callable[[Array], Array], at: Array, differentiate: Any = jax.grad) -> Array:
+    """The value, gradient and Hessian end to end: one array leaves a program sooner than three.
+
+    Forward differentiation keeps the NaN slopes of values that the function does not use out of the result.
+    """
 
     def slope(at: Array) -> tuple[Array, Array]:
-        value, gradient = jax.value_and_grad(function)(at)
-        return gradient, jnp.append(value, gradient)
+        gradient = differentiate(function)(at)
+        return gradient, jnp.append(function(at), gradient)
 
     hessian, first = jax.jacfwd(slope, has_aux=True)(at)
     return jnp.append(first, hessian)

@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxglm.errors import InputError
 from jaxglm.fitting.derived.cluster_leverages import corrected_scores
-from jaxglm.fitting.derived.deletions import Deletions, working_values
+from jaxglm.fitting.derived.deletions import Deletions, working_information, working_values
 from jaxglm.fitting.information import covariance_root
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
@@ -24,7 +24,6 @@ from jaxglm.model.elimination import factorise
 from jaxglm.model.inverses import invert
 from jaxglm.model.laplace import Laplace
 from jaxglm.model.layout import parents_of
-from jaxglm.model.modes import effects_of
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.programs import program
 
@@ -34,6 +33,7 @@ _INFINITE = 1e4  # in a separated fit, a variance of x above this is that of an 
 
 def sandwich(fit: Likelihood, kind: str, clusters: Sequence[np.ndarray]) -> Uncertainty:
     """Of the `kind` "HC0" to "HC3" or "CR2". Each way to cluster gives every row a code, and uses all from 0 up."""
+    _check_integrals(fit)
     _check_independence(fit, clusters)
     n, rank = fit.n_counted, fit.rank
     if n <= rank:
@@ -83,9 +83,27 @@ def _bread(fit: Likelihood) -> np.ndarray:
     """A root of the inverse information."""
     if not _is_least_squares(fit):
         return covariance_root(fit.observed_cov)
-    if fit.groups:
-        return covariance_root(fit.x_cov / fit.dispersion)
-    return covariance_root(fit.inverse(fit.setup.columns[0].gram(working_values(fit)[0])))
+    if fit.groups or fit.problem.penalty:
+        scale = fit.dispersion if fit.problem.is_linear or fit.has_pearson_dispersion else 1.0
+        return covariance_root(fit.x_cov[: fit.width, : fit.width] / scale)
+    return covariance_root(fit.inverse(working_information(fit, working_values(fit))))
+
+
+def _check_integrals(fit: Likelihood) -> None:
+    """A sandwich needs a criterion that is a sum over independent parts."""
+    if fit.design.recipe.smooths:
+        raise InputError(
+            "A gam's errors allow for its penalties, which a robust covariance would not. For clusters add a term such "
+            "as (1 | g), for unequal variances a submodel of the dispersion, or use fit.bootstrap(1000, kind='case')."
+        )
+    if fit.problem.border:
+        raise InputError("A robust covariance needs this model's fit by ML. Use fit.update(reml=False).robust(...).")
+    for group in fit.groups:
+        if group.is_related:
+            raise InputError(
+                f"All levels of {group.name} are correlated, so there are no independent clusters for a robust "
+                "covariance. Use fit.bootstrap(1000)."
+            )
 
 
 def _check_independence(fit: Likelihood, clusters: Sequence[np.ndarray]) -> None:
@@ -161,7 +179,8 @@ def _meat(fit: Likelihood, codes: np.ndarray | None, factors: Any = 1.0) -> np.n
 def _scores(fit: Likelihood) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The rows' scores in each predictor and in each shared parameter."""
     if _is_least_squares(fit):
-        return [working_values(fit)[1]], []
+        working = working_values(fit)
+        return [slope * working.scores for slope in working.slopes], []
     scores, shared = _row_scores(fit.problem, fit.solution.x)
     return [score[: fit.n_rows] for score in scores], list(shared[: fit.n_rows].T)
 
@@ -180,7 +199,7 @@ def _group_totals(fit: Likelihood, codes: np.ndarray) -> np.ndarray:
     assert problem.random is not None
     if problem.random.layout.dense:
         raise InputError(
-            "A cluster-robust covariance of glmer needs nested grouping factors, so that the likelihood "
+            "A cluster-robust covariance of this model needs nested grouping factors, so that the likelihood "
             "is a sum over groups. Use fit.bootstrap(1000, kind='cluster')."
         )
     totals = np.zeros((codes.max() + 1, len(fit.solution.x)))
@@ -195,12 +214,13 @@ def _group_scores(problem: Problem, x: Array) -> list[Array]:
     """The gradient of each group's share of the likelihood. A row counts with its innermost group."""
     model = Laplace(problem)
     random = model.random
+    assert random is not None
 
     def shares(x: Array) -> list[Array]:
         _, shared, theta = problem.split(x)
         alpha, covariances = model.modes(x), random.covariances(theta)
-        effects, (fixed, *others) = effects_of(covariances, alpha), problem.linear_predictors(x)
-        etas = (fixed + random.times(effects), *others)
+        effects = random.effects(covariances, alpha)
+        etas = problem.with_effects(problem.linear_predictors(x), effects)
         values, _, weights = local = expansion(problem, model.rows, etas, shared)
         found = [-(a * b).sum(1) / 2 for a, b in zip(alpha, effects)]
         for level, step in zip(random.layout.chain, factorise(random, weights, covariances).steps):

@@ -7,7 +7,10 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.errors import InputError
+from jaxglm.families.curve import curve_of
+from jaxglm.fitting.level_predictors import written_submodels
 from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.nested.nesting import same_fixed_effects
 from jaxglm.fitting.record import Record
 
 R = TypeVar("R", bound=Record)
@@ -15,8 +18,8 @@ R = TypeVar("R", bound=Record)
 REFITTED = "Likelihoods are those of refits by ML, since REML criteria are not comparable."
 
 
-def comparable(*fits: R) -> tuple[R, ...]:
-    """The fits, with those by REML refitted by ML, and all with the finest quadrature that any has.
+def comparable(*fits: R, refit: bool = True) -> tuple[R, ...]:
+    """The fits, with those by REML refitted by ML if `refit`, and all with the finest quadrature that any has.
 
     Raises:
         InputError: If their rows, responses or weights differ, or a family has no likelihood.
@@ -24,17 +27,38 @@ def comparable(*fits: R) -> tuple[R, ...]:
     check_same_data(*fits)
     for fit in fits:
         check_likelihood(fit)
-    return on_equal_terms(*fits)
+    return on_equal_terms(*fits, refit=refit)
 
 
-def on_equal_terms(*fits: R) -> tuple[R, ...]:
+def on_equal_terms(*fits: R, refit: bool = True) -> tuple[R, ...]:
     """Each fit itself, or its refit by ML with the most nodes that any of them uses."""
+    if not refit and any(fit.reml for fit in fits):
+        _check_restricted(*fits)
+        return fits
     return tuple(by_ml(fit, max(fit.nagq for fit in fits)) for fit in fits)
+
+
+def _check_restricted(*fits: Record) -> None:
+    """Refuse fits whose criteria cannot be compared without refits. Those by REML need the same fixed effects."""
+    for number, fit in enumerate(fits[1:], 2):
+        if fit.reml != fits[0].reml:
+            raise InputError(
+                f"Of models 1 and {number}, only one is by REML, so refit=False has nothing to compare. Fit both by "
+                "REML (jg.gls does so without random effects), or leave out refit=False to compare them by ML."
+            )
+        if fit.reml and not same_fixed_effects(fits[0], fit):
+            raise InputError(
+                f"Models 1 and {number} differ in their fixed effects or in how those are coded, so their REML "
+                "criteria are of different data. Leave out refit=False to compare them by ML."
+            )
 
 
 def refit_notes(fits: Sequence[Record], maxima: Sequence[Record]) -> list[str]:
     """What a table should say of the refits that `on_equal_terms` made."""
-    notes = [REFITTED] * any(fit.reml for fit in fits)
+    notes = [REFITTED] * any(fit.reml and not own.reml for fit, own in zip(fits, maxima))
+    notes += ["Likelihoods are restricted ones (REML), which compare as the fixed effects are the same."] * all(
+        own.reml for own in maxima
+    )
     if any(own.nagq != fit.nagq for own, fit in zip(maxima, fits)):
         notes.append(f"Likelihoods are those of refits that share one quadrature, nagq={max(m.nagq for m in maxima)}.")
     return notes
@@ -64,13 +88,21 @@ def model_names(fits: Sequence[Record], names: Any) -> list[str]:
 
 def listing(fits: Sequence[Record], names: Sequence[str]) -> str:
     """A line for each model, with its family where those differ."""
-    differ = any(fit.family != fits[0].family for fit in fits)
-    lines = []
-    for label, fit in zip(names, fits):
-        details = [f"{fit.family.name}, {fit.family.link.name} link"] * differ
-        details += [f"{name} {text}" for name, text in fit.recipe.submodels.items()]
+    families, lines = [f"{fit.family.name}, {fit.family.link.name} link" for fit in fits], []
+    for label, fit, family in zip(names, fits, families):
+        details = [family] * (len(set(families)) > 1) + [f"{name} {text}" for name, text in other_formulas(fit).items()]
+        details += [f"{name} = {value:g}" for name, value in (fit.specification.fixed or {}).items()]
         lines.append("; ".join([f"{label}: {fit.formula}", *details]))
     return "\n".join(lines)
+
+
+def other_formulas(fit: Record) -> dict[str, str]:
+    """The formulas that `fit.formula` does not show, by the name of an extra parameter or of one in a curve."""
+    found = {name: text[text.index("~") :] for name, text in written_submodels(fit.family, fit.recipe).items()}
+    if not curve_of(fit.family):
+        return found
+    found = {fit.family.means[0]: f"~ {fit.recipe.formula.right.text}"} | found
+    return {name: text for name, text in found.items() if text != "~ 1" or name not in fit.family.means}
 
 
 def check_fits(*fits: Any) -> None:
@@ -78,7 +110,7 @@ def check_fits(*fits: Any) -> None:
         raise InputError("Pass at least one fitted model.")
     for fit in fits:
         if not isinstance(fit, Record):
-            raise InputError(f"Expected a fitted model, from jg.lm, glm, lmer or glmer, but got {type(fit).__name__}.")
+            raise InputError(f"Expected a fitted model, as from jg.lm or jg.glmer, but got {type(fit).__name__}.")
 
 
 def check_likelihood(fit: Record) -> None:
@@ -124,4 +156,6 @@ def _check_rows(first: Record, other: Record, pair: str) -> None:
 
 
 def _equal(a: np.ndarray | None, b: np.ndarray | None) -> bool:
+    if a is not None and b is not None and a.shape != b.shape:
+        return False
     return a is b or np.allclose(1.0 if a is None else a, 1.0 if b is None else b, rtol=1e-12, atol=0)

@@ -6,9 +6,9 @@ import numpy as np
 
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.conventions import Maximum
-from jaxglm.fitting.estimates import MEAN
 from jaxglm.fitting.information import independent_rows, invert_information
 from jaxglm.fitting.maximise import evaluate
+from jaxglm.fitting.naming import MEAN
 from jaxglm.fitting.nested.components import Component, columns_by_name
 from jaxglm.fitting.nested.fewer_columns import overlap
 from jaxglm.fitting.nested.nesting import offset_shift
@@ -26,7 +26,7 @@ def constraints(small: Record, big: Record) -> tuple[np.ndarray, np.ndarray] | N
         big.design.n_rows,
     )
     blocks = {name: _contrasts(own.get(name), columns, n_rows) for name, columns in theirs.items()}
-    found = [Component(name).stacked(big, block) for name, block in blocks.items() if block is not None]
+    found = [Component((name,)).stacked(big, block) for name, block in blocks.items() if block is not None]
     if len(found) < len(blocks) or (shift := offset_shift(small, big, theirs[MEAN])) is None:
         return None
     width, values = max(block.shape[1] for block in found), found[0] @ np.nan_to_num(theirs[MEAN].coef(shift))
@@ -38,7 +38,8 @@ def constraints_to(fit: Record, positions: np.ndarray, component: Component) -> 
     """C such that the model with only these columns is the fit's with C p = 0."""
     columns = component.span(fit)
     if len(columns.kept) == len(columns.names):
-        return component.stacked(fit, np.eye(len(columns.names))[np.setdiff1d(columns.kept, positions)])
+        estimated = component.columns(fit.likelihood.setup).kept
+        return component.stacked(fit, np.eye(len(columns.names))[np.setdiff1d(estimated, positions)])
     contrasts = _contrasts(columns.select(positions), columns, fit.design.n_rows)
     assert contrasts is not None
     return component.stacked(fit, contrasts)
@@ -46,8 +47,8 @@ def constraints_to(fit: Record, positions: np.ndarray, component: Component) -> 
 
 def lies_within(small: Record, big: Record, component: Component) -> bool:
     """For two neighbours. Firth's penalties agree only if their columns come from one design."""
-    own, theirs = (component.columns(fit.likelihood.setup) for fit in (small, big))
-    if own.frame is theirs.frame:
+    own, theirs = (columns_by_name(fit.likelihood.setup).get(component.names[0]) for fit in (small, big))
+    if own is None or theirs is None or own.frame is theirs.frame:
         return True
     probe = own.times(np.random.default_rng(0).normal(size=own.predictor.width), big.design.n_rows)
     return not big.specification.firth and theirs.coordinates_of(probe) is not None

@@ -23,9 +23,15 @@ def overlap(target: Columns, source: Columns) -> np.ndarray:
     return target.directions.T @ source.directions / target.predictor.unit**2
 
 
+def is_least_squares(setup: Setup) -> bool:
+    """Whether the model is `lm`'s, with sigma estimated, so that every smaller one follows from its cross-products."""
+    problem = setup.problem
+    return problem.is_linear and not (problem.random or problem.border or problem.penalty) and problem.held is None
+
+
 def needs_largest(setup: Setup) -> bool:
     """Whether `refit` works from a fit that contains the model, rather than from any neighbour."""
-    return bool(setup.specification.firth) or (setup.problem.is_linear and setup.random is None)
+    return bool(setup.specification.firth) or is_least_squares(setup)
 
 
 def with_only(positions: np.ndarray, largest: Record, near: Record, component: Component) -> Record:
@@ -49,6 +55,8 @@ def start_from(setup: Setup, near: Record) -> np.ndarray | None:
     """A start from the estimate of a model that has other fixed terms; None if that is no guide."""
     other, solution = near.likelihood.setup, near.likelihood.solution
     if setup.design.n_rows != other.design.n_rows or not solution.converged or np.abs(solution.step).max() > 1e-2:
+        return None
+    if setup.submodel_names != other.submodel_names:
         return None
     parts, (coefs, *rest) = [], other.problem.positions
     for target, source, index in zip(setup.columns, other.columns, coefs):

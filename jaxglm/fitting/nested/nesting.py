@@ -1,116 +1,152 @@
 """Whether one model is a special case of another, judged by what the two can fit and not by their terms' names."""
 
-from itertools import product
-from typing import Any
-
 import numpy as np
 
 from jaxglm.families import Family
+from jaxglm.families.curve import curve_of
 from jaxglm.fitting.columns import Columns
-from jaxglm.fitting.nested.components import Component
+from jaxglm.fitting.curves.guesses import misfit
+from jaxglm.fitting.curves.rows import curve_at
+from jaxglm.fitting.naming import MEAN
+from jaxglm.fitting.nested.components import Component, columns_by_name, with_formulas, written_formulas
+from jaxglm.fitting.nested.covariances import covariance_within, same_covariance
 from jaxglm.fitting.record import Record
-from jaxglm.model.covariances import Covariance
+from jaxglm.runtime.programs import program
 
 _TOLERANCE = 1e-6
 
-_RandomTerm = tuple[np.ndarray, np.ndarray, Covariance]  # group codes, standardised columns, structure
 
-
-def is_nested(small: Record, big: Record, families_nest: bool = False) -> bool:
+def is_nested(small: Record, big: Record, on_trust: bool = False) -> bool:
     """Whether every distribution that `small` can fit, `big` can too, perhaps as a limit. The rows must be the same.
 
-    `families_nest` is the user's word for the families, which cannot be checked if they are the user's own.
+    `on_trust` is the user's word for what cannot always be checked: their own families, different curves, and
+    different structures of residual correlation.
     """
-    if small.design.n_rows != big.design.n_rows or not (families_nest or _family_within(small.family, big.family)):
+    if small.design.n_rows != big.design.n_rows or not _held_within(small, big, on_trust):
         return False
-    # A random combination of columns lies in a span only if they all do.
-    random, n_rows = np.random.default_rng(0), big.design.n_rows
-
-    def probe(columns: Columns) -> np.ndarray:
-        return columns.times(random.normal(size=columns.predictor.width), n_rows)
-
-    mean = Component().span(big)
-    if mean.coordinates_of(probe(small.likelihood.setup.columns[0])) is None or offset_shift(small, big, mean) is None:
+    if not (on_trust or (_family_within(small.family, big.family) and _same_columns(small, big))):
         return False
-    own, theirs = (
-        dict(zip(fit.likelihood.setup.submodel_names, fit.likelihood.setup.columns[1:])) for fit in (small, big)
-    )
-    # Between the user's own families, a parameter can be followed only if it has one name in both.
-    names = set(small.family.extra_names) & set(big.family.extra_names if families_nest else small.family.extra_names)
-    for name in names & (own.keys() | theirs.keys()):
-        values = probe(own[name]) if name in own else np.ones(n_rows)
-        if name not in theirs:
-            if np.ptp(values) > _TOLERANCE * np.abs(values).max():
-                return False
-        elif theirs[name].coordinates_of(values) is None:
-            return False
-    return _random_within(_random_terms(small), _random_terms(big), n_rows)
+    if has_other_curve(small, big):
+        means_nest = on_trust or (_reproduces(small, big) and covariance_within(small, big, False))
+    else:
+        means_nest = _mean_within(small, big) and covariance_within(small, big, on_trust)
+    return means_nest and _submodels_within(small, big, on_trust)
+
+
+def has_other_curve(small: Record, big: Record) -> bool:
+    """Whether the means are different functions of their predictors, so that those do not correspond."""
+    return bool(curve_of(small.family) != curve_of(big.family))
+
+
+def same_distribution(small: Record, big: Record) -> bool:
+    """Whether the responses vary about their means in the same way, with the same parameters held."""
+    own, theirs = (fit.family.traits.inner if fit.family.traits.curve else fit.family for fit in (small, big))
+    assert own is not None and theirs is not None
+    own = own.with_link(theirs.link) if has_other_curve(small, big) else own
+    return own == theirs and small.likelihood.setup.model.held == big.likelihood.setup.model.held
 
 
 def same_but_for_fixed_terms(small: Record, big: Record) -> bool:
     """Whether only the terms of the mean and of submodels differ, so that the rest of x means the same in both."""
-    own, theirs = _random_terms(small), _random_terms(big)
-    alike = small.family == big.family and small.recipe.submodels.keys() <= big.recipe.submodels.keys()
-    alike = alike and (small.is_linear == big.is_linear or not own)  # Only a linear model's theta is relative to sigma.
-    return alike and len(own) == len(theirs) and all(map(_same_term, own, theirs))
+    alike = same_distribution(small, big) and not has_other_curve(small, big)
+    alike = alike and small.recipe.submodels.keys() <= big.recipe.submodels.keys()
+    # Only a linear model's theta is relative to sigma.
+    return alike and (small.is_linear == big.is_linear or not small.is_mixed) and same_covariance(small, big)
+
+
+def same_fixed_effects(one: Record, other: Record) -> bool:
+    """Whether REML integrates out the same coefficients in both, in the same units, so that its criteria compare."""
+    own, theirs = (fit.likelihood.setup.columns[0] for fit in (one, other))
+    sizes = [np.log(np.abs(np.diagonal(columns.root)) * columns.predictor.unit).sum() for columns in (own, theirs)]
+    alike = len(own.kept) == len(theirs.kept) and one.family.means == other.family.means
+    return alike and _mean_within(one, other) and abs(sizes[0] - sizes[1]) < _TOLERANCE
 
 
 def offset_shift(small: Record, big: Record, columns: Columns) -> np.ndarray | None:
     """The part of x with which `columns` make up for the difference of the offsets, as in `offset(x)` against `x`."""
-    own, theirs = (
-        np.zeros(fit.design.n_rows) if fit.design.offset is None else fit.design.offset for fit in (small, big)
-    )
-    return (
-        np.zeros(columns.predictor.width)
-        if np.allclose(own, theirs, 1e-12, 0)
-        else columns.coordinates_of(own - theirs)
-    )
+    own, theirs = (_offset(fit) for fit in (small, big))
+    is_same = np.allclose(own, theirs, 1e-12, 0)
+    return np.zeros(columns.predictor.width) if is_same else columns.coordinates_of(own - theirs)
 
 
-def _family_within(small: Family, big: Family) -> bool:
-    if small == big:
-        return True
+def _offset(fit: Record) -> np.ndarray:
+    return np.zeros(fit.design.n_rows) if fit.design.offset is None else fit.design.offset
+
+
+def _probe(columns: Columns, n_rows: int) -> np.ndarray:
+    """A random combination of columns, which lies in a span only if they all do."""
+    return columns.times(np.random.default_rng(0).normal(size=columns.predictor.width), n_rows)
+
+
+def _in_span(values: np.ndarray, *spans: Columns) -> bool:
+    if len(spans) == 1 and not len(spans[0].penalties):  # the columns are orthogonal
+        return spans[0].coordinates_of(values) is not None
+    dense = np.vstack([own.times(np.eye(len(own.kept), own.predictor.width), len(values)) for own in spans]).T
+    left = values - dense @ np.linalg.lstsq(dense, values, rcond=1e-10)[0]
+    return bool(np.linalg.norm(left) <= _TOLERANCE * np.linalg.norm(values))
+
+
+def _mean_within(small: Record, big: Record) -> bool:
+    """A column that nominal thresholds have does the work of one in the mean, and more."""
+    spans = [Component().span(big), *big.likelihood.setup.columns[1:2] * big.family.nominal]
+    shift = _offset(small) - _offset(big)
+    is_same = np.allclose(_offset(small), _offset(big), 1e-12, 0)
+    probe = _probe(small.likelihood.setup.columns[0], big.design.n_rows)
+    return _in_span(probe, *spans) and (is_same or _in_span(shift, *spans))
+
+
+def _reproduces(small: Record, big: Record) -> bool:
+    """Whether the bigger model's mean can take the values that the smaller one fits, where either is a curve."""
+    eta, raw = small.likelihood.fixed_predictors()
+    values = curve_at(small.family, eta, raw).values if curve_of(small.family) else eta
+    if small.family.link != big.family.link:
+        values = program(big.family.link.forward)(program(small.family.link.inverse)(values))
+    if not curve_of(big.family):
+        return bool(np.isfinite(values).all()) and _in_span(values - _offset(big), Component().span(big))
+    start = with_formulas(big, written_formulas(big)).start
+    return misfit(big.design, big.observed, start, values) <= _TOLERANCE
+
+
+def _submodels_within(small: Record, big: Record, on_trust: bool) -> bool:
+    own, theirs = (columns_by_name(fit.likelihood.setup) for fit in (small, big))
+    names = (own.keys() | theirs.keys()) & set(small.family.extra_names) - {MEAN}
+    if has_other_curve(small, big):
+        names -= {*small.family.means, *big.family.means}
+    # Between the user's own families, a parameter can be followed only if it has one name in both.
+    for name in names & set(big.family.extra_names) if on_trust else names:
+        values = _probe(own[name], big.design.n_rows) if name in own else np.ones(big.design.n_rows)
+        if name in theirs:
+            if not _in_span(values, theirs[name]):
+                return False
+        elif np.ptp(values) > _TOLERANCE * np.abs(values).max():
+            return False
+    return True
+
+
+def _held_within(small: Record, big: Record, on_trust: bool) -> bool:
+    """What the bigger model holds, the smaller must hold at the same value."""
+    own, theirs = (fit.likelihood.setup.model.held for fit in (small, big))
+    shared = [name for name in theirs if name in small.family.extra_names or not on_trust]
+    return all(own.get(name) == theirs[name] for name in shared)
+
+
+def _same_columns(small: Record, big: Record) -> bool:
+    """Whether the columns that both families read, such as the limits of a truncation, hold the same values."""
+    own, theirs = small.design.columns, big.design.columns
+    return all(np.allclose(own[name], theirs[name], 1e-12, 0) for name in own.keys() & theirs.keys())
+
+
+def _family_within(small: Family, big: Family, any_link: bool = False) -> bool:
+    """A curve is left to `_reproduces`, and takes the place of a link."""
     own, theirs = small.traits, big.traits
-    if own.inner and theirs.inner and own.constructor == theirs.constructor:
-        return _family_within(own.inner, theirs.inner)
+    if own.curve or theirs.curve:
+        small, big = (family.traits.inner if family.traits.curve else family for family in (small, big))  # type: ignore[assignment]
+        return _family_within(small, big, True)
+    small = small.with_link(big.link) if any_link else small
+    if small == big or (small.ordinal and big.ordinal and small.link == big.link):
+        return True
+    if own.inner and theirs.inner and (own.constructor, own.limits) == (theirs.constructor, theirs.limits):
+        return _family_within(own.inner, theirs.inner, any_link)
     if theirs.constructor == "zero_inflated" and theirs.inner:
-        return _family_within(small, theirs.inner)
+        return _family_within(small, theirs.inner, any_link)
     return small.link == big.link and theirs.limit is not None and own.constructor == theirs.limit
-
-
-def _random_terms(fit: Record) -> list[_RandomTerm]:
-    terms = []
-    for factor in fit.likelihood.setup.random.factors if fit.likelihood.setup.random else ():
-        blocks = np.split(factor.z, np.cumsum([k for _, k in factor.terms])[:-1])
-        terms += [(factor.codes, z, structure) for z, (structure, _) in zip(blocks, factor.terms)]
-    return terms
-
-
-def _same_term(a: _RandomTerm, b: _RandomTerm) -> bool:
-    return a[2] == b[2] and a[1].shape == b[1].shape and np.array_equal(a[0], b[0]) and np.allclose(a[1], b[1])
-
-
-def _random_within(own: list[_RandomTerm], theirs: list[_RandomTerm], n_rows: int) -> bool:
-    """Whether each Z S Z' of one model is a combination of the other's, tried on random vectors."""
-    own = [term for term in own if not any(_same_term(term, other) for other in theirs)]
-    if not own or not theirs:
-        return not own
-    random = np.random.default_rng(0)
-    n_directions = sum(len(z) ** 2 for _, z, _ in theirs)
-    probes = random.normal(size=(1 + 20 * n_directions // n_rows, n_rows))
-
-    def applied(term: _RandomTerm, matrices: Any) -> list[np.ndarray]:
-        codes, z, _ = term
-        totals = [np.array([np.bincount(codes, column * probe)[codes] for column in z]) for probe in probes]
-        return [np.concatenate([(z * (matrix @ total)).sum(0) for total in totals]) for matrix in matrices]
-
-    hulls = [structure.hull(len(z)) for _, z, structure in own]
-    generic = [np.tensordot(random.normal(size=len(hull)), hull, 1) for hull in hulls]
-    targets = np.array([applied(term, [matrix])[0] for term, matrix in zip(own, generic)]).T
-    for choice in product(*(structure.subspaces(len(z)) for _, z, structure in theirs)):
-        span = np.array([column for term, matrices in zip(theirs, choice) for column in applied(term, matrices)])
-        span = span.reshape(-1, len(targets)).T
-        left = targets - span @ np.linalg.lstsq(span, targets, rcond=None)[0] if span.size else targets
-        if (np.linalg.norm(left, axis=0) <= _TOLERANCE * np.linalg.norm(targets, axis=0)).all():
-            return True
-    return False

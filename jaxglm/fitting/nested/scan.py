@@ -58,7 +58,9 @@ class _Directions(NamedTuple):
 
 
 def can_be_batched(here: Record) -> bool:
-    is_plain = here.likelihood.setup.columns[0].predictor.stored.near is None and not here.specification.firth
+    problem, family = here.likelihood.problem, here.family
+    is_plain = problem.predictors[0].stored.near is None and not (problem.firth or family.means or family.nominal)
+    is_plain = is_plain and not (problem.border or problem.residuals or problem.penalty)
     return is_plain and bool(here.likelihood.solution.converged) and not here.separated
 
 
