@@ -31,7 +31,7 @@ def scattered(dimensions: int, size: int) -> Rule:
     """Sobol's points in mirrored pairs, with the normal's first three moments exactly. `size` is a power of 2."""
     from scipy.stats.qmc import Sobol
 
-    half = ndtri(Sobol(dimensions, scramble=False).random(size // 2) + 1 / size)
+    half = ndtri(Sobol(dimensions, seed=0).random(size // 2) + 2.0**-31)
     half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
     return np.vstack([half, -half]), np.full(size, 1 / size)
 
