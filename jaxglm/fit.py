@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from jaxglm.fitting import Record
 from jaxglm.habits import guided, no_attribute, public_names, with_guided_methods
-from jaxglm.inference.checks import assumptions, explained, leverage, residuals
+from jaxglm.inference.checks import assumptions, bases, explained, leverage, residuals
 from jaxglm.inference.effects import prediction
 from jaxglm.inference.intervals import confidence, delta_method, profiles
-from jaxglm.inference.wald import coefficients, robust
+from jaxglm.inference.wald import coefficients, robust, smooths
 from jaxglm.jax_layer.model import Model
 from jaxglm.report import summaries
 from jaxglm.saving import files
@@ -31,7 +31,7 @@ class _Plot:
 
 @with_guided_methods
 class Fit(Record):
-    """A fitted model, as `lm`, `glm`, `lmer` and `glmer` return it."""
+    """A fitted model, as every fitting function returns it."""
 
     residuals = residuals.residuals
     coef_table = coefficients.coef_table
@@ -46,6 +46,8 @@ class Fit(Record):
     dfbetas = leverage.dfbetas
     vif = assumptions.vif
     check_overdispersion = assumptions.check_overdispersion
+    smooth_table = smooths.smooth_table
+    check_basis = bases.check_basis
     icc = explained.icc
     r2_nakagawa = explained.r2_nakagawa
     simulate = simulate.simulate
@@ -60,6 +62,7 @@ class Fit(Record):
     plot_residuals = _Plot("residual_plots")
     plot_fitted = _Plot("curve_plots")
     plot_ranef = _Plot("estimate_plots")
+    plot_smooths = _Plot("smooth_plots")
     plot_coef = _Plot("estimate_plots")
 
     @cached_property

@@ -159,7 +159,7 @@ class Maximum:
 
     @cached_property
     def deviance(self) -> Any:
-        is_lmer = self.problem.residuals or (self.problem.is_linear and self.problem.random)
+        is_lmer = self.problem.residuals or (self.problem.is_linear and self.problem.random and not self.problem.border)
         return -2 * self.loglik if is_lmer else self._total(self.row_statistics.deviance)
 
     @cached_property
@@ -238,7 +238,7 @@ class Maximum:
         """Satterthwaite's for `lmer`, in log sigma and theta with their observed information; otherwise R's."""
         if self.has_pearson_dispersion:
             return DegreesOfFreedom("residual", self.test_df)
-        if not self.problem.is_exact or self.is_classical:
+        if not self.problem.is_exact or self.is_classical or self.problem.border:
             return DegreesOfFreedom("asymptotic")
         rank, covariance = self.rank, self.x_cov[..., None, : self.rank, : self.rank]
         slopes = -covariance @ self.exact.by_products.precision_slopes[..., :rank, :rank] @ covariance

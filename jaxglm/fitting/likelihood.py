@@ -16,11 +16,14 @@ from jaxglm.fitting.correlation import estimates as correlation
 from jaxglm.fitting.correlation.modes import CorrelatedModes
 from jaxglm.fitting.derived.effects import ConditionalModes, row_weights
 from jaxglm.fitting.derived.kenward_roger import kenward_roger
+from jaxglm.fitting.derived.smooth_tests import SmoothTests, smooth_tests
+from jaxglm.fitting.derived.smoothing import Smoothing
 from jaxglm.fitting.diagnosis import Diagnostics, diagnose
 from jaxglm.fitting.given_start import starting_point
 from jaxglm.fitting.groups import Group
 from jaxglm.fitting.information import covariance_root
 from jaxglm.fitting.maximise import evaluate, has_exact_hessian, maximise
+from jaxglm.fitting.related_limits import with_related_limits
 from jaxglm.fitting.response import FamilyResponse
 from jaxglm.fitting.setup import Setup
 from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
@@ -50,7 +53,9 @@ class Likelihood(Maximum):
         self.estimated = setup.columns[0].kept
         """The positions of the columns of the model matrix that are not aliased."""
         self.response_levels, self.trials_source = setup.observed.levels, setup.observed.trials_source
-        self.nodes = int(setup.problem.nagq)
+        self.nodes, self.is_additive = int(setup.problem.nagq), setup.specification.kind == "gam"
+        if self.is_additive:
+            self.has_pearson_dispersion = setup.specification.has_pearson_dispersion
         if self.family.ordinal and self.design.recipe.memory.old_rules:
             self.nobs = self.n_counted  # in files of format 1 the weights counted no observations
 
@@ -107,7 +112,7 @@ class Likelihood(Maximum):
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        return self._diagnostics or diagnose(self.setup, self)
+        return self._diagnostics or with_related_limits(self.setup, self.solution, diagnose(self.setup, self))
 
     @cached_property
     def criterion(self) -> Any:
@@ -116,6 +121,40 @@ class Likelihood(Maximum):
         padded = (np.append(np.diagonal(own.root), np.ones((~own.free).sum())) for own in self.setup.columns)
         sizes = np.concatenate([*padded][: self.setup.model.integrated])
         return criterion(self.problem, np.diag(sizes), self.solution.value)
+
+    # An additive model's statistics are mgcv's.
+
+    @cached_property
+    def smoothing(self) -> Smoothing:
+        return Smoothing(self, self.is_additive)
+
+    @cached_property
+    def smooth_tests(self) -> SmoothTests:
+        return smooth_tests(self.setup, self.smoothing)
+
+    @property
+    def edf(self) -> float:
+        return self.smoothing.edf
+
+    @cached_property
+    def loglik(self) -> Any:
+        return self.smoothing.loglik if self.is_additive else super().loglik
+
+    @cached_property
+    def n_params(self) -> Any:
+        return self.smoothing.n_params if self.is_additive else super().n_params
+
+    @cached_property
+    def df_resid(self) -> Any:
+        return self.smoothing.df_resid if self.is_additive else super().df_resid
+
+    @cached_property
+    def dispersion(self) -> Any:
+        return self.smoothing.dispersion if self.is_additive else super().dispersion
+
+    @cached_property
+    def x_cov(self) -> np.ndarray:
+        return self.smoothing.covariance if self.problem.border else super().x_cov
 
     @cached_property
     def exact(self) -> Solution:
@@ -165,7 +204,8 @@ class Likelihood(Maximum):
     @cached_property
     def effects_scale(self) -> float:
         """What theta is relative to."""
-        return self.dispersion**0.5 if self.problem.is_linear else 1.0
+        is_relative = self.problem.is_linear and self.problem.random
+        return float(np.exp(self.problem.split(self.solution.x).shared[0])) if is_relative else 1.0
 
     @cached_property
     def row_weights(self) -> np.ndarray:
@@ -182,16 +222,22 @@ class Likelihood(Maximum):
     @cached_property
     def null_deviance(self) -> float:
         """The deviance with no terms but the intercept and the offset, at this fit's extra parameters."""
-        if self.problem.random or self.problem.residuals or curve_of(self.family):  # a curve need not hold a constant
+        has_effects = self.problem.random and not self.is_additive  # a gam's are terms like its smooths
+        if has_effects or self.problem.residuals or curve_of(self.family):  # a curve need not hold a constant
             return np.nan
         (y, trials, weights, *_), mean = self.rows, self.setup.columns[0]
-        if self.is_classical and mean.intercept and self.design.offset is None and not self.problem.firth:
+        is_plain = self.family.classical and not self.problem.modelled and not self.problem.firth
+        if is_plain and mean.intercept and self.design.offset is None:
             average = np.average(y, weights=weights) / (1.0 if trials is None else np.average(trials, weights=weights))
             eta: Any = average if self.problem.is_linear else None
-            if eta is None and (self.n_rows >= 100_000 or self.width > _WIDE):  # A small refit compiles nothing.
+            if eta is None and (
+                self.n_rows >= 100_000 or self.width > _WIDE or self.is_additive
+            ):  # A small refit compiles nothing.
                 eta = program(self.family.link.forward)(float(average))
             if eta is not None and np.isfinite(eta):
                 return self._total(self.statistics_at(np.full(self.n_rows, eta), self.predictors[1]).deviance)
+        if self.is_additive:
+            return self._constant_only().deviance
         if self.width > _WIDE:
             narrow = Matrix((), mean.intercept, {}, self.n_rows)
             submodels = self.design.submodels | dict.fromkeys(self.family.means[1:], narrow)
@@ -201,11 +247,23 @@ class Likelihood(Maximum):
             for index, columns in enumerate(self.setup.columns[: self.n_means]):
                 setup = setup.with_columns(columns.select(constant), index)
         problem, start = setup.problem, None
-        if not (self.family.dispersion or self.family.has_levels or problem.border):
+        if not (self.family.dispersion or self.family.has_levels):
             start = np.append(np.full(problem.predictors[0].width, np.nan), self.solution.x[self.width :])
             problem = replace(problem, free=problem.free & np.isnan(start))
         null = maximise(problem, start, hessian=False)
         return Likelihood(setup, null).deviance if np.isfinite(null.value) else np.nan
+
+    def _constant_only(self) -> "Likelihood":
+        """An additive model with no terms in any predictor, at its shared extra parameters."""
+        spec, constant = self.setup.specification, Matrix((), True, {}, self.n_rows)
+        design = replace(
+            self.design, fixed=constant, submodels=dict.fromkeys(self.design.submodels, constant), random=()
+        )
+        problem = (setup := Setup.from_design(replace(spec, reml=False, log_prior=None), design)).problem
+        start, shared = np.full(len(problem.free), np.nan), problem.positions.shared
+        if not (self.family.dispersion or self.family.has_levels):
+            start[shared] = self.problem.split(self.solution.x).shared
+        return Likelihood(setup, maximise(replace(problem, free=problem.free & np.isnan(start)), start))
 
     @cached_property
     def structure_params(self) -> dict[str, float]:

@@ -11,6 +11,7 @@ from jaxglm.solve.host import HostObjective, is_well_conditioned
 from jaxglm.solve.newton import Method, Solution
 from jaxglm.solve.search import Origin, attempts, search
 from jaxglm.solve.stages import MAX_EVALUATIONS, climb, descend, is_large, stages
+from jaxglm.solve.working import is_worth_working, working_start
 
 _descend = program(descend)
 
@@ -71,6 +72,8 @@ def maximise(
     if max_iter is not None or refining:
         table = [row for row in table if row.origin == Origin.GIVEN or (max_iter is None and row.doubt != Doubt.ALWAYS)]
     start = np.full(len(problem.free), np.nan) if start is None else np.asarray(start, float)
+    if np.isnan(start).all() and is_worth_working(problem):
+        start = working_start(problem, start)
     return search(problem, start, min(max_iter or MAX_EVALUATIONS, 10**9), from_start, table)
 
 

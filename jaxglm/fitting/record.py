@@ -16,6 +16,7 @@ from jaxglm.families import Family
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting.curves.call import as_typed, start_from, updated_call
 from jaxglm.fitting.derived.digest import Digest, random_terms
+from jaxglm.fitting.derived.smooth_tests import SmoothTests
 from jaxglm.fitting.diagnosis import Diagnostics
 from jaxglm.fitting.estimates import Estimates
 from jaxglm.fitting.likelihood import Likelihood
@@ -54,6 +55,7 @@ class Record:
         """Of a fit that `step` chose, the table of the changes that led to it."""
         self.reml, self.is_mixed = bool(specification.reml), bool(recipe.groups)
         self.is_linear, self.is_classical = specification.is_linear, specification.is_classical
+        self.is_additive = specification.kind == "gam"
         self.has_residual_structure = specification.has_residual_structure
         self.has_pearson_dispersion = specification.has_pearson_dispersion
 
@@ -109,13 +111,13 @@ class Record:
 
     def ddf_method(self, ddf: str | None) -> str:
         """The plain name of `ddf`, or of the default for this fit."""
-        lmer = self.has_residual_structure or (self.is_linear and self.is_mixed)
+        lmer = self.has_residual_structure or (self.is_linear and self.is_mixed and not self.is_additive)
         if ddf is None:
             return "satterthwaite" if lmer else "residual" if self.has_pearson_dispersion else "asymptotic"
         name = str(ddf).lower().replace("_", "-")
         name = {"kr": "kenward-roger", "lme4": "asymptotic"}.get(name, name)
         check_choice("ddf", name, _DDF)
-        if name in _DDF[:2] and not (self.is_linear or lmer):
+        if name in _DDF[:2] and (self.is_additive or not (self.is_linear or lmer)):
             raise InputError(f"ddf={ddf!r} is for linear mixed models. For a small sample here, use jg.bootstrap_lrt.")
         return name if lmer or name == "asymptotic" else "residual"  # in `lm` both approximations are exact
 
@@ -200,6 +202,15 @@ class Record:
     def n_params(self) -> int:
         """The number of estimated parameters, as in AIC."""
         return self._statistic("n_params")
+
+    @property
+    def edf(self) -> float:
+        """A gam's effective degrees of freedom, with its submodels and random effects. For other fits, `rank`."""
+        return self._statistic("edf") if self.is_additive else float(self.rank)
+
+    @property
+    def smooth_tests(self) -> SmoothTests:
+        return self._statistic("smooth_tests")
 
     @property
     def df_resid(self) -> int:

@@ -23,6 +23,7 @@ from jaxglm.fitting.naming import labels
 from jaxglm.fitting.response import FamilyResponse, read_response
 from jaxglm.fitting.specification import Specification
 from jaxglm.model.arrays import ModelArrays, as_problem
+from jaxglm.model.border import Border
 from jaxglm.model.checks import check_options, most_nodes
 from jaxglm.model.problem import Problem
 from jaxglm.model.quadrature import Rule, finest_factor
@@ -129,7 +130,12 @@ class Setup:
         columns, predictors, free = list(self.columns), list(self.problem.predictors), self.problem.free.copy()
         columns[index], predictors[index] = chosen, chosen.predictor
         free[self.problem.positions.coefs[index]] = chosen.free
-        problem = replace(self.problem, predictors=tuple(predictors), free=free)
+        if border := self.problem.border:
+            border = Border.of(
+                [c.solvers_penalties for c in columns[: border.n_predictors]], border.unit, border.n_rows
+            )
+            free[len(free) - border.n_params :] = border.penalties.any(1)
+        problem = replace(self.problem, predictors=tuple(predictors), free=free, border=border)
         return replace(self, columns=tuple(columns), problem=problem)
 
     def by_ml(self) -> "Setup":
@@ -183,7 +189,7 @@ def _model(spec: Specification, design: Design, observed: FamilyResponse, groups
     ):
         family = family.with_precisions()
     integrated = max(len(family.means), 1) if spec.reml and not (spec.is_linear or spec.has_residual_structure) else 0
-    if spec.kind == "gam" and (not spec.is_linear or design.fixed.smooths):
+    if spec.kind == "gam":
         integrated = len(predictors)
     return ModelArrays(
         *(design.fixed, observed.y, observed.trials, observed.weights, design.offset, submodels, random, family),

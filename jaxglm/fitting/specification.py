@@ -142,7 +142,8 @@ class Specification:
     @property
     def has_pearson_dispersion(self) -> bool:
         """Whether the dispersion comes from the residuals, so that tests are t and F on `df_resid`."""
-        return self.is_classical and self.family.dispersion not in (None, *(self.fixed or ()))
+        is_additive = self.kind == "gam" and self.family.classical and not self.submodels
+        return (self.is_classical or is_additive) and self.family.dispersion not in (None, *(self.fixed or ()))
 
     def updated(self, formula: str | None, options: dict[str, Any]) -> "Specification":
         """With a changed formula, in which `.` is what stood there before, or other options."""

@@ -94,7 +94,7 @@ def as_problem(
     relative: Any = 1.0 if weights is None or not model.is_linear else weights.mean() ** -0.5
     border = None
     if model.integrated:
-        border = Border.of(penalties, (units[0] / relative) ** 2 if model.is_linear else 1.0)
+        border = Border.of(penalties, (units[0] / relative) ** 2 if model.is_linear else 1.0, n_padded)
     random, rule = model.random, None
     if random is not None:
         sizes = [relative, *[1.0] * (len(predictors) - 1)]

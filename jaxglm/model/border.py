@@ -24,7 +24,7 @@ from jaxglm.runtime.control import namespace
 
 _LEAST_VARIANCE = 1e-30  # stands in for 0 where several penalties add up as precisions
 _DAMPING = 1e-9  # of the steps in flat coefficients; it moves no mode, and keeps separation from breaking the solve
-_START = 1.0
+_START_SD = 0.3  # of the smoothest column, on the scale of the standardised predictor
 
 
 class Eliminated(NamedTuple):
@@ -53,19 +53,27 @@ class Border:
     Attributes:
         penalties: The diagonal of each penalty, shaped (smoothing parameters, coefficients). With the parameter t, it
             is divided by sinh(t)^2: like a variance near 0, and like mgcv's logarithm far from it.
+        unit: The information about a standardised coefficient that one typical row holds.
     """
 
     penalties: Any
+    unit: Any
+    n_rows: int = field(metadata={"static": True})
     n_predictors: int = field(metadata={"static": True})
 
     @staticmethod
-    def of(penalties: Sequence[Any], least: Any) -> "Border":
-        """From each predictor's own penalties. Each is scaled so that its smoothest column has the entry `least`."""
+    def of(penalties: Sequence[Any], unit: Any, n_rows: int) -> "Border":
+        """From each predictor's own penalties.
+
+        Each is scaled so that at sinh(t) = 1 the prior knows about as much of its smoothest column as the rows do.
+        Below that the smooth fades out, and above it the criterion is smooth in the logarithm.
+        """
         xp, width, end, rows = namespace(penalties[0]), sum(own.shape[1] for own in penalties), 0, []
         for own in penalties:
             rows.append(xp.pad(own, [(0, 0), (end, width - (end := end + own.shape[1]))]))
         joined = xp.concatenate(rows)
-        return Border(joined * (least / xp.where(joined > 0, joined, np.inf).min(1, keepdims=True)), len(penalties))
+        least = xp.where(joined > 0, joined, np.inf).min(1, keepdims=True)
+        return Border(joined * (unit * n_rows / least), unit, n_rows, len(penalties))
 
     @property
     def n_params(self) -> int:
@@ -80,7 +88,7 @@ class Border:
         return (self.penalties > 0).any(0)
 
     def start(self) -> np.ndarray:
-        return np.full(self.n_params, _START)
+        return np.full(self.n_params, np.arcsinh(_START_SD * self.n_rows**0.5))
 
     def variances(self, smoothing: Array) -> Array:
         """The diagonal of S."""

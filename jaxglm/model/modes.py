@@ -99,6 +99,9 @@ def find_modes(latent: Latent, rows: Rows, x: Array, warm: Warm) -> list[Array]:
     _, shared, theta = problem.split(x)
     fixed, priors = problem.linear_predictors(latent.origin(x)), latent.priors(theta)
     several, units = problem.targets != MEAN_ONLY, [problem.predictors[j].unit for j in problem.targets]
+    if problem.border and not latent.random:  # x holds the modes of an earlier evaluation, or of a working model
+        eta = jnp.where(warm.known, warm.eta, problem.targeted(problem.linear_predictors(x)))
+        warm = warm._replace(eta=eta, known=warm.known | (latent.origin(x) != x).any())
     # The step that follows a decrement this small leaves an error of about its square.
     tolerance = 1e-7 * max(1, latent.size / 200)
 

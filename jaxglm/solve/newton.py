@@ -17,9 +17,9 @@ from jaxglm.model.objective import ByProducts, Objective
 from jaxglm.runtime.control import cond, namespace, select, while_loop
 from jaxglm.runtime.triangular import positive_inverse
 
-Method = Literal["newton", "scoring", "secant"]
-"""Where the curvature comes from: the exact Hessian; an information matrix, refined by BFGS near the optimum; or
-BFGS alone from a given inverse Hessian, which factorises nothing and suits refits in a batch."""
+Method = Literal["newton", "information", "scoring", "secant"]
+"""Where the curvature comes from: the exact Hessian; an information matrix; that, refined by BFGS near the optimum;
+or BFGS alone from a given inverse Hessian, which factorises nothing and suits refits in a batch."""
 
 _ROUNDING_FLOOR = 1e-5  # a search that can go no further has converged if the decrement is below this
 _EIGEN_LIMIT = 48  # for more parameters than this, try Cholesky first
@@ -118,7 +118,7 @@ def minimise(
 
     An infeasible `start` retreats towards `fallback`. With `max_evaluations` 0, evaluate at `start` and stay there.
     """
-    xp, exact = namespace(start), method == "newton"
+    xp, exact, curved = namespace(start), method == "newton", method in ("newton", "information")
     moving = xp.asarray(max_evaluations > 0)
 
     def advance(search: _Search) -> _Search:
@@ -126,7 +126,7 @@ def minimise(
         first, promised, x = xp.isinf(best.value), -(best.gradient * best.step).sum(), best.x + length * best.step
         taken = xp.abs(length * best.step / xp.maximum(xp.abs(x), 1)).max()
         far = first | (taken > 0.15)  # too far for BFGS to carry the curvature along
-        trial = objective.evaluate(x, exact, search.warm, moving, exact or far)
+        trial = objective.evaluate(x, exact, search.warm, moving, curved or far)
         gradient = xp.where(free, trial.gradient, 0)
         size = xp.maximum(xp.abs(trial.x), 1)
 
@@ -141,11 +141,11 @@ def minimise(
         if method == "scoring":
             curvature, inverse, downhill = cond(far, from_curvature, from_secant)
         else:
-            curvature, inverse, downhill = from_curvature() if exact else from_secant()
+            curvature, inverse, downhill = from_curvature() if curved else from_secant()
         step = -(inverse * gradient[None]).sum(1)
         decrement = -(step * gradient).sum()
         saddle = xp.asarray(False)
-        if exact:
+        if curved:
             # At a zero variance the gradient vanishes whether or not it is a maximum; only curvature shows the way out.
             reach = xp.abs(downhill / size).max()
             saddle = (reach > 0) & (reach < 1e3)

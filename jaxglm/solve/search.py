@@ -119,7 +119,9 @@ def search(problem: Problem, start: Any, budget: Any, climb: Climb, table: list[
 
     def attempt(row: Attempt, state: _State) -> _State:
         best, previous = state.best, state.previous
-        sound = best.converged & (xp.abs(problem.split(best.x).theta) < EXTREME_SD).all()
+        sound = (
+            best.converged & (xp.abs(problem.split(best.x).theta[: problem.smoothing_part.start]) < EXTREME_SD).all()
+        )
         origins = xp.stack([start, start + np.nan, xp.where(sound, best.x, np.nan), previous.x])
         x = xp.where(problem.free, row.moved(problem, origins[row.origin]), start)
         settles, leads_on = row.outcome == Outcome.SETTLES, row.outcome == Outcome.LEADS_ON

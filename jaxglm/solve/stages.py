@@ -19,6 +19,7 @@ from jaxglm.solve.start import completed
 MAX_EVALUATIONS = 300
 _CHEAP_HESSIAN = 500_000  # below this many numbers, a Hessian at every step of a compiled loop is quickest
 _SUBSAMPLE_ROWS = 40_000
+_ROWS_A_COLUMN = 300
 
 
 class Stage(NamedTuple):
@@ -62,6 +63,14 @@ def is_large(problem: Problem) -> bool:
     return len(problem.free) * (random.work + n_rows) >= _CHEAP_HESSIAN
 
 
+def has_only_smoothing(problem: Problem) -> bool:
+    """Whether `Border.curvature` is all of the Hessian, but for a part that falls as the columns over the rows."""
+    border = problem.border
+    if border is None or problem.is_linear or problem.penalty is not None:
+        return False
+    return border.width + border.n_params == len(problem.free) and problem.n_rows >= _ROWS_A_COLUMN * border.width
+
+
 def stages(problem: Problem, has_start: bool = False) -> list[Stage]:
     """The last stage has the exact Hessian, which confirms a maximum and gives the standard errors."""
     random, n_rows = problem.random, problem.n_rows
@@ -75,6 +84,8 @@ def stages(problem: Problem, has_start: bool = False) -> list[Stage]:
         if n_rows >= 3 * _SUBSAMPLE_ROWS and not (problem.is_linear or has_start):
             return [Stage("newton", 1.0, n_rows // _SUBSAMPLE_ROWS), final]
         return [final]
+    if has_only_smoothing(problem) and is_large(problem):
+        return [Stage("information", max(1e-6, 1e-9 * n_rows))]
     return [Stage("scoring", 1e-7), Stage("newton", 1e-6)] if is_large(problem) else [Stage("newton", 1e-10)]
 
 

@@ -88,7 +88,7 @@ def _search_extras(problem: Problem, eta: Array, centre: Array) -> Array:
     """Set the extra parameters from a wide grid, one direction at a time, since a scale may be of any size."""
     family, n_extras = problem.family, len(problem.family.extra_names)
     y, unmodelled = problem.observations.y, np.array([j for j in range(n_extras) if j not in problem.modelled], int)
-    given = family.raw_start(y if family.uncensored is family else family.typical(y))
+    given = family.raw_start(y)
     given |= {} if problem.guesses is None else dict(enumerate(problem.guesses[1:]))
     start = jnp.array([given.get(j, 0.0) for j in range(n_extras)], float)
     directions = np.eye(n_extras)[[j for j in range(n_extras) if j not in given]]
