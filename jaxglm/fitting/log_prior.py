@@ -20,7 +20,7 @@ from jaxglm.runtime.programs import program, snapshot
 
 NOT_TRACEABLE = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
 
-_LEAST_SD = 1e-7  # as a share of the SD at the start
+_LEAST_SD = 1e-5  # as a share of the SD at the start
 
 
 class Named(dict):
