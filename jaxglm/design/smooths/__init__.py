@@ -1,13 +1,11 @@
 """mgcv's `s`, `te` and `ti`: from a call in a formula to columns whose penalties are diagonal."""
 
-from jaxglm.design.smooths.calls import SMOOTH_FUNCTIONS
 from jaxglm.design.smooths.columns import Smooth, Smooths
 from jaxglm.design.smooths.knots import check_knots
 from jaxglm.design.smooths.learning import SmoothCalls, read_smooths
 from jaxglm.design.smooths.storage import smooths_from_json, smooths_to_json
 
 __all__ = [
-    "SMOOTH_FUNCTIONS",
     "Smooth",
     "SmoothCalls",
     "Smooths",

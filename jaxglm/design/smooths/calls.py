@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxglm.design.bases import whole_number
 from jaxglm.design.evaluate import Evaluator
 from jaxglm.design.factor import Factor
@@ -17,7 +19,6 @@ from jaxglm.design.syntax import Node
 from jaxglm.design.terms import Bar, Term
 from jaxglm.errors import InputError
 
-SMOOTH_FUNCTIONS = ("s", "te", "ti", "t2")
 MAX_VARIABLES = 6
 MAX_ORDER = 6
 MAX_TENSOR_COLUMNS = 2_000
@@ -103,9 +104,15 @@ class SmoothCall(NamedTuple):
 @contextmanager
 def explained(node: Node) -> Iterator[None]:
     try:
-        yield
+        with np.errstate(over="raise", divide="raise", invalid="raise"):
+            yield
     except InputError:
         raise
+    except (FloatingPointError, np.linalg.LinAlgError) as error:
+        raise InputError(
+            f"Cannot build {node.text[:200]}: its values are too large, too small or too unevenly spread to compute "
+            "with. Change their units, or transform them, as by log()."
+        ) from error
     except ValueError as error:
         raise InputError(f"Cannot build {node.text[:200]}: {error}.") from error
 

@@ -16,7 +16,7 @@ from jaxglm.design.smooths.functions import runs
 from jaxglm.design.syntax import Node
 from jaxglm.errors import InputError
 
-_NEGLIGIBLE = 1e-10  # a singular value, among columns of length 1
+_NEGLIGIBLE = 1e-10  # a singular value, among columns whose largest entry is 1
 _SHARED = 1e-6  # the sine of an angle
 
 
@@ -73,7 +73,7 @@ def _coordinates(matrix: Matrix, smooths: list[Smooth]) -> np.ndarray:
 
 def _orthonormal(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """An orthonormal basis of the columns' span, and the combinations of them that give it."""
-    lengths = np.linalg.norm(columns, axis=0)
+    lengths = np.abs(columns).max(0)
     lengths[lengths == 0] = 1
     basis, singular, axes = np.linalg.svd(columns / lengths, full_matrices=False)
     real = singular > _NEGLIGIBLE

@@ -10,9 +10,10 @@ import numpy as np
 
 from jaxglm.design.parser import parse_expression
 from jaxglm.design.smooths.basis import Basis
-from jaxglm.design.smooths.calls import MAX_LEVEL_POLYNOMIALS, MAX_ORDER, SMOOTH_FUNCTIONS, SmoothCall
+from jaxglm.design.smooths.calls import MAX_LEVEL_POLYNOMIALS, MAX_ORDER, SmoothCall
 from jaxglm.design.smooths.columns import Learnt, Smooths
 from jaxglm.design.smooths.functions import Functions, Piecewise, Radial
+from jaxglm.design.terms import SMOOTHS
 
 
 def smooths_to_json(smooths: Smooths) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def smooths_from_json(stored: Mapping[str, Any]) -> Smooths:
 
 def _learnt(stored: Mapping[str, Any], margins: list[Functions]) -> Learnt:
     node = parse_expression(stored["call"])
-    _require(node.kind == "call" and node.value in SMOOTH_FUNCTIONS and isinstance(stored["label"], str))
+    _require(node.kind == "call" and node.value in SMOOTHS and isinstance(stored["label"], str))
     call, level = SmoothCall(node), stored["level"]
     call = call._replace(groups=tuple(each for each in call.arguments if each.text in stored["groups"]))
     _require(level is None or isinstance(level, int) and level >= 0 and call.by is not None)

@@ -17,6 +17,7 @@ import numpy as np
 from jax import Array
 
 from jaxglm.fitting.conventions import Maximum
+from jaxglm.fitting.derived.expected_curvature import expected_curvature
 from jaxglm.model import elimination
 from jaxglm.model.density import expansion, prepare_rows
 from jaxglm.model.independent import expected_weights
@@ -64,8 +65,9 @@ class InformationShares:
         _, shared, self.theta = problem.split(np.asarray(solution.x))
         self.unit = float(np.exp(2 * shared[0])) if problem.is_linear else 1.0
         """What the covariances are relative to."""
-        self._is_observed = not expected or problem.is_linear or bool(problem.modelled)
-        self._is_observed |= problem.family.has_canonical_link
+        family = problem.family
+        has_no_expectation = bool(problem.modelled) or family.has_levels or family.response_width > 1
+        self._is_observed = not expected or has_no_expectation or problem.is_linear or family.has_canonical_link
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -75,7 +77,12 @@ class InformationShares:
             _, _, weights, counts, _ = problem.observations
             return np.asarray(counts) * (1.0 if weights is None else np.asarray(weights))
         expected = not self._is_observed and problem.family.classical
-        return _weights(problem, solution.x, solution.by_products.effects, expected=expected)
+        weights = _weights(problem, solution.x, solution.by_products.effects, expected=expected)
+        if self._is_observed or expected:
+            return weights
+        rows, observed = self.maximum.rows, weights[: self.maximum.n_rows]
+        averages = rows.counts * expected_curvature(problem.family, *self.maximum.predictors, rows.trials, rows.weights)
+        return np.pad(np.where(np.isnan(averages), observed, averages), (0, len(weights) - len(observed)))
 
     @cached_property
     def _sums(self) -> _Sums:

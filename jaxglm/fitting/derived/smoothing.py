@@ -130,13 +130,26 @@ class Smoothing:
         counts = maximum.rows.counts
         return float(np.where(counts > 0, maximum.pointwise("log_density", raw=raw)[0], 0) @ counts)
 
-    @cached_property
-    def n_params(self) -> float:
-        """Wood, Pya and Säfken's (2016) count, which allows for the smoothness having been estimated."""
+    @property
+    def ref_df(self) -> float:
+        """tr(2F - FF)."""
         less, more = self.neighbours
-        bound = self.edf + (more.edf - less.edf) / (2 * STEP)
-        corrected = self.edf + self._through_the_modes() + self._through_the_covariance()
-        return float(np.fmin(bound, max(corrected, self.edf))) + len(self._shared) - self.family.quasi
+        return self.edf + (more.edf - less.edf) / (2 * STEP)
+
+    @cached_property
+    def corrected_edf(self) -> float:
+        """Wood, Pya and Säfken's (2016) count, which allows for the smoothness having been estimated."""
+        added = self._through_the_modes() + self._through_the_covariance()
+        return float(np.fmin(self.ref_df, self.edf + max(added, 0)))
+
+    @property
+    def n_params(self) -> float:
+        return self.corrected_edf + len(self._shared) - self.family.quasi
+
+    @property
+    def test_df(self) -> float:
+        """The residual degrees of freedom by which `anova.gam` compares fits."""
+        return float(self.maximum.nobs - self.ref_df - (self.corrected_edf - self.edf))
 
     def _through_the_modes(self) -> float:
         """tr(J A^+ J' I), for the derivatives J of all coefficients in the searched parameters, and their Hessian A."""
