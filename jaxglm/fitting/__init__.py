@@ -29,13 +29,14 @@ from jaxglm.fitting.nested.comparison import (
     listing,
     model_names,
     on_equal_terms,
+    other_formulas,
     refit_notes,
 )
 from jaxglm.fitting.nested.components import Component
 from jaxglm.fitting.nested.constraints import constraints, constraints_to, lies_within, score_statistic
 from jaxglm.fitting.nested.fewer_columns import with_only
 from jaxglm.fitting.nested.neighbours import Neighbours, with_random_terms
-from jaxglm.fitting.nested.nesting import is_nested, same_but_for_fixed_terms
+from jaxglm.fitting.nested.nesting import is_nested, same_but_for_fixed_terms, same_distribution
 from jaxglm.fitting.nested.scan import Addition
 from jaxglm.fitting.parameters import ParameterTable
 from jaxglm.fitting.pointwise import pointwise
@@ -81,6 +82,7 @@ __all__ = [
     "model_names",
     "null_statistics",
     "on_equal_terms",
+    "other_formulas",
     "pointwise",
     "posterior_values",
     "quantile_residuals",
@@ -89,6 +91,7 @@ __all__ = [
     "resampled",
     "sandwich",
     "same_but_for_fixed_terms",
+    "same_distribution",
     "scale_of",
     "scaled_residuals",
     "score_statistic",

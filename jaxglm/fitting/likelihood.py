@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxglm.design import Design, Matrix
+from jaxglm.design.table import Table
 from jaxglm.errors import InputError
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting import nodes
@@ -269,6 +270,10 @@ class Likelihood(Maximum):
     def structure_params(self) -> dict[str, float]:
         """Those of the residual structure on their natural scales, its ratios of SDs included."""
         return correlation.reported_values(self.setup, self.solution.x, self.diagnostics.structure)
+
+    def sd_ratios_on(self, table: Table) -> Any:
+        """Each row's residual SD over `sigma`, where visits or arms have their own; otherwise 1."""
+        return correlation.sd_ratios_on(self.setup, self.solution.x, table)
 
     @cached_property
     def residual_cov(self) -> Any:
