@@ -1,13 +1,16 @@
 """What a fit reports of its residual structure: parameters, the covariance over positions, and normalized residuals."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxglm.design import Factor
+from jaxglm.design import Factor, Levels, Table
+from jaxglm.design.evaluate import Evaluator
 from jaxglm.design.factor import cross
+from jaxglm.design.syntax import Node
 from jaxglm.errors import InputError
 from jaxglm.fitting.correlation.visits import Visits, named_parameters, visits_of
 from jaxglm.fitting.setup import Setup
@@ -127,6 +130,27 @@ def row_sd_ratios(problem: Problem, x: np.ndarray, n_rows: int) -> np.ndarray:
     residuals, ratios = problem.residuals, np.ones(n_rows)
     if residuals is not None and residuals.cells is not None:
         real = np.asarray(residuals.groups) >= 0
-        by_cell = np.exp(np.append(0.0, residuals.split(problem.split(x).theta[problem.residual_part])[1]))
-        ratios[np.asarray(residuals.rows)[real]] = by_cell[np.asarray(residuals.cells)[real]]
+        ratios[np.asarray(residuals.rows)[real]] = _cell_ratios(problem, x)[np.asarray(residuals.cells)[real]]
     return ratios
+
+
+def sd_ratios_on(setup: Setup, x: np.ndarray, table: Table) -> Any:
+    """The same for every row of another table. It is NaN at a visit or in an arm that the fit did not see."""
+    term, problem, recipe = setup.specification.term, setup.problem, setup.design.recipe
+    if term is None or problem.residuals.n_cells == 1:
+        return 1.0
+    visits, evaluator = visits_of(setup), Evaluator(table, recipe.functions, recipe.memory)
+
+    def codes(node: Node, labels: Sequence[str]) -> np.ndarray:
+        if absent := [name for name in node.names if name not in table and name in setup.design.table]:
+            raise InputError(f"Under {term.label} the residual SD depends on {absent[0]}, so the table needs it.")
+        return evaluator.grouping(node).recode(Levels(list(labels))).codes
+
+    cells = np.pad(problem.residuals.cell_table, (0, 1), constant_values=-1)
+    arms = codes(term.arm, visits.arms) if term.arm else 0
+    by_cell = np.append(_cell_ratios(problem, x), np.nan)
+    return by_cell[cells[arms, codes(term.positions[0], visits.labels) if term.by_visit else 0]]
+
+
+def _cell_ratios(problem: Problem, x: np.ndarray) -> np.ndarray:
+    return np.exp(np.append(0.0, problem.residuals.split(problem.split(x).theta[problem.residual_part])[1]))

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxglm.errors import InputError
 from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.information import covariance_root
 from jaxglm.fitting.setup import Setup
@@ -53,6 +54,9 @@ def _summed_along(problem: Problem, x: Array, axes: Array) -> Array:
 def _by_expected(fit: Maximum) -> tuple[np.ndarray, ...]:
     """The same for `lmer`, where the variance parameters are the entries of V, with their expected information."""
     problem, rank = fit.problem, fit.rank
+    assert problem.random is not None
+    if any(factor.relation and factor.relation.names for factor in problem.random.factors):
+        raise InputError("Kenward and Roger's method is not available with a matern term. Use ddf='satterthwaite'.")
     theta = problem.split(fit.solution.x).theta
     traces, double_traces, *matrices = _derivatives(problem, theta, _tangent_point(problem, theta))
     precision, p, q = (matrix[..., :rank, :rank] / fit.dispersion for matrix in matrices)
@@ -61,6 +65,8 @@ def _by_expected(fit: Maximum) -> tuple[np.ndarray, ...]:
     k = np.block([[fit.nobs, traces], [traces[:, None], double_traces]])
     p = np.concatenate([-precision[None], p])
     q = np.concatenate([-p[None], np.concatenate([-p[1:, None], q], axis=1)])
+    if problem.held is not None:  # a known residual variance is no parameter
+        k, p, q = k[1:, 1:], p[1:], q[1:, 1:]
     covariance = np.linalg.inv(precision)
     moved = covariance @ p
     information = (k - 2 * np.tensordot(q, covariance, 2) + np.tensordot(moved, moved, ((1, 2), (2, 1)))) / 2
@@ -85,17 +91,21 @@ def _derivatives(problem: Problem, theta: Array, tangent_point: Array) -> tuple[
     estimates, directions = random.covariances(theta), jax.jacfwd(random.covariances)(tangent_point)
 
     def logdet(move: Array) -> tuple[Array, tuple[Array, list[Array]]]:
-        covariances = [s + d @ move for s, d in zip(estimates, directions)]
+        covariances = jax.tree.map(lambda s, d: s + d @ move, estimates, directions)
         value, (reduced, alpha, _) = linear.reduce(elimination.by_group(random, covariances))
         return value, (reduced, alpha)
 
     (traces, (reduced, alpha)), along = jax.linearize(jax.grad(logdet, has_aux=True), jnp.zeros_like(theta))
 
+    # A relmat's direction is K (x) dSigma, so K goes with alpha and dSigma is left.
+    identities = jax.tree.map(lambda s: jnp.eye(len(s)), estimates)
+    linked = jax.vmap(random.effects, (None, 2), 2)(identities, alpha)
+
     def second(unit: Array) -> tuple[Array, Array, Array]:
         # alpha is Z'UX, so its derivative in direction j is -Z'U G_j UX.
         trace_slopes, (reduced_slope, alpha_slopes) = along(unit)
-        pairs = (jnp.tensordot(a, slope, (0, 0)) for a, slope in zip(alpha, alpha_slopes))
-        parts = [jnp.tensordot(d, pair, ((0, 1), (0, 2))) for d, pair in zip(directions, pairs)]
+        pairs = (jnp.tensordot(a, slope, (0, 0)) for a, slope in zip(linked, alpha_slopes))
+        parts = [jnp.tensordot(d, pair, ((0, 1), (0, 2))) for d, pair in zip(jax.tree.leaves(directions), pairs)]
         return -trace_slopes, reduced_slope, -sum(parts[1:], parts[0])
 
     double_traces, p, q = map_tangents(second, len(theta), random.work + random.n_effects * len(reduced))
