@@ -1,7 +1,7 @@
 """The fitting functions, and `load`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
 from jaxglm.design.sources import as_table
@@ -25,6 +25,8 @@ class Options(TypedDict, total=False):
         fixed: Extra parameters of the family to hold at given values, such as `{"theta": 2}`.
         relmat: For some grouping factors, a DataFrame of the known covariances between their levels, such as
             `{"animal": jg.pedigree(table)}`.
+        log_prior: A JAX function of a dict of the parameters, named as in `confint`, whose value is added to the
+            log-likelihood: `lambda p: -p["x"] ** 2 / (2 * 2.5**2)`.
         start: Start values: the coefficients in order, or a dict by name that may include extra parameters.
         max_iter: The most evaluations of the likelihood.
         functions: Your own functions and `Covariance` structures, by the names that the formula uses.
@@ -37,6 +39,7 @@ class Options(TypedDict, total=False):
     contrasts: str | Mapping[str, Any] | None
     fixed: Mapping[str, float] | None
     relmat: Mapping[str, Any] | None
+    log_prior: Callable[[dict[str, Any]], Any] | None
     start: Any
     max_iter: int | None
     functions: Mapping[str, Any] | None

@@ -129,6 +129,11 @@ def no_start(setup: Setup, maximum: Maximum) -> InputError:
     eta, raw = maximum.predictors_at(np.nan_to_num(maximum.solution.x))
     wanted = ("log_density", "score", "curvature")
     values = np.array(pointwise(family, wanted, eta, raw, y, trials, weights))
+    if np.isfinite(values).all() and setup.problem.penalty is not None:
+        return InputError(
+            "The log_prior has no finite value or derivatives at the start values. Pass start= with values that the "
+            "prior allows, or make it finite everywhere."
+        )
     if np.isfinite(values).all():
         return InputError(
             f"The likelihood of the {family.name} family has no finite value or derivatives at the start values. Check "

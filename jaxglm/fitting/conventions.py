@@ -60,6 +60,18 @@ class Maximum:
     def has_one_dispersion(self) -> bool:
         return self.family.dispersion is not None and self.dispersion_place not in self.problem.modelled
 
+    @property
+    def has_prior_on_extras(self) -> bool:
+        """Then a dispersion is the maximum's own, since Pearson's estimate would ignore the prior."""
+        return self.problem.penalty is not None and "extra" in self.problem.penalty.kinds
+
+    def with_prior(self, information: np.ndarray, scale: Any = 1.0) -> np.ndarray:
+        """The information about x's leading entries plus the curvature of any log prior, times `scale`."""
+        if self.problem.penalty is None:
+            return information
+        size = information.shape[-1]
+        return information + scale * self.solution.by_products.penalty_curvature[..., :size, :size]
+
     def _with_dispersion(self, raw: tuple[Any, ...], value: Any) -> tuple[Any, ...]:
         return (*raw[: self.dispersion_place], value, *raw[self.dispersion_place + 1 :])
 
@@ -133,7 +145,7 @@ class Maximum:
 
     @cached_property
     def criterion(self) -> Any:
-        """What was maximised: the log-likelihood, with REML's or Firth's term."""
+        """What was maximised: the log-likelihood, with REML's or Firth's term and any log prior."""
         return criterion(self.problem, self.column_root, self.solution.value)
 
     @cached_property
@@ -143,9 +155,10 @@ class Maximum:
             return self.criterion + np.nan
         if self.problem.firth:
             return self._total(self.pointwise("log_density")[0])
-        if not self.has_pearson_dispersion:
-            return self.criterion
-        loglik = np.where(self.df_resid == 0, np.inf, self.criterion)
+        loglik = self.criterion + (0 if self.problem.penalty is None else self.solution.by_products.penalty)
+        if not self.has_pearson_dispersion or self.has_prior_on_extras:
+            return loglik
+        loglik = np.where(self.df_resid == 0, np.inf, loglik)
         if self.family.dispersion == "shape" or self.family.traits.precisions:
             # R multiplies each row's log-density by its weight, at the dispersion deviance / sum(weights).
             y, weights = self.rows.y, self.rows.weights
@@ -181,7 +194,7 @@ class Maximum:
     @cached_property
     def dispersion(self) -> Any:
         """As R's `summary.glm`: Pearson's estimate where the family has a dispersion, else 1."""
-        if self.has_pearson_dispersion:
+        if self.has_pearson_dispersion and not self.has_prior_on_extras:
             return self.pearson_ratio
         if not self.has_one_dispersion:
             return np.nan if self.family.dispersion else 1.0
@@ -212,9 +225,9 @@ class Maximum:
         if problem.border:
             return self._beside_the_rest(solution.by_products.covariance)
         if problem.residuals:
-            return self._beside_the_rest(self.inverse(solution.by_products.precision))
+            return self._beside_the_rest(self.inverse(self.with_prior(solution.by_products.precision)))
         if problem.is_linear and problem.random is not None:
-            return self.inverse(solution.by_products.precision)
+            return self.inverse(self.with_prior(solution.by_products.precision))
         if not self.is_classical or (self.family.has_canonical_link and not (problem.firth or self.family.means)):
             return self.observed_cov
         if problem.is_linear:
@@ -224,8 +237,8 @@ class Maximum:
                 solution.x * (np.arange(width + 1) < width) if self.has_pearson_dispersion else solution.x
             )
             information = self.expected_information(at_unit_dispersion)
-        scale = self.dispersion if self.has_pearson_dispersion or problem.is_linear else 1.0
-        return np.asarray(scale)[..., None, None] * self.inverse(information)
+        scale = np.asarray(self.dispersion if self.has_pearson_dispersion or problem.is_linear else 1.0)
+        return scale[..., None, None] * self.inverse(self.with_prior(information, scale[..., None, None]))
 
     def _beside_the_rest(self, leading: np.ndarray) -> np.ndarray:
         """A covariance of x whose leading block is given, and is taken as independent of the other parameters."""

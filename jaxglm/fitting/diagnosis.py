@@ -153,6 +153,12 @@ def _infinite_in_mean(setup: Setup, maximum: Maximum) -> tuple[dict[str, float],
         if not infinite and runaway:
             infinite = _running(mean, step)
         infinite = _unfelt(mean, solution.curvature) | infinite
+    if problem.penalty is not None and problem.penalty.reads_coefficients:
+        # The linear programme does not know which of the separating directions the prior has closed.
+        moving = (
+            infinite.keys() - problem.penalty.prior.reads if problem.border else _running(mean, step) if runaway else ()
+        )
+        infinite = {name: limit for name, limit in infinite.items() if name in moving}
     return infinite, bool(runaway)
 
 
@@ -239,7 +245,7 @@ def _separated_groups(setup: Setup, maximum: Maximum) -> tuple[str, ...]:
     ):
         return ()
     spreads = [np.linalg.norm(root, axis=1).max() for root in maximum.solution.roots]
-    if max(spreads) < EXTREME_SD:
+    if max(spreads) < EXTREME_SD or (setup.problem.penalty is not None and "sd" in setup.problem.penalty.kinds):
         return ()
     (log_density,) = pointwise(family, ("log_density",), *maximum.predictors, y, trials)
     perfect = log_density.min() > np.log(0.5) and (trials is None or ((y == 0) | (y == trials)).all())

@@ -242,9 +242,12 @@ class Likelihood(Maximum):
         if self.width > _WIDE:
             narrow = Matrix((), mean.intercept, {}, self.n_rows)
             submodels = self.design.submodels | dict.fromkeys(self.family.means[1:], narrow)
-            setup = Setup.from_design(self.setup.specification, replace(self.design, fixed=narrow, submodels=submodels))
+            setup = Setup.from_design(
+                replace(self.setup.specification, log_prior=None),
+                replace(self.design, fixed=narrow, submodels=submodels),
+            )
         else:
-            setup, constant = self.setup, np.arange(int(mean.intercept and not self.family.ordinal))
+            setup, constant = self.setup.with_penalty(None), np.arange(int(mean.intercept and not self.family.ordinal))
             for index, columns in enumerate(self.setup.columns[: self.n_means]):
                 setup = setup.with_columns(columns.select(constant), index)
         problem, start = setup.problem, None

@@ -19,6 +19,7 @@ from jaxglm.fitting.groups import Group, factor_columns, groups_of
 from jaxglm.fitting.held import held_values
 from jaxglm.fitting.information import independent_rows
 from jaxglm.fitting.level_predictors import written_submodels
+from jaxglm.fitting.log_prior import LogPrior
 from jaxglm.fitting.naming import labels
 from jaxglm.fitting.response import FamilyResponse, read_response
 from jaxglm.fitting.specification import Specification
@@ -73,7 +74,11 @@ class Setup:
         problem = with_spectrum(problem)
         problem = to_device(problem) if design.n_rows > 2048 or any(g.is_related for g in groups) else problem
         columns = tuple(own.in_unit(predictor) for own, predictor in zip(columns, problem.predictors))
-        return Setup(spec, design, observed._replace(family=model.family), columns, groups, model, problem)
+        setup = Setup(spec, design, observed._replace(family=model.family), columns, groups, model, problem)
+        return setup if spec.log_prior is None else setup.with_penalty(LogPrior.of(spec.log_prior, setup))
+
+    def with_penalty(self, penalty: LogPrior | None) -> "Setup":
+        return replace(self, problem=replace(self.problem, penalty=penalty))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With NumPy arrays only, since JAX would unpickle its own in 32 bits."""
@@ -136,7 +141,8 @@ class Setup:
             )
             free[len(free) - border.n_params :] = border.penalties.any(1)
         problem = replace(self.problem, predictors=tuple(predictors), free=free, border=border)
-        return replace(self, columns=tuple(columns), problem=problem)
+        setup = replace(self, columns=tuple(columns), problem=problem)
+        return setup if problem.penalty is None else setup.with_penalty(problem.penalty.for_columns(setup))
 
     def by_ml(self) -> "Setup":
         """The same model with REML replaced by ML, for the same compiled program where it is Gaussian or a gam."""
@@ -170,7 +176,9 @@ class Setup:
         arrays = rows | {"X": X, "submodels": dict(zip(self.submodel_names, others))}
         arrays["random"] = random and random.without_spare_groups()
         arrays["residuals"] = self.model.residuals and self.model.residuals.beside(arrays["random"])
-        names = tuple(mean.names[j] for j in mean.kept)
+        names, penalty = tuple(mean.names[j] for j in mean.kept), self.problem.penalty
+        to_x = [np.pad(own.root, [(0, own.predictor.width - len(own.kept)), (0, 0)]) for own in self.columns]
+        arrays["penalty"] = penalty and penalty.after(to_x)
         return replace(self.model, **jax.tree.map(np.array, arrays), reml=bool(spec.reml), names=names)
 
 
@@ -198,6 +206,7 @@ def _model(spec: Specification, design: Design, observed: FamilyResponse, groups
         held=held_values(spec.fixed, family, submodels),
         guesses=guesses(design, observed, spec.start) if curve_of(family) else None,
         integrated=integrated,
+        penalty=spec.log_prior,  # in its place comes a `LogPrior`, once the parameters have names
     )
 
 

@@ -131,7 +131,8 @@ class Specification:
     @property
     def is_linear(self) -> bool:
         """Whether the model is Gaussian with the identity link and independent residuals of one SD."""
-        return self.family.is_linear and not self.submodels and not self.has_residual_structure
+        has_closed_form = not (self.has_residual_structure or self.kind == "gam" and self.log_prior is not None)
+        return self.family.is_linear and not self.submodels and has_closed_form
 
     @property
     def is_classical(self) -> bool:

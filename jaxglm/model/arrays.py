@@ -50,7 +50,8 @@ class ModelArrays:
 
     @property
     def is_linear(self) -> bool:
-        return self.family.is_linear and not self.submodels and self.residuals is None
+        has_closed_form = self.residuals is None and not (self.integrated and self.penalty)
+        return self.family.is_linear and not self.submodels and has_closed_form
 
     @property
     def modelled(self) -> tuple[int, ...]:

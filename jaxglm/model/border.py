@@ -98,12 +98,18 @@ class Border:
     def n_flat(self, estimated: Array) -> Array:
         return (estimated & ~self.penalised).sum(dtype=float)
 
-    def eliminate(self, information: Array, variances: Array, estimated: Array, reml: Any) -> Eliminated:
-        """Coefficients that are not `estimated` are held where they are."""
+    def eliminate(
+        self, information: Array, variances: Array, estimated: Array, reml: Any, bend: Any = None
+    ) -> Eliminated:
+        """Coefficients that are not `estimated` are held where they are.
+
+        `bend` is the Hessian of a penalty, which moves the modes but is no part of the determinant.
+        """
+        both = information[None] if bend is None else jnp.stack([information + bend, information])
         used = jnp.stack([estimated, estimated & (self.penalised | (reml > 0))])
         scales = jnp.where(used, variances[None], 0)
         diagonals = jnp.where(self.penalised[None] | ~used, 1, _DAMPING)[:, None] * jnp.eye(self.width)[None]
-        inverses, logdets = invert(diagonals + jnp.where(used[:, :, None], information[None] * scales[:, None], 0))
+        inverses, logdets = invert(diagonals + jnp.where(used[:, :, None], both * scales[:, None], 0))
         inverses = jnp.where(used[:, :, None] & used[:, None], inverses, 0)
         posteriors = scales[:, :, None] * inverses
         return Eliminated(information, inverses[0], posteriors[0], inverses[1], posteriors[1], logdets[1])

@@ -104,13 +104,8 @@ class Independent:
     ) -> Evaluation:
         problem = self.problem
         value, gradient, *hessian = row_sums(problem, self.rows, x, 1 + exact, self.stride)
-        if problem.firth:
-            penalty, slope = jax.value_and_grad(firth_penalty, 1)(problem, x)
-            value, gradient = value + penalty, gradient + slope
 
         def curvature() -> Array:
-            if not exact:
-                return row_sums(problem, self.rows, x, 2, self.stride)[2]
-            return hessian[0] + jax.hessian(firth_penalty, 1)(problem, x) if problem.firth else hessian[0]
+            return hessian[0] if exact else row_sums(problem, self.rows, x, 2, self.stride)[2]
 
         return Evaluation(x, value, gradient, curvature, (), ByProducts())

@@ -81,11 +81,15 @@ class Laplace:
         effects = latent.effects(latent.priors(problem.split(x).theta), alpha)
         return problem.shifted(problem.linear_predictors(latent.origin(x)), latent.times(effects))
 
+    def _penalty(self, x: Array, alpha: list[Array]) -> tuple[Any, Any, Any]:
+        latent = self.latent
+        return latent.penalty(x, latent.effects(latent.priors(self.problem.split(x).theta), alpha))
+
     def _mode_equation(self, x: Array, alpha: list[Array]) -> tuple[list[Array], Array]:
         _, scores, weights = expansion(
             self.problem, self.rows, self._predictors(x, alpha), self.problem.split(x).shared
         )
-        return [total - pull for total, pull in zip(self.latent.totals(scores), self.latent.pulls(alpha))], weights
+        return self.latent.residual(scores, alpha, self._penalty(x, alpha)[1]), weights
 
     def modes(self, x: Array) -> list[Array]:
         """alpha from a cold start, differentiable in x and the problem."""
@@ -96,7 +100,8 @@ class Laplace:
         def cancel(alpha: list[Array], inputs: tuple[Problem, Rows, Array], change: list[Array]) -> list[Array]:
             model, x = Laplace(*inputs[:2]), inputs[2]
             priors = model.latent.priors(model.problem.split(x).theta)
-            return model.latent.solve(model.latent.factorise(model._mode_equation(x, alpha)[1], priors), change)[0]
+            system = model.latent.factorise(model._mode_equation(x, alpha)[1], priors, model._penalty(x, alpha)[2])
+            return model.latent.solve(system, change)[0]
 
         inputs = (self.problem, self.rows, x)
         problem, rows, fixed = lax.stop_gradient(inputs)
@@ -161,7 +166,7 @@ class Laplace:
         values, _, weights = local
 
         def determinant_term(weights: Array, by_group: list[Array]) -> tuple[Array, System]:
-            system = latent.eliminate(weights, by_group)
+            system = latent.eliminate(weights, by_group, self._penalty(x, alpha)[2])
             return -system.logdet / 2, system
 
         # A, and its gradient in (etas, shared, theta, local) and in each group's covariance.

@@ -13,6 +13,7 @@ from jax import Array
 from jaxglm.model import elimination
 from jaxglm.model.blocks import weigh as weigh
 from jaxglm.model.border import Eliminated
+from jaxglm.model.penalty import with_derivatives
 from jaxglm.model.predictor import joint_gram
 from jaxglm.model.problem import Problem
 from jaxglm.model.random_effects import MEAN_ONLY
@@ -76,6 +77,24 @@ class Latent:
         """D alpha: minus the log prior's gradient in the effects."""
         return [*alpha[:-1], jnp.where(self.border.penalised, alpha[-1], 0)] if self.border else alpha
 
+    def penalty(self, x: Array, effects: list[Array]) -> tuple[Any, Any, Any]:
+        """The problem's penalty at these effects, with its gradient and Hessian in the border's coefficients.
+
+        They are 0, None and None unless it reads those.
+        """
+        problem, origin = self.problem, self.origin(x)
+        if not (self.border and problem.penalty and problem.penalty.reads_coefficients):
+            return 0.0, None, None
+        value, gradient, hessian = with_derivatives(
+            lambda coefs: problem.penalty(problem, origin.at[: len(coefs)].add(coefs)), effects[-1]
+        )
+        return value, jnp.where(self.estimated, gradient, 0), hessian
+
+    def residual(self, scores: Array, alpha: list[Array], slope: Any) -> list[Array]:
+        """The joint log-density's gradient in the effects, given the rows' scores and the penalty's `slope`."""
+        found = [total - pull for total, pull in zip(self.totals(scores), self.pulls(alpha))]
+        return found if slope is None else [*found[:-1], found[-1] - slope]
+
     def prior_gradient(
         self, priors: list[Array], by_group: list[Array], left: list[Array], right: list[Array]
     ) -> list[Array]:
@@ -108,7 +127,7 @@ class Latent:
         parts = [self.problem.predictors[j].by_group(self.random, w) for j, w in zip(predictors, own)]
         return [jnp.concatenate(by_predictor, axis=2) for by_predictor in zip(*parts)]
 
-    def eliminate(self, weights: Array, by_group: list[Array]) -> System:
+    def eliminate(self, weights: Array, by_group: list[Array], bend: Any = None) -> System:
         random, system, links, moves = self.random, None, None, None
         if random:
             products = elimination.cross_products(random, weights)
@@ -122,11 +141,11 @@ class Latent:
             links = self.links(weights, range(count))
             moves = elimination.solve(random, system, links)
             information -= absorbed(links, moves[1])
-        step = self.border.eliminate(information, by_group[-1], self.estimated, self.problem.reml)
+        step = self.border.eliminate(information, by_group[-1], self.estimated, self.problem.reml, bend)
         return System(step.logdet + system.logdet if system else step.logdet, system, step, links, moves)
 
-    def factorise(self, weights: Array, priors: list[Array]) -> System:
-        return self.eliminate(weights, self.by_group(priors))
+    def factorise(self, weights: Array, priors: list[Array], bend: Any = None) -> System:
+        return self.eliminate(weights, self.by_group(priors), bend)
 
     def solve(self, system: System, rhs: list[Array]) -> tuple[list[Array], list[Array]]:
         """alpha and the effects."""

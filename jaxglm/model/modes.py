@@ -18,6 +18,7 @@ from jax import Array
 
 from jaxglm.model.blocks import weigh
 from jaxglm.model.density import Rows, expansion
+from jaxglm.model.inverses import eigen
 from jaxglm.model.latent import Latent, System, inner
 from jaxglm.model.random_effects import MEAN_ONLY
 
@@ -121,9 +122,12 @@ def find_modes(latent: Latent, rows: Rows, x: Array, warm: Warm) -> list[Array]:
         far = (state.decrement > latent.size) & ~predicting if several else state.decrement > 1e-2
         cautious = far | (state.length < 1)
         weights, floored = _floored(weights, units, cautious if warm.adjacent is None else cautious & ~warm.adjacent)
-        totals = latent.totals(scores + weigh(weights, centre - eta))
-        residual = [total - pull for total, pull in zip(totals, latent.pulls(alpha))]
-        factorise = partial(latent.factorise, weights, priors)
+        penalty, slope, bend = latent.penalty(x, effects)
+        if bend is not None:  # a prior with heavy tails is not log-concave either
+            sizes, axes = eigen(bend)
+            value, bend = value - penalty, axes * jnp.where(cautious, jnp.abs(sizes), sizes)[None] @ axes.T
+        residual = latent.residual(scores + weigh(weights, centre - eta), alpha, slope)
+        factorise = partial(latent.factorise, weights, priors, bend)
         system = factorise() if kept is None else jax.lax.cond(renew, factorise, lambda: kept)
         direction = latent.solve(system, residual)[0]
         decrement = inner(residual, latent.effects(priors, direction))

@@ -17,6 +17,7 @@ class ByProducts(NamedTuple):
         precision_slopes: Its derivatives in theta, which come with a linear model's exact Hessian.
         covariance: Of a border's coefficients, given the other parameters.
         kriging: The related factors' `RandomEffects.kriging_weights`.
+        penalty: The part of the value that is minus the caller's log prior, and `penalty_curvature` its Hessian.
     """
 
     effects: Any = None
@@ -25,6 +26,8 @@ class ByProducts(NamedTuple):
     precision_slopes: Any = None
     covariance: Any = None
     kriging: Any = None
+    penalty: Any = None
+    penalty_curvature: Any = None
 
 
 class Evaluation(NamedTuple):

@@ -1,12 +1,14 @@
 """The one place that says which algebra computes a problem's likelihood."""
 
+from functools import partial
 from typing import Any
 
 from jaxglm.model.density import Rows, prepare_rows
-from jaxglm.model.independent import Independent
+from jaxglm.model.independent import Independent, firth_penalty
 from jaxglm.model.laplace import Laplace
 from jaxglm.model.linear import Linear, Sums
 from jaxglm.model.objective import Objective
+from jaxglm.model.penalty import Penalised
 from jaxglm.model.problem import Problem
 from jaxglm.model.residuals.objective import Correlated, Work
 from jaxglm.model.rotated import Rotated
@@ -23,7 +25,13 @@ def precomputed(problem: Problem) -> Any:
 
 def objective_of(problem: Problem, stride: Any = 1, work: Any = None) -> Objective:
     """Unless the `precomputed` work is given, call it inside the compiled program but outside its loops."""
-    work = precomputed(problem) if work is None else work
+    objective = _likelihood(problem, stride, precomputed(problem) if work is None else work)
+    if problem.firth:
+        objective = Penalised(objective, partial(firth_penalty, problem), is_costly=True)
+    return objective if problem.penalty is None else Penalised(objective, partial(problem.penalty, problem))
+
+
+def _likelihood(problem: Problem, stride: Any, work: Any) -> Objective:
     if problem.residuals:
         return Correlated(problem, work)
     if problem.is_linear:

@@ -70,7 +70,7 @@ class Problem:
         guesses: Where the start of each of the family's `means` cannot be read off the response, that start.
         border: The coefficients that are integrated out, if the likelihood has no closed form for them.
         residuals: The covariance of a Gaussian model's residuals, if they are not independent with one variance.
-        penalty: What is added to the objective.
+        penalty: Minus the caller's log prior, a function of the problem and x.
     """
 
     observations: Observations
@@ -101,7 +101,8 @@ class Problem:
     @property
     def is_linear(self) -> bool:
         """Whether the likelihood is Gaussian in the effects, with theta relative to sigma."""
-        return self.family.is_linear and not self.modelled and self.residuals is None
+        has_closed_form = self.residuals is None and not (self.border and self.penalty)
+        return self.family.is_linear and not self.modelled and has_closed_form
 
     @property
     def is_exact(self) -> bool:

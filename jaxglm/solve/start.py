@@ -1,5 +1,7 @@
 """Start values for any family, from its link and its density alone."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ from jax import Array
 
 from jaxglm.families import Family
 from jaxglm.model.density import log_densities, prepare_rows, rounding_errors
+from jaxglm.model.objectives import objective_of
 from jaxglm.model.problem import Problem
 from jaxglm.model.residuals.objective import starts
 from jaxglm.model.units import unexplained, without_outliers
@@ -25,6 +28,8 @@ def start_values(problem: Problem, given: Array | None = None) -> tuple[Array, A
         return starts(problem)
     if problem.is_linear:
         start = jnp.asarray(np.concatenate([np.zeros(design.width + 1), theta]))
+        if problem.penalty is not None:  # the search will not take beta and sigma from their closed forms
+            start = objective_of(replace(problem, penalty=None)).evaluate(start, False, None, True).x
         return start, start
     counts, n_extras = problem.observations.counts, len(family.extra_names)
     if family.has_levels:

@@ -108,7 +108,9 @@ class InformationShares:
     def _covariance(self, information: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """(K + P)^-1 with no division by a variance, which may be 0."""
         sds = np.sqrt(variances)
-        scaled = information * sds * sds[:, None] + np.diag(np.asarray(self.border.penalised) | (sds == 0))
+        scaled = self.maximum.with_prior(information) * sds * sds[:, None] + np.diag(
+            np.asarray(self.border.penalised) | (sds == 0)
+        )
         sizes = np.abs(np.diagonal(scaled)) ** -0.5
         inverse = np.linalg.inv(scaled * sizes * sizes[:, None] + 1e-15 * np.eye(len(sds)))
         return (inverse + inverse.T) / 2 * np.outer(sds * sizes, sds * sizes)

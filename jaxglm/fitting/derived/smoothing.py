@@ -52,7 +52,7 @@ class Smoothing:
     def dispersion(self) -> float:
         """Pearson's estimate with Fletcher's correction, which for a linear model by REML is the criterion's own."""
         maximum, problem = self.maximum, self.problem
-        if not self.has_scale or problem.is_linear and (problem.reml or problem.penalty is not None):
+        if not self.has_scale or problem.is_linear and problem.reml or maximum.has_prior_on_extras:
             return self._own_scale
         if self.df_resid <= 0:
             return np.nan
