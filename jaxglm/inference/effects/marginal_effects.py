@@ -93,7 +93,9 @@ def _requests(fit: Record, table: Table, variables: Any) -> list[tuple[str, Colu
     """Each variable, with the values to compare or None for a derivative."""
     known = fit.recipe.predictors(everything=True)
     if variables is None:
-        variables = [name for name in known if name in read_by(fit)]
+        read = read_by(fit)
+        # A limit of truncation may be infinite on some rows, and then has no slope.
+        variables = [name for name in known if name in read and (known[name] or not np.isinf(table.column(name)).any())]
     if not isinstance(variables, Mapping):
         variables = dict.fromkeys([variables] if isinstance(variables, str) else variables)
     if not variables:

@@ -13,7 +13,7 @@ from jaxglm.design import Design
 from jaxglm.errors import InputError, check_choice, warn
 from jaxglm.fitting import MEAN, Record, Uncertainty, with_nuisance
 from jaxglm.inference.effects import predictive, quantities
-from jaxglm.inference.effects.new_rows import mean_needs_trials, row_precisions, row_trials
+from jaxglm.inference.effects.new_rows import has_sd_ratios, mean_needs_trials, row_precisions, row_trials
 from jaxglm.inference.effects.row_predictors import Random, RowPredictors, check_random, input_of, random_inputs
 from jaxglm.inference.limits import mean_range
 
@@ -66,6 +66,8 @@ class Predicted:
             self.own = (input_of(fit, parameters[name]),)
         elif name == "response" and family.response_width > 1 and family.has_mean:
             self.labels = _response_columns(fit)
+        if self.kind == "parameter" and not self.is_constant and has_sd_ratios(fit):
+            raise InputError("The residual SD depends on both its submodel and the visit. See fit.residual_cov.")
         self._warned: list[bool] = []  # shared with the copies that `on` makes
         self._read_arguments({"p": p, "at": at})
 

@@ -73,7 +73,7 @@ def predict(
     if interval == "prediction":
         check_distribution(predicted.family, "prediction interval", "cdf sample")
     if interval and predicted.is_constant:
-        raise InputError(f"{type} has no submodel, so it is the same on every row. fit.confint() has its interval.")
+        raise InputError(f"{type} has no submodel to give each row an interval. fit.confint() has its own.")
 
     asked = check_random(random)
     random = False if by_term else asked if asked is True and interval == "prediction" else predicted.effective(asked)

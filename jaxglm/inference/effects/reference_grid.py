@@ -121,8 +121,12 @@ def grid_values(fit: Record, at: Any, shown: list[str]) -> dict[str, Column]:
         if name not in chosen and levels is None:
             column = np.asarray(design.table.column(name))
             column = design.kept(column)
+            if not (finite := np.isfinite(column)).any():  # as a limit of truncation may be
+                grid[name] = column[:1]
+                continue
+            column = column[finite]
             both = name in shown and np.isin(column, ends := (column.min(), column.max())).all()
-            chosen[name] = ends if both else np.nanmean(column)
+            chosen[name] = ends if both else column.mean()
         grid[name] = variable_values(design.table, name, levels, chosen.get(name, levels))
     return grid
 

@@ -79,7 +79,7 @@ def plot(self: Record) -> Figure:
     hat, cooks = (design.kept(table[name].to_numpy()) for name in ("hat", "cooks_distance"))
     scatter(leverage, hat, standardised, cooks)
     leverage.set(title="Residuals vs leverage", xlabel="Leverage", ylabel=standard, xlim=(0, None))
-    if self.is_linear and not self.is_mixed:
+    if self.is_linear and self.is_classical:
         _cook_contours(leverage, self.rank)
     return figure
 
