@@ -22,6 +22,7 @@ Values = tuple[np.ndarray, list[np.ndarray]]
 
 _SPELLINGS = {"prob": "probs", "probabilities": "probs", "zprob": "zi"}
 _ARGUMENTS = {"quantile": "p", "survival": "at"}
+_VANISHED = 1e-6  # a probability this small is one that separation has taken to 0
 _STEP = 0.01  # of a difference, in standard errors
 
 
@@ -168,6 +169,13 @@ class Predicted:
             return lost
         # Infinite log odds can cancel, as they do where the first level never occurs, and leave a small variance.
         return lost & ~np.column_stack([rows.variance(each) < 1 for each in by_value(slopes)])
+
+    def at_limit(self, rows: RowPredictors, values: np.ndarray) -> np.ndarray:
+        """Whether separation leaves each value without an error, though perhaps with a limit."""
+        lost = np.any([rows.lost(index) for index in self.own], axis=0)[:, None]
+        if self.kind == "probs" and self.family.multinomial:  # the other levels share what is left as usual
+            return lost & ~(values * (1 - values) > _VANISHED)
+        return np.broadcast_to(lost, values.shape)
 
     def _by_differences(self, rows: RowPredictors, inputs: list[Any], along: Any, gradient: bool) -> Values:
         """A distribution function need have no derivatives in JAX: `betainc` has none in its shapes."""

@@ -30,10 +30,10 @@ def estimates(rows: RowPredictors, predicted: Predicted, interval: str | None, l
     through_one = len(predicted.own) == estimate.shape[1] == 1 and not (rows.marginal or predicted.of_distribution)
     if not through_one or predicted.kind == "curve" or any(slope.any() for j, slope in enumerate(slopes) if j != own):
         each = by_value(slopes)
-        variances = [np.where(lost, np.nan, rows.variance(derivatives)) for derivatives in each]
+        variances = np.where(predicted.at_limit(rows, estimate).T, np.nan, [rows.variance(one) for one in each])
         margins = np.column_stack([_margin(rows, *pair, level) for pair in zip(each, variances)])
         limits = _symmetric_limits(predicted, estimate, margins)
-        return [predicted.rounded(estimate), np.sqrt(np.column_stack(variances)), *map(predicted.rounded, limits)]
+        return [predicted.rounded(estimate), np.sqrt(variances.T), *map(predicted.rounded, limits)]
 
     # A function of one predictor takes the interval of that predictor.
     centre, variance = rows.inputs[own], np.where(lost, np.nan, rows.input_variance(own))
