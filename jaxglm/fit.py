@@ -60,6 +60,8 @@ class Fit(Record):
     save = files.save
     plot = _Plot("diagnostic_plots")
     plot_residuals = _Plot("residual_plots")
+    plot_autocorrelation = _Plot("correlation_plots")
+    plot_variogram = _Plot("correlation_plots")
     plot_fitted = _Plot("curve_plots")
     plot_ranef = _Plot("estimate_plots")
     plot_smooths = _Plot("smooth_plots")

@@ -91,7 +91,7 @@ def _positive_inverse(curvature: Array, free: Array, size: Array) -> tuple[Array
         inverse, downhill = _by_eigenvalues(scaled)
     else:
         direct = _by_cholesky(scaled)
-        sound = xp.abs(direct).max() < 1e12
+        sound = (xp.abs(direct) < 1e12).all()  # XLA's max of a large array can pass over NaN
         inverse, downhill = cond(sound, lambda: (direct, xp.zeros(len(free))), lambda: _by_eigenvalues(scaled))
     return inverse * scales, downhill * scale
 
