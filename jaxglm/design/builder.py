@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ def build(
     first: str | None = None,
     copies: Collection[str] = (),
     levels: Mapping[str, Any] | None = None,
-    smooths: bool = False,
+    smooths: bool | Mapping[str, Smooths] = False,
     knots: Mapping[str, Any] | None = None,
     select: bool = False,
 ) -> Design:
@@ -64,6 +65,7 @@ def build(
         copies: The names of submodels that repeat the main formula's right side, with correlated random effects.
         levels: For some grouping factors, all of their levels in order, including those without rows.
         smooths: Whether the formulas may hold smooths, for which `knots` and `select` are mgcv's arguments.
+            The `smooths` of an earlier recipe are used as they are.
     """
     if missing not in ("drop", "raise"):
         raise InputError(f"missing must be 'drop' or 'raise', not {missing!r}.")
@@ -75,7 +77,7 @@ def build(
     _check_formula(formula)
     formulas = _with_submodels(formula, _named("submodels", submodels), copies, table)
     formulas = {name: each.given(functions) for name, each in formulas.items()}
-    if not smooths and (node := next((node for each in formulas.values() for node in each.smooth_nodes), None)):
+    if smooths is False and (node := next((node for each in formulas.values() for node in each.smooth_nodes), None)):
         raise InputError(
             f"{node.text} is a smooth: use jg.gam, which takes the same formula. For a spline with fixed degrees of "
             "freedom, write ns(x, df=4)."
@@ -115,11 +117,11 @@ def build(
             known = f"Its grouping factors are {Levels(list(groups)).preview()}" if groups else "It has none"
             raise InputError(f"A matrix is given for {name!r}, which is no grouping factor of the model. {known}.")
         groups[name] = with_listed_levels(groups[name], listed, name)
-    learnt: dict[str, Smooths] = {}
+    learnt = dict(smooths) if isinstance(smooths, Mapping) else {}
     for name, own in calls.items():
-        learnt[name] = (
-            learnt[""] if name in copies else own.learn(frame, parts, formulas[name], knots=knots, select=select)
-        )
+        if name not in learnt:
+            learn = partial(own.learn, frame, parts, formulas[name], knots=knots, select=select)
+            learnt[name] = learnt[""] if name in copies else learn()
     recipe = Recipe(
         formula=formulas[""],
         submodels={name: submodel.text for name, submodel in formulas.items() if name},

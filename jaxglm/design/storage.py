@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,12 @@ _KINDS = ("number", "factor", "text", "logical", "label")
 _BUILT_IN = {*FUNCTIONS, *SMOOTHS, "Surv"}
 
 
-def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
-    """Plain lists, dicts, strings and numbers. The caller's functions are named but not stored."""
-    called = {node.value for node in _calls(recipe)} | {bar.structure for bar in recipe.bars}
+def recipe_to_json(recipe: Recipe, also_called: Iterable[str] = ()) -> dict[str, Any]:
+    """Plain lists, dicts, strings and numbers. The caller's functions are named but not stored.
+
+    `also_called` names any that the model calls outside the recipe's formulas, as a nonlinear mean does.
+    """
+    called = {node.value for node in _calls(recipe)} | {bar.structure for bar in recipe.bars} | {*also_called}
     return {
         "formula": recipe.formula.text,
         "submodels": dict(recipe.submodels),

@@ -8,6 +8,7 @@ from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.maximise import evaluate
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.covariances import STRUCTURES, Covariance
+from jaxglm.model.smoothing_units import smoothing_units
 from jaxglm.runtime.programs import program
 from jaxglm.saving.archive import Archive
 from jaxglm.solve.newton import Solution
@@ -22,6 +23,8 @@ class StoredMaximum(NamedTuple):
         covariances: For each random term, grouped by factor, L with L L' its covariance, which in a linear model is
             relative to the residual variance. For a user's own structure, that structure's parameters.
         criterion: The maximised log-likelihood, with REML's or Firth's term.
+        residual: The unconstrained parameters of any residual structure.
+        smoothing: For each penalty of the smooths, 1 / sqrt(lambda), which in a linear model is relative to sigma.
     """
 
     coefs: list[np.ndarray]
@@ -29,6 +32,8 @@ class StoredMaximum(NamedTuple):
     covariances: list[np.ndarray]
     criterion: float
     converged: bool
+    residual: np.ndarray
+    smoothing: np.ndarray
 
     @classmethod
     def of(cls, likelihood: Likelihood) -> Self:
@@ -40,14 +45,19 @@ class StoredMaximum(NamedTuple):
             assert random is not None
             root = (random.factors[term.factor].scaling @ solution.roots[term.factor])[term.effects, term.effects]
             covariances.append(root if term.structure in STRUCTURES.values() else theta[None, term.theta])
-        return cls(coefs, shared, covariances, float(likelihood.criterion), bool(solution.converged))
+        smoothing = np.sinh(theta[likelihood.problem.smoothing_part]) / _smoothing_units(likelihood.setup)
+        others = theta[likelihood.problem.residual_part], smoothing
+        return cls(coefs, shared, covariances, float(likelihood.criterion), bool(solution.converged), *others)
 
     @classmethod
     def read(cls, archive: Archive, stored: dict[str, Any]) -> Self:
         coefs = [archive.array(name, None) for name in stored["coefs"]]
         covariances = [archive.array(name, None, None) for name in stored["covariances"]]
         extras = archive.array(stored["extras"], None)
-        return cls(coefs, extras, covariances, float(stored["criterion"]), bool(stored["converged"]))
+        others = (
+            archive.array(stored[key], None) if key in stored else np.zeros(0) for key in ("residual", "smoothing")
+        )
+        return cls(coefs, extras, covariances, float(stored["criterion"]), bool(stored["converged"]), *others)
 
     def fits(self, setup: Setup) -> bool:
         """Whether its shapes are those of the setup's parameters."""
@@ -56,7 +66,9 @@ class StoredMaximum(NamedTuple):
             (t.k, t.k) if t.structure in STRUCTURES.values() else (1, t.structure.size(t.k)) for t in terms
         ]
         shapes += [(setup.problem.n_shared,), *((len(columns.names),) for columns in setup.columns)]
-        return shapes == [array.shape for array in (*self.covariances, self.extras, *self.coefs)]
+        shapes += [(part.n_params if part else 0,) for part in (setup.problem.residuals, setup.problem.border)]
+        arrays = (*self.covariances, self.extras, *self.coefs, self.residual, self.smoothing)
+        return shapes == [array.shape for array in arrays]
 
     def solution(self, relative_covariances: list[np.ndarray], setup: Setup) -> Solution:
         """One evaluation of the likelihood, and no search. The covariances are each grouping factor's."""
@@ -74,9 +86,18 @@ class StoredMaximum(NamedTuple):
                 continue
             else:  # its parameters belong to the columns as they were standardised then
                 values, vectors = np.linalg.eigh(relative_covariances[term.factor][term.effects, term.effects])
-                root, near = vectors * np.sqrt(values.clip(0)), stored[0]
+                root, near = vectors * np.sqrt(values.clip(0)) @ vectors.T, stored[0]
             pieces.append(_theta_of(np.linalg.solve(scaling, root), near, structure=structure))
+        pieces += [self.residual, np.arcsinh(self.smoothing * _smoothing_units(setup))]
         return evaluate(setup.problem, np.concatenate(pieces))._replace(converged=np.bool_(self.converged))
+
+
+def _smoothing_units(setup: Setup) -> np.ndarray:
+    if setup.problem.border is None:
+        return np.ones(0)
+    columns = setup.columns[: setup.problem.border.n_predictors]
+    scales = np.concatenate([own.part(np.ones(len(own.names))) for own in columns])
+    return smoothing_units(setup.problem.border, scales, [own.penalties[:, own.kept] for own in columns])
 
 
 @program

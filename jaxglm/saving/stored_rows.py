@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design import Design, Factor, Recipe, as_table
+from jaxglm.design import Design, Factor, Levels, Recipe, as_table
 from jaxglm.design.columns import to_column
 from jaxglm.fitting.record import Record
+from jaxglm.fitting.relmat import Relmat
 from jaxglm.fitting.specification import Specification
 from jaxglm.saving.archive import Archive
 from jaxglm.saving.stored_times import read_times, write_times
@@ -31,6 +32,7 @@ def write_rows(fit: Record, more_columns: Sequence[str]) -> dict[str, Any]:
             columns[name] = _write_column(series, name)
     counted = isinstance(index, pd.RangeIndex)
     levels = [] if counted else [index.get_level_values(j).to_series() for j in range(index.nlevels)]
+    relmats = fit.specification.relmat or {}
     given = {role: getattr(fit.specification, role) for role in ("weights", "offset")}
     arrays = {role: value for role, value in given.items() if value is not None and not isinstance(value, str)}
     return {
@@ -43,6 +45,7 @@ def write_rows(fit: Record, more_columns: Sequence[str]) -> dict[str, Any]:
             "levels": [_write_column(level, "index") for level in levels],
         },
         "subset": None if design.rows is None else np.concatenate([design.rows, design.missing_rows]),
+        "relmat": {name: {"levels": list(own.levels), "values": own.values} for name, own in relmats.items()},
         "arguments": {role: design.argument(role, value) for role, value in arrays.items()},
     }
 
@@ -87,6 +90,8 @@ def read_rows(
     table.index.names = labels["names"]
     arrays = {role: archive.array(name, n_rows) for role, name in stored["arguments"].items()}
     spec = replace(spec, weights=arrays.get("weights", spec.weights), offset=arrays.get("offset", spec.offset))
+    if relmats := stored.get("relmat"):
+        spec = replace(spec, relmat={name: _read_relmat(archive, name, own) for name, own in relmats.items()})
     subset = stored["subset"] and archive.array(stored["subset"], None, kinds="i")
     saved = as_table(table, old_rules=recipe.memory.old_rules)
     saved.has_labels = bool(labels["has_labels"])
@@ -94,7 +99,12 @@ def read_rows(
         recipe.variables, (f"order of {name}" for name in recipe.variables)
     )  # the fit has had its warnings
     saved.advice = " A saved fit has only the columns that it reads, and those named in save(columns=...)."
-    return spec, spec.design_on(saved, subset)
+    return spec, spec.design_on(saved, subset, smooths=recipe.smooths)
+
+
+def _read_relmat(archive: Archive, name: str, stored: dict[str, Any]) -> Relmat:
+    levels = Levels(list(map(str, stored["levels"])))
+    return Relmat(name, levels, archive.array(stored["values"], len(levels), len(levels)))
 
 
 def _read_column(archive: Archive, stored: dict[str, Any], n_rows: int) -> Any:

@@ -10,11 +10,14 @@ from jaxglm.design import Recipe
 from jaxglm.display.tables import Table
 from jaxglm.families import Family
 from jaxglm.fitting.derived.digest import Digest
+from jaxglm.fitting.derived.smooth_tests import SmoothTests
 from jaxglm.fitting.diagnosis import Diagnostics
 from jaxglm.fitting.estimates import MEAN, Coefficients, Estimates, GroupEstimates
+from jaxglm.fitting.kriging import Field
 from jaxglm.fitting.maximise import has_exact_hessian
 from jaxglm.fitting.record import Record
 from jaxglm.saving.archive import Archive
+from jaxglm.saving.stored_residuals import read_finding, read_structure, write_structure
 from jaxglm.saving.stored_uncertainty import read_robust, read_rule, write_robust, write_rule
 
 _COUNTS = ("nobs", "rank", "n_params", "df_resid")
@@ -46,6 +49,8 @@ def write_statistics(fit: Record, with_rows: bool) -> dict[str, Any]:
             name: own._asdict() | {"mode_sds": None if with_rows else fit.mode_sds[name]}
             for name, own in estimates.groups.items()
         },
+        "structure": None if with_rows else write_structure(fit),
+        "smooths": {"edf": fit.edf, **fit.smooth_tests._asdict()} if fit.is_additive else None,
         "digest": fit.digest._asdict(),
         "diagnostics": asdict(fit.diagnostics),
     }
@@ -55,11 +60,14 @@ def read_estimates(archive: Archive, stored: dict[str, Any], recipe: Recipe, fam
     predictors = {}
     for name in (MEAN, *(name for name in dict.fromkeys(family.extra_names) if name in recipe.submodels)):
         entry = stored["predictors"][name]
-        n_shown = len(entry["names"])
+        n_shown, places = len(entry["names"]), entry.get("places")
+        smooths = recipe.smooths[name].learnt if name in recipe.smooths else ()
         width = n_shown + (name == MEAN and family.ordinal)
+        width += sum(own.basis.width for own in smooths if own.basis and not own.call.groups)
         shapes = {"finite": (width,), "estimate": (n_shown,), "se": (n_shown,), "null_space": (width, None)}
         arrays = (archive.array(entry[key], *shape) for key, shape in shapes.items())
-        predictors[name] = Coefficients(tuple(map(str, entry["names"])), *arrays)
+        shown = places and np.arange(width)[archive.array(places, n_shown, kinds="i")]
+        predictors[name] = Coefficients(tuple(map(str, entry["names"])), *arrays, shown)
 
     def extra(name: str, is_vector: bool) -> np.ndarray:
         return archive.array(name, None) if is_vector else archive.array(name, 1).reshape(())
@@ -68,22 +76,33 @@ def read_estimates(archive: Archive, stored: dict[str, Any], recipe: Recipe, fam
         extra(name, key in predictors) for name, key in zip(stored["raw_extras"], family.extra_names, strict=True)
     ]
     family_params = {key: extra(name, family.ordinal) for key, name in stored["family_params"].items()}
-    groups = {}
-    for name, levels in recipe.groups.items():
-        entry = stored["groups"][name]
-        k = len(entry["names"])
-        arrays = (archive.array(entry[key], size, k) for key, size in (("covariance", k), ("modes", len(levels))))
-        groups[name] = GroupEstimates(tuple(map(str, entry["names"])), *arrays)
-    vcov = archive.array(stored["vcov"], *[len(predictors[MEAN].names)] * 2)
+    groups = {name: _group(archive, stored["groups"][name], len(levels)) for name, levels in recipe.groups.items()}
+    if not predictors.keys() >= {target for own in groups.values() for target in own.targets}:
+        raise ValueError("its random effects do not match its predictors")
+    vcov = archive.array(stored["vcov"], *[sum(len(predictors[name].names) for name in (MEAN, *family.means[1:]))] * 2)
     shared = {name: value if value.ndim else float(value) for name, value in family_params.items()}
     robust = stored["robust"] and read_robust(archive, stored["robust"])
-    return Estimates(predictors, vcov, raw_extras, shared, groups, robust)
+    return Estimates(predictors, vcov, raw_extras, shared, groups, robust, family)
+
+
+def _group(archive: Archive, stored: dict[str, Any], n_levels: int) -> GroupEstimates:
+    names, targets = tuple(map(str, stored["names"])), tuple(stored.get("targets", ()))
+    k, variances, field = len(names), stored.get("level_variances"), stored.get("field")
+    if len(targets) not in (0, k):
+        raise ValueError("its random effects do not match its predictors")
+    if field is not None:
+        places, weights, reach, nu = field
+        field = Field(
+            archive.array(places, n_levels, None), archive.array(weights, n_levels, k), float(reach), float(nu)
+        )
+    covariance, modes = archive.array(stored["covariance"], k, k), archive.array(stored["modes"], n_levels, k)
+    return GroupEstimates(names, covariance, modes, targets, variances and archive.array(variances, n_levels), field)
 
 
 def read_known(archive: Archive, stored: dict[str, Any], estimates: Estimates) -> dict[str, Any]:
     """The statistics that came from the rows, by the names under which a `Record` asks for them."""
     known = {
-        **{name: stored[name] + 0 for name in _COUNTS},
+        **{name: stored[name] if isinstance(stored[name], int) else float(stored[name]) for name in _COUNTS},
         **{name: float(stored[name]) for name in _NUMBERS if name in stored},
         "nodes": int(stored["nodes"]),
         "response_levels": stored["response_levels"] and tuple(map(str, stored["response_levels"])),
@@ -92,6 +111,12 @@ def read_known(archive: Archive, stored: dict[str, Any], estimates: Estimates) -
         "digest": _digest(stored["digest"]),
         "diagnostics": _diagnostics(stored["diagnostics"]),
     }
+    if (smooths := stored.get("smooths")) is not None:
+        labels = tuple(map(str, smooths["labels"]))
+        tests = (archive.array(smooths[name], len(labels)) for name in SmoothTests._fields[1:])
+        known |= {"edf": float(smooths["edf"]), "smooth_tests": SmoothTests(labels, *tests)}
+    if stored.get("structure") is not None:
+        known |= read_structure(archive, stored["structure"])
     if stored["coefficient_df"] is not None:
         known["coefficient_df"] = archive.array(stored["coefficient_df"], len(estimates.vcov))
     if stored["cov_root"] is not None:
@@ -146,4 +171,5 @@ def _diagnostics(stored: dict[str, Any]) -> Diagnostics:
         undetermined_sigma=bool(stored["undetermined_sigma"]),
         at_edge=bool(stored["at_edge"]),
         inexact_groups=tuple(map(str, stored["inexact_groups"])),
+        structure=read_finding(stored.get("structure")),
     )

@@ -125,7 +125,7 @@ def test_a_loaded_fit_keeps_its_contrasts_and_its_rule_for_series(path):
     pd.testing.assert_series_equal(jg.load(path).update(weights=backwards).coef, fit.update(weights=backwards).coef)
 
 
-@pytest.mark.parametrize("structure", STRUCTURES)
+@pytest.mark.parametrize("structure", ["us", "diag", "cs", "ar1", "fs1", "fs2"])
 def test_a_covariance_factor_gives_back_its_parameters(structure):
     covariance = STRUCTURES[structure]
     with jax.enable_x64(True):
