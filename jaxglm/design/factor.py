@@ -149,6 +149,14 @@ class Factor:
         """The same values under other levels, matched by label; a value that is not among them becomes -1."""
         return replace(self, codes=self.lookup(levels.find(self.levels).astype(np.int32), -1), levels=levels)
 
+    def extending(self, levels: Levels) -> Factor:
+        """The same values under these levels, followed by any others that occur."""
+        own = self.drop_unused()
+        places = levels.find(own.levels)
+        if len(new := np.flatnonzero(places < 0)):
+            places[new], levels = len(levels) + np.arange(len(new)), Levels([*levels, *own.levels.take(new)])
+        return replace(own, codes=own.lookup(places, -1), levels=levels)
+
     def drop_unused(self) -> Factor:
         used = np.zeros(len(self.levels) + 1, dtype=bool)
         used[self.codes] = True

@@ -162,6 +162,7 @@ class Recipe:
         *,
         random: bool = True,
         new_levels: bool = False,
+        more_levels: bool = False,
         grouped: bool = True,
         response: bool = False,
         variables: bool | None = None,
@@ -171,6 +172,7 @@ class Recipe:
 
         A group that the fit never saw gets code -1 if `new_levels`. Unless `grouped`, every row gets that code and
         the grouping columns are not read. A new place of a `matern` term always gets it, and has its coordinates.
+        With `more_levels`, new groups get levels of their own, after the fit's.
         `offset` replaces the fit's `offset=`. `Design.variables` come with `response`, unless `variables` decides.
         A weight that is 0 or missing only removes its row along with `response`, as it is no bar to a prediction.
         """
@@ -199,6 +201,8 @@ class Recipe:
             advice = " Pass new_levels=True to take their random effects as 0, or random=False to ignore all groups."
             if not grouped:
                 groups[name] = Factor(np.full(frame.n_rows, -1), levels)
+            elif more_levels:
+                groups[name] = grouping_factor(grouping, frame).extending(levels)
             elif new_levels or isinstance(grouping, Places):
                 groups[name] = grouping_factor(grouping, frame).recode(levels)
             else:

@@ -1,5 +1,6 @@
 """`estimate`: the maximum likelihood as a pure function of a `Model`, with one implicit derivative."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from jaxglm.errors import InputError
 from jaxglm.jax_layer.checks import require_x64
 from jaxglm.jax_layer.model import Model
 from jaxglm.jax_layer.optax_search import descend_with
-from jaxglm.jax_layer.prepared import prepare
+from jaxglm.jax_layer.prepared import check_shapes, prepare, with_held
 from jaxglm.model.implicit import implicit_root
 from jaxglm.model.inverses import invert
 from jaxglm.model.objectives import objective_of
@@ -32,7 +33,8 @@ class Estimate(NamedTuple):
     Attributes:
         params: The maximiser.
         vcov: The inverse observed information, in the order of `jax.flatten_util.ravel_pytree(params)`: the fixed
-            effects come first. In a Gaussian model they are uncorrelated with the rest, as in `lmer`.
+            effects come first. In a Gaussian model they are uncorrelated with the rest, as in `lmer`, and so
+            are coefficients that are integrated out, as in `gam`. A parameter that is held has a variance of 0.
         decrement: Twice the log-likelihood that one more Newton step would gain.
     """
 
@@ -72,14 +74,22 @@ def estimate(
         raise InputError(f"estimate takes a jg.Model, such as fit.model, not a {type(model).__name__}.")
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise InputError(f"optimizer must be an Optax optimiser, such as optax.lbfgs(), not {optimizer!r}.")
-    return _estimate(model, start, max_iter, optimizer)
+    return _estimate(replace(model.observed(), moved=False), start, max_iter, optimizer)
 
 
 def _score(x: Array, problem: Problem) -> Array:
-    return objective_of(problem).evaluate(x, exact=False).gradient
+    return objective_of(problem).evaluate(with_held(problem, x), exact=False).gradient
 
 
-def _inverse(hessian: Array) -> Array:
+def _inverse(hessian: Array, problem: Problem) -> Array:
+    """In the parameters that the search moves, with 0 for those that are held or integrated out."""
+    if problem.held is None and problem.border is None:
+        return _ridged_inverse(hessian)
+    moves = problem.searched[None] & problem.searched[:, None]
+    return jnp.where(moves, _ridged_inverse(jnp.where(moves, hessian, jnp.eye(len(hessian)))), 0)
+
+
+def _ridged_inverse(hessian: Array) -> Array:
     # A singular covariance leaves directions in theta along which nothing changes; the ridge ignores them.
     scale = jax.lax.stop_gradient(jax.lax.rsqrt(jnp.abs(jnp.diagonal(hessian)) + 1e-200))
     return (
@@ -88,7 +98,7 @@ def _inverse(hessian: Array) -> Array:
 
 
 def _cancel(x: Array, problem: Problem, change: Array) -> Array:
-    return -_inverse(objective_of(problem).evaluate(x, exact=True).curvature()) @ change
+    return -_inverse(objective_of(problem).evaluate(x, exact=True).curvature(), problem) @ change
 
 
 def _search(problem: Problem, start: Array | None, max_iter: Any) -> Solution:
@@ -113,6 +123,8 @@ def _estimate(model: Model, start: Params | None, max_iter: Any, optimizer: Any)
 
 
 def _maximum(model: Model, start: Params | None, max_iter: Any, optimizer: Any) -> Estimate:
+    if start is not None:
+        check_shapes(model, start)
     prepared = prepare(model)
     problem = prepared.problem
     frozen, first = jax.lax.stop_gradient((problem, None if start is None else prepared.to_x(start)))
@@ -120,16 +132,20 @@ def _maximum(model: Model, start: Params | None, max_iter: Any, optimizer: Any) 
         solution = _search(frozen, first, max_iter)
     else:
         solution = descend_with(optimizer, frozen, first, _OPTAX_STEPS if max_iter is None else max_iter)
-    x = implicit_root(solution.x, problem, _score, _cancel)
+    x = with_held(problem, implicit_root(solution.x, problem, _score, _cancel))
 
     # Evaluated again in the open, so that these are differentiable too; jit drops what the caller does not use.
     end = objective_of(problem).evaluate(x, exact=True)
     hessian = end.curvature()
-    if problem.is_linear:
+    if problem.is_linear or problem.residuals is not None:
         is_beta = jnp.arange(len(x)) < problem.predictors[0].width
         hessian = jnp.where(is_beta[None] == is_beta[:, None], hessian, 0)
+    covariance = _inverse(hessian, problem)
+    if problem.border:  # the objective has put the modes of these coefficients in x
+        inside = slice(problem.border.width)
+        x, covariance = end.x, covariance.at[inside, inside].set(end.by_products.covariance)
     jacobian = jax.jacfwd(lambda x: ravel_pytree(prepared.to_params(x))[0])(x)
-    vcov = jnp.where(solution.at_edge, jnp.nan, jacobian @ _inverse(hessian) @ jacobian.T)
+    vcov = jnp.where(solution.at_edge, jnp.nan, jacobian @ covariance @ jacobian.T)
     # An estimate that runs to infinity gains nothing more, but its steps stay long.
     mean, step = frozen.predictors[0], problem.split(solution.step).coefs[0]
     settled = (jnp.abs(step).max(initial=0) < 1e-2) & (jnp.abs(mean.times(step)).max() < 0.1 * mean.unit)

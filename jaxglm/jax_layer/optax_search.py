@@ -30,7 +30,7 @@ def descend_with(optimizer: Any, problem: Problem, start: Array | None, max_step
     @loss.defjvp
     def loss_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
         here = objective.evaluate(primals[0], False, cold)
-        return here.value, here.gradient @ tangents[0]
+        return here.value, jnp.where(problem.searched, here.gradient, 0) @ tangents[0]
 
     unknown = jnp.full(len(problem.free), jnp.nan)
     first = descend(problem, unknown if start is None else start, 1, 0.0, 1, method="scoring")
