@@ -22,13 +22,13 @@ class BootstrapTest(Result):
 
     Attributes:
         statistic: Twice the observed gain in log-likelihood.
-        df: The difference in the number of parameters.
+        df: The difference in the number of parameters, where a smooth counts by its effective degrees of freedom.
         samples: The statistic of each replicate; NaN where it failed.
         status: What became of each replicate.
     """
 
     statistic: float
-    df: int
+    df: float
     samples: np.ndarray
     status: pd.Series
 
@@ -51,7 +51,7 @@ class BootstrapTest(Result):
     @property
     def chi_square_p_value(self) -> float:
         """The usual large-sample p-value, for comparison."""
-        return float(chdtrc(self.df, self.statistic))
+        return float(chdtrc(self.df, self.statistic)) if self.statistic else 1.0
 
     def plot(self) -> Any:
         """The simulated statistics beside the chi-square density."""
@@ -61,9 +61,10 @@ class BootstrapTest(Result):
 
     def _shown(self) -> str:
         return (
-            f"Parametric bootstrap likelihood-ratio test\nstatistic {format_number(self.statistic)} on {self.df} df, "
+            f"Parametric bootstrap likelihood-ratio test\n"
+            f"statistic {format_number(self.statistic)} on {self.df:.3g} df, "
             f"p = {format_p(self.p_value, 'NaN')} (Monte Carlo SE {self.mc_se:.2g}; the chi-square gives "
-            f"{format_p(self.chi_square_p_value)})\n{statuses.describe(self.status)}"
+            f"{format_p(self.chi_square_p_value, 'NaN')})\n{statuses.describe(self.status)}"
         )
 
 
@@ -104,7 +105,8 @@ def bootstrap_lrt(
     statistic = float(2 * (full.likelihood.criterion - null.likelihood.criterion))
     status = statuses.as_series(codes)
     statuses.warn_of_failures(status)
-    return BootstrapTest(statistic if statistic > ROUNDING else 0.0, full.n_params - null.n_params, samples, status)
+    df = max(full.n_params - null.n_params, 0)
+    return BootstrapTest(statistic if statistic > ROUNDING else 0.0, df, samples, status)
 
 
 def _check_pair(null: Record, full: Record, nested: bool) -> None:
@@ -112,7 +114,7 @@ def _check_pair(null: Record, full: Record, nested: bool) -> None:
         raise InputError("The test compares plain likelihoods, which are finite under separation: use firth=False.")
     if null.specification.log_prior or full.specification.log_prior:
         raise InputError("The test compares plain likelihoods, and a log_prior changes them. Refit both without it.")
-    if null.n_params >= full.n_params:
+    if null.n_params >= full.n_params and not full.is_additive:  # a smooth may have shrunk to the null's line
         raise InputError(
             f"The null has {null.n_params} parameters and the full model {full.n_params}. Pass the smaller model first."
         )

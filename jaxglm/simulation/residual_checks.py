@@ -65,7 +65,7 @@ def check_residuals(
     A mixed model is simulated at draws of the random effects given the data. Under the model the residuals are then
     independent, which they are neither at the modes nor with new effects. Each test takes the median of several such
     draws, and of several ways to break ties, so that it depends little on the seed. A censored row is given a
-    value in the same way, drawn from the fit within its range.
+    value in the same way, drawn from the fit within its range. Correlated residuals are normalized first.
 
     Args:
         n: The number of simulated responses.
@@ -90,8 +90,9 @@ def check_residuals(
     with using(device, executor):
         for part in np.array_split(np.arange(n), n_rounds):
             effects, values = conditional_effects(self, random)
-            values = values if censored else y
-            rounds.append(one(partial(_simulated, replace(draws, effects=effects), index), draws.chunk, values, part))
+            simulator = partial(_simulated, replace(draws, effects=effects), index)
+            simulator = partial(_normals, draws.words, len(y)) if self.has_residual_structure else simulator
+            rounds.append(one(simulator, draws.chunk, y if values is None else values, part))
     if not all(np.isfinite(each.spreads).all() for each in rounds):
         raise InputError(f"Some simulated means lie outside the {self.family.name} family's range. Try another link.")
 
@@ -135,6 +136,11 @@ def _column_index(fit: Record, column: str | None) -> int | None:
 def _simulated(draws: Draws, index: int | None, indices: np.ndarray) -> np.ndarray:
     responses = draws.responses(indices)
     return responses if index is None else responses[:, index]
+
+
+def _normals(words: np.ndarray, n_rows: int, indices: np.ndarray) -> np.ndarray:
+    """What normalized residuals are under the model."""
+    return np.array([np.random.default_rng([*words, 1 + index]).standard_normal(n_rows) for index in indices])
 
 
 class _Round(NamedTuple):

@@ -9,10 +9,13 @@ from jax import Array
 from jaxglm.families import Family
 from jaxglm.families.between import draw_between
 from jaxglm.families.censored import is_censored
+from jaxglm.fitting.correlation.estimates import normalized
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.record import Record
 from jaxglm.model import elimination
+from jaxglm.model.problem import Problem
 from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.residuals.whitened import whitened_at
 from jaxglm.runtime.programs import program
 from jaxglm.runtime.tiles import bucket, pad_rows
 
@@ -20,9 +23,17 @@ _STEPS = (1.0, 0.5, 0.25) * 3
 
 
 def conditional_effects(fit: Record, random: np.random.Generator) -> tuple[list[np.ndarray] | None, Any]:
-    """A draw of the effects, if there are any, and then of the values of a censored response."""
-    effects = _effects(fit, random)
-    return effects, _completed_response(fit, effects, random) if is_censored(fit.family) else None
+    """A draw of the effects, if there are any, and values to check at them where the response itself will not serve.
+
+    Those are a censored response with its ranges filled in, or under a residual structure the normalized residuals.
+    """
+    likelihood, effects = fit.likelihood, _effects(fit, random)
+    if is_censored(fit.family):
+        return effects, _completed_response(fit, effects, random)
+    if likelihood.problem.residuals is None:
+        return effects, None
+    eta, _ = likelihood.predictors_at(likelihood.solution.x, effects)
+    return effects, normalized(likelihood.problem, likelihood.solution.x, likelihood.observed.y - eta)
 
 
 def _effects(fit: Record, random: np.random.Generator) -> list[np.ndarray] | None:
@@ -30,12 +41,15 @@ def _effects(fit: Record, random: np.random.Generator) -> list[np.ndarray] | Non
     likelihood, problem = fit.likelihood, fit.likelihood.problem
     if problem.random is None:
         return None
-    normals = [random.standard_normal((f.n_groups, f.width)) for f in problem.random.factors]
-    weights, theta = likelihood.row_weights, problem.split(likelihood.solution.x).theta
-    errors = _estimation_errors(problem.random, *_with_noise(weights, random), theta, normals)
+    if problem.residuals is None:
+        normals = [random.standard_normal((f.n_groups, f.width)) for f in problem.random.factors]
+        weights, theta = likelihood.row_weights, problem.split(likelihood.solution.x).theta
+        errors = _estimation_errors(problem.random, *_with_noise(weights, random), theta, normals)
+    else:
+        errors = _whitened_errors(problem, likelihood.solution.x, random.integers(2**32))
     pieces = zip(likelihood.solution.by_products.effects, errors, likelihood.groups)
     effects = [(mode + likelihood.effects_scale * error)[: len(group.fitted_levels)] for mode, error, group in pieces]
-    if not fit.is_linear:
+    if not problem.is_exact:
         _correct(fit, effects, random)
     return effects
 
@@ -83,6 +97,21 @@ def _estimation_errors(
     scores = random.totals((weights * shifts if weights.ndim == 1 else (weights * shifts[None]).sum(1)) + noise)
     system = elimination.factorise(random, weights, random.covariances(theta))
     return jax.tree.map(lambda b, mode: b - mode, effects, elimination.solve(random, system, scores)[1])
+
+
+@program
+def _whitened_errors(problem: Problem, x: Array, seed: Array) -> list[Array]:
+    """`_estimation_errors` for correlated residuals, whose whitened rows are independent with a weight of 1."""
+    whitened, theta = whitened_at(problem, x), problem.split(x).theta
+    random, (effects_key, noise_key) = whitened.random, jax.random.split(jax.random.key(seed))
+    assert random is not None
+    effects = random.draw(effects_key, theta)
+    values = whitened.times([b[..., None] for b in effects])
+    _, products, scores = whitened._replace(
+        columns=values + jax.random.normal(noise_key, values.shape)
+    ).cross_products()
+    system = elimination.eliminate(random, products, elimination.by_group(random, random.covariances(theta)))
+    return [b - mode[..., 0] for b, mode in zip(effects, elimination.solve(random, system, scores)[1])]
 
 
 def _completed_response(fit: Record, effects: list[np.ndarray] | None, random: np.random.Generator) -> np.ndarray:

@@ -4,12 +4,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from jax import Array
 
 from jaxglm.design import Design, as_table, build
 from jaxglm.errors import InputError
 from jaxglm.families.truncated import limits_on_rows
 from jaxglm.fitting.batch.replicates import as_response
+from jaxglm.fitting.correlation.visits import named_parameters
 from jaxglm.fitting.setup import Setup
+from jaxglm.model.residuals import Residuals
+from jaxglm.runtime.programs import program
 
 
 def on_design(setup: Setup, data: Any) -> Setup:
@@ -20,6 +24,24 @@ def on_design(setup: Setup, data: Any) -> Setup:
     assert new.problem.random is not None
     problem = replace(new.problem, random=new.problem.random.in_units_of(setup.random))
     return replace(new, problem=problem).with_nodes(int(setup.problem.nagq))
+
+
+def with_same_correlation(setup: Setup, x: np.ndarray, new: Setup) -> np.ndarray:
+    """`x`, which is in the units of `new` but for the setup's residual structure, with that converted too."""
+    old, residuals, part = setup.problem.residuals, new.problem.residuals, new.problem.residual_part
+    if old is None or setup.design is new.design:
+        return x
+    if [each.name for each in named_parameters(setup)] != [each.name for each in named_parameters(new)]:
+        raise InputError("The residual covariance is that of the fit's visits and arms, so data= needs the same.")
+    x = x.copy()
+    theta = new.problem.split(x).theta
+    theta[part] = _converted(old.without_rows(), residuals.without_rows(), theta[part])
+    return x
+
+
+@program
+def _converted(old: Residuals, new: Residuals, theta: Array) -> Array:
+    return new.theta_of(old.natural(theta))
 
 
 def _design(setup: Setup, data: Any) -> Design:
@@ -34,8 +56,9 @@ def _design(setup: Setup, data: Any) -> Design:
     if not design.n_rows:
         raise InputError("data= has no complete rows.")
     if recipe.bars:
-        terms = " + ".join(dict.fromkeys(f"(1 | {bar.group})" for bar in recipe.bars))
-        groups = build(f"~ {terms}", table, functions=recipe.functions, subset=design.rows)
+        terms = " + ".join(dict.fromkeys(bar.label if bar.nu else f"(1 | {bar.group})" for bar in recipe.bars))
+        levels = {name: matrix.levels for name, matrix in (setup.specification.relmat or {}).items()}
+        groups = build(f"~ {terms}", table, functions=recipe.functions, subset=design.rows, levels=levels)
         design = replace(recipe, groups=groups.recipe.groups).apply(table, response=counted, variables=True)
     if counted:
         return design

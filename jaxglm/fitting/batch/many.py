@@ -51,6 +51,9 @@ def refit_each(fit: Record, values: np.ndarray, labels: pd.Index, executor: Any,
         observed, problem = setup.observed._replace(family=family), replace(setup.problem, family=family)
         setup = replace(setup, observed=observed, problem=problem)
     _check(setup, values, labels)
+    singly = partial(_in_turn, setup, n_coefs, progress)
+    if setup.problem.border:  # its statistics take a pass of their own over each fit
+        return singly(values)
     refitter = Refitter.of(setup, fit.likelihood.solution.x)
     mapping, estimated = _coefficient_rows(setup, n_coefs)
     task = partial(_batched, refitter, setup.columns[0].root, mapping[:, refitter.positions], bool(_gaps(values).any()))
@@ -66,9 +69,7 @@ def refit_each(fit: Record, values: np.ndarray, labels: pd.Index, executor: Any,
         for matrices, own in zip(covariances, fit.varcorr.values()):
             matrices[:, own.isna()] = np.nan
     if len(pending := np.flatnonzero(codes > statuses.BOUNDARY)):
-        singly, inputs = partial(_one_by_one, setup, n_coefs), values[pending].__getitem__
-        blocks = run_blocks(singly, len(pending), replicates.SINGLES, None, progress, inputs=inputs, threads=False)
-        for whole, part in zip(jax.tree.leaves(found), jax.tree.leaves(concatenate(blocks))):
+        for whole, part in zip(jax.tree.leaves(found), jax.tree.leaves(singly(values[pending]))):
             whole[pending] = part
     return found
 
@@ -133,6 +134,11 @@ def _batched(
         sound &= ~_gaps(y).any(1)
     n_obs = np.broadcast_to(counts.sum(-1), len(y))
     return found.x, n_obs, se, df, loglik, statuses.judge(None, sound, found.least_sds)
+
+
+def _in_turn(setup: Setup, n_coefs: int, progress: Any, values: np.ndarray) -> Refits:
+    task, inputs = partial(_one_by_one, setup, n_coefs), values.__getitem__
+    return concatenate(run_blocks(task, len(values), replicates.SINGLES, None, progress, inputs=inputs, threads=False))
 
 
 def _one_by_one(setup: Setup, n_coefs: int, responses: np.ndarray) -> Refits:

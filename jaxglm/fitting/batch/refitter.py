@@ -178,7 +178,7 @@ class Refitter:
 
     def fit_by_newton(self, changes: Changes, start: np.ndarray | None = None) -> Solution:
         """Maximise as a single fit does, from automatic start values unless given. This adds the exact `curvature`."""
-        if self.problem.is_linear and not len(self.problem.positions.theta):
+        if self.problem.is_linear and not (len(self.problem.positions.theta) or self.problem.penalty):
             return self.fit(changes, FOR_ESTIMATES)  # least squares takes no step
         start = np.tile(np.where(self.problem.free, np.nan, 0.0), (len(changes["y"]), 1)) if start is None else start
         return self._run("newton", _NEWTON_EVALUATIONS, FOR_ESTIMATES, changes, start, None)
@@ -292,7 +292,7 @@ def _first_inverse(problem: Problem, x: np.ndarray, hessian: np.ndarray) -> np.n
     both = free & free[:, None]
     values, vectors = np.linalg.eigh(np.where(both, hessian * size * size[:, None], np.eye(len(x))))
     inverse = (vectors / np.maximum(np.abs(values), 1.0)) @ vectors.T * size * size[:, None] * both
-    if problem.is_linear:  # beta and sigma are profiled out, so they take no steps of their own
-        stepping = np.arange(len(x)) > problem.predictors[0].width
+    if problem.is_exact and not problem.penalty:  # beta, and a linear model's sigma, are profiled out, so take no steps
+        stepping = np.arange(len(x)) >= problem.predictors[0].width + problem.is_linear
         inverse *= stepping & stepping[:, None]
     return inverse

@@ -62,21 +62,28 @@ def with_response(setup: Setup, y: np.ndarray) -> Replicate:
 
 
 def on_rows(replicate: Replicate, rows: np.ndarray, copied: Mapping[str, np.ndarray] | None = None) -> Replicate:
-    """These of the rows that were used, with the same columns. `copied` has new codes for some grouping factors."""
+    """These of the rows that were used, with the same columns. `copied` has new codes for some groups."""
     (spec, design), copied = replicate, copied or {}
     positions = rows if design.rows is None else design.rows[rows]
     arrays = {name: getattr(spec, name) for name in ("weights", "offset")}
     arrays = {name: design.argument(name, a)[positions] for name, a in arrays.items() if not isinstance(a, str | None)}
-    new = design.recipe.apply(design.table.take(positions), offset=arrays.get("offset"), variables=True)
-    factors = {term.group: term.factor.drop_unused() for term in new.random}
-    factors |= {name: Factor(codes, tuple(map(str, range(codes.max() + 1)))) for name, codes in copied.items()}  # type: ignore[arg-type]
+    new = design.recipe.apply(design.table.take(positions), offset=arrays.get("offset"))
+    factors = {
+        term.group: term.factor if term.group in (spec.relmat or ()) else term.factor.drop_unused()
+        for term in new.random
+    }
+    variables = {name: v.take(rows) if isinstance(v, Factor) else v[rows] for name, v in design.variables.items()}
+    for name, codes in copied.items():
+        (factors if name in factors else variables)[name] = Factor(codes, tuple(map(str, range(codes.max() + 1))))  # type: ignore[arg-type]
     regrouped = [column for bar in design.recipe.bars if bar.group in copied for column in bar.grouping.columns]
+    regrouped += [column for node in (spec.term.groups if spec.term and copied else ()) for column in node.names]
     assert design.response is not None
     return replace(spec, **arrays), replace(  # type: ignore[arg-type]
         new,
         recipe=replace(new.recipe, groups={name: factor.levels for name, factor in factors.items()}),
         table=_Outdated(new.table, regrouped),
         response=replace(design.response, values=design.response.values[rows]),
+        variables=variables,
         weights=None if design.weights is None else design.weights[rows],
         random=tuple(replace(term, factor=factors[term.group]) for term in new.random),
     )

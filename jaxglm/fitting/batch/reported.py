@@ -9,6 +9,7 @@ import pandas as pd
 from jax import Array
 
 from jaxglm.errors import InputError
+from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.naming import coefficient_maps, natural_values, parameters_of
 from jaxglm.fitting.parameters import ParameterTable
 from jaxglm.fitting.record import Record
@@ -21,10 +22,11 @@ from jaxglm.solve.doubts import SINGULAR_SD
 
 def _correct_sigma(setup: Setup, x: np.ndarray, n_obs: Any) -> None:
     """From the solver's log sigma, which is by maximum likelihood, to that of R's `lm`, `glm` and `nls`."""
-    if setup.problem.family.dispersion == "sigma" and setup.specification.has_pearson_dispersion:
-        rank = sum(len(columns.kept) for columns in setup.columns)
+    conventions = Maximum(setup.problem, setup.design.n_rows, setup.columns[0].root)
+    by_pearson = conventions.has_pearson_dispersion and not conventions.has_prior_on_extras
+    if by_pearson and conventions.family.dispersion == "sigma":
         with np.errstate(divide="ignore", invalid="ignore"):
-            setup.problem.split(x).shared[..., 0] -= np.log1p(-rank / np.asarray(n_obs)) / 2
+            setup.problem.split(x).shared[..., 0] -= np.log1p(-conventions.rank / np.asarray(n_obs)) / 2
 
 
 def reported_x(fit: Record) -> np.ndarray:
@@ -44,7 +46,8 @@ def named_estimates(fit: Record) -> pd.Series:
 def as_reported(setup: Setup, x: np.ndarray, n_obs: Any, singular: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     """For each row of x, the named parameters and each grouping factor's covariance, as a fit would report them."""
     problem, x = setup.problem, x.copy()
-    _correct_sigma(setup, x, n_obs)
+    if problem.is_linear or problem.family.traits.curve:
+        _correct_sigma(setup, x, n_obs)
     theta = problem.split(x).theta[:, : problem.residual_part.start]
     theta[singular[:, None] & (np.abs(theta) < SINGULAR_SD)] = 0
     values, end, covariances = natural_rows(setup, x), sum(predictor.width for predictor in problem.predictors), []

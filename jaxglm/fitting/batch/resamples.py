@@ -41,7 +41,7 @@ def resampled(
     else:
         source = RowSamples.of(setup, cluster_codes(setup, cluster) if kind == "cluster" else None, seed)
     estimate = named_estimates(fit) if statistic is None else _as_series(statistic(fit))
-    if statistic is None:
+    if statistic is None and _suits_a_batch(setup, kind):
         refitter = Refitter.of(setup, x, source.pilots() if isinstance(source, Draws) else [{}])
         solutions, n_obs, codes = concatenate(
             run_blocks(partial(_batched, source, refitter), n, refitter.chunk, executor, progress)
@@ -65,6 +65,14 @@ def resampled(
     return estimate, values, codes
 
 
+def _suits_a_batch(setup: Setup, kind: str) -> bool:
+    problem = setup.problem
+    if problem.residuals:  # it arranges its rows anew for each resample of them
+        return kind == "parametric"
+    # The sigma that a gam reports comes from its degrees of freedom, and is the solver's only under REML.
+    return not (problem.border and problem.is_linear and not problem.reml)
+
+
 def _batched(source: Source, refitter: Refitter, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each replicate's x, number of rows and status. Whatever is in doubt counts as not converged."""
     problem, n = refitter.problem, len(indices)
@@ -86,11 +94,7 @@ def _one_by_one(
     if isinstance(source, Draws):
         samples = (replicates.with_response(setup, y) for y in source.responses(indices))
     else:
-        whole = (setup.specification, setup.design)
-        samples = (
-            replicates.on_rows(whole, rows, {setup.groups[j].name: codes for j, codes in copied.items()})
-            for rows, copied in map(source.draw, indices)
-        )
+        samples = (source.replicate(setup, index) for index in indices)
     values, codes = np.full((len(indices), len(names)), np.nan), np.empty(len(indices), int)
     for row, replicate in enumerate(samples):
         fit, codes[row] = replicates.refit(kind, setup, replicate)

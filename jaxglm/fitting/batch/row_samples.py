@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
 
+from jaxglm.design.factor import cross
 from jaxglm.errors import InputError
+from jaxglm.fitting.batch.replicates import Replicate, on_rows
 from jaxglm.fitting.batch.shapes import Changes
+from jaxglm.fitting.correlation.term import as_labels
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.layout import parents_of
 from jaxglm.model.problem import Problem
@@ -23,7 +27,7 @@ class RowSamples:
         members: The rows, ordered by cluster.
         sizes: The number of rows in each cluster.
         inside: By position, the codes of each grouping factor whose groups lie within clusters. Each copy of such a
-            group is a new group.
+            group is a new group. The groups of correlated residuals come after the grouping factors.
     """
 
     members: np.ndarray
@@ -40,6 +44,13 @@ class RowSamples:
             )
         trials = setup.observed.trials
         rows = np.arange(setup.design.n_rows) if trials is None else np.flatnonzero(trials > 0)
+        series, term = _series_codes(setup), setup.specification.term
+        if term and series is not None and (clusters is None or parents_of(series, clusters) is None):
+            way = "kind='cluster' with its default cluster, or " if series.any() else ""
+            raise InputError(
+                f"The rows in a group of {term.label} are correlated, so they cannot be resampled apart. Use {way}"
+                "kind='parametric'."
+            )
         if clusters is None:
             return RowSamples(rows, np.ones(len(rows), int), {}, seed_words(seed))
         sizes = np.unique(clusters[rows], return_counts=True)[1]
@@ -48,6 +59,7 @@ class RowSamples:
         inside = {
             j: g.factor.codes for j, g in enumerate(setup.groups) if parents_of(g.factor.codes, clusters) is not None
         }
+        inside |= {} if series is None else {len(setup.groups): series}
         return RowSamples(rows[np.argsort(clusters[rows], kind="stable")], sizes, inside, seed_words(seed))
 
     def draw(self, index: int) -> tuple[np.ndarray, dict[int, np.ndarray]]:
@@ -60,6 +72,12 @@ class RowSamples:
         rows = self.members[np.arange(len(copy)) + (np.cumsum(self.sizes)[chosen] - np.cumsum(sizes))[copy]]
         keys = {j: copy * len(codes) + codes[rows] for j, codes in self.inside.items()}
         return rows, {j: np.unique(key, return_inverse=True)[1].astype(np.int32) for j, key in keys.items()}
+
+    def replicate(self, setup: Setup, index: int) -> Replicate:
+        """The same resample as a model of its own."""
+        (rows, copied), term = self.draw(index), setup.specification.term
+        names = [*(group.name for group in setup.groups), *map(as_labels, term.groups[-1:] if term else ())]
+        return on_rows((setup.specification, setup.design), rows, {names[j]: codes for j, codes in copied.items()})
 
     def batches(self, problem: Problem, indices: np.ndarray) -> Iterator[tuple[np.ndarray, Changes]]:
         """Positions in `indices` with their changes to a tight problem, in batches of one shape."""
@@ -79,6 +97,14 @@ class RowSamples:
         for alike in by_shape.values():
             positions, changes_of = zip(*alike)
             yield np.array(positions), jax.tree.map(lambda *leaves: np.array(leaves), *changes_of)
+
+
+def _series_codes(setup: Setup) -> np.ndarray | None:
+    """Each row's group of correlated residuals, if the model has them."""
+    if (term := setup.specification.term) is None:
+        return None
+    factors: list[Any] = [setup.design.variables[as_labels(node)] for node in term.groups]
+    return cross(factors).drop_unused().codes if factors else np.zeros(setup.design.n_rows, int)
 
 
 def _ample(sizes: np.ndarray) -> int:
@@ -117,6 +143,8 @@ def cluster_codes(setup: Setup, cluster: str | None) -> np.ndarray:
     """Each row's cluster: a grouping factor or a column, and by default the factor in which all others nest."""
     factors = {group.name: group.factor.codes for group in setup.groups}
     if cluster is None:
+        if (term := setup.specification.term) and (series := _series_codes(setup)) is not None:
+            factors[":".join(node.text for node in term.groups) or term.label] = series
         for codes in factors.values():
             if all(parents_of(other, codes) is not None for other in factors.values()):
                 return codes

@@ -1,7 +1,7 @@
 """The default test of some coefficients, for a batch of responses."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,17 @@ from scipy import special
 
 from jaxglm.errors import InputError
 from jaxglm.fitting.batch import statuses
-from jaxglm.fitting.batch.designs import on_design
+from jaxglm.fitting.batch.designs import on_design, with_same_correlation
 from jaxglm.fitting.batch.likelihood_ratios import NestedPair
 from jaxglm.fitting.batch.refitter import FOR_ESTIMATES, FOR_LIKELIHOODS, Maxima, Refitter
 from jaxglm.fitting.batch.replicates import unfolded
 from jaxglm.fitting.batch.responses import Draws, for_drawing
-from jaxglm.fitting.batch.shapes import Changes
+from jaxglm.fitting.batch.shapes import Changes, widen
 from jaxglm.fitting.batch.truths import Truth
+from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.maximise import maximise
 from jaxglm.fitting.record import Record
+from jaxglm.fitting.setup import Setup
 from jaxglm.runtime.batches import take
 from jaxglm.solve.newton import Solution
 
@@ -32,6 +35,7 @@ class TermTest:
         rows: The coefficients as linear functions of the mean's part of x, where that holds them all.
     """
 
+    setup: Setup
     draws: Draws
     pair: NestedPair
     tested: np.ndarray
@@ -59,13 +63,13 @@ class TermTest:
         mean, n_rows = setup.columns[0], setup.design.n_rows
         if len(mean.kept) >= n_rows and fit.family.dispersion:
             raise InputError(f"The design has {n_rows} rows for {len(mean.kept)} coefficients, which leaves no test.")
-        x = truth.x_in(setup)
+        x = with_same_correlation(own, truth.x_in(setup), setup)
         draws = Draws.of(setup, x, seed, censored_like=own)
         full = Refitter.of(setup, x, draws.pilots())
         tested = np.searchsorted(full.positions, places)
         pair = NestedPair(full.holding(tested), full, np.eye(len(full.start)))
         rows = mean.to_coef[tested[tested < len(mean.kept)], : len(mean.kept)]
-        return TermTest(draws, pair, tested, rows, mean.root, _default_test(fit, len(rows) == len(tested)))
+        return TermTest(setup, draws, pair, tested, rows, mean.root, _default_test(fit, len(rows) == len(tested)))
 
     @property
     def chunk(self) -> int:
@@ -80,9 +84,10 @@ class TermTest:
         if self.name == _BY_LIKELIHOOD:
             statistics, codes = self.pair.statistics(changes)
             return special.chdtrc(n_tested, statistics), codes
-        by_deviance = self.name == "F test" and not self.pair.full.problem.is_linear
+        problem = self.pair.full.problem
+        test = self._deviance if self.name == "F test" and not (problem.is_linear or problem.penalty) else self._wald
         with np.errstate(all="ignore"):
-            chi_square, den_df, least_sds = (self._deviance if by_deviance else self._wald)(changes)
+            chi_square, den_df, least_sds = (self._integrated if problem.border else test)(changes)
             p_values = special.fdtrc(n_tested, np.minimum(den_df, 1e12), chi_square.clip(0) / n_tested)
         return p_values, statuses.judge(changes["y"], ~np.isnan(p_values), least_sds)
 
@@ -102,6 +107,22 @@ class TermTest:
         df[usable] = rule.jointly(self.rows)[0] if len(self.rows) == len(self.tested) else np.inf
         return chi_square, df, found.least_sds
 
+    def _integrated(self, changes: Changes) -> tuple[np.ndarray, ...]:
+        """Wald's test of a border's coefficients, whose covariance takes a pass of its own over each fit."""
+        full, setup = self.pair.full, self.setup
+        found, places = full.fit(changes, FOR_LIKELIHOODS), full.positions[self.tested]
+        chi_square, df = np.full((2, len(found.x)), np.nan)
+        starts = np.where(found.converged[:, None], full.widened(found.x), np.where(full.parent.free, np.nan, 0))
+        for row in np.flatnonzero(statuses.is_valid(changes["y"])):
+            own = take(changes, row)
+            problem, observed = widen(full.parent, own), setup.observed._replace(y=own["y"][..., : self.draws.n_rows])
+            solution = maximise(problem, starts[row], refining=bool(found.converged[row]))
+            if solution.converged:
+                fit = Likelihood(replace(setup, observed=observed, problem=problem), solution)
+                values, covariance = solution.x[places], fit.x_cov[np.ix_(places, places)]
+                chi_square[row], df[row] = values @ np.linalg.solve(covariance, values), fit.default_df().value
+        return chi_square, df, found.least_sds
+
     def _deviance(self, changes: Changes) -> tuple[np.ndarray, ...]:
         null, full = self.pair.fit(changes, FOR_ESTIMATES)
         small, big = (self._maxima(changes, found) for found in (null, full))
@@ -116,4 +137,4 @@ def _default_test(fit: Record, of_the_mean: bool) -> str:
         return "F test"
     if of_the_mean and fit.likelihood.default_df().name == "satterthwaite":
         return "Satterthwaite F test"
-    return "Wald test" if problem.is_linear or problem.border or problem.penalty else _BY_LIKELIHOOD
+    return "Wald test" if problem.is_exact or problem.border or problem.penalty else _BY_LIKELIHOOD

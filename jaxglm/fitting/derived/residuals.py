@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from jaxglm.errors import InputError
 from jaxglm.families.censored import is_censored
+from jaxglm.fitting.correlation.estimates import normalized, row_sd_ratios
 from jaxglm.fitting.derived.censored_residuals import censored_quantile_residuals, censored_residuals
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.pointwise import pointwise
@@ -16,6 +17,8 @@ from jaxglm.fitting.pointwise import pointwise
 def scaled_residuals(fit: Likelihood, type: str) -> np.ndarray:
     """One for each row, or shaped (columns, rows) where the mean has several columns or levels."""
     family, y, trials, weights, *_ = fit.observed
+    if type == "normalized":
+        return _normalized(fit)
     if is_censored(family):
         return censored_residuals(fit, type)
     if type == "martingale":
@@ -26,6 +29,8 @@ def scaled_residuals(fit: Likelihood, type: str) -> np.ndarray:
     elif y.ndim == 1:
         y = 1.0 * (y == np.arange(len(mean))[:, None])
     difference = y - mean
+    if fit.problem.residuals and type in ("deviance", "pearson"):  # visits and arms may have SDs of their own
+        return fit.row_statistics.pearson / row_sd_ratios(fit.problem, fit.solution.x, len(y))
     if type == "deviance":  # a mean of several columns misses in no one direction
         return (np.sign(difference) if y.ndim == 1 else 1) * np.sqrt(np.maximum(fit.row_statistics.deviance, 0))
     if type == "pearson":
@@ -45,14 +50,24 @@ def scaled_residuals(fit: Likelihood, type: str) -> np.ndarray:
     return np.divide(difference, scale, np.zeros(y.shape), where=np.not_equal(scale, 0))
 
 
+def _normalized(fit: Likelihood) -> np.ndarray:
+    """Independent with a variance of 1, under a Gaussian model and given its effects."""
+    family = fit.family.traits.inner if fit.family.traits.curve else fit.family
+    if family is None or family.traits.constructor != "gaussian":
+        raise InputError("Normalized residuals are for uncensored Gaussian responses. Use type='quantile'.")
+    if fit.problem.residuals:
+        return normalized(fit.problem, fit.solution.x, fit.observed.y - fit.row_statistics.mean)
+    return fit.row_statistics.pearson / (fit.dispersion**0.5 if fit.has_one_dispersion else 1.0)
+
+
 def quantile_residuals(fit: Likelihood, seed: int, rows: Any = slice(None)) -> np.ndarray:
     """For these `rows` among those that were used, since a CDF is slow."""
     family, y, trials, weights, *_ = fit.observed
     eta, raw = fit.predictors
     if is_censored(family):
         return censored_quantile_residuals(fit, seed, rows)
-    if fit.problem.is_linear:
-        return fit.row_statistics.pearson[rows] / fit.effects_scale
+    if fit.problem.is_exact:
+        return _normalized(fit)[rows]
     if fit.has_pearson_dispersion and fit.dispersion > 0:
         position = family.extra_names.index(str(family.dispersion))
         raw = (*raw[:position], family.raw_dispersion(fit.dispersion), *raw[position + 1 :])

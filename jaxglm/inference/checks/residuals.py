@@ -16,10 +16,11 @@ def residuals(self: Record, type: str = "deviance", seed: int = 0) -> Any:
 
     Args:
         type: "deviance", "pearson", "response", "working", or "quantile": the normal quantile of the fitted CDF.
-            A censored response has "martingale" too.
+            A censored response has "martingale" too, and a Gaussian one "normalized": divided by the residual SD,
+            and freed of any residual correlation, as in nlme.
         seed: For quantile residuals, which are drawn at random within each jump of a discrete CDF.
     """
-    check_choice("type", type, ("deviance", "pearson", "response", "working", "quantile", "martingale"))
+    check_choice("type", type, ("deviance", "pearson", "response", "working", "quantile", "martingale", "normalized"))
     values = (
         quantile_residuals(self.likelihood, seed) if type == "quantile" else scaled_residuals(self.likelihood, type)
     )
