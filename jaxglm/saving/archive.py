@@ -31,14 +31,14 @@ def write(path: Path, document: Mapping[str, Any]) -> None:
     arrays: dict[str, np.ndarray] = {}
 
     def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray) and value.ndim:
+        if isinstance(value, np.ndarray):
             arrays[name := f"arrays/{len(arrays)}.npy"] = value
             return name
         if isinstance(value, Mapping):
             return {key: plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [item if isinstance(item, str) else plain(item) for item in value]
-        value = value.item() if isinstance(value, np.generic | np.ndarray) else value
+        value = value.item() if isinstance(value, np.generic) else value
         return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
     text = json.dumps(plain({"format": FORMAT, "version": VERSION, **document}), allow_nan=False).encode()

@@ -11,7 +11,6 @@ import numpy as np
 from jaxglm.design import Matrix, Recipe, recipe_from_json, recipe_to_json
 from jaxglm.errors import InputError
 from jaxglm.families import FamilyLike, Link
-from jaxglm.families.curve import curve_of
 from jaxglm.fitting.estimates import MEAN, Coefficients, Estimates
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.record import Record
@@ -20,7 +19,7 @@ from jaxglm.fitting.specification import Specification
 from jaxglm.saving import archive as container
 from jaxglm.saving.archive import Archive
 from jaxglm.saving.migration import migrate
-from jaxglm.saving.stored_call import read_call, write_call
+from jaxglm.saving.stored_call import called_outside_formulas, read_call, write_call
 from jaxglm.saving.stored_family import is_own, read_family, write_family
 from jaxglm.saving.stored_maximum import StoredMaximum
 from jaxglm.saving.stored_rows import read_rows, write_rows
@@ -47,7 +46,7 @@ def save(self: Record, path: str | os.PathLike, data: bool = True, columns: Sequ
     document = {
         "call": write_call(self),
         **write_family(self.family),
-        "recipe": recipe_to_json(self.recipe, getattr(curve_of(self.family), "functions", ())),
+        "recipe": recipe_to_json(self.recipe, called_outside_formulas(self)),
         "statistics": write_statistics(self, data),
         "estimates": StoredMaximum.of(self.likelihood)._asdict() if data else None,
         "data": rows,
@@ -98,7 +97,7 @@ def _read_likelihood(
     setup = Setup.from_design(spec, design).with_nodes(known["nodes"])
     if not maximum.fits(setup):
         raise InputError("The saved estimates do not match the model's parameters. Check any structure in functions=.")
-    scale = known["dispersion"] if spec.is_linear and recipe.groups else 1.0
+    scale = maximum.scale or (known["dispersion"] if spec.is_linear and recipe.groups else 1.0)
     solution = partial(maximum.solution, [group.covariance / scale for group in estimates.groups.values()])
     likelihood = Likelihood(setup, solution, known["diagnostics"])
     own = [*own_functions, *["family or link"] * is_own(spec.family), *["log_prior"] * (spec.log_prior is not None)]

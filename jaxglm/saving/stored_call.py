@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.design import Recipe
+from jaxglm.design import Recipe, parse_expression
 from jaxglm.errors import InputError
+from jaxglm.families.curve import curve_of
 from jaxglm.fitting.curves.call import start_from
 from jaxglm.fitting.estimates import Estimates
 from jaxglm.fitting.level_predictors import written_submodels
@@ -26,8 +27,16 @@ def write_call(fit: Record) -> dict[str, Any]:
         "weighted": spec.weights is not None,
         "fixed": spec.fixed and {name: float(value) for name, value in spec.fixed.items()},
         "knots": spec.knots and {name: np.asarray(knots, float).ravel() for name, knots in spec.knots.items()},
+        "relmat": list(spec.relmat or ()),
         "has_prior": spec.log_prior is not None,
     }
+
+
+def called_outside_formulas(fit: Record) -> list[str]:
+    """The functions in a nonlinear mean and in `correlation=`, of which some may be the user's."""
+    curve, correlation = curve_of(fit.family), fit.specification.correlation
+    texts = [text for text in (curve and curve.text, correlation) if text]
+    return [node.value for text in texts for node in parse_expression(text).walk() if node.kind == "call"]
 
 
 def read_call(archive: Archive, recipe: Recipe, estimates: Estimates, log_prior: Any) -> Specification:
@@ -58,6 +67,7 @@ def read_call(archive: Archive, recipe: Recipe, estimates: Estimates, log_prior:
         fixed=fixed and {name: float(value) for name, value in fixed.items()},
         correlation=stored.get("correlation"),
         knots=knots and {name: archive.array(member, None) for name, member in knots.items()},
+        relmat=dict.fromkeys(stored.get("relmat", ())) or None,  # likewise, unless the rows bring the matrices
         select=stored.get("select", False),
         log_prior=log_prior,
         **{name: stored[name] for name in _PLAIN},

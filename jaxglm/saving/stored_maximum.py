@@ -25,6 +25,7 @@ class StoredMaximum(NamedTuple):
         criterion: The maximised log-likelihood, with REML's or Firth's term.
         residual: The unconstrained parameters of any residual structure.
         smoothing: For each penalty of the smooths, 1 / sqrt(lambda), which in a linear model is relative to sigma.
+        scale: What the covariances are relative to, or 0 in an older file, where that is the fit's dispersion.
     """
 
     coefs: list[np.ndarray]
@@ -34,6 +35,7 @@ class StoredMaximum(NamedTuple):
     converged: bool
     residual: np.ndarray
     smoothing: np.ndarray
+    scale: float
 
     @classmethod
     def of(cls, likelihood: Likelihood) -> Self:
@@ -46,7 +48,7 @@ class StoredMaximum(NamedTuple):
             root = (random.factors[term.factor].scaling @ solution.roots[term.factor])[term.effects, term.effects]
             covariances.append(root if term.structure in STRUCTURES.values() else theta[None, term.theta])
         smoothing = np.sinh(theta[likelihood.problem.smoothing_part]) / _smoothing_units(likelihood.setup)
-        others = theta[likelihood.problem.residual_part], smoothing
+        others = theta[likelihood.problem.residual_part], smoothing, float(likelihood.effects_scale) ** 2
         return cls(coefs, shared, covariances, float(likelihood.criterion), bool(solution.converged), *others)
 
     @classmethod
@@ -54,10 +56,11 @@ class StoredMaximum(NamedTuple):
         coefs = [archive.array(name, None) for name in stored["coefs"]]
         covariances = [archive.array(name, None, None) for name in stored["covariances"]]
         extras = archive.array(stored["extras"], None)
-        others = (
+        residual, smoothing = (
             archive.array(stored[key], None) if key in stored else np.zeros(0) for key in ("residual", "smoothing")
         )
-        return cls(coefs, extras, covariances, float(stored["criterion"]), bool(stored["converged"]), *others)
+        end = float(stored["criterion"]), bool(stored["converged"])
+        return cls(coefs, extras, covariances, *end, residual, smoothing, float(stored.get("scale", 0)))
 
     def fits(self, setup: Setup) -> bool:
         """Whether its shapes are those of the setup's parameters."""

@@ -50,7 +50,7 @@ def write_statistics(fit: Record, with_rows: bool) -> dict[str, Any]:
             for name, own in estimates.groups.items()
         },
         "structure": None if with_rows else write_structure(fit),
-        "smooths": {"edf": fit.edf, **fit.smooth_tests._asdict()} if fit.is_additive else None,
+        "smooths": {"total": fit.edf, **fit.smooth_tests._asdict()} if fit.is_additive else None,
         "digest": fit.digest._asdict(),
         "diagnostics": asdict(fit.diagnostics),
     }
@@ -114,7 +114,7 @@ def read_known(archive: Archive, stored: dict[str, Any], estimates: Estimates) -
     if (smooths := stored.get("smooths")) is not None:
         labels = tuple(map(str, smooths["labels"]))
         tests = (archive.array(smooths[name], len(labels)) for name in SmoothTests._fields[1:])
-        known |= {"edf": float(smooths["edf"]), "smooth_tests": SmoothTests(labels, *tests)}
+        known |= {"edf": float(smooths["total"]), "smooth_tests": SmoothTests(labels, *tests)}
     if stored.get("structure") is not None:
         known |= read_structure(archive, stored["structure"])
     if stored["coefficient_df"] is not None:
