@@ -149,14 +149,11 @@ class GridAverages:
             if scale is not None:
                 values, factor = scale.undone(values)
                 slopes = [slope * factor for slope in slopes]
-            parts = [
-                np.where(predictors.estimable[:, None] & ~predicted.lost(predictors, slopes), values, np.nan)[..., None]
-            ]
+            known = predictors.estimable[:, None] & ~predicted.lost(predictors, slopes)
+            parts, at_limit = [np.where(known, values, np.nan)[..., None]], predicted.at_limit(predictors, values)
             for matrix, slope in zip(predictors.matrices, slopes):
-                parts.append(
-                    np.broadcast_to(slope, values.shape)[..., None]
-                    * (1.0 if matrix is None else matrix.dense()[:, None])
-                )
+                columns = 1.0 if matrix is None else matrix.dense()[:, None]
+                parts.append(np.where(at_limit, np.nan, slope)[..., None] * columns)
             return np.concatenate(parts, axis=2).reshape(design.n_rows, -1)
 
         found = self._average(rows, self.grid.varying(self.grid.values), n_values * width)

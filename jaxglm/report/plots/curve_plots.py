@@ -149,7 +149,8 @@ def _axes(
         chosen_names(list(at), others, "other predictor")
     if by is None and not of_levels:
         factors = [n for n in candidates if n != x and n not in at and 0 < len(data.levels[n] or ()) <= _MOST_COLOURS]
-        by = next(iter([*factors, *groups]), None)
+        repeated = [name for name in groups if len(fit.recipe.groups[name]) < fit.design.n_rows]
+        by = next(iter([*factors, *repeated]), None)
     if not by:
         return x, None
     if of_levels:
