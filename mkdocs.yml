@@ -16,6 +16,8 @@ nav:
       - Fitting: fitting.md
       - Formulas and tables: formulas.md
       - Families and links: families.md
+      - Formulas for any parameter: predictors.md
+      - Censored and truncated responses: censored.md
       - Warnings: warnings.md
   - Analysis:
       - Tests and selection: tests.md

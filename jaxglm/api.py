@@ -251,6 +251,7 @@ def load(
     family: FamilyLike | None = None,
     link: Link | None = None,
     functions: Mapping[str, Any] | None = None,
+    log_prior: Any = None,
 ) -> Fit:
     """Read a fit that `fit.save` wrote. Nothing is refitted, and nothing in the file is run.
 
@@ -259,9 +260,10 @@ def load(
         family: Your own `Family`, if the fit used one.
         link: Your own `Link`, if the fit used one.
         functions: Your own functions and `Covariance` structures, if the formula uses any.
+        log_prior: Your own prior, if the fit used one.
 
     Raises:
         InputError: If the file is damaged, foreign or of a newer format, or if your own code is missing or does not
             give the saved likelihood.
     """
-    return read(Fit, path, family, link, functions)
+    return read(Fit, path, family, link, functions, log_prior)

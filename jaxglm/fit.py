@@ -70,7 +70,7 @@ class Fit(Record):
     @cached_property
     def model(self) -> Model:
         """The model as a pytree for the JAX layer."""
-        return Model.of(self.likelihood.arrays())
+        return Model.of(self.likelihood.setup)
 
     if not TYPE_CHECKING:  # a type checker should still report a name that does not exist
 

@@ -167,6 +167,8 @@ def _family_params(likelihood: Likelihood) -> dict[str, Any]:
     shared = {
         name: values[name] if values[name].ndim else float(values[name]) for name in likelihood.setup.shared_names
     }
+    if likelihood.has_pearson_dispersion and family.traits.curve and family.dispersion == "sigma":
+        shared["sigma"] = float(np.sqrt(likelihood.dispersion))
     if found.undetermined_sigma and "sigma" in shared:
         shared["sigma"] = np.nan
     return shared | {name: float(value) for name, value in (likelihood.setup.specification.fixed or {}).items()}

@@ -28,7 +28,7 @@ from jaxglm.fitting.related_limits import with_related_limits
 from jaxglm.fitting.response import FamilyResponse
 from jaxglm.fitting.setup import Setup
 from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
-from jaxglm.model.arrays import ModelArrays, criterion
+from jaxglm.model.arrays import criterion
 from jaxglm.runtime.programs import program
 from jaxglm.solve.newton import Solution
 
@@ -281,9 +281,6 @@ class Likelihood(Maximum):
     @cached_property
     def residual_cov(self) -> Any:
         return correlation.residual_cov(self.setup, self.solution.x, self.diagnostics.structure)
-
-    def arrays(self) -> ModelArrays:
-        return self.setup.arrays()
 
     def fixed_predictors(self) -> tuple[np.ndarray, tuple[Any, ...]]:
         """`predictors` with the random effects at 0."""
