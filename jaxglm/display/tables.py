@@ -14,7 +14,7 @@ from jaxglm.display.numbers import format_df, format_number, format_p, stars
 from jaxglm.display.results import Result, Target, delivered
 
 _ORDER = (
-    *("n_params", "df", "sum_sq", "mean_sq", "deviance", "resid_df", "resid_deviance"),
+    *("nobs", "n_params", "df", "sum_sq", "mean_sq", "deviance", "resid_df", "resid_deviance"),
     *("loglik", "aic", "bic", "statistic", "den_df", "p_value"),
 )
 _DECIMALS = dict.fromkeys(("aic", "aicc", "bic", "loglik", "delta"), 2) | {"weight": 3, "rhat": 3, "ess": 0}

@@ -4,12 +4,13 @@ A coefficient, a contrast, a marginal mean and an average slope are all *estiman
 stacked parameters that `fitting.Uncertainty` describes.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
-from jaxglm.fitting import Record, Uncertainty, label
+from jaxglm.fitting import Record, Uncertainty, labels
 from jaxglm.inference.limits import critical_value
 
 _CANCELLED = 1e-6  # an infinite coefficient's computed variance is some 1e8 times a finite one's
@@ -37,13 +38,13 @@ class Estimands(NamedTuple):
 class Test(NamedTuple):
     """An F statistic, or a chi-square if `den_df` is infinite."""
 
-    df: int
+    df: Any
     statistic: float
     den_df: float
     p_value: float
 
     @classmethod
-    def of(cls, chi_square: float, df: int, den_df: float = np.inf) -> Self:
+    def of(cls, chi_square: float, df: float, den_df: float = np.inf) -> Self:
         """From a statistic on the chi-square scale. With no degrees of freedom there is no test."""
         if df <= 0:
             return cls(df, np.nan, den_df, np.nan)
@@ -102,14 +103,39 @@ def is_estimable(fit: Record, gradients: np.ndarray) -> np.ndarray:
 
 def is_separated(fit: Record, gradients: np.ndarray) -> np.ndarray:
     """Whether each has no finite value. Infinite coefficients can cancel, as a baseline's does elsewhere."""
-    if fit.diagnostics.has_no_errors or not fit.separated:
+    if fit.diagnostics.has_no_errors or not fit.diagnostics.infinite:
         return np.full(len(gradients), fit.diagnostics.has_no_errors)
     infinite = []
     for name, positions in _predictors(fit, gradients):
         own = fit.estimates.predictors[name]
-        infinite += [j for j, n in zip(positions[own.shown], own.names) if label(name, n) in fit.diagnostics.infinite]
+        named = zip(positions[own.shown], labels(fit.family, name, own.names))
+        infinite += [j for j, label in named if label in fit.diagnostics.infinite]
     weights, root = gradients[:, infinite], fit.cov_root[infinite]
     return ~(((weights @ root) ** 2).sum(1) <= _CANCELLED * (weights**2 @ (root**2).sum(1)))
+
+
+class Reported(NamedTuple):
+    """One predictor's reported coefficients: their `names` among all the parameters, and their stacked `positions`."""
+
+    names: tuple[str, ...]
+    positions: np.ndarray
+    finite: np.ndarray
+    estimate: np.ndarray
+    se: np.ndarray
+
+    @classmethod
+    def of(cls, fit: Record, predictors: Iterable[str] | None = None) -> Self:
+        """Those of these predictors one after another; by default, of all."""
+        positions, parts = fit.estimates.positions(fit.family.extra_names), []
+        for name in fit.estimates.predictors if predictors is None else predictors:
+            own = fit.estimates.predictors[name]
+            names = np.array(labels(fit.family, name, own.names), object)
+            parts.append((names, positions[name][own.shown], own.finite[own.shown], own.estimate, own.se))
+        names, *arrays = map(np.concatenate, zip(*parts))
+        return cls(tuple(names), *arrays)
+
+    def aliased(self, fit: Record) -> np.ndarray:
+        return np.isnan(self.estimate) & ~np.isin(np.array(self.names, object), list(fit.diagnostics.infinite))
 
 
 def _predictors(fit: Record, gradients: np.ndarray) -> list[tuple[str, np.ndarray]]:

@@ -15,7 +15,9 @@ from jaxglm.display.random_effects import correlations_of
 from jaxglm.display.results import Result
 from jaxglm.errors import InputError, check_choice
 from jaxglm.fitting import Record, check_fits, label, model_names
+from jaxglm.inference.selection.three_tests import has_sums_of_squares
 from jaxglm.inference.wald.coefficients import coef_table, error_notes, event, event_note, kind_of_tests
+from jaxglm.inference.wald.smooths import smooth_table
 
 _DETAILS = {
     "se": "standard errors in parentheses",
@@ -166,12 +168,13 @@ def _fixed(value: float, size: float, digits: int) -> str:
 def _coefficients(
     fit: Record, table: pd.DataFrame, ratios: bool, details: list[str], digits: int, marked: bool
 ) -> Block:
-    block, keys = {}, [(own, name) for own, values in fit.estimates.predictors.items() for name in values.names]
+    submodels = [(own, name) for own, values in fit.submodel_coef.items() for name in values.index]
+    block, keys = {}, [*(("", name) for name in fit.names), *submodels]
     for key, row in zip(keys, table.to_dict("records")):
         estimate, se, p_value = row["estimate"], row["se"], row["p_value"]
         size = np.fmin(se, estimate) if ratios else se if se > 0 else abs(estimate)
         if label(*key) in fit.diagnostics.infinite:
-            block[key] = ["separated"]
+            block[key] = ["separated" if fit.separated else "not determined"]
         elif np.isnan(estimate) or fit.diagnostics.has_no_errors:
             block[key] = ["aliased" if np.isnan(estimate) else "no estimate"]
         else:
@@ -203,11 +206,14 @@ def _other_parameters(fit: Record, digits: int) -> Iterator[tuple[tuple[str, str
                 else:
                     yield ("", f"cor({names[i]},{names[j]}|{group})"), cell(correlations[i, j], 1)
             start += k
+    for name, edf in smooth_table(fit)["edf"].items() if fit.recipe.smooths else ():
+        yield ("", f"edf of {name}"), [f"{edf:.2f}"]
     extras = [(name, value) for name, value, _ in fit.digest.extras]
-    if fit.is_linear:
+    if has_sums_of_squares(fit) or (fit.family.is_linear and "sigma" in fit.family_params):
         extras = [("sigma", fit.sigma)]
     elif fit.has_pearson_dispersion:
         extras = [("dispersion", fit.dispersion)]
+    yield from ((("family", name), cell(value, value)) for name, value in fit.correlation_params.items())
     for name, value in extras:
         yield ("family", f"threshold({name})" if fit.family.ordinal else name), cell(value, value)
 
@@ -223,7 +229,9 @@ def _criteria(fit: Record) -> Iterator[tuple[tuple[str, str], list[str]]]:
         yield ("Groups", f"Groups: {group}"), [str(len(fit.recipe.groups[group]))]
     values = {"R-squared": fit.r2, "Adjusted R-squared": fit.adj_r2} if fit.kind == "lm" else {}
     yield from (((name, name), [_fixed(value, 1, 3)]) for name, value in values.items())
-    if fit.reml:  # It cannot be compared with a likelihood, so it has a row of its own and no AIC.
+    if (
+        fit.reml and not fit.is_additive
+    ):  # It cannot be compared with a likelihood, so it has a row of its own and no AIC.
         yield ("REML", "REML criterion"), [criterion(-2 * fit.loglik)]
     elif not fit.family.quasi:
         values = {"Log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}

@@ -13,10 +13,16 @@ from jaxglm.display.numbers import column, criterion, format_p, number
 from jaxglm.display.random_effects import NO_ESTIMATES, random_grid
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
-from jaxglm.fitting import Record, label
-from jaxglm.inference.wald.coefficients import METHOD_NAMES, coef_table, error_notes, event
+from jaxglm.errors import InputError
+from jaxglm.families.curve import curve_of
+from jaxglm.fitting import Record
+from jaxglm.inference.estimands import Reported
+from jaxglm.inference.selection.three_tests import has_sums_of_squares
+from jaxglm.inference.wald.coefficients import coef_table, ddf_of, error_notes
 from jaxglm.inference.wald.robust import with_options
+from jaxglm.inference.wald.smooths import smooth_table
 from jaxglm.report import summary_tables as tables
+from jaxglm.report.headings import heading_lines
 
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 _MOST_CORRELATED = 12  # as in lme4
@@ -57,6 +63,7 @@ def summary(
     sections = [
         *_opening(fit, method),
         *_random_effects(fit),
+        *_structure(fit),
         *_coefficients(fit, table, ddf, robust),
         *_goodness(fit, bool(robust)),
         *_correlations(fit, False if robust and correlation is None else correlation),
@@ -67,50 +74,19 @@ def summary(
 
 def overview_html(self: Record) -> str:
     """What a notebook shows of the fit itself: its coefficients and their errors, which need no further work."""
-    predictors = self.estimates.predictors
-    names = [label(own, name) for own, values in predictors.items() for name in values.names]
-    columns = {key: np.concatenate([getattr(own, key) for own in predictors.values()]) for key in ("estimate", "se")}
+    own = Reported.of(self)
     notes = [*error_notes(self), *(text for _, text in self.diagnostics.messages), "summary() has the tests."]
-    return Table.of(columns, repr(self).strip("<>"), notes, names)._repr_html_()
-
-
-def _title(fit: Record) -> str:
-    spec = fit.specification
-    if fit.is_linear and not fit.is_mixed:
-        return "Linear model fit by least squares"
-    model = "Linear" if fit.is_linear else "Cumulative link" if fit.family.ordinal else "Generalized linear"
-    method = "REML" if fit.reml else "quasi-likelihood" if fit.family.quasi else "maximum likelihood"
-    if spec.firth:
-        method += " with Firth's penalty"
-    if fit.is_mixed and not fit.is_linear:
-        quadrature = f"adaptive Gauss-Hermite quadrature, nagq = {fit.nagq}"
-        method += f" ({'Laplace approximation' if fit.nagq == 1 else quadrature})"
-    return f"{model} {'mixed ' * fit.is_mixed}model fit by {method}"
+    return Table.of({"estimate": own.estimate, "se": own.se}, repr(self).strip("<>"), notes, own.names)._repr_html_()
 
 
 def _opening(fit: Record, method: str) -> Iterator[Section]:
-    spec, lines = fit.specification, [_title(fit)]
-    if method not in ("asymptotic", "residual"):
-        lines.append(f"t-tests use {METHOD_NAMES[method]}")
-    if not fit.is_linear:
-        variance = f", variance {fit.family.traits.variance_function}" if fit.family.name == "quasi" else ""
-        lines.append(f"Family: {fit.family.name} ({fit.family.link.name} link{variance})")
-    if event(fit):
-        lines.append(f"Event: {event(fit)} (rather than {(fit.response_levels or ())[0]})")
-    given = {role: getattr(spec, role) for role in ("weights", "offset") if getattr(spec, role) is not None}
-    arguments = {role: value if isinstance(value, str) else "<array>" for role, value in given.items()}
-    if isinstance(spec.contrasts, str):
-        arguments["contrasts"] = spec.contrasts
-    if fit.is_mixed:
-        lines += [f"Formula: {fit.formula}", *(f"{role.title()}: {value}" for role, value in arguments.items())]
-    else:
-        arguments = ({"family": fit.family.name} if fit.kind == "glm" else {}) | arguments
-        lines.append(f"Call: {fit.kind}({fit.formula}{''.join(f', {k} = {v}' for k, v in arguments.items())})")
-    yield Section(lines=[*lines, *(f"Submodel: {name} {text}" for name, text in _submodel_formulas(fit).items())])
+    yield Section(lines=list(heading_lines(fit, method)))
     if not fit.converged or fit.separated:
         problem = "Separation: some estimates do not exist" if fit.separated else "The fit did not converge"
         yield Section(lines=[f"{problem}; see the warnings below."], alert=True)
 
+    if fit.is_additive:
+        return
     if fit.reml:
         yield Section(lines=[f"REML criterion at convergence: {criterion(-2 * fit.loglik)}"])
     elif not fit.is_classical and not fit.family.quasi:
@@ -120,48 +96,98 @@ def _opening(fit: Record, method: str) -> Iterator[Section]:
         yield Section(fit.digest.residual_kind, tables.quantile_grid(quantiles))
 
 
-def _submodel_formulas(fit: Record) -> dict[str, str]:
-    return {name: text[text.index("~") :] for name, text in fit.recipe.submodels.items()}
-
-
 def _random_effects(fit: Record) -> Iterator[Section]:
     if fit.is_mixed:
-        groups = "; ".join(f"{name}, {len(fit.recipe.groups[name])}" for name in fit.varcorr)
-        sigma = fit.sigma if fit.is_linear else None
-        grid = random_grid(fit.varcorr, fit.digest.terms, sigma, fit.diagnostics.has_no_errors)
+        groups = "; ".join(f"{name}, {len(fit.recipe.groups[name])}{_relation(fit, name)}" for name in fit.varcorr)
+        grid = random_grid(fit.varcorr, fit.digest.terms, _residual_sd(fit), fit.diagnostics.has_no_errors)
         yield Section("Random effects", grid, [f"Number of obs: {fit.nobs}, groups: {groups}"])
 
 
+def _structure(fit: Record) -> Iterator[Section]:
+    """Where every visit has its own SD, or every pair its own correlation, those are shown as a matrix."""
+    term, values = fit.specification.term, fit.correlation_params
+    if term and (term.by_visit or term.structure.by_pair) and (matrices := _residual_matrices(fit)):
+        for arm, matrix in matrices.items():
+            yield Section(f"Residual covariance{f' in {arm}' * bool(arm)}", tables.covariance_grid(matrix))
+        values = {name: value for name, value in values.items() if not term.structure.by_pair or "range" in name}
+    elif term:
+        values |= fit.structure_params
+    if values:
+        yield Section("Correlation parameters", tables.values_grid(values))
+
+
+def _residual_matrices(fit: Record) -> dict[str, pd.DataFrame]:
+    """Empty if the residual SD changes from group to group."""
+    try:
+        found = fit.residual_cov
+    except InputError:
+        return {}
+    return found if isinstance(found, dict) else {"": found}
+
+
+def _relation(fit: Record, group: str) -> str:
+    own = fit.estimates.groups[group]
+    if own.field is not None:
+        return f" (Matern, nu = {own.field.nu:g})"
+    return " (related by relmat)" * (own.level_variances is not None)
+
+
+def _residual_sd(fit: Record) -> float | None:
+    """That of a Gaussian model with one for all rows, which lme4 prints among the random effects."""
+    term, is_gaussian = fit.specification.term, fit.family.dispersion == "sigma" and "sigma" in fit.family_params
+    has_one = (
+        fit.is_linear
+        or fit.kind == "nlmer"
+        or (fit.has_residual_structure and not (term and (term.by_visit or term.arm)))
+    )
+    return fit.sigma if is_gaussian and has_one else None
+
+
 def _coefficients(fit: Record, table: pd.DataFrame, ddf: str | None, robust: list[str]) -> Iterator[Section]:
-    title, rule = "Fixed effects" if fit.is_mixed else "Coefficients", fit.df_rule(ddf)
-    if aliased := len(fit.names) - fit.rank:
+    family, rule = fit.family, fit.df_rule(ddf)
+    title = "Parametric coefficients" if fit.is_additive else "Parameters" if curve_of(family) else "Coefficients"
+    title = "Fixed effects" if fit.is_mixed and not fit.is_additive else title
+    if aliased := int(Reported.of(fit, fit.estimates.means).aliased(fit).sum()):
         title += f" ({aliased} not defined because of singularities)"
     sections, p_values = [Section(lines=["No coefficients"])], [table["p_value"]]
     if len(table):
         sections = [Section(title, tables.coefficient_grid(fit, table, rule))]
-    for name in fit.submodel_coef:
-        own = coef_table(fit, ddf, component=name)
-        title = f"Submodel of {name} ({fit.family.params[name].name} link)"
-        sections.append(Section(title, tables.coefficient_grid(fit, own, rule, f"{name}:")))
+    for name in ["thresholds"] if family.nominal else fit.submodel_coef:
+        own, prefix = coef_table(fit, ddf, component=name), "" if family.nominal else f"{name}:"
+        title = "Threshold coefficients" if family.nominal else f"Submodel of {name} ({family.params[name].name} link)"
+        sections.append(Section(title, tables.coefficient_grid(fit, own, fit.df_rule(ddf_of(fit, name, ddf)), prefix)))
         p_values.append(own["p_value"])
+    if fit.recipe.smooths:
+        smooths = smooth_table(fit)
+        grid = tables.smooths_grid(smooths, "F" if fit.has_pearson_dispersion else "Chi.sq")
+        sections.append(Section("Approximate significance of smooth terms", grid))
+        p_values.append(smooths["p_value"])
     legend = ["---", _LEGEND] if any((p < 0.1).any() for p in p_values) else []
     sections[-1] = sections[-1]._replace(lines=[*sections[-1].lines, *robust, *legend])
     yield from sections
-    if fit.digest.extras:
+    if any(name != "sigma" or not fit.is_mixed or _residual_sd(fit) is None for name, *_ in fit.digest.extras):
         yield Section("Thresholds" if fit.family.ordinal else "Family parameters", tables.extras_grid(fit))
 
 
 def _goodness(fit: Record, robust: bool) -> Iterator[Section]:
-    if fit.is_mixed:
+    if fit.is_additive:
+        yield Section(lines=list(_additive(fit)))
+    if fit.is_mixed or fit.is_additive:
         return
-    if fit.kind == "lm":
+    if fit.has_residual_structure:
+        sigma = [f"Residual standard error: {number(sd)}" for sd in [_residual_sd(fit)] if sd is not None]
+        yield Section(lines=[*sigma, f"Number of obs: {fit.nobs}"])
+        return
+    if has_sums_of_squares(fit):
         yield Section(lines=list(_least_squares(fit, robust)))
         return
     if fit.is_classical:
-        dispersion = number(fit.dispersion, 7) if fit.has_pearson_dispersion else "1"
+        dispersion = number(fit.dispersion, 7) if fit.family.dispersion else "1"
         yield Section(lines=[f"(Dispersion parameter for {fit.family.name} family taken to be {dispersion})"])
     lines = []
-    if fit.family.has_deviance and not (fit.recipe.submodels or fit.family.ordinal):
+    if curve_of(fit.family) and fit.is_classical:
+        lines = [f"Residual deviance: {number(fit.deviance, 5)} on {fit.df_resid} degrees of freedom"]
+    elif fit.family.has_deviance and fit.kind in ("lm", "glm") and _has_one_predictor(fit):
         null, residual = column([fit.null_deviance, fit.deviance], [max(fit.null_deviance, fit.deviance)], 5)
         lines = [
             f"    Null deviance: {null} on {fit.df_null} degrees of freedom",
@@ -171,9 +197,24 @@ def _goodness(fit: Record, robust: bool) -> Iterator[Section]:
     yield Section(lines=[*lines, f"Number of iterations: {fit.diagnostics.iterations}"])
 
 
+def _additive(fit: Record) -> Iterator[str]:
+    """The last lines of mgcv's summary."""
+    own = fit.digest.additive or {"adj_r2": np.nan, "criterion": np.nan}
+    shares = [f"R-sq.(adj) = {own['adj_r2']:.3f}"] if np.isfinite(own["adj_r2"]) else []
+    shares += [f"Deviance explained = {fit.r2:.1%}"] if np.isfinite(fit.r2) else []
+    yield "   ".join([*shares, f"AIC = {criterion(fit.aic)}"])
+    scale = [f"Scale est. = {number(fit.dispersion, 5)}"] if np.isfinite(fit.dispersion) else []
+    yield "   ".join([f"-{'REML' if fit.reml else 'ML'} = {criterion(-own['criterion'])}", *scale, f"n = {fit.nobs}"])
+
+
+def _has_one_predictor(fit: Record) -> bool:
+    """Whether the null model is the intercept alone, for a response of one plain number a row."""
+    return not (fit.recipe.submodels or fit.family.has_levels or fit.family.response_width > 1)
+
+
 def _least_squares(fit: Record, robust: bool) -> Iterator[str]:
     yield f"Residual standard error: {number(fit.sigma)} on {fit.df_resid} degrees of freedom"
-    if (df := fit.df_null - fit.df_resid) > 0:
+    if fit.is_linear and (df := fit.df_null - fit.df_resid) > 0:
         yield f"Multiple R-squared: {number(fit.r2)},  Adjusted R-squared: {number(fit.adj_r2)}"
         p_value = format_p(fdtrc(df, fit.df_resid, max(fit.f_statistic, 0)), "NA")
         label = "F-statistic (not robust)" if robust else "F-statistic"
@@ -182,7 +223,7 @@ def _least_squares(fit: Record, robust: bool) -> Iterator[str]:
 
 def _correlations(fit: Record, wanted: bool | None) -> Iterator[Section]:
     known = (fit.se > 0).to_numpy()
-    if known.sum() < 2 or not (fit.is_mixed if wanted is None else wanted):
+    if known.sum() < 2 or not (fit.is_mixed and not fit.is_additive if wanted is None else wanted):
         return
     if wanted is None and known.sum() > _MOST_CORRELATED:
         yield Section(lines=[f"Use summary(correlation=True) for the correlations of the {known.sum()} fixed effects."])
@@ -193,6 +234,8 @@ def _correlations(fit: Record, wanted: bool | None) -> Iterator[Section]:
 
 def _is_perfect(fit: Record) -> bool:
     """Whether the residuals are rounding error beside the response's spread or its level."""
+    if not fit.is_linear:
+        return fit.sigma <= 1e-13 * float(np.abs(fit.beta).max(initial=0))
     level = abs(fit.beta[0]) if fit.formula.intercept else 0.0
     return fit.deviance <= 1e-26 * fit.null_deviance or fit.sigma <= 1e-15 * level
 
@@ -202,7 +245,7 @@ def _closing(fit: Record) -> Iterator[Section]:
     notes = [f"({n} observation{'s' * (n > 1)} {fate})" for fate, n in counts.items() if n]
     if fit.has_pearson_dispersion and fit.df_resid == 0:
         notes.append("All residuals are 0: with no residual degrees of freedom there are no standard errors or tests.")
-    elif fit.kind == "lm" and _is_perfect(fit):
+    elif has_sums_of_squares(fit) and _is_perfect(fit):
         notes.append("The fit is essentially perfect, so its standard errors and tests reflect rounding error only.")
     notes += [
         f"{name} ran to the end of its range, so this is the limiting model and {name} has no standard error."
@@ -215,7 +258,7 @@ def _closing(fit: Record) -> Iterator[Section]:
         )
     if fit.diagnostics.has_no_errors:
         notes.append(NO_ESTIMATES)
-    if not fit.family.has_mean and not fit.family.ordinal:
+    if not fit.family.has_mean and not fit.family.has_levels:
         notes.append("This family has no `mean` function, so fitted values and predictions are mu.")
     if notes:
         yield Section(lines=notes, prose=True)

@@ -1,11 +1,14 @@
 """The tables of a summary, as text cells."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
 from jaxglm.display.layout import Grid
 from jaxglm.display.numbers import column, criterion, format_df, format_p, number, stars
 from jaxglm.display.random_effects import correlations_of
+from jaxglm.families.curve import curve_of
 from jaxglm.fitting import Record
 
 
@@ -25,7 +28,7 @@ def quantile_grid(quantiles: list[float]) -> Grid:
 
 
 def criteria_grid(fit: Record) -> Grid:
-    cells = [*map(criterion, (fit.aic, fit.bic, fit.loglik, -2 * fit.loglik)), str(fit.df_resid)]
+    cells = [*map(criterion, (fit.aic, fit.bic, fit.loglik, -2 * fit.loglik)), format_df(fit.df_resid)]
     return Grid(["AIC", "BIC", "logLik", "-2*log(L)", "df.resid"], [cells], ">" * 5)
 
 
@@ -34,8 +37,11 @@ def coefficient_grid(fit: Record, table: pd.DataFrame, rule: str, prefix: str = 
     estimate, se, df, statistic, p = (table[n].to_numpy() for n in ("estimate", "se", "df", "statistic", "p_value"))
     letter = "z" if rule == "asymptotic" else "t"
     estimates, errors = _estimates(estimate, se)
+    if curve_of(fit.family):  # its parameters have unrelated scales
+        estimates, errors = ([number(value, 5) for value in values] for values in (estimate, se))
+    lost = "separated" if fit.separated else "not determined"
     marks = [
-        "separated" if prefix + name in fit.diagnostics.infinite else "aliased" if np.isnan(value) else stars(p_value)
+        lost if prefix + name in fit.diagnostics.infinite else "aliased" if np.isnan(value) else stars(p_value)
         for name, value, p_value in zip(table.index, estimate, p)
     ]
     columns = {
@@ -52,12 +58,42 @@ def coefficient_grid(fit: Record, table: pd.DataFrame, rule: str, prefix: str = 
     return Grid(list(columns), list(zip(*columns.values())), "<" + ">" * (len(columns) - 2) + "<")
 
 
+def smooths_grid(table: pd.DataFrame, statistic: str) -> Grid:
+    """From `smooth_table`."""
+    numbers = (
+        [number(value) if np.isnan(value) else f"{value:.3f}" for value in table[name]]
+        for name in ("edf", "ref_df", "statistic")
+    )
+    cells = zip(table.index, *numbers, (format_p(p, "NA") for p in table["p_value"]), map(stars, table["p_value"]))
+    return Grid(["", "edf", "Ref.df", statistic, "p-value", " "], list(cells), "<>>>><")
+
+
 def extras_grid(fit: Record) -> Grid:
     names, estimate, se = zip(*fit.digest.extras)
     cells = _estimates(np.array(estimate), np.array(se))
     if not fit.family.ordinal:  # these have unrelated scales
         cells = [[number(value) for value in values] for values in (estimate, se)]
-    return Grid(["", "Estimate", "Std. Error"], list(zip(names, _unless_artefact(fit, cells[0]), cells[1])), "<>>")
+    errors = ["fixed" if name in (fit.specification.fixed or ()) else cell for name, cell in zip(names, cells[1])]
+    return Grid(["", "Estimate", "Std. Error"], list(zip(names, _unless_artefact(fit, cells[0]), errors)), "<>>")
+
+
+def covariance_grid(covariance: pd.DataFrame) -> Grid:
+    """Each position's SD, and its correlations with the positions before it."""
+    names, correlations = list(map(str, covariance.index)), correlations_of(covariance.to_numpy())
+    cells = [["NA" if np.isnan(r) else f"{r:z.3f}" for r in row[:i]] for i, row in enumerate(correlations)]
+    rows = zip(names, column(np.sqrt(np.diagonal(covariance))), cells)
+    header = [
+        str(covariance.index.name or ""),
+        "Std.Dev.",
+        *(f"Corr {name}" if not j else name for j, name in enumerate(names[:-1])),
+    ]
+    return Grid(
+        header, [[name, sd, *row, *[""] * len(names)][: len(header)] for name, sd, row in rows], "<" + ">" * len(names)
+    )
+
+
+def values_grid(values: Mapping[str, float]) -> Grid:
+    return Grid(["", "Estimate"], [[name, number(value)] for name, value in values.items()], "<>")
 
 
 def correlation_grid(covariance: pd.DataFrame) -> Grid:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxglm.design.limits import check_cells
 from jaxglm.errors import InputError
-from jaxglm.fitting.derived.deletions import working_loadings, working_values
+from jaxglm.fitting.derived.deletions import over_covariance, working_loadings, working_values
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.uncertainty import BellMcCaffrey
 
@@ -18,10 +18,10 @@ _NO_LEVERAGE, _FULL_LEVERAGE = 1e-14, 1 - 1e-8
 
 def corrected_scores(fit: Likelihood, bread: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, BellMcCaffrey]:
     """A row for each cluster, along the columns of `bread`, a root of the inverse information; and the rule for df."""
-    if not (fit.problem.is_linear or fit.is_classical):
+    if not (fit.problem.is_exact or fit.is_classical) or (fit.groups and fit.setup.specification.term):
         raise InputError(
-            "CR2 corrects the residuals of a least-squares problem, so it is for lm, lmer, and R's families in glm and "
-            "nls, without submodels. Use cov='HC1' with cluster=."
+            "CR2 corrects the residuals of a least-squares problem, so it is for lm, lmer without correlation=, gls, "
+            "mmrm, and R's families in glm and nls without submodels. Use cov='HC1' with cluster=."
         )
     n_rows, width = fit.n_rows, bread.shape[1]
     check_cells("The scores of CR2", n_rows, width)
@@ -30,6 +30,7 @@ def corrected_scores(fit: Likelihood, bread: np.ndarray, codes: np.ndarray) -> t
     rows = net_of_effects = working_loadings(fit, working, bread)(slice(0, n_rows))
     if fit.groups:
         net_of_effects = working_loadings(fit, working, bread, fit.conditional_modes(weights))(slice(0, n_rows))
+    weighted = over_covariance(fit, rows) if weights is None else weights[:, None] * net_of_effects
     rows = np.nan_to_num(rows)  # a fit without errors has a bread of NaN, which then reaches the covariance
     order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
     starts, corrected, found = np.cumsum(sizes) - sizes, np.empty((len(sizes), width)), []
@@ -37,7 +38,7 @@ def corrected_scores(fit: Likelihood, bread: np.ndarray, codes: np.ndarray) -> t
         clusters = np.flatnonzero(sizes == size)
         members = order[starts[clusters, None] + np.arange(size)]
         own = rows[members]
-        leverages, directions = _spectra(own, weights[members, None] * np.nan_to_num(net_of_effects[members]))
+        leverages, directions = _spectra(own, np.nan_to_num(weighted[members]))
         # Where the leverage is 1, as with a coefficient for each cluster, the score is 0 and stays so.
         kept = (leverages > _NO_LEVERAGE) & (leverages < _FULL_LEVERAGE)
         factors = (leverages < _FULL_LEVERAGE) / np.sqrt(1 - leverages * kept)

@@ -4,7 +4,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from jax import Array
 
 from jaxglm.design.row_products import RowFunction, multiplier, product_lengths, squared_lengths
 from jaxglm.errors import InputError
@@ -16,6 +18,9 @@ from jaxglm.fitting.derived.residuals import scaled_residuals
 from jaxglm.fitting.information import covariance_root, invert_information
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.pointwise import pointwise
+from jaxglm.model.problem import Problem
+from jaxglm.model.residuals.whitened import root_weights, whitener_at
+from jaxglm.runtime.programs import program
 
 _FULL_LEVERAGE = 1 - 1e-10
 
@@ -24,9 +29,10 @@ class Working(NamedTuple):
     """Each row's information about its predictor, and its score. A dispersion from the residuals is taken as 1.
 
     A curve's value stands for the predictor, and `slopes` has its derivative in each parameter. Otherwise that is (1,).
+    Correlated rows have scores but no weights of their own.
     """
 
-    weights: np.ndarray
+    weights: Any
     scores: np.ndarray
     slopes: Any = (1.0,)
 
@@ -36,6 +42,8 @@ def working_values(fit: Likelihood) -> Working:
     if fit.problem.is_linear:
         weights = np.ones(len(y)) if prior is None else prior
         return Working(weights, weights * (y - eta))
+    if fit.setup.specification.term:
+        return Working(None, over_covariance(fit, (y - eta)[:, None])[:, 0])
     if fit.has_pearson_dispersion:
         raw = (*raw[: fit.dispersion_place], 0.0, *raw[fit.dispersion_place + 1 :])
     if family.traits.curve and (inner := family.traits.inner):
@@ -51,6 +59,24 @@ def working_values(fit: Likelihood) -> Working:
     ratio = np.divide(slope, variance, np.zeros(len(y)), where=variance > 0)
     ratio *= 1.0 if prior is None or family.uses_weights else prior
     return Working(ratio * slope, ratio * (y - mean), slopes)
+
+
+def over_covariance(fit: Likelihood, columns: np.ndarray) -> np.ndarray:
+    """R^-1 times (rows, columns), where R is the covariance of correlated residuals."""
+    padded = np.pad(columns.T, [(0, 0), (0, fit.problem.n_rows - fit.n_rows)])
+    return _over_covariance(fit.problem, fit.solution.x, padded)[:, : fit.n_rows].T
+
+
+@program
+def _over_covariance(problem: Problem, x: Array, values: Array) -> Array:
+    """With T the whitening, R^-1 v = T'T v is the gradient of half the squared length of T v."""
+    whiten, roots = whitener_at(problem, x).whiten, root_weights(problem)[None]
+    return jax.grad(lambda values: (whiten(problem.residuals.placed(roots * values)) ** 2).sum() / 2)(values)
+
+
+def working_scale(fit: Likelihood) -> float:
+    """The dispersion that the working values leave out."""
+    return fit.dispersion if fit.problem.is_linear or fit.has_pearson_dispersion else 1.0
 
 
 def working_information(fit: Likelihood, working: Working) -> np.ndarray:
@@ -88,8 +114,8 @@ def _modes(fit: Likelihood, working: Working) -> tuple[ConditionalModes, Any]:
 
 
 def _check_rows(fit: Likelihood) -> None:
-    family, residuals = fit.family, fit.problem.residuals
-    if residuals is not None and residuals.is_correlated:
+    family = fit.family
+    if fit.setup.specification.term:
         kind, way = "correlated residuals", "fit.residuals('normalized') shows the rows that stand out"
     elif family.multinomial or (curve_of(family) and not family.traits.curve):
         kind = "a multinomial response" if family.multinomial else "a curve and a censored response"
@@ -116,9 +142,9 @@ class Deletions:
         _check_rows(fit)
         self.fit, working, width = fit, working_values(fit), fit.width
         self.weights, self.scores = working.weights, working.scores
-        self.dispersion = fit.dispersion if fit.problem.is_linear or fit.has_pearson_dispersion else 1.0
+        self.dispersion = working_scale(fit)
         modes, slopes = _modes(fit, working) if fit.groups else (None, None)
-        if fit.design.recipe.smooths or fit.problem.penalty:  # the fit's own covariance has the penalty
+        if fit.is_additive or fit.problem.penalty:  # the fit's own covariance has the penalty
             root = covariance_root(fit.x_cov[:width, :width] / self.dispersion)
         else:
             information = working_information(fit, working) - (modes.explained[:width, :width] if modes else 0)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxglm.fitting.correlation.estimates import row_sd_ratios
 from jaxglm.fitting.derived.residuals import scaled_residuals
 from jaxglm.fitting.estimates import Estimates
 from jaxglm.fitting.likelihood import Likelihood
@@ -22,6 +23,7 @@ class Digest(NamedTuple):
         terms: By grouping factor, each random term's structure, number of effects and reported entries.
         n_missing: Rows dropped for a missing value.
         n_weightless: Other rows of the table that do not count, since their weight or their trials are 0.
+        additive: A gam's `criterion`, and its `adj_r2` as mgcv defines it.
     """
 
     residual_kind: str
@@ -30,6 +32,7 @@ class Digest(NamedTuple):
     terms: dict[str, list[tuple[str, int, list[tuple[int, int]]]]]
     n_missing: int
     n_weightless: int
+    additive: dict[str, float] | None = None
 
     @staticmethod
     def of(fit: Likelihood, estimates: Estimates) -> "Digest":
@@ -37,7 +40,8 @@ class Digest(NamedTuple):
         quantiles = np.quantile(values, [0, 0.25, 0.5, 0.75, 1]).tolist() if kind else []
         n_missing = len(design.missing_rows)
         n_weightless = design.table.n_rows - n_missing - int(fit.n_counted)
-        return Digest(kind, quantiles, _extras(fit, estimates), random_terms(fit), n_missing, n_weightless)
+        additive = {"criterion": float(fit.criterion), "adj_r2": _adjusted_r2(fit)} if fit.is_additive else None
+        return Digest(kind, quantiles, _extras(fit, estimates), random_terms(fit), n_missing, n_weightless, additive)
 
 
 def random_terms(fit: Likelihood) -> dict[str, list[tuple[str, int, list[tuple[int, int]]]]]:
@@ -51,14 +55,30 @@ def random_terms(fit: Likelihood) -> dict[str, list[tuple[str, int, list[tuple[i
     }
 
 
+def _adjusted_r2(fit: Likelihood) -> float:
+    """From the variances of the response and of the response residuals, whatever the family."""
+    family, y, trials, weights, *_ = fit.observed
+    if family.has_levels or family.response_width > 1 or fit.df_resid <= 0:
+        return np.nan
+    sizes = np.ones(len(y)) if trials is None else np.maximum(trials, 1e-300)
+    y, mean, weights = y / sizes, fit.pointwise("mean")[0] / sizes, sizes * (1.0 if weights is None else weights)
+    left, total = (np.var(np.sqrt(weights) * (y - centre)) for centre in (mean, np.average(y, weights=weights)))
+    return float(1 - left / total * (fit.nobs - 1) / fit.df_resid) if total > 0 else np.nan
+
+
 def _residuals(fit: Likelihood) -> tuple[str, np.ndarray]:
     family, y, trials, weights, *_ = fit.observed
-    if family.has_levels or family.response_width > 1:
+    if family.has_levels or family.response_width > 1 or fit.is_additive:
         return "", y
     if fit.diagnostics.undetermined_sigma or (fit.has_pearson_dispersion and fit.df_resid == 0):
         return "", y
     if fit.setup.specification.kind in ("lm", "nls") and fit.is_classical and family.dispersion == "sigma":
         return "Residuals" if weights is None else "Weighted residuals", fit.row_statistics.pearson
+    if fit.problem.residuals:
+        (eta, (log_sigma,)), ratios = fit.predictors, row_sd_ratios(fit.problem, fit.solution.x, fit.n_rows)
+        return "Standardized residuals", (y - eta) * np.sqrt(1 if weights is None else weights) / np.exp(
+            log_sigma
+        ) / ratios
     if fit.is_classical:
         kind, values = "Deviance residuals", scaled_residuals(fit, "deviance")
     elif family.has_deviance and family.has_variance and not fit.problem.modelled:

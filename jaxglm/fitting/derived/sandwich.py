@@ -13,8 +13,9 @@ import pandas as pd
 from jax import Array
 
 from jaxglm.errors import InputError
+from jaxglm.fitting.correlation.visits import visits_of
 from jaxglm.fitting.derived.cluster_leverages import corrected_scores
-from jaxglm.fitting.derived.deletions import Deletions, working_information, working_values
+from jaxglm.fitting.derived.deletions import Deletions, working_information, working_scale, working_values
 from jaxglm.fitting.information import covariance_root
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
@@ -51,6 +52,8 @@ def sandwich(fit: Likelihood, kind: str, clusters: Sequence[np.ndarray]) -> Unce
         meat = bread.T @ _meat(fit, None, _row_factors(fit, kind)) @ bread
         rule = DegreesOfFreedom("residual", fit.df_resid)
     root, deficit = (_stacked(fit, part) for part in _roots(fit, bread, meat))
+    if fit.problem.residuals:  # The variances get no robust errors, which must not pass for errors of 0.
+        deficit = np.hstack([deficit, _stacked(fit, np.eye(len(fit.problem.free))[:, fit.width :] * _VANISHING)])
     return Uncertainty(root, rule, resolution=1e-7, deficit=deficit if deficit.size else None)
 
 
@@ -62,7 +65,7 @@ def _roots(fit: Likelihood, bread: np.ndarray, meat: np.ndarray) -> tuple[np.nda
     """The `root` and the `deficit` in x, from the meat along the columns of the bread's root."""
     if not np.isfinite(meat).all():
         return bread + np.nan, bread[:, :0]
-    dispersion = fit.dispersion if _is_least_squares(fit) else 1.0
+    dispersion = working_scale(fit)
     if fit.diagnostics.infinite:
         # The scores of separated rows vanish, and would give an infinite coefficient a small variance.
         _, sds, axes = np.linalg.svd(bread, full_matrices=False)
@@ -76,22 +79,21 @@ def _roots(fit: Likelihood, bread: np.ndarray, meat: np.ndarray) -> tuple[np.nda
 
 def _is_least_squares(fit: Likelihood) -> bool:
     """Whether the sandwich is that of the mean's coefficients alone, in which the dispersion cancels."""
-    return fit.problem.is_linear or fit.is_classical
+    return fit.problem.is_exact or fit.is_classical
 
 
 def _bread(fit: Likelihood) -> np.ndarray:
     """A root of the inverse information."""
     if not _is_least_squares(fit):
         return covariance_root(fit.observed_cov)
-    if fit.groups or fit.problem.penalty:
-        scale = fit.dispersion if fit.problem.is_linear or fit.has_pearson_dispersion else 1.0
-        return covariance_root(fit.x_cov[: fit.width, : fit.width] / scale)
+    if fit.groups or fit.problem.penalty or fit.problem.residuals:
+        return covariance_root(fit.x_cov[: fit.width, : fit.width] / working_scale(fit))
     return covariance_root(fit.inverse(working_information(fit, working_values(fit))))
 
 
 def _check_integrals(fit: Likelihood) -> None:
     """A sandwich needs a criterion that is a sum over independent parts."""
-    if fit.design.recipe.smooths:
+    if fit.is_additive:
         raise InputError(
             "A gam's errors allow for its penalties, which a robust covariance would not. For clusters add a term such "
             "as (1 | g), for unequal variances a submodel of the dispersion, or use fit.bootstrap(1000, kind='case')."
@@ -107,12 +109,20 @@ def _check_integrals(fit: Likelihood) -> None:
 
 
 def _check_independence(fit: Likelihood, clusters: Sequence[np.ndarray]) -> None:
-    for group in fit.setup.groups:
-        if not clusters:
-            raise InputError(f"Rows are not independent within {group.name}, so pass cluster={group.name!r}.")
-        if any(parents_of(group.factor.codes, codes) is None for codes in clusters):
+    dependent = {group.name: group.factor.codes for group in fit.groups}
+    if term := fit.setup.specification.term:
+        if (groups := visits_of(fit.setup).groups) is None:
             raise InputError(
-                f"Levels of {group.name} span several clusters, so the clusters are not independent. Cluster by a "
+                f"{term.label} makes all rows one series, so there are no independent clusters for a robust "
+                "covariance. Use fit.bootstrap(1000)."
+            )
+        dependent[":".join(node.title for node in term.groups if node is not term.arm)] = groups.codes
+    for name, own in dependent.items():
+        if not clusters:
+            raise InputError(f"Rows are not independent within {name}, so pass cluster={name!r}.")
+        if any(parents_of(own, codes) is None for codes in clusters):
+            raise InputError(
+                f"Levels of {name} span several clusters, so the clusters are not independent. Cluster by a "
                 "column in which every grouping factor is nested."
             )
 
@@ -132,7 +142,7 @@ def _by_clusters(fit: Likelihood, clusters: Sequence[np.ndarray]) -> np.ndarray:
             for other in others:
                 codes = pd.factorize(codes * (other.max() + 1) + other)[0]
             count = _count(fit, codes)
-            if fit.groups and not fit.problem.is_linear:
+            if fit.groups and not fit.problem.is_exact:
                 totals = _group_totals(fit, codes)
                 meat = totals.T @ totals
             else:

@@ -105,10 +105,15 @@ def score_statistic(small: Record, big: Record) -> float:
 
 def rao(model: Maximum, x: np.ndarray, gradient: np.ndarray, information: np.ndarray) -> Any:
     """The score statistic from the derivatives at x, of one model or of a batch."""
-    free, width, is_linear = model.problem.free, model.width, model.problem.is_linear
-    if model.is_classical or is_linear:  # the expected information, in which the mean is orthogonal to the rest
-        plain = is_linear or model.family.has_canonical_link
+    free, width, is_exact = model.problem.free, model.width, model.problem.is_exact
+    if model.is_classical or (
+        is_exact and not model.problem.modelled
+    ):  # the expected information, in which the mean is orthogonal to the rest
+        plain = is_exact or model.family.has_canonical_link
         information = information[..., :width, :width] if plain else model.expected_information(x)
         free = free[:width]
+    elif is_exact:  # and likewise to sigma's coefficients, which may be the ones that are tested
+        of_mean = np.arange(len(free)) < width
+        information = information * (of_mean == of_mean[:, None])
     gradient = gradient[..., : len(free)]
     return np.einsum("...i,...ij,...j->...", gradient, invert_information(information, free, width), gradient)

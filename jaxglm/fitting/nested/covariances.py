@@ -1,10 +1,11 @@
-"""Whether the covariance that one model's random terms give the rows is a special case of another's."""
+"""Whether the covariance that one model's random terms and residual structure give the rows is within another's."""
 
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxglm.fitting.correlation.nesting import absorbs, residuals_within
 from jaxglm.fitting.record import Record
 from jaxglm.model.covariances import Covariance
 from jaxglm.model.covariances.matern import Matern, correlation, distances
@@ -25,11 +26,19 @@ class _Term(NamedTuple):
 def same_covariance(small: Record, big: Record) -> bool:
     """Whether theta means the same in both."""
     own, theirs = _random_terms(small), _random_terms(big)
-    return len(own) == len(theirs) and all(map(_same_term, own, theirs))
+    terms = [term and (term.label, term.in_mmrm) for term in (small.specification.term, big.specification.term)]
+    return terms[0] == terms[1] and len(own) == len(theirs) and all(map(_same_term, own, theirs))
 
 
 def covariance_within(small: Record, big: Record, on_trust: bool) -> bool:
-    return _random_within(_random_terms(small), _random_terms(big), big.design.n_rows)
+    """`on_trust` is the user's word for the residual structures."""
+    own, theirs = _random_terms(small), _random_terms(big)
+    if small.specification.term or big.specification.term:
+        setups = small.likelihood.setup, big.likelihood.setup
+        if not (on_trust or residuals_within(*setups)):
+            return False
+        own = [t for t in own if t.between is not None or any(t.targets) or not absorbs(*setups, t.codes, t.z)]
+    return _random_within(own, theirs, big.design.n_rows)
 
 
 def _random_terms(fit: Record) -> list[_Term]:

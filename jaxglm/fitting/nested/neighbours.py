@@ -1,6 +1,6 @@
 """The models one term away from a fit, all on the same rows: what `drop1`, `add1` and `step` search."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -12,8 +12,8 @@ from jaxglm.errors import InputError
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.nested.candidates import survey, toggled
 from jaxglm.fitting.nested.comparison import by_ml
-from jaxglm.fitting.nested.components import Component, Terms
-from jaxglm.fitting.nested.fewer_columns import Omissions, needs_largest, refit, start_from
+from jaxglm.fitting.nested.components import Component, Terms, with_formulas, written_formulas
+from jaxglm.fitting.nested.fewer_columns import Omissions, is_least_squares, needs_largest, refit, start_from
 from jaxglm.fitting.nested.scan import Addition, additions, can_be_batched
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
@@ -23,6 +23,7 @@ R = TypeVar("R", bound=Record)
 
 _FEW = 32  # new terms, for one design to hold them all
 _MANY = 100  # candidates, to repay the compilation of a batch
+_WITHOUT_EFFECTS = {"lmer": "lm", "glmer": "glm", "nlmer": "nls"}
 
 
 class Neighbours:
@@ -50,9 +51,9 @@ class Neighbours:
             )
         if not (self.lost or self._shares):
             self._largest = self.here = by_ml(fit)
-            self.wald_fit = fit
+            self._setup, self.wald_fit = self.here.likelihood.setup, fit
             return
-        self._setup = self._build(self.terms + new * self._shares, lacking)
+        self._setup = self._build_by_ml(self.terms + new * self._shares, lacking)
         if self._shares and needs_largest(self._setup):
             self._largest = Record.of(Likelihood.maximised(self._setup, keep_nodes=True))
             self.here = refit(self._setup_of(self.terms), self._largest)
@@ -70,6 +71,10 @@ class Neighbours:
             )
         setup = Setup.build(self.component.specification(self.fit, terms), design.table, rows).with_nodes(self.fit.nagq)
         return replace(setup, design=replace(setup.design, missing_rows=missing))
+
+    def _build_by_ml(self, terms: Terms, lacking: Any = ()) -> Setup:
+        setup = self._build(terms, lacking)
+        return setup.by_ml() if self.fit.reml else setup
 
     def _positions(self, terms: Terms) -> np.ndarray | None:
         """Where the columns of these terms lie in the design; None unless all are there."""
@@ -91,7 +96,7 @@ class Neighbours:
         if terms == self.component.matrix(self._setup.design).terms:
             return self._setup
         positions = self._positions(terms)
-        return self._build(terms) if positions is None else self.component.restricted(self._setup, positions)
+        return self._build_by_ml(terms) if positions is None else self.component.restricted(self._setup, positions)
 
     def neighbour(self, term: Term) -> Record:
         """The maximum likelihood with this term added or dropped."""
@@ -111,7 +116,7 @@ class Neighbours:
     @cached_property
     def omissions(self) -> Omissions | None:
         """Of the current model, if that is a least-squares fit."""
-        if not (self.fit.is_linear and self.fit.is_classical) or (positions := self._positions(self.terms)) is None:
+        if not is_least_squares(self._setup) or (positions := self._positions(self.terms)) is None:
             return None
         return Omissions(self.here, positions, self._largest)
 
@@ -138,7 +143,7 @@ class Neighbours:
         if self._shares or self._only_drops:
             self.here = self.neighbour(term)
         else:
-            self._setup = self._build(terms)
+            self._setup = self._build_by_ml(terms)
             self._largest = self.here = refit(self._setup, self.here)
         self.terms = terms
         for name in ("wald_fit", "omissions"):
@@ -149,9 +154,12 @@ class Neighbours:
         """The current model with its standard errors."""
         return self.with_errors(self.here)
 
-    def with_errors(self, maximum: Record) -> Record:
-        """A model that `neighbour` gave, fitted by the parent's own criterion and with its standard errors."""
+    def with_errors(self, maximum: Record, term: Term | None = None) -> Record:
+        """The current model or `neighbour(term)`, fitted by the parent's own criterion and with its standard errors."""
         setup = maximum.likelihood.setup
+        if self.fit.likelihood.problem.border:  # only the model by REML has one, so it takes a design of its own
+            terms = self.terms if term is None else toggled(self.terms, term)
+            return Record.of(Likelihood.maximised(self._build(terms), keep_nodes=True))
         if self.fit.reml:
             spec, problem = replace(setup.specification, reml=True), replace(setup.problem, reml=1.0)
             setup = replace(setup, specification=spec, problem=problem)
@@ -166,11 +174,17 @@ class Neighbours:
         return chosen
 
 
-def with_random_terms(fit: Record, labels: list[str]) -> Record:
-    """The fit with other random terms, or none, on the same rows and by the same criterion."""
-    formula = parse(" + ".join([replace(fit.formula, random=()).term_by_term(), *labels]))
-    kind = fit.kind if labels else fit.kind.removesuffix("er")
-    spec = replace(Component().specification(fit, fit.formula.terms), kind=kind, formula=formula, nagq=1)
+def with_random_terms(fit: Record, labels: Mapping[str, Sequence[str]]) -> Record:
+    """The fit with other random terms in each formula, or none, on the same rows and by the same criterion."""
+    formulas = {
+        name: parse(" + ".join([replace(formula, random=()).term_by_term(), *labels.get(name, ())]))
+        for name, formula in written_formulas(fit).items()
+    }
+    kind = fit.kind if any(labels.values()) else _WITHOUT_EFFECTS.get(fit.kind, fit.kind)
+    kind = "gls" if kind == "lm" and fit.has_residual_structure else kind
+    left = {bar.group for formula in formulas.values() for bar in formula.random}
+    relmat = {name: matrix for name, matrix in (fit.specification.relmat or {}).items() if name in left}
+    spec = with_formulas(fit, formulas, kind=kind, nagq=1, relmat=relmat or None)
     setup = Setup.build(spec, fit.design.table, fit.design.rows).with_nodes(fit.nagq)
     likelihood = Likelihood.maximised(setup, keep_nodes=True)
     # Without random terms, `loglik` would follow the conventions of R's glm.

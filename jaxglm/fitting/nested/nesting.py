@@ -110,6 +110,8 @@ def _reproduces(small: Record, big: Record) -> bool:
 def _submodels_within(small: Record, big: Record, on_trust: bool) -> bool:
     own, theirs = (columns_by_name(fit.likelihood.setup) for fit in (small, big))
     names = (own.keys() | theirs.keys()) & set(small.family.extra_names) - {MEAN}
+    if small.specification.term or big.specification.term:  # visits may have their own SDs, without a submodel
+        names -= {"sigma"}
     if has_other_curve(small, big):
         names -= {*small.family.means, *big.family.means}
     # Between the user's own families, a parameter can be followed only if it has one name in both.

@@ -22,10 +22,18 @@ def vif(self: Record, adjusted: bool = False) -> pd.Series:
     Args:
         adjusted: Give GVIF^(1 / (2 df)), the inflation of a standard error, which terms of any size can share.
     """
+    if self.family.means:
+        way = (
+            "jg.lm of any numeric column on the same terms has the design's"
+            if self.family.multinomial
+            else "summary(correlation=True) shows how the estimates depend on each other"
+        )
+        raise InputError(f"vif is for one linear predictor, and this fit's mean has several; {way}.")
     if not self.formula.terms:
         raise InputError(f"{self.formula} has no fixed terms, so there is no variance to inflate.")
     assign, aliased = self.design.fixed.assign, self.likelihood.collinear_columns()
-    has_se = np.append(np.zeros(int(self.family.ordinal), bool), has_own_error(self))
+    has_se = np.zeros(len(assign), bool)
+    has_se[self.estimates.coefficients.shown] = has_own_error(self)
     used = np.flatnonzero(has_se & (assign > 0))
     root = self.likelihood.cov_root[used]
     root = root / np.linalg.norm(root, axis=1, keepdims=True)
@@ -55,14 +63,14 @@ class Overdispersion(Result):
 
     ratio: float
     statistic: float
-    df: int
+    df: float
     p_value: float
 
     def _shown(self) -> str:
         verdict = "The response varies more" if self.p_value < 0.05 else "No evidence that the response varies more"
         return (
-            f"Overdispersion test: ratio {self.ratio:.4g}, chi-square {self.statistic:.5g} on {self.df:,} df, "
-            f"p-value {format_p(self.p_value, 'NaN')}\n{verdict} than the family allows."
+            f"Overdispersion test: ratio {self.ratio:.4g}, chi-square {self.statistic:.5g} "
+            f"on {round(self.df, 2):,} df, p-value {format_p(self.p_value, 'NaN')}\n{verdict} than the family allows."
         )
 
 
@@ -73,8 +81,10 @@ def check_overdispersion(self: Record) -> Overdispersion:
     distribution is rough, and `check_residuals` is better.
     """
     family, y, trials, *_ = self.observed
+    if family.uncensored is not family:
+        raise InputError("Pearson's chi-square needs every response, and some are censored. Use fit.check_residuals().")
     if not family.is_count:
-        reason = "has levels, not counts" if family.ordinal else "estimates its own dispersion"
+        reason = "has levels, not counts" if family.has_levels else "estimates its own dispersion"
         raise InputError(
             f"Overdispersion is defined for counts and proportions; the {family.name} family {reason}. "
             "fit.check_residuals() tests the fit of any distribution."

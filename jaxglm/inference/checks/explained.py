@@ -9,10 +9,11 @@ from scipy import special
 
 from jaxglm.display.results import Result
 from jaxglm.errors import InputError, check_choice
-from jaxglm.fitting import Record, pointwise
+from jaxglm.fitting import MEAN, Record, pointwise
 
 _LATENT = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 _NEWTON_STEPS = 100
+_NODES = 9
 
 
 class _Variances(NamedTuple):
@@ -85,14 +86,24 @@ def r2_nakagawa(self: Record, method: str | None = None) -> NakagawaR2:
 def _variances(fit: Record, method: str | None, caller: str) -> _Variances:
     if not fit.is_mixed:
         raise InputError(f"{caller} is for a model with random effects. This one has fit.r2.")
+    if fit.family.means:
+        raise InputError(
+            f"{caller} shares out the variance of one linear predictor, and this fit's mean has several. fit.varcorr "
+            "has the variance of each."
+        )
+    if (term := fit.specification.term) and (term.by_visit or term.arm):
+        raise InputError(
+            f"{caller} needs one residual variance, and {term.label} has several. Compare fit.varcorr with "
+            "fit.residual_cov."
+        )
     groups, observation_level, undetermined = {}, 0.0, fit.diagnostics.undetermined
     confounded = fit.diagnostics.undetermined_sigma or len(undetermined) > 1  # else z'Sz is known on the fitted rows
-    for group in fit.likelihood.groups:
-        z = group.dense()
-        variance = float((z.T @ z * fit.estimates.groups[group.name].covariance).sum() / len(z))
+    for group in (group for group in fit.likelihood.groups if MEAN in group.targets):
+        variance = float(_row_variances(fit, group, MEAN).mean())
         if group.name in fit.diagnostics.separated_groups or (confounded and group.name in undetermined):
             variance = np.nan
-        if group.n_levels == len(z):
+        # Where the residual variance is known, as in a meta-analysis, a level for each row is a true group.
+        if group.n_levels == fit.design.n_rows and not (group.is_related or fit.family.is_linear):
             observation_level += variance
         else:
             groups[group.name] = variance
@@ -100,8 +111,14 @@ def _variances(fit: Record, method: str | None, caller: str) -> _Variances:
     return _Variances(groups, observation_level, distribution, method)
 
 
+def _row_variances(fit: Record, group: Any, predictor: str) -> np.ndarray:
+    """z'Sz on each row, for a factor's effects in one predictor."""
+    z, own = group.dense() * np.equal(group.targets, predictor), fit.estimates.groups[group.name]
+    return (z @ own.covariance * z).sum(1) * own.scales_on(group)
+
+
 def _distribution_variance(fit: Record, method: str | None) -> tuple[float, str]:
-    family, link = fit.family, fit.family.link.name
+    family, link = fit.family.uncensored, fit.family.link.name
     methods = ["lognormal", "trigamma", "delta"] if link == "log" else ["delta"] * (not family.ordinal)
     if link in _LATENT and (family.ordinal or family.uses_trials):
         methods.insert(0 if family.traits.constructor in ("binomial", "ordinal") else len(methods), "latent")
@@ -109,7 +126,7 @@ def _distribution_variance(fit: Record, method: str | None) -> tuple[float, str]
         raise InputError(f"The {link} link has no latent variance to compare with. Use logit, probit or cloglog.")
     method = methods[0] if method is None else method
     check_choice("For this family and link, method", method, methods)
-    if fit.is_linear:
+    if fit.family.is_linear and "sigma" in fit.family_params:
         weights = fit.observed.weights
         return fit.sigma**2 / (1.0 if weights is None else weights.mean()), "residual"
     if method == "latent":
@@ -122,14 +139,35 @@ def _distribution_variance(fit: Record, method: str | None) -> tuple[float, str]
 
 def _delta_variance(fit: Record) -> float:
     """The family's variance over the squared slope of its mean, at the one predictor that gives the mean response."""
-    (eta, raw), (family, y, trials, *_) = fit.likelihood.predictors, fit.observed
-    n_rows = len(y) if trials is not None or fit.recipe.submodels else 1
+    family, trials = fit.family.uncensored, fit.observed.trials
+    eta, (raw, shares) = fit.likelihood.predictors[0], _extras_over_groups(fit)
+    shape = (len(shares), len(eta) if trials is not None or any(map(np.ndim, raw)) else 1)
     centre, reach = float(np.median(eta)), 1.0 if family.link.unitless else float(np.abs(eta).mean()) / 8
+    # Censored values are no guide to the mean response, so there the fitted means stand for them.
+    y = fit.observed.y if fit.family.response_width == 1 else fit.likelihood.pointwise("mean")[0]
     for _ in range(_NEWTON_STEPS):
-        values = pointwise(family, ("mean", "mean_slope", "variance"), np.full(n_rows, centre), raw, trials=trials)
-        mean, slope, variance = (value.mean() for value in values)
+        values = pointwise(family, ("mean", "mean_slope", "variance"), np.full(shape, centre), raw, trials=trials)
+        mean, slope, variance = (shares @ value.mean(1) for value in values)
         step = float(np.clip((y.mean() - mean) / slope, -reach, reach))
         if not abs(step) > 1e-10 * (reach + abs(centre)):
             break
         centre += step
     return float(variance / slope**2)
+
+
+def _extras_over_groups(fit: Record) -> tuple[tuple[Any, ...], np.ndarray]:
+    """The raw extra parameters on each row at quadrature nodes for their random effects, and the nodes' weights."""
+    groups, raw = fit.likelihood.groups, list(fit.likelihood.fixed_predictors()[1])
+    names = sorted({target for group in groups for target in group.targets} - {MEAN})
+    if not names:
+        return tuple(raw), np.ones(1)
+    if len(names) > 1:
+        raise InputError(
+            f"With random effects in both {names[0]} and {names[1]}, the family's share of the variance is not "
+            "available. Keep those of one of them, or read the variances from fit.varcorr."
+        )
+    nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)
+    sds = np.sqrt(sum(_row_variances(fit, group, names[0]) for group in groups))
+    place = fit.family.extra_names.index(names[0])
+    raw[place] = raw[place] + nodes[:, None] * sds
+    return tuple(raw), weights / weights.sum()

@@ -21,9 +21,10 @@ def influence(self: Record) -> pd.DataFrame:
     So do the distance and the residual of a row with a leverage of 1, which the model fits whatever its response.
     """
     rows, design = Deletions(self.likelihood), self.design
+    size = rows.hat.sum() if self.is_additive else self.rank  # a gam's effective number of coefficients
     columns = {
         "hat": rows.hat,
-        "cooks_distance": (rows.scores / rows.left) ** 2 * rows.variances / (rows.dispersion * self.rank or np.nan),
+        "cooks_distance": (rows.scores / rows.left) ** 2 * rows.variances / (rows.dispersion * size or np.nan),
         "std_residual": rows.residuals / np.sqrt(rows.dispersion * rows.left),
     }
     return pd.DataFrame({name: design.spread(v) for name, v in columns.items()}, design.table.index, copy=False)
@@ -38,7 +39,7 @@ def rstudent(self: Record) -> pd.Series:
     rows = Deletions(self.likelihood)
     pearson_squared = np.divide(rows.scores**2, rows.weights, np.zeros(len(rows.hat)), where=rows.weights > 0)
     squares = rows.residuals**2 + rows.hat * pearson_squared / rows.left
-    dispersions = rows.dispersions_without if self.family.extra_names else 1.0
+    dispersions = rows.dispersions_without if set(self.family.extra_names) - set(self.family.means) else 1.0
     return self.design.on_index(np.sign(rows.residuals) * np.sqrt(squares / dispersions), "rstudent")
 
 
@@ -54,7 +55,7 @@ def dfbetas(self: Record, scaled: bool = True) -> pd.DataFrame:
     rows, design = Deletions(self.likelihood), self.design
     check_cells("The table of changes", design.n_rows, len(self.names))
     scores = np.sqrt(rows.weights) * rows.residuals if self.is_classical else rows.scores  # as R, for a glm
-    root, factors = rows.coef_root[int(self.family.ordinal) :], scores / rows.left
+    root, factors = rows.coef_root[self.estimates.coefficients.shown], scores / rows.left
     if scaled:
         root, factors = root / np.linalg.norm(root, axis=1, keepdims=True), factors / np.sqrt(rows.dispersions_without)
     changes = np.empty((design.n_rows, len(root)))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.errors import InputError, check_level
-from jaxglm.fitting import MEAN, ParameterTable, Record
+from jaxglm.fitting import ParameterTable, Record
 from jaxglm.inference.limits import critical_value
 from jaxglm.runtime.programs import own_settings
 
@@ -50,7 +50,7 @@ def robust_df(table: ParameterTable, gradients: np.ndarray) -> Any:
     """Of functions with these gradients in the table's parameters. As in R, infinite unless the fit is robust."""
     if table.fit.estimates.robust is None:
         return np.inf
-    rule, mean = table.fit.uncertainty().df, table.fit.estimates.predictors[MEAN]
+    rule, mean = table.fit.uncertainty().df, table.fit.estimates.coefficients
     if rule.basis is None:
         return rule.each(None)
     return rule.each(gradients[:, : len(mean.names)] @ rule.basis[: len(mean.finite)][mean.shown])

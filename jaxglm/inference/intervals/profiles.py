@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtri, ndtr, stdtrit
+from scipy.special import chdtri, ndtr, ndtri, stdtr, stdtrit
 
 from jaxglm.errors import InputError
 from jaxglm.fitting import ParameterTable, Record, by_ml, landscape, scale_of
@@ -29,7 +29,7 @@ def profile(self: Record, parm: Any = None, level: float = 0.99) -> Profile:
     fit = table.fit
     names, rows, found = table.names, chosen(table.names, parm), curves(table)
     values = pd.Series(table.values, pd.Index(names, object), name="estimate").iloc[rows]
-    if fit.is_linear and not fit.is_mixed and len(names) - 1 in rows:
+    if has_exact_sigma(fit) and len(names) - 1 in rows:
         values.iloc[rows.index(len(names) - 1)] = found[-1](0.0)[0]
     return Profile(values, [found[j] for j in rows], level)
 
@@ -40,7 +40,15 @@ def table_to_profile(fit: Record) -> ParameterTable:
             "A profile trusts the model's likelihood, which a robust fit does not. Use fit.confint(method='wald'), "
             "or profile the fit as it was before .robust()."
         )
+    if fit.is_additive:
+        raise InputError("A gam's coefficients are integrated out, so they have no profile. Use fit.confint().")
     return ParameterTable(by_ml(fit))
+
+
+def has_exact_sigma(fit: Record) -> bool:
+    """Whether sigma is that of least squares, as in `lm` and `nls`, with its interval from the chi-square."""
+    is_gaussian = fit.has_pearson_dispersion and fit.family.dispersion == "sigma"
+    return is_gaussian and (fit.is_linear or bool(fit.family.means)) and fit.specification.log_prior is None
 
 
 def curves(table: ParameterTable) -> list[Curve]:
@@ -48,8 +56,27 @@ def curves(table: ParameterTable) -> list[Curve]:
     fit = table.fit
     if not fit.converged:
         raise InputError("The fit did not converge, so there is no maximum to profile from. See its warning.")
-    exact = fit.has_pearson_dispersion and (fit.is_linear or not fit.dispersion > 0)
-    return _closed_forms(fit) if exact else _searches(table)
+    if fit.has_pearson_dispersion and ((fit.is_linear and has_exact_sigma(fit)) or not fit.dispersion > 0):
+        return _closed_forms(fit)
+    found = _searches(table)
+    if not has_exact_sigma(fit):
+        return found
+    return [*(_with_t(curve, fit.df_resid) for curve in found[:-1]), _closed_forms(fit)[-1]]
+
+
+def _t_of(zeta: float, df: float) -> float:
+    """The quantile of t that has the tail of a normal's at zeta."""
+    return -np.sign(zeta) * stdtrit(df, ndtr(-abs(zeta)))
+
+
+def _with_t(curve: Curve, df: float) -> Curve:
+    """As in R's `confint.nls`, the root of the rise in the sum of squares, over sigma, is taken to be a t variable."""
+
+    def through_t(zeta: float) -> tuple[float, float]:
+        value, reached = curve(wanted := _t_of(zeta, df))
+        return value, zeta if reached == wanted else -np.sign(reached) * ndtri(stdtr(df, -abs(reached)))
+
+    return through_t
 
 
 def _unknown(zeta: float) -> tuple[float, float]:
@@ -61,19 +88,19 @@ def _closed_forms(fit: Record) -> list[Curve]:
     df = fit.df_resid or math.nan
 
     def coefficient(estimate: float, se: float) -> Curve:
-        return lambda z: (estimate + se * (-np.sign(z) * stdtrit(df, ndtr(-abs(z))) if fit.kind == "lm" else z), z)
+        return lambda z: (estimate + se * (_t_of(z, df) if fit.kind == "lm" else z), z)
 
     def sigma(zeta: float) -> tuple[float, float]:
         return fit.sigma * math.sqrt(df / chdtri(df, ndtr(zeta))), zeta
 
     found = [coefficient(*pair) for pair in zip(fit.coef, fit.se)]
-    return found + [sigma if fit.is_linear else _unknown] * (not fit.family.quasi)
+    return found + [sigma if has_exact_sigma(fit) else _unknown] * (not fit.family.quasi)
 
 
 def _searches(table: ParameterTable) -> list[Curve]:
     fit, whole = table.fit, landscape(table.fit)
     # As in R, a coefficient's profile takes a Pearson dispersion or the negative binomial's theta as known.
-    of_coefficients = landscape(fit, holding_extras=True) if fit.is_classical and fit.family.extra_names else whole
+    of_coefficients = landscape(fit, holding_extras=True) if fit.is_classical and fit.family_params else whole
     found: list[Curve] = []
     for row in table.rows:
         if row.position < 0:

@@ -15,6 +15,7 @@ from jaxglm.fitting import (
     check_fits,
     constraints_to,
     independent_rows,
+    label,
     with_only,
 )
 from jaxglm.inference.estimands import Test
@@ -23,9 +24,12 @@ from jaxglm.inference.selection.model_tables import model_table
 from jaxglm.inference.selection.term_contrasts import recoded, term_contrasts
 from jaxglm.inference.selection.three_tests import (
     Method,
+    check_constraints,
     has_comparable_deviance,
+    has_sums_of_squares,
     method_notes,
     nested_test,
+    why_not_refitted,
 )
 
 _TYPES = {"1": 1, "2": 2, "3": 3, "I": 1, "II": 2, "III": 3}
@@ -42,12 +46,13 @@ _Pairs = list[tuple[str, tuple[int, ...], tuple[int, ...]]]
 
 def anova(
     *fits: Record,
-    type: int | str = 1,
+    type: int | str | None = None,
     test: str | None = None,
     ddf: str | None = None,
     names: Iterable[str] | None = None,
     nested: bool = False,
     component: str | None = None,
+    refit: bool = True,
 ) -> Table:
     """Test each term of one fit, or each of several fits against the one before it.
 
@@ -57,53 +62,73 @@ def anova(
     Args:
         *fits: One fit, for a row for each term; or several fits to the same rows, for a row for each.
         type: For one fit. 1 tests each term after those before it, 2 after all others that do not contain it, and 3
-            after all others.
+            after all others. The default is 1, and for a gam 3, as in mgcv.
         test: "f", "lrt" (or "Chisq"), "score" (or "Rao") or "wald". The default is F for `lm`, for one `lmer` fit and
             where the dispersion is estimated from the residuals; else it is the likelihood-ratio test.
         ddf: For the F test of `lmer`: "satterthwaite" (the default) or "kenward-roger".
         names: For several fits, a label for each.
-        nested: Your word that one fit's family lies within the next one's, which cannot be checked for your own.
-        component: For one fit, the name of a submodel, such as "zi", to test its terms in place of the mean's.
+        nested: Your word that one fit lies within the next, where that cannot be checked: for your own families and
+            correlation structures, and for different curves with random effects.
+        component: For one fit, the name of a submodel, such as "zi" or "thresholds", to test its terms in place of the
+            mean's. For a curve it is one of the parameters; by default, all that have terms.
+        refit: False compares REML fits by their own criteria, which needs the same fixed effects in all.
 
     Returns:
         A table with `df, statistic, p_value`, `den_df` for F, and sums of squares or deviances where R prints them.
     """
     check_fits(*fits)
+    type = (3 if len(fits) == 1 and fits[0].is_additive else 1) if type is None else type
     if (kind := _TYPES.get(str(type).upper())) is None:
         raise InputError(f"type must be 1, 2 or 3, not {type!r}.")
     if len(fits) > 1:
         if kind != 1 or component is not None:
             option = f"type={type!r}" if kind != 1 else f"component={component!r}"
             raise InputError(f"{option} is for the terms of one fit; leave it out to compare fits.")
-        return model_table(fits, test, ddf, names, nested)
+        return model_table(fits, test, ddf, names, nested, refit)
     (fit,) = fits
-    method, part = Method.choose(fit, test, ddf), Component.of(fit, component)
-    notes = [_MEANINGS[kind], *method_notes(fit, method)]
-    if averages := bool(method.ddf) and not method.is_robust:
-        rows = _mixed_f_rows(fit, kind, method)
-        if kind == 3:
-            notes.append("Levels of other factors count equally whatever their coding, and covariates are at 0.")
-    else:
-        pairs = _pairs(fit, part, kind, with_intercept=method.is_wald or (fit.is_linear and not fit.is_mixed))
-        rows = (_wald_rows if method.is_wald else _refitted_rows)(fit, part, pairs, kind, method)
-        notes += _coding_notes(fit, part) * (kind == 3) + [REFITTED] * (fit.reml and not method.is_wald)
-    if kind > 1 and (aliases := part.aliases(fit)) is not None:
-        notes.append("Some columns are aliased, so a term is tested only in what the data tell apart from the others.")
-        if kind == 3 and (labels := _undetermined(fit, part, aliases, averages)):
-            rows = [(label, {} if label in labels else row) for label, row in rows]
-            notes.append(
-                f"No test of {', '.join(labels)}: empty cells or aliased columns in an interaction leave no type 3 "
-                "hypothesis that the data determine. Use type=2, or compare the cells with jg.emmeans."
-            )
-    if fit.kind == "lm" and fit.deviance <= 1e-20 * sum(row.get("sum_sq", 0) for _, row in rows):
-        notes.append("The fit is perfect up to rounding error, so the tests mean nothing.")
+    method, parts = Method.for_terms(fit, test, ddf, component), Component.each(fit, component)
+    rows, notes = [], [_MEANINGS[kind], *method_notes(fit, method)]
+    for part in parts:
+        check_constraints(fit, part, method)
+        own, remarks = _term_rows(fit, part, kind, method)
+        rows += [(label(part.title, name) if len(parts) > 1 else name, row) for name, row in own]
+        notes += [note for note in remarks if note not in notes]
+    if has_sums_of_squares(fit) and not method.is_wald:
+        rows.append(("Residuals", {"df": fit.df_resid} | _squares(fit.deviance, fit.df_resid)))
+        if fit.deviance <= 1e-20 * sum(row.get("sum_sq", 0) for _, row in rows):
+            notes.append("The fit is perfect up to rounding error, so the tests mean nothing.")
     if method.is_wald and fit.separated:
         notes.append(
             f"Separation leaves some terms with no Wald test; use test='lrt'{' before .robust()' * method.is_robust}."
         )
-    analysis = "variance" if fit.is_linear else "deviance"
-    heading = f"Type {'I' * kind} analysis of {analysis}: {method.title}\n{part.describe(fit)}"
-    return Table.of_rows(rows, heading, notes, method.columns)
+    if fit.recipe.smooths:
+        notes.append("These are the parametric terms. fit.smooth_table() tests the smooths.")
+    analysis = "variance" if fit.is_linear or fit.has_residual_structure or has_sums_of_squares(fit) else "deviance"
+    heading = f"Type {'I' * kind} analysis of {analysis}: {method.title}"
+    return Table.of_rows(rows, "\n".join([heading, *(part.describe(fit) for part in parts)]), notes, method.columns)
+
+
+def _term_rows(fit: Record, part: Component, kind: int, method: Method) -> tuple[_Rows, list[str]]:
+    """The rows for one formula's terms, and the notes that they need."""
+    notes = []
+    if averages := method.is_small_sample and part.is_mean and not why_not_refitted(fit):
+        rows = _mixed_f_rows(fit, kind, method)
+        if kind == 3:
+            notes.append("Levels of other factors count equally whatever their coding, and covariates are at 0.")
+    else:
+        with_intercept = method.is_wald or (fit.is_linear and not fit.is_mixed)
+        pairs = _pairs(fit, part, kind, with_intercept and not fit.is_additive)
+        rows = (_wald_rows if method.is_wald else _refitted_rows)(fit, part, pairs, kind, method)
+        notes += _coding_notes(fit, part) * (kind == 3) + [REFITTED] * (fit.reml and not method.is_wald)
+    if kind > 1 and rows and (aliases := part.aliases(fit)) is not None:
+        notes.append("Some columns are aliased, so a term is tested only in what the data tell apart from the others.")
+        if kind == 3 and (labels := _undetermined(fit, part, aliases, averages)):
+            rows = [(name, {} if name in labels else row) for name, row in rows]
+            notes.append(
+                f"No test of {', '.join(labels)}: empty cells or aliased columns in an interaction leave no type 3 "
+                "hypothesis that the data determine. Use type=2, or compare the cells with jg.emmeans."
+            )
+    return rows, notes
 
 
 def _undetermined(fit: Record, part: Component, aliases: np.ndarray, averages: bool) -> list[str]:
@@ -126,7 +151,9 @@ def _pairs(fit: Record, part: Component, kind: int, with_intercept: bool) -> _Pa
 
 
 def _positions(fit: Record, part: Component, terms: tuple[int, ...]) -> np.ndarray:
-    return np.flatnonzero(np.isin(part.matrix(fit.design).assign, terms))
+    """A smooth's columns are in every model."""
+    matrix = part.matrix(fit.design)
+    return np.flatnonzero(np.isin(matrix.assign, terms) | (matrix.assign > len(matrix.terms)))
 
 
 def _refitted_rows(fit: Record, part: Component, pairs: _Pairs, kind: int, method: Method) -> _Rows:
@@ -145,18 +172,17 @@ def _refitted_rows(fit: Record, part: Component, pairs: _Pairs, kind: int, metho
         return near
 
     rows: _Rows = []
-    for label, own, theirs in reversed(pairs):
+    for name, own, theirs in reversed(pairs):
         big, small = fitted(theirs), fitted(own)
         test = nested_test(small, big, method.test, largest)
         cells = method.cells(test)
-        if fit.kind == "lm":
+        if has_sums_of_squares(fit):
             cells |= _squares(max(small.deviance - big.deviance, 0.0), test.df)
         elif has_comparable_deviance(fit):
             cells |= {"deviance": max(small.deviance - big.deviance, 0.0)} | (_residual(big) if kind == 1 else {})
-        rows.insert(0, (label, cells))
-    if fit.kind == "lm":
-        return [*rows, ("Residuals", {"df": fit.df_resid} | _squares(fit.deviance, fit.df_resid))]
-    return [("NULL", _residual(fitted((0,)))), *rows] if kind == 1 and has_comparable_deviance(fit) else rows
+        rows.insert(0, (name, cells))
+    has_null_row = kind == 1 and has_comparable_deviance(fit) and not (has_sums_of_squares(fit) or part.title)
+    return [("NULL", _residual(fitted((0,)))), *rows] if has_null_row else rows
 
 
 def _squares(total: float, df: int) -> dict[str, float]:
@@ -172,11 +198,11 @@ def _wald_rows(fit: Record, part: Component, pairs: _Pairs, kind: int, method: M
     own = fit.estimates.robust
     root, deficit = (fit.likelihood.cov_root, None) if own is None or kind == 1 else (own.root, own.deficit)
     rows = []
-    for label, *models in pairs:
+    for name, *models in pairs:
         small, big = (constraints_to(fit, _positions(fit, part, terms), part) for terms in models)
         contrasts = _beside(small, big, root, deficit)
         test = Test.of(np.nan, len(small) - len(big)) if contrasts is None else method.wald(fit, contrasts)
-        rows.append((label, method.cells(test)))
+        rows.append((name, method.cells(test)))
     return rows
 
 
@@ -199,17 +225,18 @@ def _beside(whole: np.ndarray, within: np.ndarray, root: np.ndarray, deficit: np
 def _mixed_f_rows(fit: Record, kind: int, method: Method) -> _Rows:
     matrix = fit.design.fixed
     tests = (method.wald(fit, contrasts) for contrasts in term_contrasts(matrix, fit.likelihood, kind))
-    return [
-        (term.label, method.cells(test) | _squares(test.statistic * test.df * fit.dispersion, test.df))
-        for term, test in zip(matrix.terms, tests)
-    ]
+
+    def squares(test: Test) -> dict[str, float]:
+        return _squares(test.statistic * test.df * fit.dispersion, test.df) if fit.is_linear else {}
+
+    return [(term.label, method.cells(test) | squares(test)) for term, test in zip(matrix.terms, tests)]
 
 
 def _coding_notes(fit: Record, part: Component) -> list[str]:
     """A margin's type 3 test depends on the coding of the factors that it is crossed with."""
     terms, codings = part.formula(fit).terms, fit.recipe.codings
-    crossed = {label for outer in terms for inner in terms if inner.key < outer.key for label in outer.key - inner.key}
-    uneven = sorted(label for label in crossed & codings.keys() if codings[label].name in ("treatment", "custom"))
+    crossed = {name for outer in terms for inner in terms if inner.key < outer.key for name in outer.key - inner.key}
+    uneven = sorted(name for name in crossed & codings.keys() if codings[name].name in ("treatment", "custom"))
     if not uneven:
         return []
     return [

@@ -43,7 +43,7 @@ def additions(
 ) -> Iterator[Change]:
     """`alone` puts each term in a design of its own with the model, on the rows that have it."""
     wanted = "wald" if method and method.is_wald else None
-    if method and method.test == "score" and not (models.fit.is_linear and models.fit.is_classical):
+    if method and method.test == "score" and not (models.fit.is_linear and models.fit.has_pearson_dispersion):
         wanted = "score"
     batched = not (method and (method.is_robust or method.ddf == "kenward-roger"))
     for term, found in zip(terms, models.additions(terms, wanted, batched, alone, progress), strict=True):
@@ -57,7 +57,7 @@ def additions(
 
 def _addition(fit: Record, models: Neighbours, term: Term, method: Method | None) -> Change:
     big = models.neighbour(term)
-    test = _fitted_test(models, models.here, big, method, lambda: robust_like(fit, models.with_errors(big)))
+    test = _fitted_test(models, models.here, big, method, lambda: robust_like(fit, models.with_errors(big, term)))
     return Change(models.here, big, test)
 
 

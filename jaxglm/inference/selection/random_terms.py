@@ -1,14 +1,17 @@
 """`ranova`: the likelihood-ratio test of each single reduction of the random effects."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
+from jaxglm.design import quote_name
 from jaxglm.design.terms import Bar
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
+from jaxglm.families.curve import curve_of
 from jaxglm.fitting import Record, check_fits, with_random_terms
 from jaxglm.inference.selection.model_tables import BOUNDARY
 from jaxglm.inference.selection.scopes import droppable
-from jaxglm.inference.selection.three_tests import Method, likelihood_ratio
+from jaxglm.inference.selection.three_tests import Method, check_refitted, likelihood_ratio
 
 
 def ranova(fit: Record, reduce_terms: bool = True) -> Table:
@@ -17,7 +20,7 @@ def ranova(fit: Record, reduce_terms: bool = True) -> Table:
     The fixed effects and the rows stay, so a REML fit is compared by REML.
 
     Args:
-        fit: A fit from `lmer` or `glmer`.
+        fit: A fit with random effects, in any of its formulas.
         reduce_terms: Whether to drop one slope at a time, as from `(x | g)` to `(1 | g)`. False drops whole terms.
 
     Returns:
@@ -26,7 +29,11 @@ def ranova(fit: Record, reduce_terms: bool = True) -> Table:
     check_fits(fit)
     if not fit.is_mixed:
         raise InputError(f"{fit.formula} has no random effects to test. For fixed terms use jg.drop1.")
-    method, bars, notes = Method("lrt"), fit.formula.random, [BOUNDARY]
+    check_refitted(fit, "ranova")
+    method, notes = Method("lrt"), [BOUNDARY]
+    bars = tuple(bar for bar in fit.recipe.bars if bar.target not in fit.recipe.copies)
+    if any(bar.nu for bar in bars):
+        notes.append("A field without variance has no range, so its chi-square is rough. Use jg.bootstrap_lrt.")
     if fit.estimates.robust is not None:
         notes.append("These tests rest on the model's own variances, and take no account of the robust errors.")
 
@@ -36,7 +43,12 @@ def ranova(fit: Record, reduce_terms: bool = True) -> Table:
     rows = [("<none>", description(fit))]
     for bar in bars:
         for label, rest in _reductions(bar, bars) if reduce_terms else [(bar.label, "")]:
-            small = with_random_terms(fit, [text for other in bars if (text := rest if other is bar else other.label)])
+            labels = defaultdict(list)
+            for other in bars:
+                if text := rest if other is bar else other.label:
+                    labels[other.target].append(text)
+            small, owner = with_random_terms(fit, labels), bar.target or (curve_of(fit.family) and fit.family.means[0])
+            label = f"{owner}: {label}" if owner else label
             rows.append((label, description(small) | method.cells(likelihood_ratio(small, fit))))
             if not (small.converged and fit.converged) or fit.loglik < small.loglik - 1e-3:
                 notes.append(f"{label}: a model has not reached its maximum, so the test is not reliable.")
@@ -46,11 +58,14 @@ def ranova(fit: Record, reduce_terms: bool = True) -> Table:
 
 def _reductions(bar: Bar, bars: tuple[Bar, ...]) -> Iterator[tuple[str, str]]:
     """Each one's label, and what is left of the term."""
-    if not bar.terms or bar.structure not in ("us", "diag"):
+    if not bar.terms or bar.structure not in ("us", "diag") or bar.nu is not None:
         yield bar.label, ""
         return
     structure, group = "diag" * (bar.structure == "diag"), bar.grouping.label
-    has_intercept = any(other.intercept and other.grouping == bar.grouping for other in bars)
+    group = group if bar.tag is None else f"{quote_name(bar.tag)} | {group}"
+    has_intercept = any(
+        other.intercept and (other.grouping, other.target) == (bar.grouping, bar.target) for other in bars
+    )
     if structure and bar.intercept:
         yield f"Intercept in {bar.label}", f"diag({' + '.join(['0', *(term.label for term in bar.terms)])} | {group})"
     for term in droppable(bar.terms):

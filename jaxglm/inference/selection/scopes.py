@@ -22,11 +22,12 @@ _AT_ONCE = 500  # pieces of a scope, which then stay within the limits of one fo
 def scope_terms(fit: Record, component: Component, scope: str | Formula | Iterable[str]) -> Terms:
     """The fixed terms of a formula, in which `.` is the fit's own fixed terms, or of a list of labels."""
     own = component.formula(fit)
-    fixed = parse(replace(own, random=(), offset_nodes=()).term_by_term())
+    fixed = parse(replace(own, random=(), offset_nodes=(), smooth_nodes=()).term_by_term())
     terms: list[Term] = []
     for text in _formulas(fit, scope):
         formula = fixed.update(text)
         foreign = [bar.label for bar in formula.random if bar not in own.random]
+        foreign += [node.text for node in formula.smooth_nodes]
         if foreign := foreign + [offset for offset in formula.offsets if offset not in own.offsets]:
             raise InputError(
                 f"A scope holds fixed terms, and {foreign[0]} is not one. Fit both models and use jg.anova."

@@ -12,7 +12,7 @@ from jaxglm.fitting import REFITTED, Component, Neighbours, Record, check_fits, 
 from jaxglm.inference.estimands import Test
 from jaxglm.inference.selection.changes import Change, additions, check_repeatable, deletions, robust_like, row_notes
 from jaxglm.inference.selection.scopes import Terms, addable, droppable, scope_terms
-from jaxglm.inference.selection.three_tests import Method, method_notes
+from jaxglm.inference.selection.three_tests import Method, check_constraints, check_refitted, method_notes
 
 R = TypeVar("R", bound=Record)
 
@@ -54,14 +54,17 @@ def step(
     check_choice("criterion", criterion, ("aic", "bic", "p"))
     check_choice("direction", direction, ("both", "backward", "forward"))
     check_level(alpha, "alpha")
+    check_refitted(fit, "step")
     if criterion != "p":
         check_likelihood(fit)
         if test is not None or ddf is not None:
             raise InputError(f"test= and ddf= belong to criterion='p', and this is criterion={criterion!r}.")
     if fit.df_resid <= 0:
         raise InputError("The fit has no residual degrees of freedom. Start from a smaller one, with scope=.")
-    method, part = Method.choose(fit, test, ddf), Component.of(fit, component)
+    method, part = Method.for_terms(fit, test, ddf, component), Component.of(fit, component)
     check_repeatable(fit)
+    if criterion == "p":
+        check_constraints(fit, part, method, adds=direction != "backward")
     start, (lower, upper) = part.formula(fit).terms, _limits(fit, part, scope)
     if direction == "forward" and not addable(start, upper):
         raise InputError("direction='forward' needs a scope with terms to add, such as scope='~ a + b'.")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.errors import InputError, check_choice
-from jaxglm.fitting import Record, check_likelihood, constraints, score_statistic
+from jaxglm.fitting import MEAN, Component, Record, check_likelihood, constraints, score_statistic
 from jaxglm.inference.estimands import Estimands, Test, is_separated, jointly
 from jaxglm.inference.wald.coefficients import METHOD_NAMES, error_notes
 
@@ -28,10 +28,11 @@ class Method(NamedTuple):
     is_robust: bool = False
 
     @staticmethod
-    def choose(fit: Record, test: Any, ddf: str | None = None) -> "Method":
-        """Check the caller's choice against the fit, or take R's default."""
-        has_f = fit.has_pearson_dispersion or fit.is_linear
-        name = ("f" if has_f else "lrt") if test is None else _SPELLINGS.get(str(test).lower(), str(test).lower())
+    def choose(fit: Record, test: Any, ddf: str | None = None, of_terms: bool = True) -> "Method":
+        """Check the caller's choice against the fit, or take R's default. `of_terms` is for tests within one fit."""
+        has_f, obstacle = fit.ddf_method(None) != "asymptotic", why_not_refitted(fit)
+        name = "f" if has_f else "wald" if obstacle else "lrt"
+        name = name if test is None else _SPELLINGS.get(str(test).lower(), str(test).lower())
         check_choice("test", name, _TITLES)
         if fit.estimates.robust is not None:
             return Method._robust(fit, None if test is None else name, ddf)
@@ -43,14 +44,27 @@ class Method(NamedTuple):
             )
         if name == "lrt":
             check_likelihood(fit)
+        if obstacle and of_terms and name in ("lrt", "score"):
+            raise InputError(f"{obstacle} Use test='wald', or fit both models and pass them to jg.anova.")
         if name == "score" and fit.specification.firth:
             raise InputError("There is no score test with firth=True. Use test='lrt', which is penalised.")
         denominator = fit.ddf_method(ddf)
         if ddf is not None and denominator == "asymptotic":
-            return Method("wald" if name == "f" and fit.is_linear else name)
+            return Method("wald" if name == "f" and (fit.is_linear or not fit.is_classical) else name)
         if ddf is not None and name != "f":
             raise InputError(f"ddf={ddf!r} belongs to the F test, and this is test={name!r}.")
-        return Method(name, denominator if name == "f" and fit.is_mixed else None)
+        is_wald = not fit.is_classical or bool(obstacle and of_terms)
+        return Method(name, denominator if name == "f" and is_wald else None)
+
+    @staticmethod
+    def for_terms(fit: Record, test: Any, ddf: str | None, component: Any) -> "Method":
+        """As `choose`. The F test of a Gaussian model with a covariance is for the mean, and not for sigma's terms."""
+        if component is None or not fit.has_residual_structure:
+            return Method.choose(fit, test, ddf)
+        method = Method.choose(fit, "lrt" if test is None and not fit.estimates.robust else test, ddf)
+        if method.ddf or method.is_robust:
+            raise InputError(f"The terms of {component} have no F test and no robust one. Use test='lrt' or 'wald'.")
+        return method
 
     @staticmethod
     def _robust(fit: Record, name: str | None, ddf: str | None) -> "Method":
@@ -74,12 +88,17 @@ class Method(NamedTuple):
     def title(self) -> str:
         return "robust " * self.is_robust + _TITLES[self.test] + (f" with {METHOD_NAMES[self.ddf]}" if self.ddf else "")
 
+    @property
+    def is_small_sample(self) -> bool:
+        """Whether this is the F test of a Gaussian model with a covariance, whose hypotheses are those of SAS."""
+        return self.ddf is not None and not self.is_robust
+
     def wald(self, fit: Record, contrasts: np.ndarray, values: Any = 0.0) -> Test:
         """The test that independent linear functions of the stacked parameters have these values."""
         ddf: str | None = self.ddf or "asymptotic"
         if self.is_robust and self.ddf:  # A robust covariance brings its own rule, which "residual" turns on.
             ddf = "residual"
-        stacked = np.hstack([fit.beta, *fit.estimates.raw_extras])[: contrasts.shape[1]]
+        stacked = np.hstack([fit.estimates.predictors[MEAN].finite, *fit.estimates.raw_extras])[: contrasts.shape[1]]
         distances = np.where(is_separated(fit, contrasts), np.nan, contrasts @ stacked - values)
         return jointly(Estimands(distances, contrasts), fit.uncertainty(ddf))
 
@@ -94,9 +113,38 @@ class Method(NamedTuple):
 
 def has_comparable_deviance(fit: Record) -> bool:
     """Whether differences of deviance are the test, which they are not if a parameter of the deviance is refitted."""
-    return fit.has_pearson_dispersion or (
-        fit.is_classical and not fit.family.extra_names and not fit.specification.firth
-    )
+    estimated = set(fit.family.extra_names) - {*fit.family.means, *(fit.specification.fixed or ())}
+    return fit.has_pearson_dispersion or (fit.is_classical and not estimated and not fit.specification.firth)
+
+
+def has_sums_of_squares(fit: Record) -> bool:
+    """Whether R's tables would show them, as they do for `lm` and `nls`."""
+    return fit.has_pearson_dispersion and fit.kind in ("lm", "nls") and fit.family.dispersion == "sigma"
+
+
+def why_not_refitted(fit: Record) -> str:
+    """Why the fit's terms are tested within the fit alone, or nothing if models with other terms can be compared."""
+    if fit.specification.log_prior is not None:
+        return "A fit with log_prior does not maximise the likelihood, and its prior may name any coefficient."
+    if fit.is_additive:
+        return "A gam chooses its smoothness again with every change, so its likelihoods give no exact test."
+    return ""
+
+
+def check_refitted(fit: Record, caller: str) -> None:
+    if obstacle := why_not_refitted(fit):
+        raise InputError(f"{caller} compares many refits, which this fit does not allow. {obstacle} Use jg.compare.")
+
+
+def check_constraints(fit: Record, part: Component, method: Method, adds: bool = False) -> None:
+    """Refuse Wald's and the score test where a smaller model is not the fit with some coefficients at 0."""
+    if not (fit.family.ordinal and (method.is_wald or method.test == "score")) or part.is_mean:
+        return
+    if adds or set(part.formula(fit).terms) & set(fit.recipe.formula.terms):
+        raise InputError(
+            "A term that leaves the thresholds may stay in the main formula, so only likelihoods test it. Use "
+            f"test='lrt'{' before .robust()' * method.is_robust}, or equate its coefficients with jg.hypothesis."
+        )
 
 
 def method_notes(fit: Record, method: Method) -> list[str]:
@@ -107,7 +155,8 @@ def method_notes(fit: Record, method: Method) -> list[str]:
         return [f"The F tests estimate a dispersion, as the quasi{fit.family.name} family does."]
     if fit.specification.firth:
         return ["The likelihoods are penalised, and a test compares them under the bigger model's penalty."]
-    return ["theta is estimated again in each model."] if fit.is_classical and "theta" in fit.family.params else []
+    is_refitted = fit.is_classical and "theta" in fit.family.params and not has_comparable_deviance(fit)
+    return ["theta is estimated again in each model."] * is_refitted
 
 
 def likelihood_ratio(small: Record, big: Record) -> Test:

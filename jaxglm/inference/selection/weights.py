@@ -11,23 +11,26 @@ import pandas as pd
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_choice
-from jaxglm.fitting import Record, comparable, listing, model_names, refit_notes
+from jaxglm.families.curve import curve_of
+from jaxglm.fitting import Record, check_likelihood, check_same_data, comparable, listing, model_names, refit_notes
+from jaxglm.inference.selection.additive_tables import check_conditional
 
 _CRITERIA = {"aic": "AIC", "aicc": "AICc", "bic": "BIC"}
 
 
-def compare(*fits: Record, criterion: str = "aic", names: Iterable[str] | None = None) -> Table:
+def compare(*fits: Record, criterion: str = "aic", names: Iterable[str] | None = None, refit: bool = True) -> Table:
     """Information criteria and Akaike weights, for fits to the same rows. They need not be nested.
 
     Args:
         *fits: The models. Those fitted by REML are refitted by ML.
         criterion: "aic", "aicc" or "bic": what `delta` and `weight` are computed from.
         names: A label for each fit, in place of `model 1` and so on.
+        refit: False compares REML fits by their own criteria, which needs the same fixed effects in all.
 
     Returns:
         A row for each fit, in the order given: `n_params, loglik, aic, aicc, bic, delta, weight`.
     """
-    return _weigh(fits, criterion, names)[1]
+    return _weigh(fits, criterion, names, refit)[1]
 
 
 def average(*fits: Record, criterion: str = "aic", names: Iterable[str] | None = None) -> "Average":
@@ -35,12 +38,19 @@ def average(*fits: Record, criterion: str = "aic", names: Iterable[str] | None =
     return Average(*_weigh(fits, criterion, names))
 
 
-def _weigh(fits: Sequence[Record], criterion: str, names: Any) -> tuple[tuple[Record, ...], Table]:
+def _weigh(fits: Sequence[Record], criterion: str, names: Any, refit: bool = True) -> tuple[tuple[Record, ...], Table]:
     check_choice("criterion", name := str(criterion).lower(), _CRITERIA)
-    maxima, labels = comparable(*fits), model_names(fits, names)
+    check_same_data(*fits)
+    check_conditional(fits)
+    # A gam's AIC is that of its fitted values, whichever criterion chose the smoothness.
+    others = [fit for fit in fits if not fit.is_additive]
+    refits = iter(comparable(*others, refit=refit or len(others) < len(fits)) if others else ())
+    maxima, labels = tuple(fit if fit.is_additive else next(refits) for fit in fits), model_names(fits, names)
+    for fit in maxima:
+        check_likelihood(fit)
     columns = {key: np.array([getattr(fit, key) for fit in maxima]) for key in ("n_params", "loglik", "aic")}
     k, spare = columns["n_params"], maxima[0].nobs - columns["n_params"] - 1
-    columns["aicc"] = np.where(spare > 0, columns["aic"] + 2 * k * (k + 1) / spare.clip(1), np.inf)
+    columns["aicc"] = np.where(spare > 0, columns["aic"] + 2 * k * (k + 1) / np.maximum(spare, 1e-9), np.inf)
     columns["bic"] = np.array([fit.bic for fit in maxima])
     if not np.isfinite(least := columns[name].min()):
         number = int(np.argmin(columns[name])) + 1
@@ -77,10 +87,13 @@ class Average(Result):
     def _by_model(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         if len({(fit.family.link, fit.family.ordinal) for fit in self.fits}) > 1:
             raise InputError("The models' links differ, so their coefficients cannot be averaged; predictions can.")
+        if len({(curve_of(fit.family), fit.family.means) for fit in self.fits}) > 1:
+            raise InputError("The models' curves differ, so their coefficients cannot be averaged; predictions can.")
         spellings: dict[tuple[str, ...], str] = {}  # `a:b` is `b:a`
         estimates, errors = [], []
         for fit in self.fits:
-            names = [spellings.setdefault(tuple(sorted(name.split(":"))), name) for name in fit.names]
+            names = [f"{name}:Intercept" if name in fit.family.means else name for name in fit.names]
+            names = [spellings.setdefault(tuple(sorted(name.split(":"))), name) for name in names]
             aliased = fit.coef.isna() & ~fit.names.isin(list(fit.diagnostics.infinite))
             estimates.append(dict(zip(names, fit.coef.mask(aliased, 0.0))))
             errors.append(dict(zip(names, fit.se.mask(aliased, 0.0))))

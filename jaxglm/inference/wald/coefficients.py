@@ -7,8 +7,8 @@ import pandas as pd
 
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_level
-from jaxglm.fitting import MEAN, Record, label
-from jaxglm.inference.estimands import Columns, t_tests
+from jaxglm.fitting import MEAN, Record
+from jaxglm.inference.estimands import Columns, Reported, t_tests
 from jaxglm.inference.wald.robust import with_options
 
 METHOD_NAMES = {
@@ -42,46 +42,53 @@ def coef_table(
         exponentiate: Give odds or rate ratios. `se` is then that of the ratio, by the delta method, and the test is
             unchanged.
         level: The coverage of the intervals.
-        component: A submodel, such as "zi", in place of the mean; or "all", where its rows are named as in `zi:x`.
+        component: A submodel, such as "zi", in place of the mean; "thresholds" for nominal ones; or "all", where a
+            submodel's rows are named as in `zi:x`.
     """
     check_level(level)
     fit = with_options(self, cov, cluster)
     chosen = _components(fit, component)
-    parts = [_tests(fit, name, ddf, level) for name in chosen]
-    columns = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    own = Reported.of(fit, chosen)
+    columns = _tests(fit, own, ddf, level, chosen == list(fit.estimates.means))
     if exponentiate:
         with np.errstate(over="ignore", invalid="ignore"):
             columns |= {name: np.exp(columns[name]) for name in ("estimate", "lower", "upper")}
             columns["se"] = columns["se"] * columns["estimate"]
-    names = [
-        label(own, name) if len(chosen) > 1 else name for own in chosen for name in fit.estimates.predictors[own].names
-    ]
-    heading = f"{_title(fit, chosen, exponentiate)}: {kind_of_tests(fit, ddf)}, and {100 * level:g}% Wald intervals"
-    notes = [*(event_note(fit) if MEAN in chosen else ()), *error_notes(fit), *_gaps(fit, chosen)]
+    names = own.names if len(chosen) > 1 or component in (None, "all") else fit.estimates.predictors[chosen[0]].names
+    tests = kind_of_tests(fit, ddf_of(fit, component, ddf))
+    heading = f"{_title(fit, chosen, exponentiate)}: {tests}, and {100 * level:g}% Wald intervals"
+    notes = [*(event_note(fit) if MEAN in chosen else ()), *error_notes(fit), *_gaps(fit, own)]
     return Table.of(columns, heading, notes, pd.Index(names, object))
 
 
 def _components(fit: Record, component: str | None) -> list[str]:
-    submodels = [name for name in fit.estimates.predictors if name != MEAN]
-    if component is None or component in submodels:
-        return [component or MEAN]
-    if component == "all":
-        return [MEAN, *submodels]
-    others = "".join(f"{name!r}, " for name in submodels)
+    """The predictors whose coefficients the table has."""
+    if component is None:
+        return list(fit.estimates.means)
+    named = {name or "".join(fit.family.means[:1]): [name] for name in fit.estimates.predictors}
+    named |= {"thresholds": list(fit.family.extra_names)} if fit.family.nominal else {}
+    named = {"all": list(fit.estimates.predictors)} | {name: own for name, own in named.items() if name}
+    if isinstance(component, str) and component in named:
+        return named[component]
+    others = "".join(f"{name!r}, " for name in named if name != "all")
     shared = f" {component} has no submodel here; fit.confint() has its interval." * (
         component in list(fit.family_params)
     )
     raise InputError(f"component must be {others}'all', or None for the mean, not {component!r}.{shared}")
 
 
-def _tests(fit: Record, component: str, ddf: str | None, level: float) -> Columns:
+def _tests(fit: Record, own: Reported, ddf: str | None, level: float, is_mean: bool) -> Columns:
     """A coefficient's gradient is a row of the identity, so it picks a row of the covariance's root with no product."""
-    own = fit.estimates.predictors[component]
-    if ddf is None and component == MEAN:
+    if ddf is None and is_mean:
         return t_tests(own.estimate, own.se, fit.coefficient_df, level)
+    if fit.has_residual_structure and not fit.estimates.robust and (of_sigma := own.positions >= len(fit.beta)).any():
+        # Small-sample rules are for the mean, so sigma's coefficients get z tests.
+        mean = _tests(fit, Reported.of(fit, [MEAN]), ddf, level, True)
+        found = t_tests(own.estimate[of_sigma], own.se[of_sigma], np.inf, level)
+        return found if of_sigma.all() else {key: np.append(mean[key], found[key]) for key in found}
     if (name := fit.df_rule(ddf)) in ("asymptotic", "residual"):  # These need no root, which a wide model pays for.
         return t_tests(own.estimate, own.se, np.inf if name == "asymptotic" else fit.df_resid or np.nan, level)
-    rows, uncertainty = fit.estimates.positions(fit.family.extra_names)[component][own.shown], fit.uncertainty(ddf)
+    rows, uncertainty = own.positions, fit.uncertainty(ddf)
     variances, rule = uncertainty.variances(lambda matrix: (matrix[rows] ** 2).sum(1)), uncertainty.df
     se = np.where(np.isnan(own.se), np.nan, np.sqrt(variances))
     return t_tests(own.estimate, se, rule.each(None if rule.basis is None else rule.basis[rows]), level)
@@ -89,7 +96,9 @@ def _tests(fit: Record, component: str, ddf: str | None, level: float) -> Column
 
 def _title(fit: Record, chosen: list[str], exponentiate: bool) -> str:
     plain = "Exponentiated coefficients" if exponentiate else "Coefficients"
-    if len(chosen) > 1:
+    if fit.family.multinomial:
+        return f"{'Odds ratios' if exponentiate else 'Log odds'} against {(fit.response_levels or ('',))[0]}"
+    if len(chosen) > 1 or (fit.family.means and chosen[0] in fit.estimates.means):
         return plain
     (name,) = chosen
     link = (fit.family.link if name == MEAN else fit.family.params[name]).name
@@ -98,6 +107,12 @@ def _title(fit: Record, chosen: list[str], exponentiate: bool) -> str:
     if link == "log":
         return f"Ratios of {name or 'means'}"
     return _RATIOS.get(link, plain) + f" of {name}" * (name != MEAN)
+
+
+def ddf_of(fit: Record, component: str | None, ddf: str | None) -> str | None:
+    """The `ddf` that a component's tests have."""
+    is_sigma = fit.has_residual_structure and component not in (None, "all")
+    return "asymptotic" if is_sigma else ddf
 
 
 def kind_of_tests(fit: Record, ddf: str | None = None) -> str:
@@ -109,7 +124,7 @@ def kind_of_tests(fit: Record, ddf: str | None = None) -> str:
 def event(fit: Record) -> str | None:
     """For a response with two labels, the outcome whose probability is modelled, as in "status = dead"."""
     levels = fit.response_levels or ()
-    return f"{fit.formula.response} = {levels[1]}" if len(levels) == 2 and not fit.family.ordinal else None
+    return f"{fit.formula.response} = {levels[1]}" if len(levels) == 2 and not fit.family.has_levels else None
 
 
 def event_note(fit: Record) -> list[str]:
@@ -122,14 +137,14 @@ def error_notes(fit: Record) -> list[str]:
     return list(fit.estimates.robust.notes) if fit.estimates.robust else []
 
 
-def _gaps(fit: Record, chosen: list[str]) -> list[str]:
-    notes, predictors = [], fit.estimates.predictors
+def _gaps(fit: Record, own: Reported) -> list[str]:
+    notes = []
     if fit.separated:
         drop1 = "jg.drop1" + " of the fit from before .robust()" * (fit.estimates.robust is not None)
         notes.append(f"Separation leaves some coefficients with no Wald test; {drop1} gives likelihood-ratio tests.")
-    absent = (
-        label(own, n) for own in chosen for n, v in zip(predictors[own].names, predictors[own].estimate) if v != v
-    )
-    if any(name not in fit.diagnostics.infinite for name in absent):
-        notes.append("A coefficient with no estimate is aliased: its column is a combination of earlier ones.")
+    elif fit.diagnostics.infinite:
+        notes.append(f"The data do not determine {', '.join(fit.diagnostics.infinite)}.")
+    if own.aliased(fit).any():
+        earlier = "earlier ones, or of the thresholds'" if fit.family.nominal else "earlier ones"
+        notes.append(f"A coefficient with no estimate is aliased: its column is a combination of {earlier}.")
     return notes

@@ -10,8 +10,8 @@ from jaxglm.display.numbers import format_df, format_number, format_p
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
-from jaxglm.fitting import MEAN, Record, check_fits, independent_rows, label
-from jaxglm.inference.estimands import Estimands, each, is_separated, jointly
+from jaxglm.fitting import Record, check_fits, independent_rows
+from jaxglm.inference.estimands import Estimands, Reported, each, is_separated, jointly
 from jaxglm.inference.wald.coefficients import METHOD_NAMES, error_notes
 from jaxglm.inference.wald.linear_forms import read_equations, read_names
 from jaxglm.inference.wald.robust import with_options
@@ -60,10 +60,14 @@ def hypothesis(
     """
     check_fits(fit)
     fit = with_options(fit, cov, cluster)
-    names, positions, finite, aliased = _coefficients(fit)
-    labels, forms = _read(constraints, names, len(fit.names))
+    own, n_mean = Reported.of(fit), len(fit.names)
+    if not own.names:
+        raise InputError(f"{fit.formula} has no coefficients to test.")
+    # An interaction with a column named after a submodel keeps its name.
+    names = ["family:" * (j >= n_mean and name in fit.names) + name for j, name in enumerate(own.names)]
+    labels, forms = _read(constraints, names, n_mean)
     contrasts, values = forms[:, :-1], -forms[:, -1]
-    if len(involved := np.flatnonzero(contrasts.any(0) & aliased)):
+    if len(involved := np.flatnonzero(contrasts.any(0) & own.aliased(fit))):
         raise InputError(f"{names[involved[0]]} is aliased with earlier columns, so it has no estimate to test.")
     if empty := [text for text, row in zip(labels, contrasts) if not row.any()]:
         raise InputError(f"{empty[0]!r} says nothing of any coefficient.")
@@ -73,8 +77,10 @@ def hypothesis(
         raise InputError(f"The constraints contradict each other: {', '.join(labels)}.")
 
     gradients = np.zeros((len(labels), len(fit.cov_root)))
-    gradients[:, positions] = contrasts
-    estimates = np.where(is_separated(fit, gradients), np.nan, contrasts @ finite - values)
+    gradients[:, own.positions] = contrasts
+    estimates = np.where(is_separated(fit, gradients), np.nan, contrasts @ own.finite - values)
+    if fit.has_residual_structure and contrasts[:, n_mean:].any():  # small-sample rules are for the mean
+        ddf = "asymptotic"
     # As in car::linearHypothesis, the joint test of a plain glm is a chi-square even if it estimates a dispersion.
     as_in_car = ddf is None and fit.kind == "glm" and fit.estimates.robust is None
     uncertainty = fit.uncertainty("asymptotic" if as_in_car else ddf)
@@ -92,23 +98,6 @@ def hypothesis(
         notes.append("Separation leaves no Wald test; compare fits with jg.anova.")
     alone = each(Estimands(estimates, gradients), fit.uncertainty(ddf), level)
     return Hypothesis(*test, Table.of(alone, f"{title}\n{result}", notes, labels))
-
-
-def _coefficients(fit: Record) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray]:
-    """Every coefficient's name, its place among the stacked parameters, its finite value, and whether it is aliased."""
-    positions, rows = fit.estimates.positions(fit.family.extra_names), []
-    for predictor, own in fit.estimates.predictors.items():
-        for name, *rest, estimate in zip(
-            own.names, positions[predictor][own.shown], own.finite[own.shown], own.estimate
-        ):
-            name = label(predictor, name)
-            aliased = np.isnan(estimate) and name not in fit.diagnostics.infinite
-            # An interaction with a column named after a submodel keeps its name.
-            rows.append(("family:" * (predictor != MEAN and name in fit.names) + name, *rest, aliased))
-    if not rows:
-        raise InputError(f"{fit.formula} has no coefficients to test.")
-    names, places, finite, aliased = zip(*rows)
-    return list(names), np.array(places), np.array(finite), np.array(aliased)
 
 
 def _read(constraints: Any, names: list[str], n_mean: int) -> tuple[list[str], np.ndarray]:

@@ -38,9 +38,11 @@ def robust(self: R, cov: str | None = None, cluster: Any = None) -> R:
     found = sandwich(self.likelihood, kind, [_codes(self, way) for way in ways])
     named = all(isinstance(way, str) for way in ways)
     how = "robust" if not ways else f"clustered by {' and '.join(ways)}" if named else "clustered"
-    notes = (f"Standard errors are {how} ({kind}).",)
+    notes: tuple[str, ...] = (f"Standard errors are {how} ({kind}).",)
+    notes += ("The variances and their submodel have no robust errors.",) * self.has_residual_structure
     fit = self.with_uncertainty(replace(found, notes=notes, request=(kind, *ways) if named else ()))
-    pairs = zip(self.estimates.predictors.values(), fit.estimates.predictors.values())
+    pairs = list(zip(self.estimates.predictors.values(), fit.estimates.predictors.values()))
+    pairs = pairs[:1] if self.has_residual_structure else pairs
     if found.deficit is not None and any((np.isfinite(old.estimate) & np.isnan(new.se)).any() for old, new in pairs):
         return fit.with_uncertainty(replace(fit.estimates.robust or found, notes=(*notes, _LACKING)))
     return fit
