@@ -16,11 +16,12 @@ from jaxglm.design.evaluate import Evaluator
 from jaxglm.design.factor import Factor, Levels
 from jaxglm.design.formula import Formula, expand_dot, parse
 from jaxglm.design.frame import Frame
+from jaxglm.design.gathering import TableValues, add_predictors, evaluate_further
 from jaxglm.design.matrix import FactorPart, NumericPart, Part
 from jaxglm.design.parser import parse_expression
 from jaxglm.design.places import grouping_factor, with_listed_levels
 from jaxglm.design.random_terms import bars_of, check_tags, group_names
-from jaxglm.design.recipe import Design, Recipe, TableValues, add_predictors, evaluate_further
+from jaxglm.design.recipe import Design, Recipe
 from jaxglm.design.response import evaluate_response, used_levels
 from jaxglm.design.smooths import Smooths, check_knots, read_smooths
 from jaxglm.design.sources import as_table

@@ -50,9 +50,9 @@ def censored_columns(node: Node, frame: Frame) -> np.ndarray:
     form, data = _arguments(node)
     entry = np.full(frame.table.n_rows, -np.inf)
     if form == "interval2":
-        low, high = _two_ends(node, *data, frame)
+        low, high = _two_ends(node, frame, *data)
     elif form == "interval":
-        low, high = _coded_interval(node, *data, frame)
+        low, high = _coded_interval(node, frame, *data)
     else:
         time = frame.number(time_node := data[form == "counting"])
         is_event = _events(node, data[-1], frame) if len(data) > 1 else True
@@ -64,7 +64,7 @@ def censored_columns(node: Node, frame: Frame) -> np.ndarray:
     return np.stack([low, high, entry]).T
 
 
-def _two_ends(node: Node, lower: Node, upper: Node, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+def _two_ends(node: Node, frame: Frame, lower: Node, upper: Node) -> tuple[np.ndarray, np.ndarray]:
     """An end that is missing or infinite is open. A row with two open ends says nothing, so it counts as missing."""
     low, high = (frame.number(end, infinite=True, required=False) for end in (lower, upper))
     low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
@@ -74,7 +74,7 @@ def _two_ends(node: Node, lower: Node, upper: Node, frame: Frame) -> tuple[np.nd
     return low, high
 
 
-def _coded_interval(node: Node, lower: Node, upper: Node, event: Node, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+def _coded_interval(node: Node, frame: Frame, lower: Node, upper: Node, event: Node) -> tuple[np.ndarray, np.ndarray]:
     """The codes 0, 1, 2 and 3 mean above the first time, at it, at or below it, and between the two times."""
     time, second, code = frame.number(lower), frame.number(upper, infinite=True, required=False), frame.number(event)
     frame.refuse(f"The status {event.title} is not 0, 1, 2 or 3", ~np.isin(code, range(4)), node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,12 @@ from jaxglm.design.evaluate import Evaluator, Memory, recode_seen
 from jaxglm.design.factor import Factor, Levels
 from jaxglm.design.formula import Formula, parse
 from jaxglm.design.frame import Frame, row_values
+from jaxglm.design.gathering import TableValues, add_predictors, evaluate_further, fixed_terms
 from jaxglm.design.labels import tidy, warn_of_doubtful_labels
 from jaxglm.design.matrix import FactorPart, Matrix, NumericPart, Part
 from jaxglm.design.parser import parse_expression
 from jaxglm.design.places import grouping_factor, row_coordinates
-from jaxglm.design.random_terms import HasSmooths, RandomTerm, bars_of, group_names, random_terms
+from jaxglm.design.random_terms import RandomTerm, bars_of, group_names, random_terms
 from jaxglm.design.response import Response, evaluate_response, kept_response
 from jaxglm.design.smooths import Smooths
 from jaxglm.design.sources import as_table
@@ -140,7 +141,7 @@ class Recipe:
 
     def fixed_terms(self, targets: Iterable[str]) -> list[Term]:
         """The terms of these `formulas`, and one for each variable of their smooths."""
-        return [term for name in targets for term in _fixed_terms(name, self.formulas, self.smooths)]
+        return [term for name in targets for term in fixed_terms(name, self.formulas, self.smooths)]
 
     def predictors(self, *, everything: bool = False) -> dict[str, tuple[str, ...] | None]:
         """The columns in the fixed terms and `offset()`s, each with its levels, or None if it is numeric.
@@ -269,43 +270,3 @@ class Recipe:
                 for text, value in values.variables.items()
             },
         )
-
-
-class TableValues(NamedTuple):
-    """What a design holds beside its terms, while it still spans the whole table."""
-
-    response: Column | None
-    offset: np.ndarray | None
-    weights: np.ndarray | None
-    columns: dict[str, np.ndarray]
-    variables: dict[str, Column]
-
-
-def _fixed_terms(target: str, formulas: Mapping[str, Formula], smooths: Mapping[str, HasSmooths]) -> tuple[Term, ...]:
-    return formulas[target].terms + (smooths[target].terms if target in smooths else ())
-
-
-def add_predictors(
-    frame: Frame,
-    formulas: Mapping[str, Formula],
-    smooths: Mapping[str, HasSmooths],
-    bars: tuple[Bar, ...],
-    *,
-    grouped: bool = True,
-) -> None:
-    for target in formulas:
-        frame.add_terms(_fixed_terms(target, formulas, smooths))
-        for bar in (bar for bar in bars if bar.target == target):
-            frame.add_terms(bar.terms)
-            if grouped:
-                frame.add_grouping(bar.grouping)
-
-
-def evaluate_further(
-    frame: Frame, columns: Mapping[str, str], expressions: Iterable[str]
-) -> tuple[dict[str, np.ndarray], dict[str, Column]]:
-    """A design's `columns` and `variables`. A column may be infinite, as the limit of a truncation is."""
-    return (
-        {name: frame.number(parse_expression(text), infinite=True) for name, text in columns.items()},
-        {text: frame.evaluate(parse_expression(text)) for text in expressions},
-    )

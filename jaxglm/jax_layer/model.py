@@ -127,7 +127,7 @@ class Model(TracedArrays):
             raise InputError(f"The {family.name} family has no trials. For an exposure, use offset=log(exposure).")
         if arrays.get("offset") is not None and family.multinomial:
             raise InputError("A multinomial model has a predictor for each level, so it takes no offset.")
-        weights = arrays.get("weights")
+        weights = arrays.get("weights", ())
         if self.correlation_names and self.residuals and is_concrete(weights) and 0 in np.ravel(weights):
             raise InputError("A weight of 0 does not remove a row whose residual is correlated with others. Use on().")
         changes: dict[str, Any] = {

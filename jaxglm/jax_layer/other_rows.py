@@ -85,7 +85,7 @@ def on_table(model: ModelArrays, source: Source, data: Any) -> dict[str, Any]:
     recipe = source.recipe
     table, left = as_table(data, old_rules=recipe.memory.old_rules), recipe.formula.left
     has_response = left is not None and all(name in table for name in left.names if name in recipe.variables)
-    if has_response and source.is_weighted and recipe.weights_column not in table:
+    if has_response and source.is_weighted and recipe.weights_column not in table.names:
         raise InputError(
             "The model has weights, which this table does not give. Fit it with weights= as the name of a column "
             "that both tables have. To predict only, leave the response out of the table."

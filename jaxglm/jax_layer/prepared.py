@@ -103,7 +103,7 @@ def with_held(problem: Problem, x: Array) -> Array:
 def check_shapes(model: TracedArrays, params: Any) -> None:
     sizes = Counter(model.family.extra_names) | Counter({name: m.shape[1] for name, m in model.submodels.items()})
     n_theta = sum(part.n_params for part in (model.random, model.residuals) if part) + model.n_smoothing
-    expected = Params((model.X.shape[1],), {name: (size,) for name, size in sizes.items()}, (n_theta,))._asdict()
+    expected = {"beta": model.X.shape[1:], "extra": {name: (n,) for name, n in sizes.items()}, "theta": (n_theta,)}
     if isinstance(params, Params) and isinstance(params.extra, dict):
         extra = {name: np.shape(values) for name, values in params.extra.items()}
         if {"beta": np.shape(params.beta), "extra": extra, "theta": np.shape(params.theta)} == expected:

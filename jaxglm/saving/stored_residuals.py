@@ -61,5 +61,5 @@ def read_finding(stored: list[Any] | None) -> Finding:
     if stored is None:
         return Finding()
     limits, unseen, undetermined, sigma = stored
-    names = (tuple(map(str, own)) for own in (unseen, undetermined))
+    names = tuple(map(str, unseen)), tuple(map(str, undetermined))
     return Finding({name: float(limit) for name, limit in limits.items()}, *names, bool(sigma))

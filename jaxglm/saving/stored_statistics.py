@@ -65,9 +65,9 @@ def read_estimates(archive: Archive, stored: dict[str, Any], recipe: Recipe, fam
         width = n_shown + (name == MEAN and family.ordinal)
         width += sum(own.basis.width for own in smooths if own.basis and not own.call.groups)
         shapes = {"finite": (width,), "estimate": (n_shown,), "se": (n_shown,), "null_space": (width, None)}
-        arrays = (archive.array(entry[key], *shape) for key, shape in shapes.items())
+        finite, estimate, se, null_space = (archive.array(entry[key], *shape) for key, shape in shapes.items())
         shown = places and np.arange(width)[archive.array(places, n_shown, kinds="i")]
-        predictors[name] = Coefficients(tuple(map(str, entry["names"])), *arrays, shown)
+        predictors[name] = Coefficients(tuple(map(str, entry["names"])), finite, estimate, se, null_space, shown)
 
     def extra(name: str, is_vector: bool) -> np.ndarray:
         return archive.array(name, None) if is_vector else archive.array(name, 1).reshape(())
