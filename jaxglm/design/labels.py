@@ -36,14 +36,20 @@ def tidy(factor: Factor, *, sort: bool = False) -> Factor:
     if factor.kind == "logical" or pd.api.types.infer_dtype(factor.levels.values) != "string":
         return factor
     spelt = tuple(factor.levels.values.tolist())
-    labels = tuple(map(tidy_label, spelt))
-    if labels == spelt:
+    if _plainly_tidy(spelt) or (labels := tuple(map(tidy_label, spelt))) == spelt:
         return factor
     well_spelt = set(spelt)  # a level keeps the place of its proper spelling
     distinct = dict.fromkeys(new for new, old in zip(labels, spelt) if new == old or new not in well_spelt)
     levels = Levels(sorted(distinct) if sort or factor.kind == "text" else list(distinct))
     positions = pd.Index(levels.labels, dtype=object).get_indexer(labels)
     return replace(factor, codes=factor.lookup(positions, -1), levels=levels)
+
+
+def _plainly_tidy(labels: tuple[str, ...]) -> bool:
+    """A test of all labels at once, which is many times quicker than tidying each."""
+    joined = f"|{'|'.join(labels)}|"
+    spaces = (space for space in _SPACES if space in joined)
+    return joined.isascii() and not any(f"|{space}" in joined or f"{space}|" in joined for space in spaces)
 
 
 def find_typed(levels: Levels, typed: Levels) -> np.ndarray:
