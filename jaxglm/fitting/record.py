@@ -109,7 +109,7 @@ class Record:
 
     # Uncertainty.
 
-    def ddf_method(self, ddf: str | None) -> str:
+    def ddf_method(self, ddf: str | None = None) -> str:
         """The plain name of `ddf`, or of the default for this fit."""
         lmer = self.has_residual_structure or (self.is_linear and self.is_mixed and not self.is_additive)
         if ddf is None:
@@ -210,6 +210,8 @@ class Record:
 
     @property
     def smooth_tests(self) -> SmoothTests:
+        if not self.is_additive:
+            raise InputError("This fit has no smooths. Fit them with jg.gam, as in 'y ~ s(x)'.")
         return self._statistic("smooth_tests")
 
     @property
