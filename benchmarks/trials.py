@@ -20,7 +20,7 @@ TOLERANCE = 1e-4
 TERMS = [
     *["us(visit | id)"] * 5,
     "us(visit | arm / id)",
-    *(f"{name}(visit | id)" for name in ("cs", "csh", "ar1", "ar1h", "toep", "toeph")),
+    *(f"{name}(visit | id)" for name in ("cs", "csh", "ar1", "ar1h", "toep", "toeph", "adh")),
     "sp_exp(day | id)",
 ]
 

@@ -1,6 +1,7 @@
 """Each residual structure against its covariance matrix written out in NumPy, from the table and the named values."""
 
 from functools import cache
+from itertools import pairwise
 
 import jax.numpy as jnp
 import numpy as np
@@ -50,6 +51,12 @@ def unstructured(p, prefix=lambda row: ""):
     return pairs * same("id") * sds(p, prefix)
 
 
+def chained(p):
+    """The log of each row's correlation with the first visit."""
+    links = [p[f"rho({a},{b})"] for a, b in pairwise([1, 2, 3, 4, 6])]
+    return np.log(np.cumprod([1, *links]))[table().t.clip(upper=5) - 1]
+
+
 def log_linear(p):
     sigma = np.exp(p["sigma:Intercept"] + p["sigma:x"] * table().x.to_numpy())
     return np.outer(sigma, sigma)
@@ -74,6 +81,10 @@ CASES = {
     "cs": (
         *("mmrm", "y ~ x + csh(t | id) + (1 | rater)", {}),
         lambda p: np.where(apart("t") > 0, p["rho"], 1) * same("id") * sds(p),
+    ),
+    "ad": (
+        *("gls", "y ~ x", {"correlation": "ad(t | id)"}),
+        lambda p: np.exp(-np.abs(np.subtract.outer(*[chained(p)] * 2))) * same("id") * p["sigma"] ** 2,
     ),
     "exp": (
         *("gls", "y ~ x", {"correlation": "exp(day | id)", "weights": "w", **SIGMA}),
@@ -116,7 +127,7 @@ def evaluated(problem, maps, x, *, exact):
     at, residuals = objective_of(problem).evaluate(x, exact), problem.residuals
     root = whitener_at(problem, x).colour(residuals.placed(jnp.eye(problem.n_rows)))
     theta = problem.split(x).theta[problem.residual_part]
-    missed = residuals.theta_of(residuals.natural(theta)) - theta
+    missed = residuals.standardised_theta(residuals.callers_theta(residuals.theta_of(residuals.natural(theta)))) - theta
     return at.value, natural_values(problem, maps, x), root, missed, (at.gradient, at.curvature()) if exact else None
 
 

@@ -13,7 +13,7 @@ from jaxglm.solve.newton import Solution
 
 _FLAT = 1e-4  # as for the random terms: a standard error of over 100 times the parameter's size
 _PROBE = 1e-4
-_MOVES = 0.03  # of a parameter on an unbounded scale, along a flat direction of length 1
+_MOVES = 3e-3  # of a parameter on an unbounded scale, along a flat direction of length 1
 _LONG_STEP = 1e-2
 
 
@@ -81,7 +81,8 @@ def warnings_of(setup: Setup, found: Finding, sound: bool) -> list[str]:
         advice = (
             "The residuals show no such correlation, so the fit is the same without it."
             if all(name.endswith("range") and end == 0 for name, end in ends.items())
-            else "The residuals may not be stationary: add a trend or a random slope, or model their differences."
+            else "Sigma and the intercept are then not determined. " * found.sigma
+            + "The residuals may not be stationary: add a trend or a random slope, or model their differences."
         )
         texts.append(f"In {label}, {listed}, the end of its range. {advice}")
     if found.undetermined or (found.sigma and not ends):
@@ -100,6 +101,8 @@ def failure_advice(setup: Setup) -> str:
     assert term is not None
     if term.structure.position == "coordinates":
         return f"The matrix of {term.label} may be running to a singular one. Try nugget=True, or another structure."
+    if not (term.by_visit or term.structure.by_pair):
+        return f"The correlation of {term.label} may be running to an end of its range. Look for rows that are copies."
     return (
         f"With too few groups at some positions, the matrix of {term.label} runs to a singular one, where the "
         "likelihood has no maximum. Try a structure with fewer parameters (from most to fewest: us, toeph, ar1h, toep, "

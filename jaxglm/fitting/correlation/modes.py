@@ -34,6 +34,10 @@ class CorrelatedModes(effects.ConditionalModes):
     def _blocks(self) -> list[np.ndarray]:
         return _blocks(self.problem, self.x)
 
+    def _by_blocks(self, rows: effects.FactorRows) -> np.ndarray:
+        """A lone factor that cuts across the groups has no blocks in the chain."""
+        return self._by_derivative([rows]) if self.problem.residuals.crossing else super()._by_blocks(rows)
+
     def _by_row(self, random: RandomEffects, weights: np.ndarray) -> np.ndarray:
         # The whitened rows and the given ones must share one plan, so that their cross-products can be added.
         residuals = self.problem.residuals.beside(random, with_rows=True)

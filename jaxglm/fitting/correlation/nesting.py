@@ -9,7 +9,7 @@ from jaxglm.fitting.correlation.visits import visits_of
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.residuals import STRUCTURES, Positions
 
-_US, _TOEP, _CS, _AR1, _EXP = (type(STRUCTURES[name]) for name in ("us", "toep", "cs", "ar1", "exp"))
+_US, _TOEP, _CS, _AR1, _AD, _EXP = (type(STRUCTURES[name]) for name in ("us", "toep", "cs", "ar1", "ad", "exp"))
 
 
 def residuals_within(small: Setup, big: Setup) -> bool:
@@ -50,8 +50,10 @@ def _correlations_within(small: Setup, big: Setup) -> bool:
     if type(inner) is _US or (scale := _scale(coordinates, theirs)) is None:
         return False
     if type(outer) is _TOEP:
+        return type(inner) is not _AD
+    if type(outer) is _AD and type(inner) is _AR1:
         return True
-    if inner.position == "coordinates" and type(outer) is _AR1:
+    if inner.position == "coordinates" and type(outer) in (_AR1, _AD):
         return type(inner) is _EXP and not inner.nugget
     if inner.position == "coordinates":
         return (

@@ -13,7 +13,7 @@ from jaxglm.model.residuals import STRUCTURES, Structure
 from jaxglm.model.residuals.distance import ByDistance
 
 # mmrm's names, each with its correlation and whether every visit has its own SD.
-_MMRM = {"csh": ("cs", True), "ar1h": ("ar1", True), "toeph": ("toep", True), "sp_exp": ("exp", False)}
+_MMRM = {f"{name}h": (name, True) for name in ("cs", "ar1", "toep", "ad")} | {"sp_exp": ("exp", False)}
 _MMRM_ONLY = {"us": ("us", True)}
 _NLME = {
     "corAR1": "ar1(time | id)",
@@ -94,7 +94,10 @@ def split_mmrm(formula: str | Formula, *, required: bool = False) -> tuple[Formu
     if len(found) > 1:
         raise InputError(f"A model has one residual structure, so not both {found[0]} and {found[1]}.")
     if required and not found:
-        raise InputError("jg.mmrm needs a covariance term in the formula, as in 'y ~ arm * visit + us(visit | id)'.")
+        raise InputError(
+            "jg.mmrm needs a covariance term in the formula, as in 'y ~ arm * visit + us(visit | id)', with the visit "
+            f"alone before the bar. The structures are {', '.join([*STRUCTURES, *_MMRM])}."
+        )
     others = " ".join(f"{sign} {node.text}" for sign, node in signed if not _is_covariance(node)).removeprefix("+ ")
     return parse(f"{left.text if left else ''} ~ {others or 1}"), found[0] if found else None
 

@@ -5,6 +5,7 @@ Their covariance is R = D C D, where D holds each row's SD and C is a correlatio
 model with a residual variance of 1, which `Linear` and the elimination solve. See `objective.py`.
 """
 
+from jaxglm.model.residuals.antedependent import Antedependent
 from jaxglm.model.residuals.autoregressive import Autoregressive
 from jaxglm.model.residuals.compound_symmetric import CompoundSymmetric
 from jaxglm.model.residuals.distance import Correlation
@@ -22,6 +23,7 @@ STRUCTURES: dict[str, Structure] = {
     "cs": CompoundSymmetric(),
     "us": Unstructured(),
     "toep": Toeplitz(),
+    "ad": Antedependent(),
     "exp": Exponential(),
     "gau": Gaussian(),
 }

@@ -78,6 +78,12 @@ class CompoundSymmetric(Structure):
     def theta_of(self, natural: Array) -> Array:
         return jnp.log1p((self.largest - 1) * natural) - jnp.log1p(-natural)
 
+    def callers_theta(self, theta: Array) -> Array:
+        return jnp.arctanh(self.natural(theta))
+
+    def standardised_theta(self, callers_theta: Array) -> Array:
+        return self.theta_of(jnp.tanh(callers_theta))
+
     def prior(self, u: Array) -> tuple[Array, Array]:
         """Uniform on rho."""
         return u, 2 * log_sech((u - jnp.log(self.largest - 1)) / 2).sum()

@@ -90,6 +90,12 @@ class ByDistance(Structure):
         theta = jnp.log(natural.at[0].divide(self.unit))
         return theta.at[1].set(jnp.sqrt(natural[1] / (1 - natural[1]))) if self.nugget else theta
 
+    def callers_theta(self, theta: Array) -> Array:
+        return theta.at[0].add(jnp.log(self.unit))
+
+    def standardised_theta(self, callers_theta: Array) -> Array:
+        return callers_theta.at[0].add(-jnp.log(self.unit))
+
     def prior(self, u: Array) -> tuple[Array, Array]:
         """Uniform on the nugget, and Student's t on each logarithm."""
         density = log_t(u[~self.is_squared()]) + 2 * log_sech(u[self.is_squared()] / 2).sum()

@@ -131,6 +131,16 @@ class Residuals:
         own, ratios = self.split(natural)
         return jnp.append(jax.vmap(self.structure.theta_of)(own), jnp.log(ratios))
 
+    def callers_theta(self, theta: Array) -> Array:
+        """The same parameters on a scale that means the same whatever the rows."""
+        own, ratios = self.split(theta)
+        return jnp.append(jax.vmap(self.structure.callers_theta)(own), ratios)
+
+    def standardised_theta(self, callers_theta: Array) -> Array:
+        """The inverse of `callers_theta`."""
+        own, ratios = self.split(callers_theta)
+        return jnp.append(jax.vmap(self.structure.standardised_theta)(own), ratios)
+
     def prior(self, u: Array) -> tuple[Array, Array]:
         """theta and the default log prior, from the vector that a sampler moves."""
         own, ratios = self.split(u)

@@ -93,6 +93,14 @@ class Structure:
         """The inverse of `natural`. It is NaN for values that no correlation matrix has."""
         raise NotImplementedError
 
+    def callers_theta(self, theta: Array) -> Array:
+        """The same parameters on a scale that owes nothing to the table."""
+        return theta
+
+    def standardised_theta(self, callers_theta: Array) -> Array:
+        """The inverse of `callers_theta`."""
+        return callers_theta
+
     def determined(self, together: np.ndarray) -> np.ndarray:
         """Which of `named` the likelihood depends on, given which pairs of visits some group has."""
         return np.ones(self.size, bool)
