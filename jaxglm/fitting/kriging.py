@@ -23,7 +23,7 @@ def reported_range(places: np.ndarray, reach: float, nu: float) -> float:
     if reach > _ENDLESS * np.linalg.norm(np.ptp(places, axis=0)):
         return np.inf
     nearest = KDTree(places).query(places, 2)[0][:, 1].min()
-    return reach if correlation(nearest / reach, nu) > _UNCORRELATED else 0.0
+    return reach if correlation(nearest, reach, nu) > _UNCORRELATED else 0.0
 
 
 class Links(NamedTuple):
@@ -46,7 +46,7 @@ class Links(NamedTuple):
     def of_places(coordinates: np.ndarray, places: np.ndarray, reach: float, nu: float) -> "Links":
         """`reach` is the field's range."""
         ones = np.ones(len(coordinates))
-        return Links(lambda rows: correlation(distances(coordinates[rows], places) / reach, nu), ones)
+        return Links(lambda rows: correlation(distances(coordinates[rows], places), reach, nu), ones)
 
     def kriged(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """K_of w at these positions, for weights shaped (fitted levels, ...)."""

@@ -12,6 +12,7 @@ from jaxglm.design import Levels
 from jaxglm.design.labels import tidy_label
 from jaxglm.errors import InputError
 from jaxglm.model.covariances.relation import LEAST_RIDGE
+from jaxglm.runtime.tiles import aligned_empty
 
 MAX_LISTED_LEVELS = 20_000
 # A matrix that was stored with five or six digits is this far from the true one, relative to its diagonal.
@@ -81,9 +82,14 @@ def _read(matrix: Any, name: str) -> Relmat:
             "and its columns the same labels."
         )
     try:
-        values = matrix.to_numpy(float).T[order]  # a copy, which is the matrix itself if that is symmetric
+        given = matrix.to_numpy(float)
     except (TypeError, ValueError):
         raise InputError(f"{title} must hold only numbers, with none missing.") from None
+    values = aligned_empty(given.shape)
+    for top in range(0, len(values), _BLOCK):
+        # pandas may hold either the matrix or its transpose by rows, and a symmetric matrix is both.
+        rows = slice(top, top + _BLOCK)
+        values[rows] = given[rows].take(order, axis=1) if given.flags.c_contiguous else given.T[order[rows]]
     _symmetrise(values, levels, title)
     values.flags.writeable = False
     return Relmat(name, levels, values)

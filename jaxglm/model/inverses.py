@@ -18,7 +18,7 @@ _LEAF = 31  # above about this, LAPACK starts threads that fight XLA's
 _PIVOTED = 12
 
 
-def one_at_a_time(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+def one_at_a_time(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """For every LAPACK call on a CPU: loop under `vmap`. The result must not be differentiated.
 
     jaxlib spreads a batch over XLA's threads and waits for it on one of them, so that a few at once can deadlock.

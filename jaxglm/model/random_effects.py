@@ -20,6 +20,7 @@ from jaxglm.model.spectrum import Spectrum
 from jaxglm.runtime.control import namespace
 
 MEAN_ONLY = (0,)
+_UNPADDED = 4096  # more related levels take longer to fit than to compile, and a padded copy of K is large
 _FEW_PLACES = 256  # with more related levels, a second maximum is rare and a second climb is costly
 
 
@@ -113,11 +114,12 @@ class RandomEffects:
                     scaling[block, block] /= relation.typical_variance**0.5
                 np.einsum("ij,ir->jr", scaling[block, block], columns, out=z[block])
             shapes = tuple((structure, len(columns)) for columns, structure in terms)
+            size = n_groups if relation is not None and n_groups > _UNPADDED else pad(n_groups)
             if relation is not None:
                 shapes = ((relation.extend(shapes[0][0]), shapes[0][1]), *shapes[1:])
-                relation = relation.resized(pad(n_groups))
+                relation = relation.resized(size)
             codes = np.asarray(codes, np.int32)
-            factors.append(RandomFactor(codes, z, scaling, pad(n_groups), shapes, targets, relation))
+            factors.append(RandomFactor(codes, z, scaling, size, shapes, targets, relation))
         distinct = tuple(sorted({target for factor in factors for target in factor.targets}))
         return RandomEffects(tuple(factors), _plan(factors, pad), targets=distinct)
 

@@ -47,6 +47,8 @@ class Spectrum(NamedTuple):
 
 def resized(matrix: Any, size: int) -> Any:
     """A square matrix with rows and columns of 0 added or removed, in memory that JAX adopts without a copy."""
+    if len(matrix) == size and np.asarray(matrix).flags.c_contiguous and np.asarray(matrix).ctypes.data % 64 == 0:
+        return matrix
     found, kept = aligned_empty((size, size)), min(size, len(matrix))
     found[:kept, :kept], found[kept:], found[:, kept:] = np.asarray(matrix)[:kept, :kept], 0, 0
     return found

@@ -26,12 +26,12 @@ _PRIOR_SD = 1.5  # of the log range
 
 def distances(first: Any, second: Any) -> Any:
     """Between each of the `first` places and each of the `second`, which are shaped (places, coordinates)."""
-    return sum((a[:, None] - b[None]) ** 2 for a, b in zip(first.T, second.T)) ** 0.5
+    return namespace(first).sqrt(sum((a[:, None] - b[None]) ** 2 for a, b in zip(first.T, second.T)))
 
 
-def correlation(ranges_apart: Any, nu: float) -> Any:
-    """At distances in units of the range, in NumPy or JAX."""
-    u, (polynomial, *lower) = (2 * nu) ** 0.5 * ranges_apart, POLYNOMIALS[nu]
+def correlation(apart: Any, reach: Any, nu: float) -> Any:
+    """At these distances, for the range `reach`, in NumPy or JAX."""
+    u, (polynomial, *lower) = apart * ((2 * nu) ** 0.5 / reach), POLYNOMIALS[nu]
     for coefficient in lower:
         polynomial = polynomial * u + coefficient
     return polynomial * namespace(u).exp(-u)
@@ -71,7 +71,7 @@ class Matern(Relation):
         return Matern(places, float(max(np.sqrt(spacing * extent), extent / 30)), nu)
 
     def matrix(self, theta: Array) -> Array:
-        return correlation(distances(self.places, self.places) / self.natural(theta)[0], self.nu)
+        return correlation(distances(self.places, self.places), self.natural(theta)[0], self.nu)
 
     def resized(self, n_groups: int) -> Self:
         return replace(self, places=np.asarray(self.places).take(np.arange(n_groups), axis=0, mode="clip"))
