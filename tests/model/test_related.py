@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import jax
 import numpy as np
 import oracle
 import pandas as pd
@@ -9,6 +10,9 @@ import pytest
 from scipy import linalg, spatial, special, stats
 
 import jaxglm as jg
+from jaxglm.model.covariances.relation import Kronecker
+from jaxglm.model.related_step import RelatedStep
+from jaxglm.runtime.programs import program
 
 N_LEVELS, N_FITTED = 40, 30
 
@@ -158,3 +162,38 @@ def test_simulated_responses_have_the_written_covariance():
     draws = fit.simulate(2000, seed=1).to_numpy() - (X @ written.beta)[:, None]
     squares = (linalg.solve_triangular(root, draws, lower=True) ** 2).sum(0)
     assert stats.kstest(squares, stats.chi2(len(data)).cdf).pvalue > 1e-4
+
+
+def test_a_trend_sends_the_range_to_infinity_without_disturbing_the_rest():
+    data = study()[0]
+    trend = data.assign(height=data.east / 100 + data.x + np.random.default_rng(0).normal(0, 0.3 / data.w**0.5))
+    with pytest.warns(jg.SingularFitWarning, match="runs to infinity"):
+        fit = case("field")[0].update(data=trend, reml=True)
+    assert fit.converged
+    assert fit.correlation_params["range"] == np.inf
+    assert fit.varcorr["east + north"].isna().all(axis=None)
+    assert fit.sigma == pytest.approx(0.3, rel=0.15)
+    assert fit.predict({"east": [250], "north": [250], "x": [0]}).item() == pytest.approx(2.5, abs=0.1)
+
+
+def test_a_large_step_is_right_for_weights_of_any_sign():
+    """From 500 levels, positive weights take a symmetric route."""
+    random = np.random.default_rng(0)
+    places = random.uniform(size=(512, 2))
+    between, weights = matern(places, places, 0.05, 0.5), random.exponential(size=512) * (np.arange(512) > 4)
+
+    @program
+    def step(weights, between):
+        def logdet(weights, between):
+            found, value = RelatedStep.of(weights[:, None, None], Kronecker(between, np.eye(1)), None)
+            return value, found.inverse
+
+        return jax.value_and_grad(logdet, (0, 1), has_aux=True)(weights, between)
+
+    for own in (weights, weights - 0.01):
+        matrix = np.eye(512) + own[:, None] * between
+        ((logdet, inverse), (d_weights, d_between)), expected = step(own, between), np.linalg.inv(matrix)
+        assert logdet == pytest.approx(np.linalg.slogdet(matrix)[1], rel=1e-12)
+        np.testing.assert_allclose(inverse, expected, atol=1e-12)
+        np.testing.assert_allclose(d_weights, np.diagonal(between @ expected), atol=1e-12)
+        np.testing.assert_allclose(d_between, expected * own, atol=1e-12)
