@@ -59,6 +59,8 @@ NAMES = {
     "polr clm OrderedModel": 'jg.glm("y ~ x", data, "ordinal")',
     "zeroinfl": 'jg.glm("y ~ x", data, jg.families.zero_inflated("poisson"), submodels={"zi": "~ x"})',
     "mixedlm lme": 'jg.lmer("y ~ x + (1 | g)", data)',
+    "nominal_test": 'jg.add1(fit, "~ a + b", component="thresholds")',
+    "nlsLM curve_fit selfStart getInitial": 'jg.nls("y ~ a * x^b", data, start={"a": 1, "b": 1})',
     "survreg": 'jg.glm("Surv(time, status) ~ x", data, "weibull")',
     "multinom MNLogit": 'jg.glm("y ~ x", data, "multinomial")',
     "bam gamm gamm4 GLMGam": 'jg.gam("y ~ s(x) + (1 | g)", data)',

@@ -18,6 +18,7 @@ from jaxglm.fitting.derived.sandwich import sandwich
 from jaxglm.fitting.groups import groups_of
 from jaxglm.fitting.information import independent_rows
 from jaxglm.fitting.likelihood import Likelihood
+from jaxglm.fitting.log_prior import NOT_TRACEABLE, Named
 from jaxglm.fitting.naming import MEAN, Parameter, label, labels
 from jaxglm.fitting.nested.comparison import (
     REFITTED,
@@ -53,6 +54,8 @@ __all__ = [
     "Draws",
     "Likelihood",
     "MEAN",
+    "NOT_TRACEABLE",
+    "Named",
     "Neighbours",
     "Parameter",
     "ParameterTable",

@@ -39,10 +39,10 @@ class ParameterTable:
         fit, likelihood, values = self.fit, self.fit.likelihood, self.values
         problem, width = likelihood.problem, likelihood.width
         x, inner = np.asarray(likelihood.solution.x), np.zeros((len(problem.free),) * 2)
-        if fit.is_linear and not fit.is_mixed:
+        if fit.is_linear and fit.is_classical:
             x = np.append(x[:width], np.log(np.sqrt(fit.dispersion) or 1.0))
             inner[width, width] = 1 / (2 * likelihood.test_df)
-        elif (fit.is_linear or fit.is_classical) and len(values) > len(fit.names):
+        elif (fit.is_linear or fit.is_classical or len(likelihood.x_cov) < len(x)) and len(values) > len(fit.names):
             inner[width:, width:] = likelihood.observed_cov[width:, width:]  # R takes these as independent of beta
         jacobian = _jacobian(problem, coefficient_maps(likelihood.setup), x)[self.positions]
         known = np.isfinite(values) & np.isfinite(jacobian).all(1) & (not fit.diagnostics.has_no_errors)

@@ -24,6 +24,8 @@ from jaxglm.solve.stages import is_large, scaled_tolerance
 from jaxglm.solve.start import completed
 
 _STEP = 1e-6  # of a standardised parameter; the Hessian's relative error is about the same
+_NEAR = 2e-5  # a little more than the last step that the optimiser adds without an evaluation
+_ALL_CORES = 3000  # a dense matrix of this order keeps every core busy, and two at once only take more memory
 _INFLATED = 1e3  # of a variance, by the other parameters
 
 
@@ -68,7 +70,8 @@ class HostObjective:
             compiling(_reviewed, problem, _essentials(start, True, begun.by_products))
 
         self.problem, self.begun = problem, to_device(foreseeing(compile_the_rest, _begin, problem, start))
-        self.stride, self.by_differences, self.warm = 1, False, self.begun.warm
+        self.stride, self.by_differences, self.warm, self.last = 1, False, self.begun.warm, np.nan
+        self.begun = self.begun._replace(warm=None)  # it can hold a factorisation as large as any
 
     def cold(self, x: Any, exact: bool) -> tuple[Any, ByProducts]:
         return self.warm, self.begun.by_products
@@ -81,14 +84,19 @@ class HostObjective:
         self, x: Any, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
     ) -> Evaluation:
         differenced = exact and self.by_differences
+        if differenced and warm is self.warm and np.abs(x - self.last).max() < _NEAR:
+            # The previous stage ended here, so this evaluation can be the base of the differences too.
+            at = self._at(x, False, warm := to_device(warm), False, False, True)
+            return at._replace(curvature=lambda: self._differences(at.x, warm, at.gradient))
         at = self._at(x, exact and not differenced, warm, profile, wants_curvature and not differenced)
         # A later stage goes on from these modes, unless the density could have others that a cold start would find.
-        self.warm = at.warm if self.problem.family.log_concave and np.isfinite(at.value) else self.warm
-        return at._replace(curvature=lambda: self._differences(at) if differenced else at.curvature)
+        if self.problem.family.log_concave and np.isfinite(at.value):
+            self.warm, self.last = at.warm, at.x
+        return at._replace(curvature=lambda: self._differences(at.x, at.warm) if differenced else at.curvature)
 
-    def _differences(self, at: Evaluation) -> np.ndarray:
-        warm = to_device(at.warm)
-        return differences(self.problem, at.x, lambda x: self._at(x, False, warm, False, False, True).gradient)
+    def _differences(self, x: np.ndarray, warm: Any, base: np.ndarray | None = None) -> np.ndarray:
+        warm = to_device(warm)
+        return differences(self.problem, x, lambda x: self._at(x, False, warm, False, False, True).gradient, base)
 
     def descend(
         self, start: np.ndarray, max_evaluations: Any, tolerance: float, stride: int, *, method: Method
@@ -103,12 +111,14 @@ class HostObjective:
         return with_doubts(self.problem, end)
 
 
-def differences(problem: Problem, x: np.ndarray, gradient: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """The Hessian. The base point is evaluated in the same way as the others, so that the modes' errors cancel."""
+def differences(problem: Problem, x: np.ndarray, gradient: Callable[[Any], Any], base: Any = None) -> np.ndarray:
+    """The Hessian. `base` is `gradient(x)`, found in the same way as the others so that the modes' errors cancel."""
     free, hessian = np.flatnonzero(problem.searched), np.zeros((len(x),) * 2)
     steps = np.diag(_STEP * np.maximum(np.abs(x), 1))[free]
-    base, *moved = (side_by_side if is_large(problem) else map)(gradient, [x, *(x + steps)])
-    hessian[free] = (np.array(moved) - base) * problem.searched / steps.sum(1, keepdims=True)
+    in_turn = not is_large(problem) or (problem.random and problem.random.order > _ALL_CORES)
+    found = list((map if in_turn else side_by_side)(gradient, [*(x + steps), *[x] * (base is None)]))
+    base = found.pop() if base is None else base
+    hessian[free] = (np.reshape(found, steps.shape) - base) * problem.searched / steps.sum(1, keepdims=True)
     return (hessian + hessian.T) / 2
 
 
