@@ -1,5 +1,6 @@
 """`fit.sample_posterior()`: the posterior of a fit's parameters, with the random effects integrated out."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ def sample_posterior(
     chains: int = 4,
     seed: int = 0,
     *,
+    log_prior: Callable[[dict[str, Any]], Any] | None = None,
     warmup: int = 500,
     target_accept: float | None = None,
     level: float = 0.95,
@@ -31,6 +33,8 @@ def sample_posterior(
         draws: Kept from each chain.
         chains: Independent chains, run side by side.
         seed: The same seed gives the same draws.
+        log_prior: Your own log density for some of the parameters, as a JAX function of a dict of them all. It takes
+            the place of the weak priors of those that it reads. By default it is the fit's own, if it has one.
         warmup: Transitions that tune each chain and are not kept.
         target_accept: The acceptance rate to tune for. By default 0.9, and a run with divergences is repeated at 0.99.
         level: The mass of the table's HPD intervals.
@@ -51,11 +55,16 @@ def sample_posterior(
         raise InputError(
             f"The {self.family.name} family has no likelihood, so no posterior. Try nbinom2 or betabinomial."
         )
+    if self.is_additive:
+        raise InputError(
+            "sample_posterior does not take a gam, whose errors and bands are already those of a normal approximation "
+            "to its posterior. Use fit.bootstrap(), or refit by jg.glmer with ns(x, df=) in place of each smooth."
+        )
     with using(device, executor):
         rows, values, divergent, priors = posterior_values(
-            self, draws, chains, seed, warmup, target_accept, progress, executor
+            self, draws, chains, seed, warmup, target_accept, progress, executor, log_prior
         )
-    signed = np.array([row.kind in ("coef", "cor") and row.position >= 0 for row in rows])
+    signed = np.array([row.kind not in ("sd", "extra") and row.bounds[0] < 0 and row.position >= 0 for row in rows])
     result = Posterior([row.name for row in rows], values, signed, divergent, priors, level)
     for doubt in result.doubts:
         warn(doubt, ConvergenceWarning)

@@ -14,7 +14,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxglm.fitting.posterior.priors import Prior
+from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.objectives import objective_of
+from jaxglm.model.penalty import Penalised
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.batches import stop_if_abandoned, take
 from jaxglm.runtime.programs import program
@@ -43,24 +45,36 @@ class Chain(NamedTuple):
     divergent: np.ndarray
 
 
-def _log_posterior(target: Target) -> Callable[[Array], Array]:
-    objective = objective_of(target.problem)
+class _InSampledTerms:
+    """A target's likelihood as an objective in u, for gradients only. Each search for the modes starts afresh."""
 
-    def with_gradient(x: Array) -> tuple[Array, Array]:
-        warm = objective.cold(x, False)[0]
-        if target.eta is not None and warm.system is None:
-            warm = warm._replace(eta=target.eta, known=jnp.bool(True))
-        at = objective.evaluate(x, False, warm)
-        return at.value, at.gradient
+    def __init__(self, target: Target) -> None:
+        self.target, self.objective = target, objective_of(target.problem)
+
+    def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
+        warm, by_products = self.objective.cold(x, exact)
+        if self.target.eta is not None and warm.system is None:
+            warm = warm._replace(eta=self.target.eta, known=jnp.bool(True))
+        return warm, by_products
+
+    def evaluate(
+        self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
+    ) -> Evaluation:
+        solvers, pull_back = jax.vjp(lambda u: self.target.prior(u)[0], x)
+        at = self.objective.evaluate(solvers, False, self.cold(solvers, False)[0])
+        return at._replace(x=x, gradient=pull_back(at.gradient)[0])
+
+
+def _log_posterior(target: Target) -> Callable[[Array], Array]:
+    posterior = Penalised(_InSampledTerms(target), lambda u: -target.prior(u)[1], is_costly=True)
+
+    def with_gradient(w: Array) -> tuple[Array, Array]:
+        at = posterior.evaluate(target.mode + target.spread @ w, False)
+        return -at.value, -at.gradient @ target.spread
 
     # The likelihood comes with its exact gradient, so nothing is differentiated through it.
-    minus_loglik = jax.custom_vjp(lambda x: with_gradient(x)[0])
-    minus_loglik.defvjp(with_gradient, lambda gradient, scale: (scale * gradient,))
-
-    def log_posterior(w: Array) -> Array:
-        x, log_prior = target.prior(target.mode + target.spread @ w)
-        return log_prior - minus_loglik(x)
-
+    log_posterior = jax.custom_vjp(lambda w: with_gradient(w)[0])
+    log_posterior.defvjp(with_gradient, lambda gradient, scale: (scale * gradient,))
     return log_posterior
 
 

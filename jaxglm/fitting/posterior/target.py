@@ -12,12 +12,15 @@ from jax import Array
 
 from jaxglm.errors import InputError
 from jaxglm.fitting.batch.shapes import footprint, tighten
+from jaxglm.fitting.log_prior import LogPrior
 from jaxglm.fitting.maximise import evaluate
 from jaxglm.fitting.parameters import Parameter, coefficient_maps, natural_values, parameters_of
 from jaxglm.fitting.posterior.chains import Chain, Target, run_chains
 from jaxglm.fitting.posterior.priors import Prior, expand, prior_of, start_near
+from jaxglm.fitting.posterior.restated import making_way
 from jaxglm.fitting.record import Record
 from jaxglm.model.problem import Problem
+from jaxglm.model.random_effects import MEAN_ONLY
 from jaxglm.runtime.arguments import seed_words
 from jaxglm.runtime.batches import chunk_size, run_blocks
 from jaxglm.runtime.devices import on_cpu
@@ -38,19 +41,22 @@ def posterior_values(
     target_accept: float | None,
     progress: Any,
     executor: Any,
+    log_prior: Any = None,
 ) -> tuple[list[Parameter], np.ndarray, np.ndarray, pd.Series]:
     """The parameters; their values, shaped (parameter, chain, draw); which draws diverged; the priors in words."""
     setup = fit.likelihood.setup.by_ml()
-    setup = replace(setup, problem=replace(setup.problem, firth=False))
+    penalty = setup.problem.penalty if log_prior is None else LogPrior.of(log_prior, setup)
+    setup = replace(setup, problem=replace(setup.problem, firth=False, penalty=penalty))
     rows, randoms = parameters_of(setup), np.random.default_rng(seed_words(seed)).spawn(chains)
     if not fit.n_params:
         raise InputError("This model has no parameter to sample.")
-    prior, priors = prior_of(fit)
+    prior, priors = prior_of(fit) if penalty is None else making_way(*prior_of(fit), setup)
     surface = _surface(setup.problem, prior)
     mode, spread = _laplace_approximation(surface, start_near(fit, prior))
     # Padding lets fits share a program, but here it would cost time at every step.
     tight, positions = tighten(setup)
-    narrow = replace(prior, placement=prior.placement[positions[positions < len(prior.placement)]])
+    head = positions[positions < len(prior.placement)]
+    narrow = replace(prior, placement=prior.placement[head], held=prior.held[head], residuals=tight.residuals)
     target = Target(tight, narrow, mode.x, spread, _predictor(fit, tight, *mode.parts))
     starts = [(_scattered(surface, target, random), random.integers(2**63)) for random in randoms]
     together = 1 if on_cpu() or executor is not None else chunk_size(footprint(tight))
@@ -81,7 +87,7 @@ def _laplace_approximation(surface: Surface, start: np.ndarray) -> tuple[Local, 
     """The posterior's mode, and a root of the inverse Hessian. Any point near the mode would serve."""
     at = surface(start)
     if not at.finite:
-        raise InputError("The likelihood is not finite near the fit's estimates, so there is nowhere to start a chain.")
+        raise InputError("The posterior is not finite near the fit's estimates, so there is nowhere to start a chain.")
     at = found.at if (found := local_minimum(surface, at, np.ones(len(start)))) else at
     _, axes, curvatures = principal_axes(at.hessian, (np.abs(np.diagonal(at.hessian)) + 1e-300) ** -0.5)
     # The symmetric root keeps each axis close to one parameter, so that a skewed one can be rescaled alone.
@@ -89,8 +95,12 @@ def _laplace_approximation(surface: Surface, start: np.ndarray) -> tuple[Local, 
 
 
 def _predictor(fit: Record, problem: Problem, x: np.ndarray, effects: Any) -> np.ndarray | None:
-    glmm = fit.is_mixed and not fit.is_linear
-    return pad_rows(fit.likelihood.predictors_at(x, effects)[0], problem.n_rows) if glmm else None
+    """The predictors in which Laplace's approximation expands, if there is one."""
+    if problem.random is None or problem.is_exact:
+        return None
+    eta, raw = fit.likelihood.predictors_at(x, effects)
+    etas = np.array([eta, *(raw[j] for j in problem.modelled)])[list(problem.targets)]
+    return pad_rows(etas[0] if problem.targets == MEAN_ONLY else etas, problem.n_rows)
 
 
 def _scattered(surface: Surface, target: Target, random: np.random.Generator) -> tuple[np.ndarray, ...]:
