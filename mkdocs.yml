@@ -1,6 +1,7 @@
 site_name: jaxglm
 site_description: R's lm, glm, lmer and glmer, and the analysis around them, on JAX
 exclude_docs: "*.py*"
+hooks: [docs/hooks.py]
 
 theme:
   name: mkdocs
@@ -18,6 +19,8 @@ nav:
       - Families and links: families.md
       - Formulas for any parameter: predictors.md
       - Censored and truncated responses: censored.md
+      - Nonlinear models: nonlinear.md
+      - Relatives, places and studies: related.md
       - Warnings: warnings.md
   - Analysis:
       - Tests and selection: tests.md

@@ -1,49 +1,73 @@
-"""The code in the README and the manual runs. A block that cannot run here is fenced as `py`, not `python`."""
+"""The code in the README and the manual runs, and prints what the pages show. docs/render.py updates them."""
 
+import math
 import re
-import shutil
-import textwrap
-from pathlib import Path
+from decimal import Decimal
 
 import pytest
 from datasets import FOLDERS
+from matplotlib.figure import Figure
+from render import CELL_BORDER, PAGES, ROOT, run, snippets
 
-ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^( *)```python\n(?P<code>.*?)^\1```", re.MULTILINE | re.DOTALL)
-TRANSLATIONS = re.compile(r"^\| R \| jaxglm \|.*\n.*\n(?P<rows>(?:\|.*\n)+)", re.MULTILINE)
-CELL = re.compile(r"(?:`[^`]*`|[^|`])+")
+NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
+WORD = r"[^\W\d]+"
 
 
 def read(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
-def snippets(page):
-    """(Lines above, code) of each block, and in from-r.md of each translation, in the order of the page."""
-    text = read(page)
-    found = [(text.count("\n", 0, m.start("code")), textwrap.dedent(m["code"])) for m in BLOCK.finditer(text)]
-    for table in TRANSLATIONS.finditer(text) if page == "docs/from-r.md" else ():
-        for line, row in enumerate(table["rows"].splitlines(), text.count("\n", 0, table.start("rows"))):
-            found += [(line, code) for code in re.findall("`([^`]*)`", CELL.findall(row)[1])]
-    return sorted(found, key=lambda snippet: snippet[0])
+def agree(shown, printed, simulated=False):
+    """Whether two outputs have the same words, and the same numbers but for what another processor or JAX may change.
+
+    A simulation can take another course after one rounding error, so only its words and its layout are compared.
+    """
+    shown_numbers, printed_numbers = (re.findall(NUMBER, text.replace(",", "")) for text in (shown, printed))
+    shown_words, printed_words = (re.findall(WORD, re.sub(NUMBER, " ", text)) for text in (shown, printed))
+    return (
+        shown_words == printed_words
+        and len(shown_numbers) == len(printed_numbers)
+        and (simulated or all(map(close, shown_numbers, printed_numbers)))
+    )
 
 
-PAGES = sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))
+def close(shown, printed):
+    places = min(-Decimal(number).as_tuple().exponent for number in (shown, printed))
+    rounding = 1.01 * 10.0**-places if places > 0 else 0
+    return math.isclose(float(shown), float(printed), rel_tol=2e-3, abs_tol=max(rounding, 1e-6))
 
 
 @pytest.mark.filterwarnings("error::jaxglm.ConvergenceWarning")
 @pytest.mark.usefixtures("restore_x64")
-@pytest.mark.parametrize("page", [page for page in ["README.md", *PAGES] if snippets(page)])
-def test_a_page_runs(page, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples" / "data", tmp_path / "examples" / "data")
-    monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "__main__"}
-    for lines_above, code in snippets(page):
-        exec(compile("\n" * lines_above + code, str(ROOT / page), "exec"), namespace)
+@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
+def test_a_page_runs_and_shows_what_it_prints(page):
+    for snippet, printed, value in run(page):
+        where = f"{page.name}, line {snippet.lines_above}: run python docs/render.py {page.relative_to(ROOT)}"
+        if snippet.output:
+            assert printed and agree(snippet.output["output"], printed, "seed=" in snippet.code), f"{where}\n{printed}"
+        if snippet.figure:
+            assert isinstance(value, Figure) and snippet.figure.exists(), where
+
+
+def test_stale_output_is_told_from_rounding():
+    shown = "Days  10.47  0.07  17  3.26e-06  ***"
+    assert agree(shown, "Days 10.468 0.08 17 3.27e-06 ***")
+    for old, new in [("Days", "Weeks"), ("10.47", "10.57"), ("10.47", "-10.47"), ("17", "18"), (" 0.07", "")]:
+        assert not agree(shown, shown.replace(old, new))
+    assert agree(shown, shown.replace("10.47", "12.5"), simulated=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_tables_render_on_github(page):
+    """GitHub ends a cell at any bar without a backslash, even within code."""
+    prose = re.sub(r"^```.*?^```", "", read(page), flags=re.MULTILINE | re.DOTALL)
+    for table in re.findall(r"(?:^\|.*\n)+", prose, re.MULTILINE):
+        header, *rows = table.splitlines()
+        assert [row for row in rows if len(CELL_BORDER.findall(row)) != len(CELL_BORDER.findall(header))] == []
 
 
 def test_every_page_is_in_the_navigation():
-    assert sorted(re.findall(r"[\w-]+\.md", read("mkdocs.yml"))) == sorted(Path(page).name for page in PAGES)
+    assert sorted(re.findall(r"[\w-]+\.md", read("mkdocs.yml"))) == sorted(page.name for page in PAGES[1:])
 
 
 def test_every_data_set_is_credited():
