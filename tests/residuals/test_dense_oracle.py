@@ -169,7 +169,7 @@ def check_fit(kind, formula, options, residual):
     np.testing.assert_allclose(fit.vcov, vcov, rtol=1e-4)
 
     # Kenward and Roger's covariance, with V's derivatives and the observed information from differences.
-    names, h = list(p)[2:], 1e-4
+    names, h = list(p)[2:], 1e-3
 
     def moved(*steps):
         return marginal(residual, p | {n: p[n] + h * s for n, s in zip(names, sum(steps))}, options)

@@ -112,7 +112,7 @@ def plot_variogram(
         coordinates: One or more numeric columns. The default is the positions of the fit's own correlation.
         by: As in `plot_autocorrelation`.
         type: As in `plot_autocorrelation`.
-        bins: The most points to draw. Each averages about equally many pairs.
+        bins: The most points to draw. They lie closest at short distances, where structures differ most.
         ax: Axes to draw on, in place of a new figure.
     """
     if not (isinstance(bins, int | np.integer) and bins > 0):
@@ -122,7 +122,9 @@ def plot_variogram(
         raise InputError("A variogram needs distances. Name their columns, as in plot_variogram(['east', 'north']).")
     left, right = _pairs(groups)
     distances = np.linalg.norm(places[left] - places[right], axis=1)
-    codes = np.searchsorted(np.unique(np.quantile(distances, np.arange(1, bins) / bins, method="lower")), distances)
+    codes = np.searchsorted(
+        np.unique(np.quantile(distances, (np.arange(1, bins) / bins) ** 2, method="lower")), distances
+    )
     halves, counts = (values[left] - values[right]) ** 2 / 2, np.bincount(codes)
     means = (np.bincount(codes, each)[counts > 0] / counts[counts > 0] for each in (distances, halves))
 
@@ -138,8 +140,8 @@ def plot_variogram(
 
 
 def _pairs(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """All pairs of rows in one group, or a fixed random sample of them."""
-    partners = np.searchsorted(groups, groups, "right") - np.arange(1, len(groups) + 1)
+    """The pairs of rows in one group, or a fixed random sample of them. A large group gives only its nearer pairs."""
+    partners = (np.searchsorted(groups, groups, "right") - np.arange(1, len(groups) + 1)).clip(max=_MOST_LAGS)
     ends = np.cumsum(partners)
     chosen = (
         np.arange(ends[-1])

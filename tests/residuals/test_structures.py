@@ -1,0 +1,106 @@
+"""Reading, refusing, nesting and judging residual structures, and the plots that choose between them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from datasets import load
+
+import jaxglm as jg
+from jaxglm.fitting.correlation.nesting import residuals_within
+from jaxglm.fitting.correlation.term import split_mmrm
+from jaxglm.fitting.setup import Setup
+from jaxglm.fitting.specification import Specification
+
+MEANS = "change ~ base + arm * visit"
+
+
+@pytest.mark.parametrize(
+    ("correlation", "words"),
+    [
+        ("corAR1(form = ~ step | id)", r"ar1\(time \| id\)"),
+        ("ar2(step | id)", "Did you mean ar1"),
+        ("ar1(step + day | id)", "Write it like"),
+        ("ar1(step | id, nugget=True)", "no option nugget"),
+        ("ar1(base | id)", "whole numbers .* base has 20.9"),
+        ("ar1(visit | site)", "rows in site 's001' have visit at week2"),
+        ("exp(step + base | arm)", "step and base at"),
+        ("exp(visit | id)", "visit is not numeric"),
+        ("cs(id:visit)", "several rows in a group"),
+    ],
+)
+def test_a_bad_structure_is_refused_by_its_cause(correlation, words):
+    with pytest.raises(jg.InputError, match=words):
+        jg.gls("change ~ arm", load("trial"), correlation=correlation)
+
+
+def test_a_large_group_is_refused_with_the_structures_that_have_no_limit():
+    data = pd.DataFrame({"t": np.arange(50_000.0), "y": np.sin(np.arange(50_000.0))})
+    with pytest.raises(jg.InputError, match="50,000 rows; the limit is 3,000. ar1, cs, and exp"):
+        jg.gls("y ~ 1", data, correlation="gau(t)")
+    with pytest.raises(jg.InputError, match="the limit is 30 positions. Use ar1"):
+        jg.gls("y ~ 1", data.assign(g=data.t % 2), correlation="us(t | g)")
+
+
+@pytest.mark.parametrize(
+    ("formula", "rest", "term"),
+    [
+        ("y ~ us(v | arm / id) - 1 + x", "y ~ -1 + x", "us(v | arm/id)"),
+        ("y ~ sp_exp(a, b | id)", "y ~ 1", "sp_exp(a, b | id)"),
+        ("y ~ us(1 + x | site) + cs(v | id)", "y ~ us(1 + x | site)", "cs(v | id)"),
+        (". ~ . - us(v | id) + ar1(v | id)", ". ~ .", "ar1(v | id)"),
+    ],
+)
+def test_the_covariance_term_is_taken_out_of_an_mmrm_formula(formula, rest, term):
+    assert tuple(map(str, split_mmrm(formula))) == (rest, term)
+
+
+def test_structures_nest_as_their_matrices_do():
+    data, names = load("trial"), ["cs", "csh", "ar1", "ar1h", "toep", "toeph", "ad", "adh", "us"]
+    terms = {name: f"{name}(visit | id)" for name in names} | {
+        "arms": "ar1(visit | arm / id)",
+        "exp": "sp_exp(step | id)",
+    }
+    setups = {n: Setup.build(Specification.of("mmrm", f"{MEANS} + {t}", "gaussian"), data) for n, t in terms.items()}
+    found = {a: {b for b in terms if a != b and residuals_within(setups[a], setups[b])} for a in terms}
+    above_ar1 = {"ar1h", "toep", "toeph", "ad", "adh", "us", "arms"}
+    assert found == {
+        "cs": {"csh", "toep", "toeph", "us"},
+        "csh": {"toeph", "us"},
+        "exp": {"ar1", *above_ar1},
+        "ar1": above_ar1,
+        "ar1h": {"toeph", "adh", "us"},
+        "toep": {"toeph", "us"},
+        "toeph": {"us"},
+        "ad": {"adh", "us"},
+        "adh": {"us"},
+        "us": set(),
+        "arms": set(),
+    }
+
+
+def test_two_visits_that_are_never_seen_together_have_no_covariance():
+    data = load("trial")
+    finishes = data.groupby("id", observed=True).step.transform("max") == 4
+    with pytest.warns(jg.SingularFitWarning, match=r"rho\(week2,week12\)"):
+        fit = jg.mmrm(f"{MEANS} + us(visit | id)", data[~finishes | (data.step > 1)])
+    assert fit.converged
+    assert np.argwhere(fit.residual_cov.isna()).tolist() == [[0, 3], [3, 0]]
+    assert [name for name, value in fit.correlation_params.items() if np.isnan(value)] == ["rho(week2,week12)"]
+    assert np.isfinite(fit.coef_table()[["se", "df"]]).all(axis=None)
+
+
+def test_the_plots_pair_rows_by_their_times_within_groups():
+    data = load("sleepstudy").sample(frac=0.9, random_state=0)
+    fit = jg.lm("Reaction ~ Days", data)
+    residuals = fit.residuals("response")
+    table = data.assign(z=residuals / np.sqrt((residuals**2).mean())).pivot(index="Subject", columns="Days", values="z")
+    z = table.to_numpy()
+
+    lags, correlations = fit.plot_autocorrelation("Days", "Subject", max_lag=3).axes[0].lines[0].get_data()
+    assert lags.tolist() == [1, 2, 3]
+    np.testing.assert_allclose(correlations, [np.nanmean(z[:, lag:] * z[:, :-lag]) for lag in (1, 2, 3)])
+    distances, halves = fit.plot_variogram("Days", "Subject", bins=1000).axes[0].lines[0].get_data()
+    np.testing.assert_allclose(distances, np.arange(1, 10))
+    np.testing.assert_allclose(halves, [np.nanmean((z[:, lag:] - z[:, :-lag]) ** 2) / 2 for lag in range(1, 10)])
+    with pytest.raises(jg.InputError, match="same Days. Name the series by by="):
+        fit.plot_autocorrelation("Days")
