@@ -21,6 +21,7 @@ nav:
       - Censored and truncated responses: censored.md
       - Nonlinear models: nonlinear.md
       - Relatives, places and studies: related.md
+      - Correlated residuals: residuals.md
       - Warnings: warnings.md
   - Analysis:
       - Tests and selection: tests.md
