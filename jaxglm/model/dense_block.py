@@ -13,7 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxglm.model.blocks import add_at, contract, matmul, sum_by, take
 from jaxglm.model.covariances.relation import Kronecker
-from jaxglm.model.inverses import eigen, invert, invert_positive
+from jaxglm.model.inverses import invert, invert_positive, principal_axes
 from jaxglm.model.layout import Level
 
 _LEAST_VARIANCE = 1e-100  # stands in for 0, so that a factor can be divided out again
@@ -87,7 +87,9 @@ def _by_product_rule(size: int, primals: tuple[Array, ...], tangents: tuple[Any,
 
 def _axes(covariances: Array) -> tuple[Array, Array]:
     """By group, L and the transpose of its inverse, for the S = L L' that all groups have."""
-    values, vectors = (covariances[0, 0], jnp.ones((1, 1))) if covariances.shape[-1] == 1 else eigen(covariances[0])
+    values, vectors = (
+        (covariances[0, 0], jnp.ones((1, 1))) if covariances.shape[-1] == 1 else principal_axes(covariances[0])
+    )
     sds, vectors = jnp.sqrt(jnp.maximum(values, _LEAST_VARIANCE)), jnp.broadcast_to(vectors, covariances.shape)
     return vectors * sds[None, None], vectors / sds[None, None]
 

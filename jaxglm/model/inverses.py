@@ -13,8 +13,10 @@ from jax.custom_batching import sequential_vmap
 from jaxglm.model.blocks import block_diagonal, matmul
 from jaxglm.runtime.devices import on_cpu
 
-_SWEPT = 6  # up to here, unrolled sweeps beat a LAPACK call for each matrix of a batch
-_LEAF = 31  # above about this, LAPACK starts threads that fight XLA's
+# On a CPU, a program that calls LAPACK makes JAX import SciPy's linear algebra, which takes longer than many a fit.
+_SWEPT = 6  # up to here, the sweeps are unrolled
+_LEAF = 31  # above about this, products of halves beat a loop of sweeps
+_ROTATED = 8
 _PIVOTED = 12
 
 
@@ -32,6 +34,26 @@ def one_at_a_time(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def eigen(matrix: Array) -> tuple[Array, Array]:
     """The rising eigenvalues of a symmetric matrix, and its eigenvectors."""
     return lax.linalg.eigh(matrix, symmetrize_input=False)[::-1]
+
+
+def principal_axes(matrix: Array) -> tuple[Array, Array]:
+    """`eigen` in any order, by Jacobi's rotations if the matrix is small. The result must not be differentiated."""
+    k = len(matrix)
+    if k > _ROTATED:
+        return eigen(matrix)
+    pairs = jnp.asarray(np.eye(k)[np.column_stack(np.triu_indices(k, 1))])
+
+    def rotate(step: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        (matrix, vectors), plane = state, pairs[step % len(pairs)]
+        (first, between), (_, second) = matmul(plane, matmul(matrix, plane.T))
+        angle = jnp.where(between == 0, 0, jnp.arctan(2 * between / (first - second)) / 2)
+        change = (jnp.cos(angle) - 1) * np.eye(2) + jnp.sin(angle) * np.array([[0.0, -1], [1, 0]])
+        turn = np.eye(k) + matmul(plane.T, matmul(change, plane))
+        return matmul(turn.T, matmul(matrix, turn)), matmul(vectors, turn)
+
+    # Convergence is quadratic, so that eight rounds of all pairs leave only rounding errors.
+    matrix, vectors = lax.fori_loop(0, len(pairs) * (1 if k == 2 else 8), rotate, (matrix, jnp.eye(k)))
+    return jnp.diagonal(matrix), vectors
 
 
 @jax.custom_jvp
@@ -112,11 +134,19 @@ def _by_cholesky(matrix: Array) -> tuple[Array, Array]:
 
 
 def _by_sweeping(matrix: Array) -> tuple[Array, Array]:
-    logdet = jnp.zeros(())
-    for j, is_pivot in enumerate(np.eye(len(matrix), dtype=bool)):
-        pivot, column = matrix[j, j], jnp.where(is_pivot, -1, matrix[j])
-        matrix = jnp.where(is_pivot | is_pivot[:, None], 0, matrix) - column[None] * column[:, None] / pivot
-        logdet += jnp.log(pivot)
+    size, entry = len(matrix), partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+
+    def both_ways(vector: Array) -> list[Array]:
+        return [lax.broadcast_in_dim(vector, (size, size), (axis,)) for axis in (0, 1)]
+
+    def sweep(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        (matrix, logdet), is_pivot = state, j == np.arange(size)
+        row = entry(matrix, j)
+        pivot, (down, across) = entry(row, j), both_ways(lax.select(is_pivot, jnp.full_like(row, -1), row))
+        cleared = lax.select(lax.bitwise_or(*both_ways(is_pivot)), jnp.zeros_like(matrix), matrix)
+        return cleared - across * down / pivot, logdet + jnp.log(pivot)
+
+    matrix, logdet = lax.fori_loop(0, size, sweep, (matrix, jnp.zeros(())), unroll=size <= _SWEPT)
     return jnp.where(jnp.isfinite(logdet), -matrix, jnp.nan), logdet
 
 
@@ -124,9 +154,9 @@ def _by_sweeping(matrix: Array) -> tuple[Array, Array]:
 def invert_positive(matrix: Array) -> tuple[Array, Array]:
     """Inverse and log-determinant of a positive definite matrix; NaN if it is not."""
     size, cut = len(matrix), len(matrix) // 2
-    if size <= _SWEPT:
+    if size <= (_LEAF if on_cpu() else _SWEPT):
         return _by_sweeping(matrix)
-    if size <= _LEAF or not on_cpu():
+    if not on_cpu():
         return _by_cholesky(matrix)
     if size % 2:
         inverse, logdet = invert_positive(block_diagonal([matrix, jnp.ones((1, 1))]))
