@@ -45,8 +45,6 @@ class Model(TracedArrays):
 
     @staticmethod
     def of(setup: Setup) -> "Model":
-        if not isinstance(setup, Setup):
-            return Model(**vars(setup))
         penalties = tuple(own.penalties[:, own.kept] for own in setup.columns[: setup.model.integrated])
         names = (*range_names(setup.design.recipe), *(each.name for each in named_parameters(setup)))
         return Model(**vars(setup.arrays()), penalties=penalties, correlation_names=names, source=Source.of(setup))
@@ -218,7 +216,8 @@ class Model(TracedArrays):
         start = self.random.n_params if self.random else 0
         values = self.random.with_callers_theta().relation_values(params.theta) if self.random else []
         if self.residuals is not None:
-            values.append(self.residuals.natural(params.theta[start : start + self.residuals.n_params]))
+            theta = jnp.asarray(params.theta)[start : start + self.residuals.n_params]
+            values.append(self.residuals.natural(self.residuals.standardised_theta(theta)))
         return dict(zip(self.correlation_names, (value for own in values if own is not None for value in own)))
 
     def family_params(self, params: Params, effects: Sequence[Array] | None = None) -> dict[str, Array]:

@@ -158,7 +158,7 @@ def _layout(visits: Visits) -> tuple[Any, ...]:
 
 
 def _rearranged(residuals: Residuals, source: Source, design: Design) -> Residuals:
-    """With the model's own structure, so that its parameters keep their units."""
+    """For the rows of the design. A search on them starts from the model's own guess."""
     assert source.term is not None
     visits = Visits.of(source.term, design)
     visits.check()
@@ -168,4 +168,4 @@ def _rearranged(residuals: Residuals, source: Source, design: Design) -> Residua
             f"The parameters of {source.term.label} belong to the visits and arms of the fit, so the table needs "
             "rows in all of those and in no others. Hold out whole groups, and enough of them."
         )
-    return replace(built, structure=residuals.structure, guess=residuals.guess)
+    return replace(built, guess=residuals.guess)

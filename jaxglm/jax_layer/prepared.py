@@ -63,6 +63,8 @@ class Prepared(NamedTuple):
         own, residual, smoothing = self._parts(params.theta)
         if random is not None and not random.unscalings:
             own = random.standardised_theta(own)
+        if problem.residuals is not None:
+            residual = problem.residuals.standardised_theta(residual)
         if problem.border:
             smoothing = jnp.arcsinh(smoothing * self.smoothing_units)
         parts = (root @ coef for root, coef in zip(self.roots, coefs))
@@ -78,6 +80,8 @@ class Prepared(NamedTuple):
         own, residual, smoothing = self._parts(theta)
         if random is not None and not random.unscalings:
             own = random.callers_theta(own)
+        if problem.residuals is not None:
+            residual = problem.residuals.callers_theta(residual)
         if problem.border:
             smoothing = jnp.sinh(smoothing) / self.smoothing_units
         return Params(beta, extra, jnp.concatenate([own, residual, smoothing]))

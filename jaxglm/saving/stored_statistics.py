@@ -154,6 +154,7 @@ def _digest(stored: dict[str, Any]) -> Digest:
         },
         int(stored["n_missing"]),
         int(stored["n_weightless"]),
+        stored.get("additive") and {name: float(stored["additive"][name]) for name in ("criterion", "adj_r2")},
     )
 
 

@@ -58,14 +58,15 @@ def test_other_rows_are_coded_as_the_first_were():
         assert moved.family == model.family and (moved.trials is None) == (model.trials is None)
 
 
-def test_held_out_series_keep_the_unit_of_their_range():
+def test_a_range_means_the_same_in_held_out_series():
     data = DATA.assign(time=DATA.z * (1 + DATA.g))
     model = jg.Model.from_formula("gaussian ~ x", data[data.g < 3], correlation="exp(time | g)")
     params, test = SLOPES._replace(theta=np.array([0.2])), data[data.g > 6]
     lags, g = np.abs(np.subtract.outer(*[test.time.to_numpy()] * 2)), test.g.to_numpy()
-    whole = 1.3**2 * np.exp(-lags / float(model.correlation_params(params)["range"])) * (g[:, None] == g)
+    whole = 1.3**2 * np.exp(-lags / np.exp(0.2)) * (g[:, None] == g)
     expected = stats.multivariate_normal(0.4 + 0.7 * test.x, whole).logpdf(test.gaussian)
     assert model.on(test).loglik(params) == pytest.approx(expected)
+    assert model.correlation_params(params)["range"] == pytest.approx(np.exp(0.2))
     with pytest.raises(jg.InputError, match="correlated"):
         model.take([0, 1])
 
