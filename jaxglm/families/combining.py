@@ -42,7 +42,7 @@ def combine(
                 f"{constructor} cannot wrap the {inner.name} family, which already has a parameter {name!r}."
             )
     traits = traits or Traits(zero_mass=inner.traits.zero_mass)
-    inherited = {
+    inherited: dict[str, Any] = {
         "link": inner.link,
         "discrete": inner.discrete,
         "support": inner.support,

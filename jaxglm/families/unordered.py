@@ -24,7 +24,7 @@ def _log_odds(eta: Real, raw: Raw) -> Real:
 def _log_kernel(y: Real, eta: Real, raw: Raw, family: Family) -> Real:
     """The sum of count * log(probability). The levels stay apart, so that XLA fuses them in one pass over the rows."""
     etas = (eta, *raw)
-    top = lax.stop_gradient(reduce(jnp.maximum, etas, 0.0))
+    top = lax.stop_gradient(reduce(jnp.maximum, raw, jnp.maximum(eta, 0.0)))
     log_total = top + jnp.log(sum((jnp.exp(value - top) for value in etas), jnp.exp(-top)))
     if family.response_width == 1:
         return sum(jnp.where(y == code, value, 0.0) for code, value in enumerate(etas, 1)) - log_total

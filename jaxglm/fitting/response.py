@@ -104,7 +104,7 @@ def _levels(response: Response, family: Family, weights: np.ndarray | None, *, n
     if values.ndim == 1:
         codes = np.searchsorted(np.sort(pd.unique(values)), values)
         return FamilyResponse(family, codes.astype(float), None, weights, levels=levels)
-    if empty := [level for level, seen in zip(levels, values.any(0)) if not seen]:
+    if empty := [level for level, counts in zip(levels, values.T) if not counts.any()]:
         raise InputError(f"In {response.label}, {empty[0]} is 0 in every row, so it has no odds. Leave it out.")
     return FamilyResponse(family, np.ascontiguousarray(values.T), values.sum(1), weights, levels=levels)
 

@@ -265,13 +265,13 @@ def test_one_large_mean_adds_little_to_the_work_of_prediction_limits(n_rows, mon
     random, calls = np.random.default_rng(0), []
     x, new = random.normal(size=200), random.normal(size=n_rows) / 2
     fit = jg.glm("y ~ x", {"x": x, "y": random.poisson(np.exp(2 + x))}, "poisson")
-    cdf = predictive._Mixtures.cdf
+    cdf = predictive.Mixtures.cdf
 
     def counted(self, y, wanted):
         calls.append(wanted[self.owners].sum())
         return cdf(self, y, wanted)
 
-    monkeypatch.setattr(predictive._Mixtures, "cdf", counted)
+    monkeypatch.setattr(predictive.Mixtures, "cdf", counted)
     plain = fit.predict({"x": new}, interval="prediction")
     work = sum(calls)
     far = fit.predict({"x": np.append(new, 10)}, interval="prediction")

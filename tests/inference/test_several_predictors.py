@@ -100,6 +100,31 @@ def test_each_level_of_a_multinomial_has_its_log_odds():
             fit.predict(**options)
 
 
+def test_the_other_levels_keep_their_errors_where_the_first_never_occurs():
+    data = load("pr_womenlf").query("partic != 'fulltime' or children == 'absent'")
+    with pytest.warns(jg.SeparationWarning):
+        fit = work().update(data=data)
+    found = fit.predict({"hincome": [15], "children": "present"}, interval="confidence")
+    assert found.estimate.iloc[0] < 1e-6 and found.se.isna().tolist() == [True, False, False]
+    assert_allclose(found.se.iloc[1], found.se.iloc[2], 1e-4)
+
+
+def test_a_curves_slopes_go_through_its_columns_and_all_its_parameters():
+    data = load("mtcars")
+    fit = jg.nls("mpg ~ a * exp(-k * wt)", data, start={"a": 50, "k": 0.3})
+    (a, k), x = fit.coef, data.wt.to_numpy()
+
+    def with_error(value, *gradient):
+        return [value, np.sqrt(gradient @ fit.vcov.to_numpy() @ gradient)]
+
+    decay = np.exp(-k * x)
+    slope = with_error(-a * k * decay.mean(), -k * decay.mean(), np.mean(a * decay * (k * x - 1)))
+    assert_allclose(jg.slopes(fit).iloc[0][["estimate", "se"]], slope, 1e-6)
+    at_three = np.exp(-3 * k)
+    mean = jg.emmeans(fit, "wt", at={"wt": 3}).table.iloc[0]
+    assert_allclose(mean[["estimate", "se", "df"]], [*with_error(a * at_three, at_three, -3 * a * at_three), 30])
+
+
 def test_nominal_thresholds_reach_the_means():
     # m <- ordinal::clm(rating ~ temp, nominal = ~ contact, data = wine); emmeans(m, ~ contact | rating, mode = "prob")
     table = jg.emmeans(wine(), "contact", type="probs").table[:4]
@@ -121,7 +146,7 @@ def test_crossed_thresholds_have_no_probabilities():
 
 
 def test_a_normal_quantile_has_the_errors_of_the_mean_and_of_sigma():
-    fit, new = jg.lm("mpg ~ wt", load("mtcars")), pd.DataFrame({"wt": [2.0, 4.0, np.nan], "cut": [25.0, 15.0, 1.0]})
+    fit, new = jg.lm("mpg ~ wt", load("mtcars")), pd.DataFrame({"wt": [2.0, 4.0, np.nan], "cut": [25.0, np.nan, 1.0]})
     mean, z = fit.predict(new, interval="confidence"), stats.norm.ppf(0.9)
     quantile = fit.predict(new, "quantile", interval="confidence", p=0.9)
     assert_allclose(quantile.estimate, mean.estimate + z * fit.sigma)

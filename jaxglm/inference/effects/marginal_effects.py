@@ -94,8 +94,9 @@ def _requests(fit: Record, table: Table, variables: Any) -> list[tuple[str, Colu
     known = fit.recipe.predictors(everything=True)
     if variables is None:
         read = read_by(fit)
+        numeric = {name: np.asarray(table.column(name)) for name in read if known.get(name, ()) is None}
         # A limit of truncation may be infinite on some rows, and then has no slope.
-        variables = [name for name in known if name in read and (known[name] or not np.isinf(table.column(name)).any())]
+        variables = [name for name in known if name in read and not np.isinf(numeric.get(name, 0.0)).any()]
     if not isinstance(variables, Mapping):
         variables = dict.fromkeys([variables] if isinstance(variables, str) else variables)
     if not variables:

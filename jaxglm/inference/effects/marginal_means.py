@@ -19,7 +19,7 @@ from jaxglm.inference.effects.dates import as_dates, example_date, with_dates
 from jaxglm.inference.effects.grid_averages import GridAverages, Trend, is_cut, padded
 from jaxglm.inference.effects.mean_tables import MarginalMeans
 from jaxglm.inference.effects.new_rows import typical_weight
-from jaxglm.inference.effects.predicted import Predicted, parameter_names
+from jaxglm.inference.effects.predicted import Predicted, parameter_names, response_name
 from jaxglm.inference.effects.reference_grid import (
     WEIGHTS,
     Grid,
@@ -170,7 +170,7 @@ def _means(
     predicted = Predicted(fit, type if fit.family.multinomial or type == "probs" else "response")
     # With several values a row, the response's levels are one more variable of the table, though not of the grid.
     labels = predicted.labels if predictor is None else None
-    response = {} if labels is None else {str(fit.formula.response): tuple(map(str, labels))}
+    response = {} if labels is None else {response_name(fit): tuple(map(str, labels))}
     compared, within = read_specs(fit, specs, by, fit.recipe.predictors(everything=True) | response)
     (within if compared else compared).extend(name for name in response if name not in compared + within)
     kept = [name for name in compared + within if name not in response]
@@ -221,7 +221,7 @@ def _with_response(
 
     With it comes the place of each row in a list that has all the cells for one level, and then for the next.
     """
-    response = str(fit.formula.response)
+    response = response_name(fit)
     faster = math.prod(cells[name].nunique() for name in names[: names.index(response)])
     order = np.arange(len(levels) * len(cells)).reshape(len(levels), -1, faster).swapaxes(0, 1).ravel()
     codes, rows = np.divmod(order, len(cells))

@@ -13,6 +13,7 @@ from jaxglm.design import Design
 from jaxglm.errors import InputError, check_choice, warn
 from jaxglm.fitting import MEAN, Record, Uncertainty, with_nuisance
 from jaxglm.inference.effects import predictive, quantities
+from jaxglm.inference.effects.mixtures import NewRows
 from jaxglm.inference.effects.new_rows import has_sd_ratios, mean_needs_trials, row_precisions, row_trials
 from jaxglm.inference.effects.row_predictors import Random, RowPredictors, check_random, input_of, random_inputs
 from jaxglm.inference.limits import mean_range
@@ -31,6 +32,12 @@ def parameter_names(fit: Record) -> dict[str, str]:
     family = fit.family
     first = dict.fromkeys(family.means[:1], MEAN)
     return first | {name: name for name in family.params if family.nominal or not family.ordinal}
+
+
+def response_name(fit: Record) -> str:
+    """What a table calls the variable that runs over the response's levels or columns."""
+    is_several = fit.family.response_width > 1 and "response" not in fit.recipe.variables
+    return "response" if is_several else str(fit.formula.response)
 
 
 def check_type(fit: Record, type: Any, others: tuple[str, ...] = ()) -> str:
@@ -56,12 +63,14 @@ class Predicted:
         family, name, parameters = self.family, self.name, parameter_names(fit)
         self.kind, self.own = name, tuple(range(max(len(family.means), 1)))
         self.labels: pd.Index | None = None
-        self.trials = self.weights = self.arguments = None
+        self.trials: np.ndarray | None = None
+        self.weights: np.ndarray | None = None
+        self.arguments: list[np.ndarray] = []
         if name == "link" or (name == "response" and family.is_linear):
             self.kind = "curve" if family.means and not family.multinomial else "linear"
-            self.labels = pd.Index(family.means, name=fit.formula.response) if family.multinomial else None
+            self.labels = pd.Index(family.means, name=response_name(fit)) if family.multinomial else None
         elif family.has_levels and (name == "probs" or (name == "response" and family.multinomial)):
-            self.kind, self.labels = "probs", pd.Index(fit.response_levels, name=fit.formula.response)
+            self.kind, self.labels = "probs", pd.Index(fit.response_levels, name=response_name(fit))
         elif name != "response" and name in parameters:
             self.kind = "linear" if name in family.means else "parameter"
             self.own = (input_of(fit, parameters[name]),)
@@ -80,7 +89,7 @@ class Predicted:
         if role is None:
             return
         predictive.check_distribution(self.family, "quantile" if role == "p" else "survival probability")
-        value = 0.5 if role == "p" and given[role] is None else given[role]
+        value: Any = 0.5 if role == "p" and given[role] is None else given[role]
         if value is None:
             raise InputError("type='survival' is P(Y > at), so it needs at=: a number, a list of them, or a column.")
         self._given = [value]
@@ -185,7 +194,7 @@ class Predicted:
             new = new_rows(self.fit, inputs[: rows.n_plain], covariance, self.trials, self.weights)
             trials = 1.0 if self.trials is None else self.trials
             if self.kind == "survival":  # a proportion times its trials may fall just short of a whole number
-                ends = [np.round(y * trials, 9) if self.family.discrete else y for y in self.arguments or ()]
+                ends = [np.round(y * trials, 9) if self.family.discrete else y for y in self.arguments]
                 return np.column_stack([predictive.survival(self.family, new, y) for y in ends])
             return np.column_stack([predictive.smooth_quantiles(self.family, new, p) / trials for p in self.arguments])
 
@@ -224,15 +233,15 @@ def _response_columns(fit: Record) -> pd.Index | None:
     if not shape:
         return None
     parts = zip(left.keywords, left.children) if left is not None and (len(left.children),) == shape else ()
-    return pd.Index([keyword or part.title for keyword, part in parts] or range(shape[0]), name=fit.formula.response)
+    return pd.Index([keyword or part.title for keyword, part in parts] or range(shape[0]), name=response_name(fit))
 
 
-def new_rows(fit: Record, inputs: list[Any], covariance: Any, trials: Any, precisions: Any) -> predictive.NewRows:
+def new_rows(fit: Record, inputs: list[Any], covariance: Any, trials: Any, precisions: Any) -> NewRows:
     family = fit.family.uncensored
     if precisions is not None and fit.has_pearson_dispersion and not family.uses_weights:
         # Pearson's dispersion is that at a weight of 1.
         inputs, precisions = [inputs[0], *family.at_precision(tuple(inputs[1:]), np.log(precisions))], None
-    return predictive.NewRows.around(inputs, covariance, trials, precisions)
+    return NewRows.around(inputs, covariance, trials, precisions)
 
 
 def _steps(rows: RowPredictors) -> list[Any]:

@@ -63,7 +63,7 @@ def _limits_of_separation(rows: RowPredictors, predicted: Predicted, estimate: n
     family, own = predicted.family, predicted.own[0]
     if family.means:
         return np.where(predicted.lost(rows, predicted.evaluate(rows, gradient=True)[1]), np.nan, estimate)
-    options = {"weights": predicted.weights, "mixed": rows.mixed * rows.marginal, "gradient": True}
+    options: dict[str, Any] = {"weights": predicted.weights, "mixed": rows.mixed * rows.marginal, "gradient": True}
     slopes = quantities.evaluate(family, own or "response", rows.inputs, predicted.trials, **options)[1]
     limit = np.where(estimate < 0, -np.inf, np.inf) if predicted.kind == "linear" else estimate
     return np.where(np.abs(slopes[own][:, :1]) < _SETTLED, limit, np.nan)

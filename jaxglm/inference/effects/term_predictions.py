@@ -38,8 +38,9 @@ def _predictors(fit: Record, component: str | None) -> list[str]:
 
 def _terms(matrix: Matrix) -> Iterator[tuple[str, np.ndarray]]:
     """The label and the columns of each parametric term, and then of each smooth."""
-    for number, term in enumerate((*matrix.terms, *matrix.smooths), 1):
-        yield term.label, np.flatnonzero(matrix.assign == number)
+    labels = [term.label for term in matrix.terms] + [smooth.label for smooth in matrix.smooths]
+    for number, name in enumerate(labels, 1):
+        yield name, np.flatnonzero(matrix.assign == number)
 
 
 def _part(fit: Record, predictor: str, matrix: Matrix, columns: np.ndarray, level: float | None) -> np.ndarray:

@@ -112,7 +112,7 @@ def plot_fitted(
         shown = (grid >= np.nanmin(own)) & (grid <= np.nanmax(own))
         handles.append(_band(ax, grid[shown] + shift, curve[shown], colour, discrete, join))
     if curves.labels is not None:
-        legend(ax, handles, list(curves.labels), self.formula.response)
+        legend(ax, handles, list(curves.labels), str(curves.labels.name))
         ax.set_ylim(0 if curves.of_probabilities else None, None)
     elif by:
         legend(ax, handles, [data.text(by, value) for value in values], by)
@@ -220,7 +220,7 @@ def _points(
         if ends is not None:
             chosen = np.flatnonzero(rows & ~exact)
             chosen = chosen[:: len(chosen) // limit + 1]
-            _censored(ax, x[chosen] + shift, *ends[:, chosen], colour=colour)
+            _censored(ax, x[chosen] + shift, ends[0, chosen], ends[1, chosen], colour)
 
 
 def _censored(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str) -> None:
