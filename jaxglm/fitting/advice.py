@@ -12,7 +12,6 @@ from jaxglm.fitting.pointwise import natural, pointwise
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.checks import most_nodes
 from jaxglm.runtime.programs import program
-from jaxglm.solve.newton import Solution
 
 
 def singular(setup: Setup, groups: tuple[str, ...], sound: bool) -> str:
@@ -87,16 +86,20 @@ def separated_groups(setup: Setup, groups: tuple[str, ...]) -> str:
     )
 
 
-def inexact(groups: tuple[str, ...]) -> str:
+def inexact(groups: tuple[str, ...], is_integrated: bool) -> str:
+    """`is_integrated` says that the coefficients are integrated out, which rules quadrature out."""
+    way = "quadrature corrects only the factor with the smallest groups. Simplify the random effects"
+    if is_integrated:
+        way = "quadrature is for jg.glmer without reml=True. Use that, with ns(x, df=4) for any curve"
     return (
         f"The levels of {', '.join(groups)} hold so little information that Laplace's approximation misplaces the "
-        "estimates, often by a standard error or more, and quadrature corrects only the factor with the smallest "
-        "groups. So there are no standard errors or tests. Simplify the random effects, or pass nagq=1 to accept "
-        "Laplace's approximation, as lme4 does."
+        f"estimates, often by a standard error or more, so there are no standard errors or tests: {way}, or pass "
+        "nagq=1 to accept Laplace's approximation, as R's packages do."
     )
 
 
-def failure(setup: Setup, solution: Solution) -> str:
+def failure(setup: Setup, maximum: Maximum) -> str:
+    solution = maximum.solution
     problem, limit, link = setup.problem, setup.specification.max_iter, setup.problem.family.link
     if limit is not None and solution.evaluations >= limit:
         cure = f"It stopped at max_iter={limit}; raise that."
@@ -106,6 +109,12 @@ def failure(setup: Setup, solution: Solution) -> str:
         cure = (
             "A group SD is so many times the residual SD that rounding hides the maximum. Effects that large can be "
             "fixed terms, at no loss."
+        )
+    elif problem.family.nominal and (gaps := np.diff(maximum.predictors[1], axis=0).min(1)).min(initial=1) < 1e-4:
+        cure = (
+            f"The thresholds on either side of level {(setup.observed.levels or ())[1 + gaps.argmin()]!r} meet on some "
+            "rows, as they do where that level never occurs. Merge it with a neighbouring level, or take the term out "
+            "of the thresholds' submodel."
         )
     elif setup.specification.term:
         cure = failure_advice(setup)

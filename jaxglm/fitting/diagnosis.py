@@ -14,6 +14,7 @@ from jaxglm.fitting.correlation.diagnosis import judge, warnings_of
 from jaxglm.fitting.correlation.estimates import Finding
 from jaxglm.fitting.curves.identification import undetermined_advice, undetermined_coefficients
 from jaxglm.fitting.identification import undetermined_entries
+from jaxglm.fitting.naming import smooth_groups
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.separation import infinite_coefficients
 from jaxglm.fitting.setup import Setup
@@ -66,11 +67,11 @@ class Diagnostics:
         """Whether the estimates are artefacts of an approximation, so that none has a standard error."""
         return bool(self.separated_groups or self.inexact_groups)
 
-    def with_inexact(self, groups: tuple[str, ...]) -> "Diagnostics":
+    def with_inexact(self, groups: tuple[str, ...], is_integrated: bool) -> "Diagnostics":
         if self.has_no_errors:
             return self
         others = (message for message in self.messages if message[0] != SingularFitWarning.__name__)
-        messages = ((ConvergenceWarning.__name__, advice.inexact(groups)), *others)
+        messages = ((ConvergenceWarning.__name__, advice.inexact(groups, is_integrated)), *others)
         return replace(self, converged=False, inexact_groups=groups, messages=messages)
 
     @property
@@ -84,7 +85,7 @@ class Diagnostics:
         )
 
     def warn(self) -> None:
-        classes = {c.__name__: c for c in (ConvergenceWarning, SeparationWarning, SingularFitWarning)}
+        classes = {c.__name__: c for c in (ConvergenceWarning, SeparationWarning, SingularFitWarning, UserWarning)}
         for name, text in self.messages:
             warn(text, classes[name])
 
@@ -122,12 +123,12 @@ def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
         converged = False
         messages.append((ConvergenceWarning.__name__, advice.runaway(_running(setup.columns[0], steps[0]))))
     elif not converged:
-        messages.append((ConvergenceWarning.__name__, advice.failure(setup, solution)))
+        messages.append((ConvergenceWarning.__name__, advice.failure(setup, maximum)))
     singular = tuple(group.name for group, sd in zip(setup.groups, solution.least_sds) if sd < SINGULAR_SD)
     undetermined, undetermined_sigma = undetermined_entries(setup, solution)
     sound = not messages
-    if singular:
-        messages.append((SingularFitWarning.__name__, advice.singular(setup, singular, sound)))
+    if degenerate := tuple(name for name in singular if name not in smooth_groups(setup.design.recipe)):
+        messages.append((SingularFitWarning.__name__, advice.singular(setup, degenerate, sound)))
     if undetermined:
         messages.append((SingularFitWarning.__name__, advice.undetermined(undetermined, sound)))
     structure = judge(setup, solution)

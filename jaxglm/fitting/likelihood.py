@@ -26,6 +26,7 @@ from jaxglm.fitting.information import covariance_root
 from jaxglm.fitting.maximise import evaluate, has_exact_hessian, maximise
 from jaxglm.fitting.related_limits import with_related_limits
 from jaxglm.fitting.response import FamilyResponse
+from jaxglm.fitting.second_order import doubts_of_laplace
 from jaxglm.fitting.setup import Setup
 from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
 from jaxglm.model.arrays import criterion
@@ -77,7 +78,12 @@ class Likelihood(Maximum):
             return cls(*nodes.refined(found.setup, found.solution)) if found._has_flat_modes() else found
         found = cls(*nodes.refined(found.setup, found.solution))
         if found.diagnostics.converged and (groups := nodes.uncorrected_groups(found.setup, found.solution)):
-            return cls(found.setup, found.solution, found.diagnostics.with_inexact(groups))
+            return cls(
+                found.setup, found.solution, found.diagnostics.with_inexact(groups, setup.problem.border is not None)
+            )
+        if found.diagnostics.converged and (texts := doubts_of_laplace(found.setup, found.solution)):
+            messages = (*found.diagnostics.messages, *((UserWarning.__name__, text) for text in texts))
+            return cls(found.setup, found.solution, replace(found.diagnostics, messages=messages))
         return found
 
     def _without_far_rows(self) -> Self:

@@ -94,6 +94,12 @@ def range_names(recipe: Any) -> dict[str, str]:
     return {"range" if len(fields) == 1 else f"range({name})": name for name in fields}
 
 
+def smooth_groups(recipe: Any) -> set[str]:
+    """The grouping factors whose terms are all smooths, for which a variance of 0 is just infinite smoothing."""
+    labels = {bar.label for smooths in recipe.smooths.values() for bar in smooths.bars}
+    return set(recipe.groups) - {bar.group for bar in recipe.bars if bar.label not in labels}
+
+
 def coefficient_maps(setup: Any) -> tuple[np.ndarray, ...]:
     """From each predictor's part of x to its estimated coefficients, padded so that the shapes do not vary."""
     return tuple(np.pad(c.to_coef, [(0, c.predictor.width - len(c.kept)), (0, 0)]) for c in setup.columns)

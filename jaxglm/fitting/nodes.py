@@ -31,6 +31,7 @@ _LADDERS = {
 _CLOSE_ENOUGH = 0.2  # for Laplace's fit to stay; the promise is a quarter
 _SETTLED = 0.02  # for a finer fit, whose likelihood goes into tests
 _MISLEADING = 0.4  # for a second factor, where one step shows only about a third of the whole error
+_MISLEADING_ALONE = 1.0  # where no factor is corrected, and one step shows the whole
 
 _FEW_ROWS = 12  # for each effect; with more, a costly check has nothing to find
 _ROUGH, _FINE = 1e-2, 1e-10  # Newton decrements: for a rule that may yet be left behind, and for the last
@@ -96,11 +97,12 @@ def uncorrected_groups(setup: Setup, solution: Solution) -> tuple[str, ...]:
     """The other grouping factors, where Laplace's approximation stays, if its error there would mislead."""
     random, names = setup.problem.random, []
     assert random is not None
+    limit = _MISLEADING_ALONE if setup.problem.border else _MISLEADING
     for index, (group, factor) in enumerate(zip(setup.groups, random.factors)):
         corrected = index == finest_factor(random) and not setup.problem.border
         if not (corrected or group.is_related) and factor.width in _LADDERS and _has_small_groups(setup, index):
             problem = replace(setup.problem, rule=Rule.of(_LADDERS[factor.width][0], index))
-            if _in_standard_errors(setup, solution, _drift(problem, solution)) > _MISLEADING:
+            if _in_standard_errors(setup, solution, _drift(problem, solution)) > limit:
                 names.append(group.name)
     return tuple(names)
 

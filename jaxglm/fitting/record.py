@@ -20,7 +20,7 @@ from jaxglm.fitting.derived.smooth_tests import SmoothTests
 from jaxglm.fitting.diagnosis import Diagnostics
 from jaxglm.fitting.estimates import Estimates
 from jaxglm.fitting.likelihood import Likelihood
-from jaxglm.fitting.naming import range_names
+from jaxglm.fitting.naming import range_names, smooth_groups
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.response import FamilyResponse
 from jaxglm.fitting.setup import Setup
@@ -176,7 +176,7 @@ class Record:
 
     @property
     def singular(self) -> bool:
-        return bool(self.diagnostics.singular_groups)
+        return bool(set(self.diagnostics.singular_groups) - smooth_groups(self.recipe))
 
     @property
     def separated(self) -> bool:

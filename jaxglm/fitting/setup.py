@@ -185,7 +185,8 @@ class Setup:
 def _model(spec: Specification, design: Design, observed: FamilyResponse, groups: list[Group]) -> ModelArrays:
     family, submodels = spec.family, design.submodels
     nagq: Any = 1 if spec.nagq == "auto" else spec.nagq
-    check_options(family, tuple(submodels), None, spec.reml, nagq)
+    is_additive = spec.kind == "gam"
+    check_options(family, tuple(submodels), None, spec.reml or is_additive, nagq)
     predictors = ["", *(name for name in family.extra_names if name in submodels)]
     factors = [factor_columns(group, spec, predictors) for group in groups]
     random = RandomEffects.build(factors, _pad_groups) if groups else None
@@ -197,7 +198,7 @@ def _model(spec: Specification, design: Design, observed: FamilyResponse, groups
     ):
         family = family.with_precisions()
     integrated = max(len(family.means), 1) if spec.reml and not (spec.is_linear or spec.has_residual_structure) else 0
-    if spec.kind == "gam":
+    if is_additive:
         integrated = len(predictors)
     return ModelArrays(
         *(design.fixed, observed.y, observed.trials, observed.weights, design.offset, submodels, random, family),

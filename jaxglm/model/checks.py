@@ -48,7 +48,9 @@ def check_options(
     if isinstance(nagq, bool) or not isinstance(nagq, int | np.integer) or not 1 <= nagq <= MAX_NODES:
         raise InputError(f"nagq must be 'auto' or a whole number from 1 to {MAX_NODES}, not {nagq!r}.")
     if reml and nagq > 1 and (submodels or not family.is_linear):
-        raise InputError("reml=True integrates the coefficients out by Laplace's approximation, so it takes nagq=1.")
+        raise InputError(
+            "gam and reml=True integrate the coefficients out by Laplace's approximation, so they take no nagq above 1."
+        )
     if random is not None and nagq > 1 and random.factors[finest_factor(random)].relation is not None:
         raise InputError(
             f"nagq={nagq} integrates each level apart, but the levels of a relmat or matern term are correlated. "

@@ -151,7 +151,7 @@ class Problem:
     def eased(self) -> "Problem":
         """With the rows as `easing` changes them. The barrier is part of the density."""
         y, counts = self.observations.y, self.observations.counts
-        if self.family.link.has_pole:
+        if self.family.link.has_pole and y.ndim == 1:
             y = y + self.easing.blend * (y @ counts / counts.sum() - y)
         if self.family.may_have_outliers:
             dense, shares = self.predictors[0].stored.dense, counts / counts.sum()
