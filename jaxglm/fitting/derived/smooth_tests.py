@@ -34,6 +34,9 @@ class _Test(NamedTuple):
     weights: np.ndarray
 
 
+_NO_TEST = _Test(np.nan, (np.nan,), np.ones(1))
+
+
 def smooth_tests(setup: Setup, smoothing: Smoothing) -> SmoothTests:
     """Predictor by predictor, each in the order of its formula."""
     labels, rows = [], []
@@ -68,7 +71,7 @@ def _of_columns(smoothing: Smoothing, smooth: Smooth, columns: Columns, position
         return float(np.sum(to_coef @ at.covariance * (from_coef @ at.information)))
 
     if not len(own) or not np.isfinite(smoothing.scale * shares.covariance).all():
-        return edf(shares), _Test(np.nan, (np.nan,), np.ones(1))
+        return edf(shares), _NO_TEST
     coef = to_coef @ smoothing.maximum.solution.x[: to_coef.shape[1]] / np.sqrt(smoothing.scale)
     spread = to_coef @ shares.covariance
     if smooth.penalties.any(0)[columns.kept[own] - smooth.columns.start].all():
@@ -92,27 +95,32 @@ def _of_random_term(setup: Setup, smoothing: Smoothing, label: str, owner: str) 
     n_levels, width = setup.groups[place.factor].n_levels, random.factors[place.factor].width
     chosen = (width * np.arange(n_levels)[:, None] + place.effects.start + np.flatnonzero(is_own)).ravel()
     if not is_own.all() or len(chosen) > min(MAX_TESTED_EFFECTS, _MAX_SOLVED / random.n_effects):
-        return edf, _Test(np.nan, (np.nan,), np.ones(1))
+        return edf, _NO_TEST
     if edf < _VANISHED:
         return edf, _Test(len(chosen), (0.0,), np.ones(1))
     less, more = (shares.of_effects(place.factor, chosen, np.exp(step)) for step in (-STEP, STEP))
     effects = smoothing.maximum.solution.by_products.effects[place.factor].ravel()[chosen]
     # The covariance of the estimates over repeated samples is F V = -dV / dlog t.
-    return edf, _fully_penalised(effects / np.sqrt(smoothing.scale), (less + more) / 2, (less - more) / (2 * STEP))
+    covariance, sampling = (less + more) / 2, (less - more) / (2 * STEP)
+    # An effect whose variance has vanished adds nothing to the test, and its difference is only rounding error.
+    live = np.diagonal(sampling) > _VANISHED / len(chosen) * np.diagonal(covariance)
+    test = _fully_penalised(
+        effects[live] / np.sqrt(smoothing.scale), covariance[live][:, live], sampling[live][:, live]
+    )
+    return edf, test._replace(ref_df=test.ref_df + (~live).sum())
 
 
 def _fully_penalised(coef: np.ndarray, covariance: np.ndarray, sampling: np.ndarray) -> _Test:
     """b'V^-1 b, where b has the covariance `sampling` under the hypothesis."""
-    used = np.diagonal(covariance) > 0
-    sds, sizes = np.sqrt(np.diagonal(covariance)[used]), np.sqrt(np.abs(np.diagonal(sampling)[used])) + 1e-300
+    if not (used := (np.diagonal(covariance) > 0) & (np.diagonal(sampling) > 0)).any():
+        return _NO_TEST
+    sds, sizes = np.sqrt(np.diagonal(covariance)[used]), np.sqrt(np.diagonal(sampling)[used])
     covariance, sampling = covariance[used][:, used], sampling[used][:, used]
     values, axes = np.linalg.eigh(covariance / sds / sds[:, None])
     whitening = (axes / np.sqrt(values.clip(1e-15))).T / sds
     weights = np.linalg.eigvalsh(whitening @ sampling @ whitening.T)
     # Counted on a scale where heavy smoothing does not hide a direction that the data can reach.
     rank = int((np.linalg.eigvalsh(sampling / sizes / sizes[:, None]) > 1e-7).sum())
-    if not rank or not weights[-1] > 0:
-        return _Test(np.nan, (np.nan,), np.ones(1))
     return _Test(rank, (np.sum((whitening @ coef[used]) ** 2),), weights[weights > 1e-12 * weights[-1]])
 
 
@@ -128,7 +136,7 @@ def _partly_penalised(coef: np.ndarray, covariance: np.ndarray, gram: np.ndarray
     is_real = values > 1e-13 * values[-1]
     z = ((axes.T @ root @ coef)[is_real] / np.sqrt(values[is_real]))[::-1]
     if not len(z):
-        return _Test(np.nan, (np.nan,), np.ones(1))
+        return _NO_TEST
     whole, fraction = divmod(float(np.clip(ref_df, 1, len(z))), 1)
     k, z = int(whole), np.append(z, 0)
     squares, product = z[:k] @ z[:k] + fraction * z[k] ** 2, np.sqrt(2 * fraction * (1 - fraction)) * z[k - 1] * z[k]

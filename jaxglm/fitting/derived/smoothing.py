@@ -127,7 +127,10 @@ class Smoothing:
             if not deviance > 0:
                 return np.inf
             raw = (float(family.raw_dispersion(deviance / maximum.n_counted)), *raw[1:])
-        counts = maximum.rows.counts
+        y, _, weights, counts, _ = maximum.rows
+        if self.has_scale and family.dispersion == "shape" and weights is not None:
+            # As in `glm`, R multiplies each row's log-density by its weight.
+            return float(pointwise(family, ("log_density",), maximum.predictors[0], raw, y)[0] @ (weights * counts))
         return float(np.where(counts > 0, maximum.pointwise("log_density", raw=raw)[0], 0) @ counts)
 
     @property
