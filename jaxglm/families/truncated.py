@@ -87,18 +87,22 @@ def _variance(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
     return _moments(eta, raw, trials, family)[1]
 
 
-def limits_on_rows(family: Family, columns: Sequence[Any]) -> tuple[Any, Any]:
-    """The limits of a truncated family, from the values of its columns. Any other family has none."""
-    if family.traits.constructor != "truncated":
+def limits_on_rows(family: Family | None, columns: Sequence[Any]) -> tuple[Any, Any]:
+    """The limits that truncation sets on a family's responses, given the values of its columns."""
+    if family is None or family.support.zero:  # added zeros may lie beyond them
         return -math.inf, math.inf
-    return _limits(family, (*family.extra_names, *columns))
+    lower, upper = limits_on_rows(family.traits.inner, columns)
+    if family.traits.constructor != "truncated":
+        return lower, upper
+    own = _limits(family, (*family.extra_names, *columns))
+    return np.maximum(lower, own[0]), np.minimum(upper, own[1])
 
 
 def _check(family: Family, y: np.ndarray, trials: Any, label: str, columns: Sequence[Any]) -> None:
     inner, given = family.traits.inner, dict(family.traits.arguments)
     assert inner is not None
     inner.check_response(y, trials, label, columns[: len(inner.columns)])
-    lower, upper = limits_on_rows(family, columns)
+    lower, upper = _limits(family, (*family.extra_names, *columns))
     for side, outside in (("lower", y < lower), ("upper", y > upper)):
         if outside.any():
             raise InputError(

@@ -38,7 +38,9 @@ def test_the_limits_follow_kaplan_and_meier():
     limits = Limits.estimated(np.arange(1.0, 8), seen, np.full(7, -np.inf))
     np.testing.assert_allclose(np.exp(-limits.hazards[:3]), [5 / 6, 0.625, 5 / 12])
     with jax.enable_x64(True):
-        draws = np.asarray(jax.jit(jax.vmap(limits.draw))(jax.random.split(jax.random.key(0), 20_000)))
+        draws = np.asarray(
+            jax.jit(jax.vmap(Limits.draw, (None, 0)))(limits, jax.random.split(jax.random.key(0), 20_000))
+        )
     assert (draws[:, seen] == [2, 4, 5]).all()
     shares = [(draws[:, 2] == value).mean() for value in (4, 5, np.inf)]
     np.testing.assert_allclose(shares, [0.25, 0.25, 0.5], atol=0.015)

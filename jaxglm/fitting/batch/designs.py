@@ -67,6 +67,6 @@ def _design(setup: Setup, data: Any) -> Design:
         return replace(design, response=as_response(setup, np.zeros(design.n_rows), design.weights), weights=None)
     family, values = observed.family, np.unique(observed.y) if observed.family.has_levels else observed.y
     values = values[..., np.arange(design.n_rows) % values.shape[-1]]
-    lower, upper = limits_on_rows(family.uncensored, [design.columns[name] for name in family.columns])
+    lower, upper = limits_on_rows(family, [design.columns[name] for name in family.columns])
     values = np.where(np.isinf(values), values, values.clip(lower, upper))
     return replace(design, response=as_response(setup, values, None))
