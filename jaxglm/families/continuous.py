@@ -20,7 +20,7 @@ from jaxglm.families.special import (
 )
 from jaxglm.families.support import Support
 
-POSITIVE = Support(0.0, strict=True, advice="For exact zeros, use tweedie or wrap the family in hurdle().")
+_POSITIVE = Support(0.0, strict=True, advice="For exact zeros, use tweedie or wrap the family in hurdle().")
 
 
 def mu_itself(mu: Real) -> Real:
@@ -154,7 +154,7 @@ def gamma(link: str | Link = "inverse") -> Family:
         mean=mu_itself,
         variance=_gamma_variance,
         **from_both_tails(_gamma_tails),
-        support=POSITIVE,
+        support=_POSITIVE,
         deviance=gamma_deviance,
         name="gamma",
         traits=Traits("gamma", classical=True, dispersion="shape", dispersion_power=-1.0),
@@ -205,7 +205,7 @@ def inverse_gaussian(link: str | Link = "inverse_squared") -> Family:
         mean=mu_itself,
         variance=_inverse_gaussian_variance,
         **from_both_tails(_inverse_gaussian_tails),
-        support=POSITIVE,
+        support=_POSITIVE,
         deviance=inverse_gaussian_deviance,
         name="inverse_gaussian",
         traits=Traits("inverse_gaussian", classical=True, dispersion="phi"),

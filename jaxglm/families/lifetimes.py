@@ -11,11 +11,19 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import gammaln
 
-from jaxglm.families.continuous import POSITIVE, mu_itself
+from jaxglm.families.continuous import mu_itself
 from jaxglm.families.draws import positive_exp
 from jaxglm.families.family import Family, Raw, Traits
 from jaxglm.families.links import LINKS, Link, Map
 from jaxglm.families.special import LOG_SQRT_2PI, Real, softplus
+from jaxglm.families.support import Support
+
+_TIMES = Support(
+    0.0,
+    strict=True,
+    advice="If a 0 means too small to measure, write it as a range with Surv(low, high, type='interval2'). For true "
+    "zeros, wrap the family in hurdle().",
+)
 
 
 class _Error(NamedTuple):
@@ -88,7 +96,7 @@ def _family(name: str, link: str | Link, mean: Callable, variance: Callable) -> 
         logcdf=_logcdf,
         logsf=_logsf,
         quantile=_quantile,
-        support=POSITIVE if _ERRORS[name].on_logs else None,
+        support=_TIMES if _ERRORS[name].on_logs else None,
         deviance=_deviance,
         name=name,
         log_concave=True,

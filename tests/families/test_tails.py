@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxglm import families
+from jaxglm import InputError, families
 from jaxglm.families.between import log_probability, moments_between, quantile_between
-from jaxglm.families.lifetimes import logistic, loglogistic, lognormal, weibull
+from jaxglm.families.censored import censored, kinds_of, with_censoring
 
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
@@ -46,7 +46,7 @@ def extreme_value(y, eta, log_sigma):
 # Rows are (y, eta, *raw): the centre, both far tails, and small and large shapes.
 CASES = [
     (families.gaussian(), gaussian, itertools.product([0], [-300, -37.6, -8, 0, 1, 20.1, 300], [0, -1])),
-    (weibull(), extreme_value, itertools.product([1], [-20, -2, 0, 15, 400], [0, -1])),
+    (families.weibull(), extreme_value, itertools.product([1], [-20, -2, 0, 15, 400], [0, -1])),
     (
         families.gamma("log"),
         lambda y, eta, log_shape: incomplete_gamma(mp.exp(log_shape), y * mp.exp(log_shape - eta)),
@@ -97,10 +97,10 @@ def test_quantiles_and_moments_within_a_range():
     """By the exponential family's identity, by quadrature and by a sum, each against SciPy's own integration."""
     cases = [
         (families.gaussian(), 1.0, stats.norm(1, 0.4), [(0.5, np.inf), (4, 4.5)]),
-        (weibull(), 1.0, stats.weibull_min(2.5, scale=np.e), [(2, np.inf), (-np.inf, 0.1), (9, 11)]),
-        (loglogistic(), 1.0, stats.fisk(2.5, scale=np.e), [(1, 3), (-np.inf, np.inf)]),
-        (lognormal(), 1.0, stats.lognorm(0.4, scale=np.e), [(2, np.inf)]),
-        (logistic(), 1.0, stats.logistic(1, 0.4), [(-np.inf, 0), (-np.inf, np.inf)]),
+        (families.weibull(), 1.0, stats.weibull_min(2.5, scale=np.e), [(2, np.inf), (-np.inf, 0.1), (9, 11)]),
+        (families.loglogistic(), 1.0, stats.fisk(2.5, scale=np.e), [(1, 3), (-np.inf, np.inf)]),
+        (families.lognormal(), 1.0, stats.lognorm(0.4, scale=np.e), [(2, np.inf)]),
+        (families.logistic(), 1.0, stats.logistic(1, 0.4), [(-np.inf, 0), (-np.inf, np.inf)]),
         (families.nbinom1(), 1.0, stats.nbinom(np.e / 0.4, 1 / 1.4), [(2, 9), (20, np.inf), (-np.inf, 1)]),
     ]
 
@@ -122,3 +122,47 @@ def test_quantiles_and_moments_within_a_range():
                 moments = [exact.expect(lambda y, k=k: y**k, **ends) / mass for k in (1, 2)]
             expected = [np.log(mass), exact.isf(exact.sf(low) - 0.3 * mass), moments[0], moments[1] - moments[0] ** 2]
             np.testing.assert_allclose(values, expected, rtol=1e-5, atol=1e-12, err_msg=f"{family}, {low}, {high}")
+
+
+def test_combinators_compose():
+    """Against sums of the probabilities of a zero-inflated Poisson that is truncated at a column, then censored."""
+    family = with_censoring(families.truncated(families.zero_inflated("poisson"), lower=0, upper="cap"))
+    inf, caps = np.inf, np.array([9, 9, 4, 6, np.inf, 9])
+    y = np.array([(0, 0, -inf), (3, 3, 1), (2, inf, -inf), (-inf, 1, -inf), (4, inf, 0), (1, 20, -inf)])
+    found = quick_jit(jax.vmap(lambda y, cap: family.log_density(y, 1.2, (-1.0, cap))))(y, caps)
+    k = np.arange(60)
+    mass = np.exp(-1) * (k == 0) + stats.poisson.pmf(k, np.exp(1.2))
+    expected = [
+        mass @ (((k > low) | (k == high)) & (k <= min(high, cap))) / (mass @ ((k > entry) & (k <= cap)))
+        for (low, high, entry), cap in zip(y, caps)
+    ]
+    np.testing.assert_allclose(found, np.log(expected), rtol=1e-10)
+
+
+def test_only_the_kinds_of_censoring_that_occur_are_compiled():
+    y = np.array([(2, 2, 0), (3, np.inf, 0), (0, np.inf, -np.inf)]).T  # no weibull time is 0 or less
+    assert kinds_of(censored(families.weibull(), y)[0]) == ("right",)
+    assert kinds_of(censored(families.gaussian(), y)[0]) == ("right", "entry")
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "words"),
+    [
+        ("weibull", (-3, np.inf, -np.inf), "limit outside"),
+        ("weibull", (-np.inf, 0, -np.inf), "no values"),
+        ("poisson", (2.2, 2.8, -np.inf), "no values"),
+        ("poisson", (2.5, 2.5, -np.inf), "whole numbers"),
+        ("gaussian", (1, 1, 1), "entry"),
+        ("tweedie", (1, 1, -np.inf), "logcdf and logsf"),
+    ],
+)
+def test_an_impossible_range_is_refused(name, row, words):
+    with pytest.raises(InputError, match=words):
+        family, y = censored(families.resolve(name), np.array([(4, 4, -np.inf), row]).T)
+        family.check_response(y)
+
+
+@pytest.mark.parametrize("limits", [{}, {"lower": 2, "upper": 1}, {"lower": [1, 2]}, {"upper": np.nan}, {"upper": 0}])
+def test_truncation_needs_a_range(limits):
+    with pytest.raises(InputError, match="lower|upper"):
+        families.truncated("gamma", **limits)

@@ -12,7 +12,7 @@ from jaxglm.errors import InputError
 from jaxglm.families.censored import is_censored, kinds_in, kinds_of, with_censoring
 from jaxglm.fitting.batch import replicates, statuses
 from jaxglm.fitting.batch.refitter import FOR_LIKELIHOODS, Maxima, Refitter
-from jaxglm.fitting.batch.reported import as_reported, named_estimates
+from jaxglm.fitting.batch.reported import as_reported, is_undetermined
 from jaxglm.fitting.batch.responses import weights_are_copies, with_trials
 from jaxglm.fitting.naming import coefficient_maps, parameters_of
 from jaxglm.fitting.record import Record
@@ -64,8 +64,8 @@ def refit_each(fit: Record, values: np.ndarray, labels: pd.Index, executor: Any,
     se[:, estimated], df[:, estimated] = errors
     params, covariances = as_reported(setup, refitter.widened(x), n_obs, codes == statuses.BOUNDARY)
     found = Refits(params, covariances, se, df, loglik, codes)
-    if fit.diagnostics.undetermined:  # there the refits only stay where they started
-        params[:, n_coefs:][:, named_estimates(fit).isna()[n_coefs:]] = np.nan
+    if (undetermined := is_undetermined(fit))[n_coefs:].any():
+        params[:, undetermined] = np.nan
         for matrices, own in zip(covariances, fit.varcorr.values()):
             matrices[:, own.isna()] = np.nan
     if len(pending := np.flatnonzero(codes > statuses.BOUNDARY)):

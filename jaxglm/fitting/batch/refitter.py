@@ -28,6 +28,7 @@ from jaxglm.solve.start import completed
 FOR_LIKELIHOODS, FOR_ESTIMATES, _PROBE = 1e-8, 1e-11, 1e-3  # tolerances on the Newton decrement
 _NEWTON_EVALUATIONS = 40
 _DRIFT = 4.0
+_VAGUE = 25.0  # a variance of a correlation's parameter, on its unbounded scale
 _FLAT = 1e3  # a variance this large, in standardised units, belongs to an estimate on its way to infinity
 
 
@@ -196,15 +197,21 @@ class Refitter:
 
     def is_sound(self, found: Solution) -> np.ndarray:
         """Which replicates converged to estimates that are plainly finite."""
-        if self.problem.is_linear:
-            return found.converged
-        n_params = len(self.start) - len(self.problem.positions.theta)
-        variances = np.diagonal(found.inverse, axis1=1, axis2=2)[:, :n_params]
-        if self.problem.border:
+        problem, theta = self.problem, self.problem.positions.theta
+        variances, random = np.diagonal(found.inverse, axis1=1, axis2=2), problem.random
+        # The likelihood is flat towards either end of a correlation's range, and a single fit reports that end.
+        ranges = np.concatenate(
+            [theta[part] for part in (problem.residual_part, *(random.relation_positions if random else ()))]
+        )
+        sound = found.converged & (variances[:, ranges] < _VAGUE).all(1)
+        if problem.is_linear:
+            return sound
+        variances = variances[:, : len(self.start) - len(theta)]
+        if problem.border:
             of_border = np.diagonal(found.by_products.covariance, axis1=1, axis2=2)
-            variances = np.hstack([variances, of_border * ~self.problem.border.penalised])
-        sds = self.problem.split(found.x).theta[:, : self.problem.residual_part.start]
-        return found.converged & (variances < _FLAT).all(1) & (np.abs(sds) < EXTREME_SD).all(1)
+            variances = np.hstack([variances, of_border * ~problem.border.penalised])
+        sds = found.x[:, theta[: problem.residual_part.start]]
+        return sound & (variances < _FLAT).all(1) & (np.abs(sds) < EXTREME_SD).all(1)
 
     def has_full_rank(self, changes: Changes) -> np.ndarray:
         """Which replicates still determine every coefficient, although they lack some rows."""

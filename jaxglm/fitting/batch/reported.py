@@ -43,6 +43,14 @@ def named_estimates(fit: Record) -> pd.Series:
     return pd.Series(table.values, table.names, float, name="estimate")
 
 
+def is_undetermined(fit: Record) -> np.ndarray:
+    """Which parameters the design leaves without an estimate, so that refits only stay where they started."""
+    found = fit.diagnostics
+    return named_estimates(fit).isna().to_numpy() & bool(
+        found.undetermined or found.structure.unseen or found.structure.undetermined
+    )
+
+
 def as_reported(setup: Setup, x: np.ndarray, n_obs: Any, singular: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     """For each row of x, the named parameters and each grouping factor's covariance, as a fit would report them."""
     problem, x = setup.problem, x.copy()

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxglm.errors import InputError
 from jaxglm.fitting.batch import replicates, statuses
 from jaxglm.fitting.batch.refitter import FOR_ESTIMATES, Refitter
-from jaxglm.fitting.batch.reported import as_reported, named_estimates, reported_x
+from jaxglm.fitting.batch.reported import as_reported, is_undetermined, named_estimates, reported_x
 from jaxglm.fitting.batch.responses import Draws, check_estimates, for_drawing
 from jaxglm.fitting.batch.row_samples import RowSamples, cluster_codes
 from jaxglm.fitting.record import Record
@@ -60,8 +60,8 @@ def resampled(
             singly, len(pending), replicates.SINGLES, remote, progress, inputs=pending.take, threads=False
         )
         values[pending], codes[pending] = concatenate(blocks)
-    if statistic is None and fit.diagnostics.undetermined:  # there the refits only stay where they started
-        values[:, estimate.isna()] = np.nan
+    if statistic is None:
+        values[:, is_undetermined(fit)] = np.nan
     return estimate, values, codes
 
 
