@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from jaxglm.families.draws import draw_log_gamma, positive_exp
 from jaxglm.families.family import Family, Raw, Traits
-from jaxglm.families.incomplete import from_both_tails, log_beta_tails, log_gamma_tails, unless_below
+from jaxglm.families.incomplete import from_both_tails, log_gamma_tails, log_student_tails, unless_below
 from jaxglm.families.links import LINKS, Link
 from jaxglm.families.special import (
     LOG_SQRT_2PI,
@@ -99,10 +99,7 @@ def _student_variance(sigma: Real, nu: Real) -> Real:
 
 
 def _student_tails(y: Real, eta: Real, raw: Raw, link: Link) -> tuple[Real, Real]:
-    """2 asinh(t / sqrt(nu)) is the logit of a symmetric beta variable. Unlike t^2, it is smooth at the centre."""
-    log_sigma, log_nu = raw
-    half, scaled = 0.5 * jnp.exp(log_nu), (y - link.inverse(eta)) * jnp.exp(-log_sigma - 0.5 * log_nu)
-    return log_beta_tails(half, half, 2.0 * jnp.arcsinh(scaled))
+    return log_student_tails(raw[1], (y - link.inverse(eta)) * jnp.exp(-raw[0]))
 
 
 def student(link: str | Link = "identity") -> Family:

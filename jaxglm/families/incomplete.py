@@ -21,7 +21,7 @@ import numpy as np
 from jax import lax
 
 from jaxglm.families.links import Link
-from jaxglm.families.special import LOG_SQRT_2PI, Real, log1mexp, logistic_pair, softplus, stirling_error
+from jaxglm.families.special import LOG_SQRT_2PI, Real, log1mexp, log_rising, logistic_pair, softplus, stirling_error
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(40)
 _DEPTH = 44.0  # the integral ends where the integrand has fallen by this many powers of e
@@ -47,7 +47,8 @@ def _log_integral(exponent: Callable[..., Real], *parameters: Real) -> Real:
 
 def _both_tails(log_tail: Real, is_lower: Real) -> tuple[Real, Real]:
     """(log P(X <= x), log P(X > x)) from one of them."""
-    other = log1mexp(jnp.maximum(-log_tail, 1e-60))  # at a tiny shape, rounding can take a tail past 1
+    log_tail = jnp.minimum(log_tail, -1e-60)  # at an extreme shape, rounding can take a tail past 1
+    other = log1mexp(-log_tail)
     return jnp.where(is_lower, log_tail, other), jnp.where(is_lower, other, log_tail)
 
 
@@ -84,6 +85,25 @@ def log_beta_tails(a: Real, b: Real, logit: Real) -> tuple[Real, Real]:
 
     shape, share = jnp.where(as_it_is, a, b), jnp.where(as_it_is, p, q)
     integral = _log_integral(exponent, shape, total, share, jnp.where(is_lower == as_it_is, -1.0, 1.0))
+    return _both_tails(log_density + integral, is_lower)
+
+
+@jax.jit
+def log_student_tails(log_nu: Real, z: Real) -> tuple[Real, Real]:
+    """Of Student's variable, in t = asinh(z / sqrt(nu)), whose density is proportional to cosh(t)^-nu.
+
+    As a beta variable it would have two equal shapes, whose terms cancel as it nears the normal.
+    """
+    nu, sinh = jnp.exp(log_nu), z * jnp.exp(-0.5 * log_nu)
+    log_cosh, is_lower = 0.5 * jnp.log1p(sinh**2), z < 0
+    log_density = log_rising(0.5 * nu, 0.5) + 0.5 * log_nu - LOG_SQRT_2PI - nu * log_cosh
+
+    def exponent(s: Real, nu: Real, tanh: Real) -> Real:
+        near = jnp.minimum(s, 100.0)  # from there on, log cosh is a line
+        rise = jnp.expm1(near)
+        return -nu * (jnp.log1p(0.5 * rise * (rise + tanh * (rise + 2.0)) / (rise + 1.0)) + (s - near))
+
+    integral = _log_integral(exponent, nu, jnp.where(is_lower, -sinh, sinh) * jnp.exp(-log_cosh))
     return _both_tails(log_density + integral, is_lower)
 
 

@@ -13,7 +13,7 @@ from jaxglm.errors import InputError
 from jaxglm.families.between import SIDES, check_tails, cuts, draw_between, log_probability, moments_between
 from jaxglm.families.combining import combine
 from jaxglm.families.family import Family, Raw, Traits
-from jaxglm.families.special import Real
+from jaxglm.families.special import Real, is_constant
 
 Limit = float | str | None
 """A number, the name of a column, or None for no limit."""
@@ -37,10 +37,15 @@ def _inner_range(family: Family, raw: Raw) -> tuple[Family, Real, Real]:
     return inner, jnp.where(lower == 0, -1e-300, lower) if inner.traits.zero_mass else lower, upper
 
 
-def _log_kept(family: Family, eta: Real, raw: Raw, trials: Real) -> Real:
+def _sides(family: Family, below: bool = False, above: bool = False) -> tuple[str, ...]:
+    """The kinds of range between the limits, or between them and an end `below` or `above`."""
     given = dict(family.traits.arguments)
-    sides = ("right",) if given["upper"] is None else ("left",) if given["lower"] is None else SIDES
-    return log_probability(*_inner_range(family, raw), eta, family.inner_raw(raw), trials, sides=sides)
+    below, above = below or given["lower"] is not None, above or given["upper"] is not None
+    return SIDES if below and above else ("right",) if below else ("left",)
+
+
+def _log_kept(family: Family, eta: Real, raw: Raw, trials: Real) -> Real:
+    return log_probability(*_inner_range(family, raw), eta, family.inner_raw(raw), trials, sides=_sides(family))
 
 
 def _logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
@@ -52,10 +57,12 @@ def _logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
 def _log_share(low: Real, high: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
     """log P(low < Y <= high) in the truncated distribution."""
     inner, first, last = _inner_range(family, raw)
+    sides = _sides(family, not is_constant(low, -math.inf), not is_constant(high, math.inf))
     bottom, top = cuts(inner, trials)
     low, high = jnp.maximum(low, first), jnp.minimum(high, last)
     low, high = (jnp.floor(low), jnp.floor(high)) if inner.discrete else (low, high)
-    share = log_probability(inner, low, high, eta, family.inner_raw(raw), trials) - _log_kept(family, eta, raw, trials)
+    share = log_probability(inner, low, high, eta, family.inner_raw(raw), trials, sides=sides)
+    share -= _log_kept(family, eta, raw, trials)
     return jnp.where(jnp.maximum(low, bottom) >= jnp.minimum(high, top), -jnp.inf, share)
 
 

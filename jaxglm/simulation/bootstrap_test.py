@@ -128,5 +128,5 @@ def _check_pair(null: Record, full: Record, nested: bool) -> None:
     for name, fit in (("null", null), ("full", full)):
         if not fit.converged:
             raise InputError(f"The {name} model did not converge, so its likelihood cannot be tested.")
-    if full.likelihood.criterion < null.likelihood.criterion - 1e-3:
+    if full.likelihood.criterion < null.likelihood.criterion - 1e-3 and not full.is_additive:
         raise InputError("The full model has a lower likelihood than the null. Refit it with start=.")

@@ -38,6 +38,12 @@ def gaussian(y, eta, log_sigma):
     return mp.log(mp.ncdf(z)), mp.log(mp.ncdf(-z))
 
 
+def student(y, eta, log_sigma, log_nu):
+    z, nu = (y - eta) * mp.exp(-log_sigma), mp.exp(log_nu)
+    tail = mp.exp(incomplete_beta(nu / 2, mp.mpf(0.5), nu / z**2)[0] if z else 0) / 2
+    return (mp.log(tail), mp.log1p(-tail))[:: 1 if z < 0 else -1]
+
+
 def extreme_value(y, eta, log_sigma):
     hazard = mp.exp((mp.log(y) - eta) * mp.exp(-log_sigma))
     return mp.log(-mp.expm1(-hazard)), -hazard
@@ -52,6 +58,7 @@ CASES = [
         lambda y, eta, log_shape: incomplete_gamma(mp.exp(log_shape), y * mp.exp(log_shape - eta)),
         itertools.product([1], [-30, -3, -0.4, 0, 0.02, 3, 300], [-5, 0, 2.1, 7]),
     ),
+    (families.student(), student, itertools.product([0], [-1e6, -5, 0, 0.3], [0], [-2, 1, 8])),
     (
         families.poisson(),
         lambda y, eta: incomplete_gamma(y + 1, mp.exp(eta))[::-1],
@@ -69,7 +76,7 @@ STENCILS = [[0, 0, 1, 0, 0], [0, -0.5, 0, 0.5, 0], [0, 1, -2, 1, 0], [-0.5, 1, 0
 @pytest.mark.parametrize(("family", "exact", "rows"), CASES, ids=[case[0].name for case in CASES])
 def test_both_tails_to_order_four(family, exact, rows):
     rows = np.array(list(rows), float)
-    direction = np.array([1.0, -0.6])[: rows.shape[1] - 1]  # a line through all parameters takes in mixed derivatives
+    direction = np.array([1.0, -0.6, 0.35])[: rows.shape[1] - 1]  # one line takes in every mixed derivative
 
     def along_line(row):
         def tail(t):
@@ -126,15 +133,15 @@ def test_quantiles_and_moments_within_a_range():
 
 def test_combinators_compose():
     """Against sums of the probabilities of a zero-inflated Poisson that is truncated at a column, then censored."""
-    family = with_censoring(families.truncated(families.zero_inflated("poisson"), lower=0, upper="cap"))
+    family = with_censoring(families.truncated(families.zero_inflated("poisson"), upper="cap"), ["right", "left"])
     inf, caps = np.inf, np.array([9, 9, 4, 6, np.inf, 9])
-    y = np.array([(0, 0, -inf), (3, 3, 1), (2, inf, -inf), (-inf, 1, -inf), (4, inf, 0), (1, 20, -inf)])
+    y = np.array([(0, 0, -inf), (3, 3, -inf), (2, inf, -inf), (-inf, 1, -inf), (4, inf, -inf), (-inf, 20, -inf)])
     found = quick_jit(jax.vmap(lambda y, cap: family.log_density(y, 1.2, (-1.0, cap))))(y, caps)
     k = np.arange(60)
     mass = np.exp(-1) * (k == 0) + stats.poisson.pmf(k, np.exp(1.2))
     expected = [
-        mass @ (((k > low) | (k == high)) & (k <= min(high, cap))) / (mass @ ((k > entry) & (k <= cap)))
-        for (low, high, entry), cap in zip(y, caps)
+        mass @ (((k > low) | (k == high)) & (k <= min(high, cap))) / (mass @ (k <= cap))
+        for (low, high, _), cap in zip(y, caps)
     ]
     np.testing.assert_allclose(found, np.log(expected), rtol=1e-10)
 

@@ -44,7 +44,8 @@ class NestedPair:
         null, full = self.fit(changes)
         with np.errstate(invalid="ignore"):
             statistics = 2 * (null.value - full.value)
-        usable = null.converged & full.converged & (statistics > -1e-3)
+        # A smooth can have a local maximum that is lower than its line, which is then the full model's best fit.
+        usable = null.converged & full.converged & ((statistics > -1e-3) | bool(self.full.problem.border))
         statistics = np.where(usable, np.where(statistics < ROUNDING, 0.0, statistics), np.nan)
         return statistics, statuses.judge(changes["y"], usable, full.least_sds)
 
