@@ -31,6 +31,8 @@ def contract(a: Array, b: Array, axis: int) -> Array:
     k = a.shape[axis]
     if k > _UNROLLED:
         return (a * b).sum(axis)
+    if k == 1:
+        return lax.squeeze(a * b, (axis,))
     terms = (lax.index_in_dim(a, j, axis, False) * lax.index_in_dim(b, j, axis, False) for j in range(k))
     return reduce(operator.add, terms)
 
@@ -42,6 +44,8 @@ def matmul(a: Array, b: Array) -> Array:
         return a @ b
     rank = max(a.ndim, b.ndim)
     a, b = (lax.broadcast_to_rank(blocks, rank) for blocks in (a, b))
+    if k == 1:
+        return a * b
     terms = (lax.slice_in_dim(a, j, j + 1, axis=-1) * lax.slice_in_dim(b, j, j + 1, axis=-2) for j in range(k))
     return reduce(operator.add, terms)
 

@@ -54,8 +54,8 @@ def test_another_formula_compiles_nothing(fit, compilations):
     ("formula", "family", "most"),
     [
         ("binomial ~ x", "binomial", 600),
-        ("gaussian ~ x + (x | g)", "gaussian", 1310),
-        ("binomial ~ x + (1 | g)", "binomial", 1720),
+        ("gaussian ~ x + (x | g)", "gaussian", 1295),
+        ("binomial ~ x + (1 | g)", "binomial", 1625),
     ],
 )
 def test_the_plain_programs_stay_small(formula, family, most):
