@@ -266,7 +266,7 @@ class Family(Distribution):
     @property
     def edges(self) -> tuple[tuple[float, float], ...]:
         """Each eta at which mu leaves its range while the likelihood stays finite, with the side that is allowed."""
-        if self.is_own or self.means or not self.is_count:  # in a user's density, mu need not be the mean
+        if self.is_own or self.multinomial or not self.is_count:  # in a user's density, mu need not be the mean
             return ()
         return tuple(edge for mu, edge in self.link.edges if mu == 0 or self.mean_is_probability)
 

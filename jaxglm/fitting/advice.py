@@ -5,7 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from jaxglm.errors import InputError
+from jaxglm.families import Family
 from jaxglm.families.censored import is_censored
+from jaxglm.families.curve import curve_of
 from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.correlation.diagnosis import failure_advice
 from jaxglm.fitting.pointwise import natural, pointwise
@@ -36,11 +38,12 @@ def undetermined(groups: Iterable[str], sound: bool) -> str:
     )
 
 
-def at_edge(link: str) -> str:
+def at_edge(family: Family) -> str:
+    cause = "curve" if family.means else f"{family.link.name} link"
     return (
-        f"The maximum lies on the edge of the parameter space: the {link} link takes a fitted mean to the end of its "
+        f"The maximum lies on the edge of the parameter space: the {cause} takes a fitted mean to the end of its "
         "range. The estimates and the log-likelihood are right, but there are no standard errors or Wald tests. "
-        "Use a profile interval (fit.confint()), or another link."
+        f"Use a profile interval (fit.confint()), or another {'curve' if family.means else 'link'}."
     )
 
 
@@ -118,6 +121,8 @@ def failure(setup: Setup, maximum: Maximum) -> str:
         )
     elif setup.specification.term:
         cure = failure_advice(setup)
+    elif curve_of(problem.family):
+        cure = "The curve may have a kink, or more parameters than the data support: simplify it, or change start=."
     elif problem.family.is_own:
         cure = (
             "Check that the density is twice differentiable in every parameter (abs and max are not), or pass start=."

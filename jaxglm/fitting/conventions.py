@@ -87,8 +87,8 @@ class Maximum:
 
     @cached_property
     def nobs(self) -> Any:
-        """As in `MASS::polr`, an ordinal model's weights count observations."""
-        if not self.family.ordinal or self.rows.weights is None:
+        """As in `MASS::polr` and `nnet::multinom`, the weights of a response with levels count observations."""
+        if not self.family.has_levels or self.rows.weights is None:
             return self.n_counted
         total = self._total(self.rows.weights)
         return total.astype(int) if (total % 1 == 0).all() else total

@@ -116,7 +116,7 @@ def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
     elif separated_groups:
         messages.append((SeparationWarning.__name__, advice.separated_groups(setup, separated_groups)))
     elif at_edge:
-        messages.append((ConvergenceWarning.__name__, advice.at_edge(problem.family.link.name)))
+        messages.append((ConvergenceWarning.__name__, advice.at_edge(problem.family)))
     elif not converged and _fits_perfectly(setup, maximum):
         converged = True
     elif runaway and converged:

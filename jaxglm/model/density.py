@@ -123,9 +123,19 @@ def log_densities(problem: Problem, rows: Rows, etas: tuple[Array, ...], shared:
     (values,) = jax.vmap(density, [-1 if jnp.ndim(value) else None for value in arguments])(*arguments)
     for limit, side in problem.family.edges:
         # Bounded far from the edge, so that a small height hardly moves a maximum that lies inside.
-        gap = jnp.where(problem.easing.barrier > 0, side * (etas[0] - limit) / problem.predictors[0].unit, 1.0)
+        gap = jnp.where(problem.easing.barrier > 0, side * _beyond(problem, rows, etas, shared, limit), 1.0)
         values += problem.easing.barrier * (jnp.log(gap) - jnp.log1p(gap))
     return values * rows.observations.counts
+
+
+def _beyond(problem: Problem, rows: Rows, etas: tuple[Array, ...], shared: Array, limit: float) -> Array:
+    """How far each row's predictor, or a curve's value, lies above an edge."""
+    if not problem.family.means:
+        return (etas[0] - limit) / problem.predictors[0].unit
+    eta, *raw = jnp.broadcast_arrays(etas[0], *problem.extras(etas, shared), *rows.observations.columns)
+    distance = jax.vmap(problem.family.link_value)(eta, tuple(raw)) - limit
+    # A curve may be on the edge whatever its parameters, as at a dose of 0. Such a row is put inside.
+    return jnp.where(distance == 0, 1 - 2 * limit, distance)
 
 
 def rounding_errors(family: Family, rows: Rows, eta: Array, raw: Array) -> Array:
