@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax.numpy as jnp
+
 from jaxglm.errors import InputError
 from jaxglm.families.combining import combine
 from jaxglm.families.family import Family, Raw, Traits
@@ -20,9 +22,22 @@ def _row(family: Family, eta: Real, raw: Raw) -> tuple[Real, Raw]:
     return family.link_value(eta, raw), family.inner_raw(raw)
 
 
+def _observed_row(family: Family, y: Real, eta: Real, raw: Raw, trials: Real) -> tuple[Real, Raw]:
+    """`_row`, with a mean of exactly 0 or 1 moved just inside its range on a row that has the certain outcome.
+
+    Many curves are 0 at a dose of 0 whatever their parameters, and a count's density would take the log of that.
+    """
+    value, inner_raw = _row(family, eta, raw)
+    if family.is_count:
+        value = jnp.where((value == 0) & (y == 0), 1e-30, value)
+    if family.mean_is_probability:
+        value = jnp.where((value == 1) & (y == trials), 1 - 1e-15, value)
+    return value, inner_raw
+
+
 def _of_response(method: str) -> Callable[..., Real]:
     return lambda y, eta, raw, trials, weights, family: getattr(_inner(family), method)(
-        y, *_row(family, eta, raw), trials, weights
+        y, *_observed_row(family, y, eta, raw, trials), trials, weights
     )
 
 
@@ -36,7 +51,7 @@ def _of_row(method: str) -> Callable[..., Real]:
 
 
 def _logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    return _inner(family).log_density(y, *_row(family, eta, raw), trials)
+    return _inner(family).log_density(y, *_observed_row(family, y, eta, raw, trials), trials)
 
 
 def _mean(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
@@ -53,7 +68,7 @@ def _quantile(probability: Real, eta: Real, raw: Raw, trials: Real, weights: Rea
 
 def _searched_deviance(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
     """The saturated model frees the curve's value on each row, which no one of its parameters need do."""
-    value, inner_raw = _row(family, eta, raw)
+    value, inner_raw = _observed_row(family, y, eta, raw, trials)
 
     def log_density(value: Real) -> Real:
         return _inner(family).log_density(y, value, inner_raw, trials, weights)

@@ -57,7 +57,7 @@ def _model(fit: Record) -> str:
 def _method(fit: Record) -> str:
     spec = fit.specification
     if fit.is_classical and fit.has_pearson_dispersion and (fit.is_linear or has_sums_of_squares(fit)):
-        method = "least squares"
+        method = "least squares" if spec.log_prior is None else "maximum likelihood"
     else:
         method = "REML" if fit.reml else "quasi-likelihood" if fit.family.quasi else "maximum likelihood"
     method += " with Firth's penalty" * spec.firth + " with a prior" * (spec.log_prior is not None)

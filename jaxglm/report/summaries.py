@@ -216,6 +216,8 @@ def _least_squares(fit: Record, robust: bool) -> Iterator[str]:
     yield f"Residual standard error: {number(fit.sigma)} on {fit.df_resid} degrees of freedom"
     if fit.is_linear and (df := fit.df_null - fit.df_resid) > 0:
         yield f"Multiple R-squared: {number(fit.r2)},  Adjusted R-squared: {number(fit.adj_r2)}"
+        if fit.specification.log_prior is not None:  # the F distribution is that of unpenalised sums of squares
+            return
         p_value = format_p(fdtrc(df, fit.df_resid, max(fit.f_statistic, 0)), "NA")
         label = "F-statistic (not robust)" if robust else "F-statistic"
         yield f"{label}: {number(fit.f_statistic)} on {df} and {fit.df_resid} DF,  p-value: {p_value}"

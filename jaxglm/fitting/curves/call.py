@@ -1,5 +1,6 @@
 """A call of `nls` or `nlmer` as an ordinary model: a family, a main formula and a submodel for each parameter."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,6 +17,11 @@ from jaxglm.errors import InputError
 from jaxglm.families import Family, FamilyLike, resolve
 from jaxglm.families.curve import about_curve, curve_of
 from jaxglm.fitting.curves.expression import Expression, self_starting_calls
+
+_HABITS = {
+    r"~[^~]*~": "For lme4's y ~ curve ~ (Asym | g), write y ~ curve with submodels={'Asym': '~ 1 + (1 | g)'}.",
+    r"\w\[": "For R's Vm[group], write Vm with submodels={'Vm': '~ 0 + group'}.",
+}
 
 
 class CurveModel(NamedTuple):
@@ -115,7 +121,13 @@ def _text(formula: Any) -> str:
 
 
 def _sides(formula: Any) -> tuple[Node, Node]:
-    left, right = parse_sides(_text(formula))
+    try:
+        left, right = parse_sides(_text(formula))
+    except InputError as error:
+        for pattern, advice in _HABITS.items():
+            if isinstance(formula, str) and re.search(pattern, formula):
+                raise InputError(f"{advice} {error}") from None
+        raise
     if left is None:
         raise InputError(f"The formula {formula} has no response. Write it as y ~ a * x^b.")
     for node in right.walk():
@@ -192,4 +204,6 @@ def _right_side(name: str, text: Any) -> str:
     if formula.offsets or formula.has_dot:
         fault = "'.'" if formula.has_dot else formula.offsets[0]
         raise InputError(f"The formula of {name!r} cannot have {fault}. Write out its terms, and offsets in the curve.")
+    if not (formula.intercept or formula.terms or formula.random):
+        raise InputError(f"The formula of {name!r} has no terms. To hold it at 0, write 0 in the curve in its place.")
     return formula.right.text

@@ -11,7 +11,7 @@ from jaxglm.errors import InputError
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting.curves.expression import Expression
 from jaxglm.fitting.curves.least_squares import Point, Residuals, best_of, descend, linear_parameters, point_at
-from jaxglm.fitting.curves.rows import CurveRows, curve_rows
+from jaxglm.fitting.curves.rows import CurveRows, curve_rows, sampled_rows
 from jaxglm.fitting.response import FamilyResponse
 from jaxglm.runtime.tiles import TILE
 
@@ -26,7 +26,7 @@ class Sample:
 
     Attributes:
         y: On the scale of the curve: a proportion where there are trials.
-        roots: The square roots of the rows' weights.
+        roots: The square roots of the rows' weights, which allow roughly for the family's variance.
         limits: The least and the greatest mean that the family can have.
     """
 
@@ -39,13 +39,14 @@ class Sample:
 
     @classmethod
     def of(cls, design: Design, observed: FamilyResponse) -> Self:
-        family, n_rows = observed.family, design.n_rows
-        rows = np.arange(n_rows) if n_rows <= TILE else np.sort(np.random.default_rng(0).choice(n_rows, TILE, False))
+        family, rows = observed.family, sampled_rows(design.n_rows)
         trials, weights = (np.ones(len(rows)) if a is None else a[rows] for a in (observed.trials, observed.weights))
         y = family.typical(observed.y[..., rows]) / np.where(trials > 0, trials, 1)
         base, curve = family.base, curve_of(family)
         low, high = (0, 1) if base.mean_is_probability else (base.support.low, base.support.high)
         limits = (-np.inf, np.inf) if base.is_own else (low, high)  # in a user's density, mu need not be the mean
+        if limits == (0, np.inf) and (y > 0).any():  # the variance grows with the mean, for which y stands here
+            weights = weights / (np.abs(y) + y[y > 0].min()) ** (1 if base.is_count else 2)
         columns = [design.columns[name][rows] for name in curve.columns]
         return cls(curve, rows, columns, y, np.sqrt(trials * weights), limits)
 
@@ -187,7 +188,8 @@ def _pooled(sample: Sample, given: np.ndarray) -> Point:
     if not np.isfinite(other.rss):
         raise InputError(
             f"The curve {sample.curve.text[:200]} is not finite on every row, at start or at any other values "
-            "tried. Look for rows on which it takes the log or a power of a negative number, or divides by 0."
+            "tried. Look for rows on which it takes the log or a power of a negative number, divides by 0, or "
+            "reads an infinite value."
         )
     # The minimum that `start` leads to is the one that the user means, unless another is better beyond all doubt.
     return best if best.sound and len(sample.y) * np.log(best.rss / other.rss) < 10 else other

@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxglm.families import Family
 from jaxglm.fitting.columns import Columns
-from jaxglm.fitting.curves.rows import curve_at, tangent_root
+from jaxglm.fitting.curves.rows import curve_at, sampled_rows, tangent_root
 
+_SAMPLE = 4096
 _FLAT = 1e-7  # R's tolerance for a singular gradient
 _UNFELT = 1e-9  # of the curve's size
 _LONG_STEP = 0.2  # of a parameter's unit
@@ -30,11 +31,16 @@ def undetermined_coefficients(
         raw: The others, the extra parameters and the family's columns.
         steps: Each predictor's part of a last Newton step that gains nothing; empty if the search did not converge.
     """
-    (values, slopes, _), n_rows = curve_at(family, eta, raw), len(eta)
-    parameters, columns = [eta, *raw[: len(slopes) - 1]], columns[: len(slopes)]
-    sizes = [max(np.abs(own).max() / each.predictor.unit, 1) for own, each in zip(parameters, columns)]
+    n_rows, columns = len(eta), columns[: len(family.means)]
+    sizes = [max(np.abs(own).max() / each.predictor.unit, 1) for own, each in zip([eta, *raw], columns)]
     ranks = [len(each.kept) for each in columns]
-    flat = _flat_directions(tangent_root(columns, slopes), np.repeat(sizes, ranks) / np.linalg.norm(values))
+    # What some rows determine, all do. So a long table is read whole only if a sample leaves a doubt.
+    for size in sorted({min(n_rows, _SAMPLE * (1 + sum(ranks) // 100)), n_rows}):
+        rows = sampled_rows(n_rows, size)
+        values, slopes, _ = curve_at(family, eta[rows], tuple(own[rows] if np.ndim(own) else own for own in raw))
+        flat = _flat_directions(tangent_root(columns, slopes, rows), np.repeat(sizes, ranks) / np.linalg.norm(values))
+        if not flat.size:
+            break
     found = []
     for index, (each, moves) in enumerate(zip(columns, np.split(flat, np.cumsum(ranks)[:-1]))):
         reach = np.abs(each.times(steps[index], n_rows)).max() / each.predictor.unit if steps else 0

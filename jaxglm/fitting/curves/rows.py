@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxglm.design.row_products import runs
 from jaxglm.families import Family
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting.columns import Columns
@@ -41,17 +42,28 @@ def curve_at(family: Family, eta: np.ndarray, raw: tuple[Any, ...]) -> CurveRows
     return curve_rows(curve, [eta, *raw[: len(curve.parameters) - 1]], columns, len(eta))
 
 
-def tangent_root(columns: Sequence[Columns], slopes: np.ndarray) -> np.ndarray:
-    """R of the QR factors of J, which keeps digits that J'J loses. J has the slopes in the estimated entries of x."""
-    root, n_rows = np.zeros((0, sum(len(each.kept) for each in columns))), slopes.shape[1]
-    for first in range(0, n_rows, 4 * TILE):
-        span, blocks = slice(first, min(first + 4 * TILE, n_rows)), []
+def tangent_root(columns: Sequence[Columns], slopes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """R of the QR factors of J, which keeps digits that J'J loses. J has the slopes in the estimated entries of x.
+
+    `rows` are the positions of those that `slopes` is of, unless it is of all.
+    """
+    root, rows = (
+        np.zeros((0, sum(len(each.kept) for each in columns))),
+        np.arange(slopes.shape[1]) if rows is None else rows,
+    )
+    for span in runs(len(rows), root.shape[1]):
+        blocks = []
         for each, slope in zip(columns, slopes):
-            stored = jax.tree.map(lambda rows, span=span: np.asarray(rows)[..., span], each.predictor.stored)
+            stored = jax.tree.map(lambda a, span=span: np.asarray(a)[..., rows[span]], each.predictor.stored)
             units = np.eye(len(each.kept), each.predictor.width)
             blocks.append(replace(each.predictor, stored=stored).times_on_host(units) * slope[span])
         root = np.linalg.qr(np.vstack([root, np.vstack(blocks).T]), mode="r")
     return root
+
+
+def sampled_rows(n_rows: int, size: int = TILE) -> np.ndarray:
+    """The positions of at most `size` rows, the same on every call."""
+    return np.arange(n_rows) if n_rows <= size else np.sort(np.random.default_rng(0).choice(n_rows, size, False))
 
 
 @program

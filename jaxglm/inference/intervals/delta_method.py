@@ -10,18 +10,9 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.errors import InputError, check_level
-from jaxglm.fitting import ParameterTable, Record
+from jaxglm.fitting import NOT_TRACEABLE, Named, ParameterTable, Record
 from jaxglm.inference.limits import critical_value
 from jaxglm.runtime.programs import own_settings
-
-NOT_TRACEABLE = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
-
-
-class Named(dict):
-    """Parameters by name, for the caller's function."""
-
-    def __missing__(self, name: Any) -> Any:
-        raise InputError(f"There is no parameter {name!r}. The parameters are {', '.join(self)}.")
 
 
 def element_names(name: str, shape: tuple[int, ...]) -> list[str]:

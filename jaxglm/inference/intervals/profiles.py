@@ -12,6 +12,7 @@ from scipy.special import chdtri, ndtr, ndtri, stdtr, stdtrit
 from jaxglm.errors import InputError
 from jaxglm.fitting import ParameterTable, Record, by_ml, landscape, scale_of
 from jaxglm.inference.intervals.profile_curves import Curve, Profile, Searched, chosen
+from jaxglm.inference.selection.three_tests import has_sums_of_squares
 from jaxglm.runtime.trust_region import Scale
 
 
@@ -56,12 +57,17 @@ def curves(table: ParameterTable) -> list[Curve]:
     fit = table.fit
     if not fit.converged:
         raise InputError("The fit did not converge, so there is no maximum to profile from. See its warning.")
-    if fit.has_pearson_dispersion and ((fit.is_linear and has_exact_sigma(fit)) or not fit.dispersion > 0):
+    if fit.has_pearson_dispersion and ((fit.is_linear and has_exact_sigma(fit)) or _fits_exactly(fit)):
         return _closed_forms(fit)
     found = _searches(table)
     if not has_exact_sigma(fit):
         return found
     return [*(_with_t(curve, fit.df_resid) for curve in found[:-1]), _closed_forms(fit)[-1]]
+
+
+def _fits_exactly(fit: Record) -> bool:
+    """Whether the residuals are too small for a search to tell from rounding. A curve is then flat on their scale."""
+    return not fit.dispersion > 1e-20 * np.mean(fit.observed.y**2) * bool(fit.family.means)
 
 
 def _t_of(zeta: float, df: float) -> float:
@@ -88,7 +94,7 @@ def _closed_forms(fit: Record) -> list[Curve]:
     df = fit.df_resid or math.nan
 
     def coefficient(estimate: float, se: float) -> Curve:
-        return lambda z: (estimate + se * (_t_of(z, df) if fit.kind == "lm" else z), z)
+        return lambda z: (estimate + se * (_t_of(z, df) if has_sums_of_squares(fit) else z), z)
 
     def sigma(zeta: float) -> tuple[float, float]:
         return fit.sigma * math.sqrt(df / chdtri(df, ndtr(zeta))), zeta

@@ -63,7 +63,7 @@ def additive_table(fits: Sequence[Record], labels: list[str], test: Any, nested:
             notes.append(f"{pair} have the same degrees of freedom, so the smaller formula fits as well.")
         else:
             scale = largest.dispersion if by_deviance else 1.0
-            found = Test.of(gain / scale, df, largest.df_resid if name == "f" else np.inf)
+            found = Test.of(gain / scale, df, min(left) if name == "f" else np.inf)
             rows[j] |= method.cells(found) | {"deviance": gain}
     heading = f"Comparison of models: approximate {method.title}\n{listing(fits, labels)}"
     return Table.of_rows(list(zip(labels, rows)), heading, notes, method.columns)

@@ -1,0 +1,48 @@
+"""Comparisons and robust errors of fits with correlated residuals, and of gams."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from datasets import load
+
+import jaxglm as jg
+
+
+def test_a_repeated_measures_fit_has_mmrms_empirical_errors_and_compares_by_reml():
+    sleep = load("sleepstudy").query("Days % 3 == 0").reset_index(drop=True).drop([3, 6, 11])
+    fit = jg.mmrm("Reaction ~ Days + ar1(visit | Subject)", sleep.assign(visit=pd.Categorical(sleep.Days)))
+    # mmrm(Reaction ~ Days + ar1(visit | Subject), vcov = "Empirical-Bias-Reduced"), and then vcov = "Empirical"
+    table = fit.robust("CR2", cluster="Subject").coef_table()
+    np.testing.assert_allclose(table[["se", "df"]], [[7.05307173, 16.99865385], [1.342031231, 16.64576679]], 1e-4)
+    np.testing.assert_allclose(fit.robust("HC0", cluster="Subject").se * (17 / 18) ** 0.5, [6.852977, 1.302226], 1e-4)
+    assert "Covariance: ar1(visit | Subject)" in fit.summary()
+
+    for call, words in [
+        (fit.robust, "cluster='Subject'"),
+        (fit.influence, "correlated residuals"),
+        (lambda: jg.anova(fit.update(". ~ 1"), fit, refit=False), "fixed effects"),
+        (lambda: jg.anova(fit.update(". ~ I(2 * Days)"), fit, refit=False), "coded"),
+        (lambda: jg.compare(fit.update(reml=False), fit, refit=False), "only one is by REML"),
+    ]:
+        with pytest.raises(jg.InputError, match=words):
+            call()
+
+
+def test_a_gam_has_the_tables_of_mgcv():
+    # big <- gam(mpg ~ wt + s(hp), data = mtcars, method = "REML"); anova(gam(mpg ~ wt + hp, ...), big, test = "F")
+    cars = load("mtcars")
+    line, fit = jg.lm("mpg ~ wt + hp", cars), jg.gam("mpg ~ wt + s(hp)", cars)
+    row = jg.anova(line, fit).iloc[1]
+    assert row[["df", "statistic", "p_value"]].tolist() == pytest.approx([3.5847575, 3.32347, 0.02916], rel=1e-3)
+    assert [test(fit).statistic["wt"] for test in (jg.anova, jg.drop1)] == pytest.approx([26.94406] * 2, rel=1e-4)
+    assert jg.compare(line, fit).aic.tolist() == [line.aic, fit.aic]
+    assert fit.influence()["hat"].sum() == pytest.approx(fit.edf)
+    for text in (
+        "R-sq.(adj) = 0.862   Deviance explained = 88.0%",
+        "-REML = 71.50   Scale est. = 5.0306",
+        "s(hp) 3.141",
+    ):
+        assert text in fit.summary()
+    for call in (fit.profile, fit.robust, lambda: jg.step(fit), lambda: jg.drop1(fit, "lrt")):
+        with pytest.raises(jg.InputError, match="gam"):
+            call()
