@@ -1,6 +1,6 @@
 """Whether one model's residual covariance is a special case of another's. Both must be on the same rows."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from jaxglm.fitting.correlation.estimates import follows, row_sd_ratios
 from jaxglm.fitting.correlation.visits import visits_of
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.residuals import STRUCTURES, Positions
+from jaxglm.model.residuals.distance import ByDistance
 
 _US, _TOEP, _CS, _AR1, _AD, _EXP = (type(STRUCTURES[name]) for name in ("us", "toep", "cs", "ar1", "ad", "exp"))
 
@@ -37,8 +38,8 @@ def _correlations_within(small: Setup, big: Setup) -> bool:
     if small.specification.term is None or big.specification.term is None:
         return small.specification.term is None
     own, theirs = (visits_of(setup).positions for setup in (small, big))
-    inner: Any = small.specification.term.structure
-    outer: Any = big.specification.term.structure
+    inner = small.specification.term.structure
+    outer = big.specification.term.structure
     order = np.argsort(own.rows)[theirs.rows]
     if not (_same_groups(own.groups[order], theirs.groups) and follows(own.arms[order], theirs.arms)):
         return False
@@ -53,14 +54,10 @@ def _correlations_within(small: Setup, big: Setup) -> bool:
         return type(inner) is not _AD
     if type(outer) is _AD and type(inner) is _AR1:
         return True
-    if inner.position == "coordinates" and type(outer) in (_AR1, _AD):
-        return type(inner) is _EXP and not inner.nugget
-    if inner.position == "coordinates":
-        return (
-            type(inner) is type(outer)
-            and getattr(inner, "function", 0) is getattr(outer, "function", 0)
-            and inner.nugget <= outer.nugget
-        )
+    if isinstance(inner, ByDistance) and isinstance(outer, ByDistance):
+        return replace(inner, nugget=inner.nugget or outer.nugget) == outer
+    if isinstance(inner, ByDistance):
+        return type(outer) in (_AR1, _AD) and type(inner) is _EXP and not inner.nugget
     return type(inner) is type(outer) and abs(scale - 1) < 1e-9
 
 

@@ -21,7 +21,10 @@ class Autoregressive(Structure):
 
     def transition(self, theta: Array, lags: Array) -> tuple[Array, Array]:
         """As `Series` takes it."""
-        carried = lax.pow(jnp.tanh(theta), lags.astype(int))
+        # The low powers are written out, because the derivatives of `power` would be NaN for them at rho = 0.
+        rho, lags = jnp.tanh(theta), lax.stop_gradient(lags)
+        low = jnp.where(lags > 0, rho, 1.0) * jnp.where(lags > 1, rho, 1.0)
+        carried = jnp.where(lags > 2, jnp.power(rho, jnp.maximum(lags, 3)), low)
         return carried, 1 - carried**2
 
     def matrix(self, theta: Array, coordinates: Array) -> Array:

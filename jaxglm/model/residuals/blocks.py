@@ -124,7 +124,7 @@ class Blocks(NamedTuple):
             return jnp.concatenate([batch.times(matrices(j), part) for j, (batch, part) in enumerate(parts)], axis=1)
 
         return Whitener(
-            sum(batch.counts @ logdet for batch, logdet in zip(self.batches, logdets)),
+            jnp.concatenate([batch.counts for batch in self.batches]) @ jnp.concatenate(logdets),
             lambda values: times(inverses.__getitem__, values),
             lambda values: times(lambda j: correlations[j] @ inverses[j].mT, values),  # L = C L^-T
         )

@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxglm.errors import InputError
 from jaxglm.model.covariances import Covariance
-from jaxglm.model.layout import Layout, parents_of
+from jaxglm.model.layout import MAX_DENSE_BLOCK, Layout, parents_of
 from jaxglm.model.random_effects import MEAN_ONLY, RandomEffects, RandomFactor
 from jaxglm.runtime.tiles import bucket
 
@@ -43,7 +43,7 @@ class Slots(NamedTuple):
 
     def spread(self, z: Array) -> Array:
         """A factor's (k, places) columns as (slots * k, places), with each row's values in its own slot."""
-        is_own = self.own[None] == np.arange(len(self.codes))[:, None]
+        is_own = self.own[None] == np.arange(len(self.codes), dtype=np.int32)[:, None]
         return jnp.where(is_own[:, None], z[None], 0).reshape(-1, z.shape[1])
 
 
@@ -69,6 +69,13 @@ class Crossing(NamedTuple):
         cuts = [parents_of(groups[real], own[real]) is None for own in levels]
         if not any(cuts):
             return None
+        n_effects = sum((int(own.max()) + 1) * f.width for own, f, cut in zip(levels, random.factors, cuts) if cut)
+        if n_effects > MAX_DENSE_BLOCK:
+            raise InputError(
+                f"Grouping factors that change within a group of correlated residuals have {n_effects:,} effects; the "
+                f"limit is {MAX_DENSE_BLOCK:,}. Let the residuals be correlated only within their levels, as in "
+                "ar1(time | id:period), or leave those terms out."
+            )
         slots = [Slots.of(own, groups, is_series) if cut else None for own, cut in zip(levels, cuts)]
         factors, codes = list(random.factors), [s.codes if s else own[None] for s, own in zip(slots, levels)]
         _check_links(sum(len(s.codes) * f.width for s, f in zip(slots, factors) if s), len(rows))

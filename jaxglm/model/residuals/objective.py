@@ -102,7 +102,8 @@ class Correlated:
         self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
     ) -> Evaluation:
         problem, work, width = self.problem, self.work, self.width
-        x, grid, surface, size = jnp.asarray(x), None, self._by_rows, evaluation_size(problem)
+        x, grid, size = jnp.asarray(x), None, evaluation_size(problem)
+        surface: Surface = self._by_rows
         if work.step_sums is not None:
             surface = series_surface(problem, work.step_sums, work.n_obs)
         elif exact and is_on_a_grid(problem):

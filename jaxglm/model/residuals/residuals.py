@@ -53,7 +53,12 @@ class Residuals:
         structure, n_arms = structure.on(positions), positions.n_arms
         arrangement, places = structure.arrange(positions)
         n_visits, residuals = len(positions.grid) if by_visit else 1, residuals[positions.rows]
-        variance, cells, table, log_sds = residuals @ residuals / len(residuals) + 1e-300, None, np.zeros(1, int), [0.0]
+        variance, cells, table, log_sds = (
+            residuals @ residuals / len(residuals) + 1e-300,
+            None,
+            np.zeros(1, int),
+            np.zeros(1),
+        )
         residuals = residuals / np.sqrt(variance)
         if n_arms * n_visits > 1:
             keys = positions.arms * n_visits + (positions.visits if by_visit else 0)
@@ -63,18 +68,16 @@ class Residuals:
             # One more row of the average size keeps a cell that is fitted exactly from starting at an SD of 0.
             log_sds = np.log((np.bincount(cells, residuals**2) + 1) / (np.bincount(cells) + 1)) / 2
             residuals, cells = residuals * np.exp(-log_sds)[cells], cells[places].astype(np.int32)
-        guess = np.append(np.tile(structure.guess(positions, residuals), n_arms), np.subtract(log_sds[1:], log_sds[0]))
+        guess = np.append(np.tile(structure.guess(positions, residuals), n_arms), log_sds[1:] - log_sds[0])
         rows, groups = positions.rows[places].astype(np.int32), np.where(places < 0, -1, positions.groups[places])
         arrays = rows, groups.astype(np.int32), cells, table.reshape(n_arms, n_visits).astype(np.int32), guess
         return Residuals(structure, arrangement, *arrays, n_arms, len(log_sds))
 
     def beside(self, random: RandomEffects | None, with_rows: bool = False) -> "Residuals":
         """Planned for these random effects. Call it again whenever their codes or numbers of groups change."""
-        if not self.is_correlated:
-            return self
-        crossing = random and Crossing.of(
-            random, self.rows, self.groups, isinstance(self.arrangement, Series), with_rows
-        )
+        if random is None or not self.is_correlated:
+            return replace(self, crossing=None)
+        crossing = Crossing.of(random, self.rows, self.groups, isinstance(self.arrangement, Series), with_rows)
         return replace(self, crossing=crossing)
 
     def without_rows(self) -> "Residuals":

@@ -68,7 +68,7 @@ def previous(values: Array) -> Array:
 def _accumulate(carried: Array, innovations: Array) -> Array:
     """Solve e_i = c_i e_(i-1) + u_i. Each round doubles the number of earlier places that a place has taken in."""
 
-    def double(state: tuple[Array, Array], reach: Array) -> tuple[tuple[Array, Array], None]:
+    def double(state: tuple[Array, Array], reach: Any) -> tuple[tuple[Array, Array], None]:
         # What the roll wraps around meets a factor of 0, since the first place starts a group.
         factor, total = state
         return (factor * jnp.roll(factor, reach, 1), total + factor * jnp.roll(total, reach, 1)), None

@@ -100,7 +100,7 @@ class Grid(NamedTuple):
         filled = problem.residuals.groups.reshape(by_group.shape[:2]) >= 0
         inverses = jnp.where(filled[:, None] & filled[..., None], take(inverses, batch.patterns), 0)
         solved = inverses @ by_group
-        in_arm = take(batch.arms, batch.patterns)[None] == np.arange(problem.residuals.n_arms)[:, None]
+        in_arm = take(batch.arms, batch.patterns)[None] == np.arange(problem.residuals.n_arms, dtype=np.int32)[:, None]
         by_arm = (jnp.where(in_arm[..., None, None], each[None], 0) for each in (inverses, solved))
         return Grid(problem, x, batch.counts @ logdets, columns @ solved.reshape(-1, len(columns)), *by_arm)
 

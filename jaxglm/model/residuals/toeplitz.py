@@ -88,7 +88,7 @@ class Toeplitz(Structure):
 def _levinson(given: Array, *, from_partials: bool) -> tuple[Array, Array]:
     """The correlations and the partial correlations, from either."""
 
-    def advance(state: tuple[Array, ...], step: tuple[Array, Array]) -> Any:
+    def advance(state: tuple[Array, Array, Array, Array], step: tuple[Array, Any]) -> Any:
         (forwards, backwards, latest, variance), (value, is_last) = state, step
         predicted = forwards @ latest
         rho, partial = (
