@@ -7,10 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxglm.design import Design, Matrix
+from jaxglm.design import Design
 from jaxglm.design.table import Table
 from jaxglm.errors import InputError
-from jaxglm.families.curve import curve_of
 from jaxglm.fitting import nodes
 from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.correlation import estimates as correlation
@@ -24,17 +23,16 @@ from jaxglm.fitting.given_start import starting_point
 from jaxglm.fitting.groups import Group
 from jaxglm.fitting.information import covariance_root
 from jaxglm.fitting.maximise import evaluate, has_exact_hessian, maximise
+from jaxglm.fitting.null_model import null_deviance
 from jaxglm.fitting.related_limits import with_related_limits
 from jaxglm.fitting.response import FamilyResponse
 from jaxglm.fitting.second_order import doubts_of_laplace
 from jaxglm.fitting.setup import Setup
 from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
 from jaxglm.model.arrays import criterion
-from jaxglm.runtime.programs import program
 from jaxglm.solve.newton import Solution
 
 _FLAT_ROW = 1e-9
-_WIDE = 500  # With this many columns, masked or not, a refit costs more than compiling a narrow model.
 
 
 class Likelihood(Maximum):
@@ -78,9 +76,8 @@ class Likelihood(Maximum):
             return cls(*nodes.refined(found.setup, found.solution)) if found._has_flat_modes() else found
         found = cls(*nodes.refined(found.setup, found.solution))
         if found.diagnostics.converged and (groups := nodes.uncorrected_groups(found.setup, found.solution)):
-            return cls(
-                found.setup, found.solution, found.diagnostics.with_inexact(groups, setup.problem.border is not None)
-            )
+            is_integrated = setup.problem.border is not None
+            return cls(found.setup, found.solution, found.diagnostics.with_inexact(groups, is_integrated))
         if found.diagnostics.converged and (texts := doubts_of_laplace(found.setup, found.solution)):
             messages = (*found.diagnostics.messages, *((UserWarning.__name__, text) for text in texts))
             return cls(found.setup, found.solution, replace(found.diagnostics, messages=messages))
@@ -163,6 +160,8 @@ class Likelihood(Maximum):
     def x_cov(self) -> np.ndarray:
         return self.smoothing.covariance if self.problem.border else super().x_cov
 
+    # The uncertainty of the estimates.
+
     @cached_property
     def exact(self) -> Solution:
         """A large linear model computes its exact Hessian only now."""
@@ -208,6 +207,8 @@ class Likelihood(Maximum):
             raise InputError("Kenward and Roger's method needs REML estimates. Refit with reml=True.")
         return kenward_roger(self.setup, self)
 
+    # The random effects, the residuals and the columns.
+
     @cached_property
     def effects_scale(self) -> float:
         """What theta is relative to."""
@@ -228,52 +229,7 @@ class Likelihood(Maximum):
 
     @cached_property
     def null_deviance(self) -> float:
-        """The deviance with no terms but the intercept and the offset, at this fit's extra parameters."""
-        has_effects = self.problem.random and not self.is_additive  # a gam's are terms like its smooths
-        if has_effects or self.problem.residuals or curve_of(self.family):  # a curve need not hold a constant
-            return np.nan
-        (y, trials, weights, *_), mean = self.rows, self.setup.columns[0]
-        is_plain = self.family.classical and not self.problem.modelled and not self.problem.firth
-        if is_plain and mean.intercept and self.design.offset is None:
-            average = np.average(y, weights=weights) / (1.0 if trials is None else np.average(trials, weights=weights))
-            eta: Any = average if self.problem.is_linear else None
-            if eta is None and (
-                self.n_rows >= 100_000 or self.width > _WIDE or self.is_additive
-            ):  # A small refit compiles nothing.
-                eta = program(self.family.link.forward)(float(average))
-            if eta is not None and np.isfinite(eta):
-                return self._total(self.statistics_at(np.full(self.n_rows, eta), self.predictors[1]).deviance)
-        if self.is_additive:
-            return self._constant_only().deviance
-        if self.width > _WIDE:
-            narrow = Matrix((), mean.intercept, {}, self.n_rows)
-            submodels = self.design.submodels | dict.fromkeys(self.family.means[1:], narrow)
-            setup = Setup.from_design(
-                replace(self.setup.specification, log_prior=None),
-                replace(self.design, fixed=narrow, submodels=submodels),
-            )
-        else:
-            setup, constant = self.setup.with_penalty(None), np.arange(int(mean.intercept and not self.family.ordinal))
-            for index, columns in enumerate(self.setup.columns[: self.n_means]):
-                setup = setup.with_columns(columns.select(constant), index)
-        problem, start = setup.problem, None
-        if not (self.family.dispersion or self.family.has_levels):
-            start = np.append(np.full(problem.predictors[0].width, np.nan), self.solution.x[self.width :])
-            problem = replace(problem, free=problem.free & np.isnan(start))
-        null = maximise(problem, start, hessian=False)
-        return Likelihood(setup, null).deviance if np.isfinite(null.value) else np.nan
-
-    def _constant_only(self) -> "Likelihood":
-        """An additive model with no terms in any predictor, at its shared extra parameters."""
-        spec, constant = self.setup.specification, Matrix((), True, {}, self.n_rows)
-        design = replace(
-            self.design, fixed=constant, submodels=dict.fromkeys(self.design.submodels, constant), random=()
-        )
-        problem = (setup := Setup.from_design(replace(spec, reml=False, log_prior=None), design)).problem
-        start, shared = np.full(len(problem.free), np.nan), problem.positions.shared
-        if not (self.family.dispersion or self.family.has_levels):
-            start[shared] = self.problem.split(self.solution.x).shared
-        return Likelihood(setup, maximise(replace(problem, free=problem.free & np.isnan(start)), start))
+        return null_deviance(self.setup, self)
 
     @cached_property
     def structure_params(self) -> dict[str, float]:

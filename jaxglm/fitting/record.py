@@ -10,18 +10,19 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.design import Design, Formula, Recipe
-from jaxglm.display.random_effects import ByGroup, VarCorr
+from jaxglm.display.random_effects import VarCorr
 from jaxglm.errors import InputError, check_choice
 from jaxglm.families import Family
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting.curves.call import as_typed, start_from, updated_call
+from jaxglm.fitting.derived import effect_tables
 from jaxglm.fitting.derived.digest import Digest, random_terms
+from jaxglm.fitting.derived.fitted import fitted
 from jaxglm.fitting.derived.smooth_tests import SmoothTests
 from jaxglm.fitting.diagnosis import Diagnostics
 from jaxglm.fitting.estimates import Estimates
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.naming import range_names, smooth_groups
-from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.response import FamilyResponse
 from jaxglm.fitting.setup import Setup
 from jaxglm.fitting.specification import Specification
@@ -330,16 +331,13 @@ class Record:
 
         On the boundary it is exactly singular. An entry that the data do not determine is NaN.
         """
-        matrices = {
-            name: pd.DataFrame(np.where(self._undetermined(name), np.nan, own.covariance), own.names, own.names)
-            for name, own in self.estimates.groups.items()
-        }
         terms = self.known["digest"].terms if "digest" in self.known else random_terms(self.likelihood)
         term = self.specification.term
         is_equal = (
             self.has_residual_structure and "sigma" in self.family_params and not (term and (term.by_visit or term.arm))
         )
         has_one_sd = self.is_linear or is_equal
+        matrices = effect_tables.covariances(self.estimates, self.diagnostics)
         return VarCorr(matrices, terms, self.sigma if has_one_sd else None, self.diagnostics.has_no_errors)
 
     @property
@@ -361,29 +359,17 @@ class Record:
         """
         return deepcopy(self._statistic("residual_cov"))
 
-    def _undetermined(self, group: str) -> np.ndarray:
-        k = len(self.estimates.groups[group].names)
-        return np.isin(np.arange(k * k), self.diagnostics.undetermined.get(group, [])).reshape(k, k)
-
-    def _by_level(self, values: Mapping[str, np.ndarray]) -> dict[str, pd.DataFrame]:
-        tables = ByGroup()
-        for name, own in self.estimates.groups.items():
-            levels = pd.Index(self.recipe.groups[name].labels, object, name=name)
-            tables[name] = pd.DataFrame(
-                np.where(self._undetermined(name).any(1), np.nan, values[name]), levels, own.names
-            )
-        return tables
-
     def ranef(self) -> dict[str, pd.DataFrame]:
         """The conditional modes of the random effects: for each grouping factor, levels by terms.
 
         An effect whose variance the data do not determine is NaN.
         """
-        return self._by_level({name: own.modes for name, own in self.estimates.groups.items()})
+        modes = {name: own.modes for name, own in self.estimates.groups.items()}
+        return effect_tables.by_level(modes, self.estimates, self.diagnostics, self.recipe)
 
     def ranef_sd(self) -> dict[str, pd.DataFrame]:
         """The conditional SDs of the random effects, given the fixed effects."""
-        return self._by_level(self.mode_sds)
+        return effect_tables.by_level(self.mode_sds, self.estimates, self.diagnostics, self.recipe)
 
     @cached_property
     def mode_sds(self) -> dict[str, np.ndarray]:
@@ -395,14 +381,7 @@ class Record:
     def group_coef(self) -> dict[str, pd.DataFrame]:
         """The coefficients of each level: fixed plus random."""
         submodels = (own.add_prefix(f"{name}:") for name, own in self.submodel_coef.items())
-        tables, fixed = ByGroup(), pd.concat([self.coef, *submodels])
-        for name, effects in self.ranef().items():
-            effects = effects.rename(columns={f"{mean}:Intercept": mean for mean in self.family.means if mean in fixed})
-            if effects.columns.has_duplicates:
-                effects = effects.T.groupby(level=0, sort=False).agg(pd.Series.sum, skipna=False).T
-            columns = fixed.index[fixed.index.isin([*self.names, *effects.columns])].union(effects.columns, sort=False)
-            tables[name] = effects.reindex(columns=columns, fill_value=0.0) + fixed.reindex(columns, fill_value=0.0)
-        return tables
+        return effect_tables.with_fixed(self.ranef(), self.coef, submodels, self.family.means)
 
     # The rows.
 
@@ -436,20 +415,7 @@ class Record:
 
         A multinomial fit has a column for each level, and a response of several columns one for each of those.
         """
-        family, (_, _, trials, weights, *_) = self.family.uncensored, self.observed
-        if family.multinomial or family.response_width > 1:
-            (means,) = pointwise(family, ("mean",), *self.likelihood.predictors, None, None, weights)
-            names = self.response_levels or self.design.response.names  # type: ignore[union-attr]
-            return pd.DataFrame(self.design.spread(means.T), self.design.table.index, list(names or ()))
-        if family is not self.family:
-            return self.design.on_index(pointwise(family, ("mean",), *self.likelihood.predictors)[0], "fitted")
-        mean = self.likelihood.row_statistics.mean
-        if trials is not None:
-            if not trials.all():
-                trials = np.where(trials > 0, trials, 1.0)
-                (mean,) = pointwise(self.family, ("mean",), *self.likelihood.predictors, None, trials, weights)
-            mean = mean / trials
-        return self.design.on_index(mean, "fitted")
+        return fitted(self.likelihood)
 
     def model_matrix(self) -> pd.DataFrame:
         """The columns of the fixed effects, aliased ones included, on the rows that were used."""
