@@ -1,5 +1,5 @@
 site_name: jaxglm
-site_description: R's lm, glm, lmer and glmer, and the analysis around them, on JAX
+site_description: Regression and mixed models for Python, on JAX, with R's formulas and R's numbers
 exclude_docs: "*.py*"
 hooks: [docs/hooks.py]
 
@@ -12,7 +12,10 @@ validation:
 
 nav:
   - Getting started: index.md
-  - Coming from R: from-r.md
+  - From a design to a model: choosing.md
+  - Coming from:
+      - R: from-r.md
+      - statsmodels: from-statsmodels.md
   - Models:
       - Fitting: fitting.md
       - Formulas and tables: formulas.md
@@ -20,8 +23,10 @@ nav:
       - Formulas for any parameter: predictors.md
       - Censored and truncated responses: censored.md
       - Nonlinear models: nonlinear.md
+      - Correlated residuals: residuals.md
       - Relatives, places and studies: related.md
       - Correlated residuals: residuals.md
+      - Smooths: smooths.md
       - Warnings: warnings.md
   - Analysis:
       - Tests and selection: tests.md

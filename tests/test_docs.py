@@ -9,6 +9,8 @@ from datasets import FOLDERS
 from matplotlib.figure import Figure
 from render import CELL_BORDER, PAGES, ROOT, run, snippets
 
+import jaxglm as jg
+
 NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 WORD = r"[^\W\d]+"
 
@@ -66,8 +68,13 @@ def test_tables_render_on_github(page):
         assert [row for row in rows if len(CELL_BORDER.findall(row)) != len(CELL_BORDER.findall(header))] == []
 
 
-def test_every_page_is_in_the_navigation():
-    assert sorted(re.findall(r"[\w-]+\.md", read("mkdocs.yml"))) == sorted(page.name for page in PAGES[1:])
+@pytest.mark.parametrize("contents, link", [("mkdocs.yml", r"([\w-]+\.md)"), ("README.md", r"docs/([\w-]+\.md)")])
+def test_every_page_is_listed(contents, link):
+    assert set(re.findall(link, read(contents))) == {page.name for page in PAGES[1:]}
+
+
+def test_every_public_name_is_in_the_tables_of_the_api():
+    assert set(re.findall(r"`jg\.(\w+)", read("docs/api.md"))) == set(jg.__all__)
 
 
 def test_every_data_set_is_credited():
