@@ -27,6 +27,7 @@ nav:
       - Relatives, places and studies: related.md
       - Correlated residuals: residuals.md
       - Smooths: smooths.md
+      - Priors and penalties: priors.md
       - Warnings: warnings.md
   - Analysis:
       - Tests and selection: tests.md
