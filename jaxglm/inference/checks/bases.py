@@ -30,21 +30,30 @@ def check_basis(self: Record, n: int = 400, seed: int = 0) -> Table:
     check_has_smooths(self, "check_basis")
     n, random, design = check_count(n, 1, "n"), np.random.default_rng(seed_words(seed)), self.design
     rows = np.sort(random.choice(design.n_rows, min(design.n_rows, _MOST_ROWS), replace=False))
-    residuals = scaled_residuals(self.likelihood, "deviance")[rows]
-    tests, found = self.smooth_tests, {}
+    residuals, tests, found = _residuals(self, rows), self.smooth_tests, {}
     for owner, matrix in {MEAN: design.fixed, **design.submodels}.items():
-        # A submodel of the spread leaves its pattern in the residuals' sizes.
-        own = residuals if owner == MEAN or self.family.means else np.abs(residuals) - np.abs(residuals).mean()
         for smooth in matrix.smooths:
-            found[label(owner, smooth.label)] = smooth.width, *_index(own, _pairs(smooth, rows), n, random)
+            found[label(owner, smooth.label)] = smooth.width, *_index(residuals[owner], _pairs(smooth, rows), n, random)
     for term in design.random:
-        for smooth in term.matrix.smooths:
+        for smooth, owner in zip(term.matrix.smooths, term.targets):
             width = smooth.width * len(term.factor.levels)
-            found[label(term.targets[0], smooth.label)] = width, *_index(residuals, _pairs(smooth, rows), n, random)
+            found[label(owner, smooth.label)] = width, *_index(residuals[owner], _pairs(smooth, rows), n, random)
     k, index, p_value = np.array([found.get(name, (np.nan,) * 3) for name in tests.labels], float).T
     columns = {"k": pd.array(k, dtype="Int64"), "edf": tests.edf, "k_index": index, "p_value": p_value}
     notes = ["A small p-value with edf near k suggests a larger k. With edf far below k, look for another cause."]
     return Table.of(columns, "Basis dimensions", notes, pd.Index(tests.labels, object))
+
+
+def _residuals(fit: Record, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """By predictor, those in which too stiff a smooth of it would leave a pattern."""
+    family, owners = fit.family, list(fit.estimates.predictors)
+    if family.multinomial:
+        return dict(zip(owners, scaled_residuals(fit.likelihood, "pearson")[1:, rows]))
+    # Deviance residuals leave the dispersion out, so they would show a spread that a submodel has accounted for.
+    has_spread = family.dispersion in owners and family.uncensored is family
+    signed = scaled_residuals(fit.likelihood, "pearson" if has_spread else "deviance")[rows]
+    sizes = np.abs(signed) - np.abs(signed).mean()
+    return {owner: signed if owner == MEAN and signed.min() < 0 else sizes for owner in owners}
 
 
 def _pairs(smooth: Smooth, rows: np.ndarray) -> Sequence[np.ndarray]:
