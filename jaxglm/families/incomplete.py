@@ -41,8 +41,8 @@ def _log_integral(exponent: Callable[..., Real], *parameters: Real) -> Real:
     half = jnp.expand_dims(0.5 * softplus(log_end), -1)
     nodes, weights = (np.array(rule, ndmin=half.ndim) for rule in (_NODES, _WEIGHTS))
     s = jnp.expm1(half * (nodes + 1))
-    weights = half * weights * (1.0 + s)
-    return jnp.log((weights * jnp.exp(exponent(s, *(jnp.expand_dims(p, -1) for p in parameters)))).sum(-1))
+    widths = half * weights * (1.0 + s)
+    return jnp.log((widths * jnp.exp(exponent(s, *(jnp.expand_dims(p, -1) for p in parameters)))).sum(-1))
 
 
 def _both_tails(log_tail: Real, is_lower: Real) -> tuple[Real, Real]:

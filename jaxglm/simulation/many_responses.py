@@ -1,6 +1,7 @@
 """One design fitted to many responses."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,8 +96,12 @@ def refit_many(
         group: pd.DataFrame(np.concatenate(matrices), pd.MultiIndex.from_product([labels.to_flat_index(), own]), own)
         for (group, own), matrices in zip(((g, table.columns) for g, table in self.varcorr.items()), found.covariances)
     }
+    by_name = partial(pd.DataFrame, index=labels, columns=self.names)
     return ManyFits(
-        *(pd.DataFrame(table, labels, self.names) for table in (coef, found.se, found.df, p_value)),  # type: ignore[arg-type]
+        coef=by_name(coef),
+        se=by_name(found.se),
+        df=by_name(found.df),
+        p_value=by_name(p_value),
         loglik=pd.Series(found.loglik, labels, name="loglik"),
         status=statuses.as_series(found.codes, labels),
         params=params,

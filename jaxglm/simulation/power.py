@@ -158,7 +158,8 @@ def _effects(fit: Record, term: str, effects: Any, coef: Mapping[str, float]) ->
 
 def _coefficients_of(fit: Record, term: str) -> list[str]:
     """The names of a term's coefficients. A multinomial term has some for every level, unless one is named."""
-    family, matrices, terms = fit.family, {MEAN: fit.design.fixed, **fit.design.submodels}, {}
+    family, matrices = fit.family, {MEAN: fit.design.fixed, **fit.design.submodels}
+    terms: dict[str, list[str]] = {}
     rows = [row for row in ParameterTable(fit).rows if row.kind == "coef"]
     for owner, matrix in matrices.items():
         names = [row.name for row in rows if row.owner == owner]

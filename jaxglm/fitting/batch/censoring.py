@@ -66,7 +66,7 @@ class Censoring(NamedTuple):
         family, y = setup.observed[:2]
         if not is_censored(family):
             return None
-        (low, high, entry), kinds = y, kinds_of(family)
+        (low, high, entry), kinds = np.asarray(y), kinds_of(family)
         if "interval" in kinds:
             raise InputError(
                 "The censoring of this response cannot be redrawn: its intervals do not say when else each row was "
@@ -82,7 +82,7 @@ class Censoring(NamedTuple):
                 "the model to a table with those times, and call jg.power on that fit with params=."
             )
         is_left, is_right = np.isinf(low) & np.isfinite(high), np.isinf(high)
-        point = np.where(is_left, high, low)
+        point = np.asarray(np.where(is_left, high, low), float)
         if "right" in kinds or is_right.any():
             upper = Limits.estimated(point, is_right | inspected, entry)
         if "left" in kinds:  # a value at its limit is censored, so an exact one has passed such a limit

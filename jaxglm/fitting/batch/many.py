@@ -145,9 +145,8 @@ def _one_by_one(setup: Setup, n_coefs: int, responses: np.ndarray) -> Refits:
     names, n = pd.Index([row.name for row in parameters_of(setup)]), len(responses)
     blank = partial(np.full, fill_value=np.nan)
     covariances = [blank((n, len(group.columns), len(group.columns))) for group in setup.groups]
-    found = Refits(
-        blank((n, len(names))), covariances, *blank((2, n, n_coefs)), blank(n), np.full(n, statuses.LOST_LEVEL)
-    )
+    se, df = blank((2, n, n_coefs))
+    found = Refits(blank((n, len(names))), covariances, se, df, blank(n), np.full(n, statuses.LOST_LEVEL))
     for row, (y, gaps) in enumerate(zip(responses, _gaps(responses))):
         if gaps.all():
             continue

@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array
 
 from jaxglm.fitting.batch.shapes import Changes, changed, footprint, off_boundary, tighten, widen
+from jaxglm.fitting.batch.starts import common_start, extra_entries, first_inverse
 from jaxglm.fitting.batch.statuses import is_valid
 from jaxglm.fitting.conventions import Maximum
-from jaxglm.fitting.maximise import evaluate, maximise
+from jaxglm.fitting.maximise import maximise
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.independent import expected_information
 from jaxglm.model.objectives import objective_of
@@ -84,8 +85,8 @@ class Refitter:
         x = np.where(parent.free, x, 0.0)
         if parent.held is not None:
             x[parent.positions.shared] += np.nan_to_num(parent.held)
-        x, hessian = _start([widen(parent, pilot) for pilot in pilots], x)
-        inverse = _first_inverse(problem, x[positions], hessian[np.ix_(positions, positions)])
+        x, hessian = common_start([widen(parent, pilot) for pilot in pilots], off_boundary(parent, x))
+        inverse = first_inverse(problem, x[positions], hessian[np.ix_(positions, positions)])
         return Refitter(to_host(parent), problem, positions, x[positions], inverse, chunk_size(footprint(problem)))
 
     def widened(self, x: np.ndarray) -> np.ndarray:
@@ -132,7 +133,7 @@ class Refitter:
         found.converged[found.doubts[:, Doubt.POLE]] = False
         if not self.problem.is_linear:
             # BFGS cannot tell a maximum from the plateau at an end of an extra parameter's range.
-            found.converged[(np.abs(found.x - self.start)[:, _extras(self.problem)] >= _DRIFT).any(1)] = False
+            found.converged[(np.abs(found.x - self.start)[:, extra_entries(self.problem)] >= _DRIFT).any(1)] = False
         return found
 
     @cached_property
@@ -270,36 +271,3 @@ def _grams(problem: Problem, chunk: Changes) -> list[Array]:
 def _update(found: Solution, rows: Any, new: Solution) -> None:
     for values, replacements in zip(jax.tree.leaves(found), jax.tree.leaves(new)):
         values[rows] = replacements
-
-
-def _extras(problem: Problem) -> np.ndarray:
-    """Which entries of x are the optimiser's, and belong to extra parameters that are no part of the mean."""
-    first = sum(predictor.width for predictor in problem.predictors[: max(len(problem.family.means), 1)])
-    index = np.arange(len(problem.free))
-    return problem.searched & (index >= first) & (index < len(index) - len(problem.positions.theta))
-
-
-def _start(pilots: list[Problem], x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A point near x that is on no boundary or plateau, and the pilots' mean Hessian there."""
-    problem = pilots[0]
-    x, extras = off_boundary(problem, x), _extras(problem)
-    for _ in range(8):
-        hessians = [at.curvature for pilot in pilots if np.isfinite((at := evaluate(pilot, x)).value)]
-        hessian = np.mean(hessians, axis=0) if hessians else problem.n_rows * np.eye(len(x))
-        flat = (np.abs(np.diagonal(hessian)) < 0.1)[extras] & (np.abs(x[extras]) > 1)
-        if not flat.any():
-            break
-        x[extras] *= np.where(flat, 0.6, 1)
-    return x, hessian
-
-
-def _first_inverse(problem: Problem, x: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-    """Made positive, and bounded so that a flat direction cannot throw the first step."""
-    free, size = problem.searched, np.maximum(np.abs(x), 1)
-    both = free & free[:, None]
-    values, vectors = np.linalg.eigh(np.where(both, hessian * size * size[:, None], np.eye(len(x))))
-    inverse = (vectors / np.maximum(np.abs(values), 1.0)) @ vectors.T * size * size[:, None] * both
-    if problem.is_exact and not problem.penalty:  # beta, and a linear model's sigma, are profiled out, so take no steps
-        stepping = np.arange(len(x)) >= problem.predictors[0].width + problem.is_linear
-        inverse *= stepping & stepping[:, None]
-    return inverse

@@ -53,7 +53,7 @@ class TermTest:
         setup, places = for_drawing(own if data is None else on_design(own, data)), []
         for index, columns in enumerate(setup.columns):
             # The tested columns go last among the unpenalised ones, so that each has an entry of x to itself.
-            order, slots = columns.kept.copy(), np.flatnonzero(~columns.penalties.any(0)[columns.kept])
+            order, slots = columns.kept.copy(), np.flatnonzero(~columns.penalties[:, columns.kept].any(0))
             if (is_tested := np.array([columns.names[j] in names for j in order[slots]], bool)).any():
                 order[slots] = order[slots][np.argsort(is_tested, kind="stable")]
                 setup = setup.with_columns(columns.select(order), index)

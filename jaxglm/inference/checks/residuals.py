@@ -26,5 +26,6 @@ def residuals(self: Record, type: str = "deviance", seed: int = 0) -> Any:
     )
     if values.ndim == 1:
         return self.design.on_index(values, "residuals")
-    names = self.observed.levels or (self.design.response and self.design.response.names) or range(len(values))
+    response = self.design.response
+    names: Any = self.observed.levels or (response.names if response else None) or range(len(values))
     return pd.concat([self.design.on_index(column, name) for name, column in zip(names, values)], axis=1)
