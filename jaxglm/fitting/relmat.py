@@ -59,6 +59,8 @@ def _read(matrix: Any, name: str) -> Relmat:
     if isinstance(matrix, Relmat):
         return matrix if matrix.name == name else replace(matrix, name=name)
     title = f"relmat[{name!r}]"
+    if matrix is None:
+        raise InputError(f"{title} is missing; a fit that is saved without its data loses it. Pass relmat= again.")
     if not isinstance(matrix, pd.DataFrame):
         raise InputError(
             f"{title} is matched to the levels by label, so it must be a pandas DataFrame, not a "

@@ -47,8 +47,8 @@ def principal_axes(matrix: Array) -> tuple[Array, Array]:
         (matrix, vectors), plane = state, pairs[step % len(pairs)]
         (first, between), (_, second) = matmul(plane, matmul(matrix, plane.T))
         angle = jnp.where(between == 0, 0, jnp.arctan(2 * between / (first - second)) / 2)
-        change = (jnp.cos(angle) - 1) * np.eye(2) + jnp.sin(angle) * np.array([[0.0, -1], [1, 0]])
-        turn = np.eye(k) + matmul(plane.T, matmul(change, plane))
+        change = (jnp.cos(angle) - 1) * jnp.eye(2) + jnp.sin(angle) * np.array([[0.0, -1], [1, 0]])
+        turn = jnp.eye(k) + matmul(plane.T, matmul(change, plane))
         return matmul(turn.T, matmul(matrix, turn)), matmul(vectors, turn)
 
     # Convergence is quadratic, so that eight rounds of all pairs leave only rounding errors.
