@@ -35,16 +35,32 @@ def _observed_row(family: Family, y: Real, eta: Real, raw: Raw, trials: Real) ->
     return value, inner_raw
 
 
-def _of_response(method: str) -> Callable[..., Real]:
-    return lambda y, eta, raw, trials, weights, family: getattr(_inner(family), method)(
-        y, *_observed_row(family, y, eta, raw, trials), trials, weights
-    )
+def _weighted_logpdf(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
+    return _inner(family).log_density(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
 
 
-def _of_row(method: str) -> Callable[..., Real]:
-    return lambda eta, raw, trials, weights, family: getattr(_inner(family), method)(
-        *_row(family, eta, raw), trials, weights
-    )
+def _weighted_mean(eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
+    return _inner(family).expected(*_row(family, eta, raw), trials, weights)
+
+
+def _variance(eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
+    return _inner(family).var(*_row(family, eta, raw), trials, weights)
+
+
+def _cdf(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
+    return _inner(family).distribution(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
+
+
+def _logcdf(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
+    return _inner(family).log_distribution(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
+
+
+def _logsf(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
+    return _inner(family).log_survival(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
+
+
+def _deviance(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
+    return _inner(family).unit_deviance(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
 
 
 # A family that names `weights` in its density or its mean declares that it applies them there, so these two do not.
@@ -74,11 +90,6 @@ def _searched_deviance(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real
         return _inner(family).log_density(y, value, inner_raw, trials, weights)
 
     return 2 * (highest(log_density, value) - log_density(value))
-
-
-_weighted_logpdf, _weighted_mean, _variance = _of_response("log_density"), _of_row("expected"), _of_row("var")
-_cdf, _logcdf, _logsf = map(_of_response, ("distribution", "log_distribution", "log_survival"))
-_deviance = _of_response("unit_deviance")
 
 
 def about_curve(inner: Family, curve: Callable[..., Any], parameters: Sequence[str], columns: Sequence[str]) -> Family:

@@ -1,5 +1,7 @@
 """Reading a curve, finding its start, and saying what the data do not determine."""
 
+import pickle
+
 import jax
 import numpy as np
 import pandas as pd
@@ -21,6 +23,7 @@ def test_equal_curves_are_one_family_whatever_their_spacing_and_start():
     one = read_curve("rate ~ a*conc^b", ENZYME, "gaussian", {"a": 1, "b": 1}, None, None)
     other = read_curve("rate ~ a * conc ** b", ENZYME, "gaussian", {"a": 9, "b": 2}, None, None)
     assert one.family == other.family and hash(one.family) == hash(other.family)
+    assert pickle.loads(pickle.dumps(one.family)) == one.family
     assert one.family != read_curve("rate ~ a * conc^-b", ENZYME, "gaussian", {"a": 1, "b": 1}, None, None).family
 
 

@@ -55,7 +55,7 @@ class Sample:
         """A sum of squares that is only rounding error."""
         return 1e-28 * float(np.sum((self.roots * self.y) ** 2))
 
-    def at(self, parameters: Sequence[Any]) -> CurveRows:
+    def at(self, parameters: Any) -> CurveRows:
         return curve_rows(self.curve, parameters, self.columns, len(self.y))
 
     def residuals(self, matrices: Sequence[np.ndarray] | None = None, *, limited: bool = False) -> Residuals:

@@ -48,7 +48,7 @@ def point_at(residuals: Residuals, values: np.ndarray, linear: np.ndarray) -> Po
         if np.isfinite(left @ left) and np.isfinite(lengths := _lengths(slopes[:, linear])).all():
             values[linear] = np.linalg.lstsq(slopes[:, linear] / lengths, left, rcond=1e-12)[0] / lengths
     left, slopes = residuals(values)
-    return Point(values, left @ left if np.isfinite(left @ left + (slopes**2).sum()) else np.inf, left, slopes)
+    return Point(values, float(left @ left) if np.isfinite(left @ left + (slopes**2).sum()) else np.inf, left, slopes)
 
 
 def descend(residuals: Residuals, point: Point, linear: np.ndarray, exact_fit: float) -> Point:

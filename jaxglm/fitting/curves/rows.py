@@ -47,10 +47,8 @@ def tangent_root(columns: Sequence[Columns], slopes: np.ndarray, rows: np.ndarra
 
     `rows` are the positions of those that `slopes` is of, unless it is of all.
     """
-    root, rows = (
-        np.zeros((0, sum(len(each.kept) for each in columns))),
-        np.arange(slopes.shape[1]) if rows is None else rows,
-    )
+    rows = np.arange(slopes.shape[1]) if rows is None else rows
+    root: Any = np.zeros((0, sum(len(each.kept) for each in columns)))
     for span in runs(len(rows), root.shape[1]):
         blocks = []
         for each, slope in zip(columns, slopes):

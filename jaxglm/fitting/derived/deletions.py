@@ -38,7 +38,8 @@ class Working(NamedTuple):
 
 
 def working_values(fit: Likelihood) -> Working:
-    (family, y, trials, prior, *_), (eta, raw), slopes = fit.observed, fit.predictors, (1.0,)
+    (family, y, trials, prior, *_), (eta, raw) = fit.observed, fit.predictors
+    slopes: Any = (1.0,)
     if fit.problem.is_linear:
         weights = np.ones(len(y)) if prior is None else prior
         return Working(weights, weights * (y - eta))
@@ -97,7 +98,7 @@ def working_loadings(fit: Likelihood, working: Working, root: np.ndarray, modes:
         parts = [modes.loadings(part, roots, modes.fitted_rows, j) for j, part in enumerate(parts)]
     if not fit.family.means:
         return parts[0]
-    return lambda span: sum(slope[span, None] * part(span) for slope, part in zip(working.slopes, parts))
+    return lambda span: np.einsum("ji,jik->ik", working.slopes[:, span], [part(span) for part in parts])
 
 
 def _modes(fit: Likelihood, working: Working) -> tuple[ConditionalModes, Any]:
@@ -143,7 +144,7 @@ class Deletions:
         self.fit, working, width = fit, working_values(fit), fit.width
         self.weights, self.scores = working.weights, working.scores
         self.dispersion = working_scale(fit)
-        modes, slopes = _modes(fit, working) if fit.groups else (None, None)
+        modes, slopes = _modes(fit, working) if fit.groups else (None, np.ones(1))
         if fit.is_additive or fit.problem.penalty:  # the fit's own covariance has the penalty
             root = covariance_root(fit.x_cov[:width, :width] / self.dispersion)
         else:

@@ -79,10 +79,10 @@ def _inverse(raw: Array, *, link: Any) -> Array:
 def _bounded_scale(table: ParameterTable, row: Parameter) -> Scale:
     """The log of a positive parameter, or Fisher's z across a finite range, stopped short of infinity at its ends."""
     problem, (low, high) = table.fit.likelihood.problem, row.bounds
-    bare = replace(problem, observations=None, offset=None, random=problem.random and problem.random.without_rows())
-    bare = replace(bare, residuals=problem.residuals and problem.residuals.without_rows(), penalty=None)
+    bare: dict[str, Any] = dict.fromkeys(("observations", "offset", "penalty"))
+    bare |= {name: (part := getattr(problem, name)) and part.without_rows() for name in ("random", "residuals")}
     maps, x = coefficient_maps(table.fit.likelihood.setup), np.asarray(table.fit.likelihood.solution.x)
-    arguments = (x, bare, maps, np.int32(row.position), float(low), float(high))
+    arguments = (x, replace(problem, **bare), maps, np.int32(row.position), float(low), float(high))
     quantity = _on(problem.positions.theta, _within_bounds, *arguments, is_finite=bool(np.isfinite(high)))
     if not np.isfinite(high):
         return Scale(quantity, lambda g: low + np.exp(g))

@@ -76,7 +76,7 @@ def _between(term: _Term, totals: np.ndarray) -> np.ndarray:
     """K times a value for each level. A field's K is taken at a range that follows from its places alone."""
     if isinstance(term.between, tuple):
         nu, places = term.between
-        return correlation(distances(places, places) / Matern.of(places, nu).unit, nu) @ totals
+        return correlation(distances(places, places), Matern.of(places, nu).unit, nu) @ totals
     return totals if term.between is None else term.between @ totals
 
 

@@ -147,7 +147,7 @@ def _family_within(small: Family, big: Family, any_link: bool = False) -> bool:
     small = small.with_link(big.link) if any_link else small
     if small == big or (small.ordinal and big.ordinal and small.link == big.link):
         return True
-    if own.inner and theirs.inner and (own.constructor, own.limits) == (theirs.constructor, theirs.limits):
+    if own.inner and theirs.inner and (own.constructor, own.arguments) == (theirs.constructor, theirs.arguments):
         return _family_within(own.inner, theirs.inner, any_link)
     if theirs.constructor == "zero_inflated" and theirs.inner:
         return _family_within(small, theirs.inner, any_link)

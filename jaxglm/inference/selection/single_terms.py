@@ -121,7 +121,7 @@ def _rows(
     by_deviance = "resid_deviance" if has_sums_of_squares(fit) else "deviance" if has_comparable_deviance(fit) else None
 
     def description(model: Record) -> dict[str, float]:
-        count = {"nobs": model.nobs} if counts_rows else {}
+        count: dict[str, float] = {"nobs": model.nobs} if counts_rows else {}
         if counts_rows and model.nobs != here.nobs:
             return count
         return count | {"aic": model.aic} | ({by_deviance: model.deviance} if by_deviance else {})
