@@ -108,7 +108,8 @@ class Border:
         both = information[None] if bend is None else jnp.stack([information + bend, information])
         used = jnp.stack([estimated, estimated & (self.penalised | (reml > 0))])
         scales = jnp.where(used, variances[None], 0)
-        diagonals = jnp.where(self.penalised[None] | ~used, 1, _DAMPING * self.unit)[:, None] * jnp.eye(self.width)[None]
+        pulls = jnp.where(self.penalised[None] | ~used, 1, _DAMPING * self.unit)
+        diagonals = pulls[:, None] * jnp.eye(self.width)[None]
         inverses, logdets = invert(diagonals + jnp.where(used[:, :, None], both * scales[:, None], 0))
         inverses = jnp.where(used[:, :, None] & used[:, None], inverses, 0)
         posteriors = scales[:, :, None] * inverses

@@ -61,6 +61,7 @@ def test_another_formula_compiles_nothing(fit, compilations):
 def test_the_plain_programs_stay_small(formula, family, most):
     """Compilation takes about a millisecond an operation, so a model must not pay for features that it lacks."""
     problem = Setup.build(Specification.of("model", formula, family, nagq=1), table()).problem
+    jax.clear_caches()  # how many of JAX's own functions are written out twice depends on what it has kept
     with programs.own_settings():
         lowered = jax.jit(partial(descend, method="newton")).lower(problem, np.zeros(len(problem.free)), 1, 0.0, 1)
     assert lowered.as_text().count("stablehlo.") <= most
