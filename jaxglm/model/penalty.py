@@ -42,8 +42,9 @@ class Penalised:
         self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
     ) -> Evaluation:
         at = self.objective.evaluate(x, exact, warm, False, wants_curvature)
+        hessian: Any = 0.0
         if self.is_costly and not exact:
-            (value, gradient), hessian = jax.value_and_grad(self.penalty)(at.x), 0.0
+            value, gradient = jax.value_and_grad(self.penalty)(at.x)
         else:
             value, gradient, hessian = with_derivatives(self.penalty, at.x)
         reported = {} if self.is_costly else {"penalty": value, "penalty_curvature": hessian}

@@ -87,3 +87,8 @@ def test_your_own_family_has_mgcvs_statistics():
 def test_a_fit_without_smooths_says_so(call):
     with pytest.raises(jg.InputError, match=f"{call} is for a fit with smooths"):
         getattr(jg.lm("mpg ~ wt", load("mtcars")), call)()
+
+
+def test_a_spread_that_is_modelled_is_no_pattern():
+    fit = jg.gam("accel ~ s(times, bs='cr', k=15)", load("sm_mcycle"), submodels={"sigma": "~ s(times, k=8)"})
+    assert (fit.check_basis().k_index > 0.8).all()

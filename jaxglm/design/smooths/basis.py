@@ -12,9 +12,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from jaxglm.design.smooths.functions import Functions, Margin, Points, evaluate, runs, take
-
-_CELLS = 1 << 17  # numbers in one run of a tensor's columns
+from jaxglm.design.smooths.functions import CELLS, Functions, Margin, Points, evaluate, runs, take
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +81,7 @@ class Basis:
         shares = split_points(points, [margin.n_variables for margin in self.margins])
         for span in runs(len(points[0])):
             values = [evaluate(margin, take(own, span)) for margin, own in zip(self.margins, shares)]
-            for part in runs(span.stop - span.start, max(_CELLS // len(self.mixing), 256)):
+            for part in runs(span.stop - span.start, max(CELLS // len(self.mixing), 256)):
                 yield slice(span.start + part.start, span.start + part.stop), [each[:, part] for each in values]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 Points = Sequence[np.ndarray]
 
 _RUN = 8192  # rows whose temporaries stay in the cache
-_KERNEL_CELLS = 1 << 16
+CELLS = 1 << 17  # likewise for the numbers in a run of several functions
 _FEW_BREAKS = 64  # up to here, comparing with every break is quicker than a binary search
 
 
@@ -58,14 +58,16 @@ class Piecewise:
         return replace(self, coefficients=np.tensordot(mixing, self.coefficients, (0, 0)))
 
     def write(self, points: Points, out: np.ndarray) -> None:
-        for span in runs(len(points[0])):
+        """By Horner's rule, on all the functions at once: threads would queue for the GIL between shorter calls."""
+        highest, *lower = np.ascontiguousarray(self.coefficients.swapaxes(0, 1)[::-1])
+        for span in runs(len(points[0]), max(CELLS // self.width, 256)):
             piece, offset = self._locate(points[0][span])
-            term = np.empty(len(piece))
-            for by_power, values in zip(self.coefficients, out[:, span]):
-                by_power[-1].take(piece, out=values, mode="wrap")  # the default mode would buffer `out`
-                for coefficients in by_power[-2::-1]:
-                    values *= offset
-                    values += coefficients.take(piece, out=term, mode="wrap")
+            values = highest.take(piece, axis=1)
+            term = np.empty_like(values)
+            for coefficients in lower:
+                values *= offset
+                values += coefficients.take(piece, axis=1, out=term, mode="wrap")  # the default mode would buffer `out`
+            out[:, span] = values
 
     def totals(self, points: Points) -> np.ndarray:
         """Each function's sum over the rows, from the sums of the powers in each piece."""
@@ -128,7 +130,7 @@ class Radial:
         return total @ self.weights
 
     def _runs(self, points: Points) -> Iterator[tuple[slice, Points]]:
-        for span in runs(len(points[0]), max(_KERNEL_CELLS // len(self.knots), 64)):
+        for span in runs(len(points[0]), max(CELLS // len(self.knots), 64)):
             yield span, [x[span] - middle for x, middle in zip(points, self.centre)]
 
 

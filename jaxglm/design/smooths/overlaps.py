@@ -6,6 +6,7 @@ The smooth with more variables gives the direction up, and a parametric term nev
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -64,11 +65,11 @@ def _names(nodes: Iterable[Node]) -> set[str]:
 
 def _coordinates(matrix: Matrix, smooths: list[Smooth]) -> np.ndarray:
     """A small matrix with the same cross-products as all of these columns side by side."""
-    roots = []
+    root: Any = np.zeros((0, matrix.n_columns + sum(smooth.width for smooth in smooths)))
     for span in runs(matrix.n_rows):
         columns = np.hstack([matrix.take(span).dense(), *(smooth.take(span).dense() for smooth in smooths)])
-        roots = [np.linalg.qr(np.vstack([*roots, columns]), mode="r")]
-    return roots[0]
+        root = np.linalg.qr(np.vstack([root, columns]), mode="r")
+    return root
 
 
 def _orthonormal(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

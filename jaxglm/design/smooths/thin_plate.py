@@ -99,7 +99,7 @@ def _as_piecewise(radial: Radial) -> Piecewise:
     of_kernel, of_monomials = np.split(radial.weights, [len(knots)])
     anchors = np.append(knots[0], knots)
     gaps = anchors[:, None] - knots
-    signed_powers = np.where(np.tri(*gaps.shape, -1, dtype=bool), 1.0, -1.0)
+    signed_powers = np.where(np.tri(len(anchors), len(knots), -1, dtype=bool), 1.0, -1.0)
     coefficients = np.empty((radial.width, degree + 1, len(anchors)))
     for power in range(degree, -1, -1):
         coefficients[:, power] = math.comb(degree, power) * (signed_powers @ of_kernel).T

@@ -74,7 +74,7 @@ def _of_columns(smoothing: Smoothing, smooth: Smooth, columns: Columns, position
         return edf(shares), _NO_TEST
     coef = to_coef @ smoothing.maximum.solution.x[: to_coef.shape[1]] / np.sqrt(smoothing.scale)
     spread = to_coef @ shares.covariance
-    if smooth.penalties.any(0)[columns.kept[own] - smooth.columns.start].all():
+    if smooth.penalties[:, columns.kept[own] - smooth.columns.start].any(0).all():
         sampling = spread @ (more.information - less.information) @ spread.T / (2 * STEP)
         return edf(shares), _fully_penalised(coef, spread @ to_coef.T, sampling)
     ref_df = edf(shares) + (edf(more) - edf(less)) / (2 * STEP)

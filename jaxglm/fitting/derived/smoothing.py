@@ -109,7 +109,7 @@ class Smoothing:
     def _base(self) -> tuple[np.ndarray, np.ndarray]:
         return self._modes(self.maximum.solution.x)
 
-    def _moved(self, position: int) -> tuple[np.ndarray, np.ndarray]:
+    def _moved(self, position: int | np.integer) -> tuple[np.ndarray, np.ndarray]:
         """The derivatives of `_modes` in one searched entry of x, by a step that is short beside its error."""
         x, curvature = np.array(self.maximum.solution.x), self.maximum.exact.curvature[position, position]
         x[position] += (step := STEP * min(max(abs(x[position]), 1), (abs(curvature) + 1e-300) ** -0.5))

@@ -15,7 +15,7 @@ from jaxglm.model.covariances.structure import START_SD, Covariance, Entry
 
 
 class FactorSmooth(Diagonal):
-    invariant_to = "common scale"
+    invariant_to = "common scale"  # type: ignore[assignment]
 
     def __init__(self, n_polynomials: int) -> None:
         self.n_polynomials = n_polynomials

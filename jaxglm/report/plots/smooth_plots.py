@@ -28,7 +28,7 @@ from jaxglm.display.figures import (
     spread_ranks,
 )
 from jaxglm.display.numbers import format_number
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, check_level
 from jaxglm.fitting import MEAN, Record, label, scaled_residuals
 from jaxglm.inference.effects.dates import example_date
 from jaxglm.inference.limits import critical_value
@@ -63,13 +63,17 @@ def plot_smooths(
         rug: Whether to mark where the data lie.
     """
     check_has_smooths(self, "plot_smooths")
+    check_level(level)
     drawings = dict(_drawings(self, level, residuals, rug))
     edfs = dict(zip(self.smooth_tests.labels, self.smooth_tests.edf))
     names = chosen_names(smooths, list(edfs), "smooth")
     if ax is not None and len(names) > 1:
         raise InputError(f"ax= takes one smooth, and the fit has {len(names)}. Name it, as in smooths={names[0]!r}.")
-    figure, axes = panels(len(names), size=(4.2, 3.3)) if len(names) > 1 else one_panel(ax)
-    for name, own in zip(names, axes if len(names) > 1 else [axes]):
+    if len(names) > 1:
+        figure, axes = panels(len(names), size=(4.2, 3.3))
+    else:
+        figure, *axes = one_panel(ax)
+    for name, own in zip(names, axes):
         drawings[name](own)
         own.set_title(literal(name) + (f", edf {edfs[name]:.2f}" if np.isfinite(edfs[name]) else ""), fontsize="medium")
     return figure
@@ -78,7 +82,6 @@ def plot_smooths(
 def _drawings(fit: Record, level: float, residuals: bool, rug: bool) -> Iterator[tuple[str, Callable[[Axes], None]]]:
     design, uncertainty = fit.design, fit.uncertainty()
     positions = fit.estimates.positions(fit.family.extra_names)
-    critical_value(level)
 
     def values(owner: str, smooth: Smooth, points: Any) -> tuple[np.ndarray, np.ndarray]:
         """At these points, with the half-width of the band."""
