@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxglm.design.factor import Factor, factorize
 from jaxglm.design.frame import Frame
-from jaxglm.design.syntax import Node, constant
+from jaxglm.design.syntax import Node, constant, quote_name
 from jaxglm.design.values import is_labelled
 from jaxglm.errors import InputError
 
@@ -48,6 +48,12 @@ def _arguments(node: Node) -> tuple[str, list[Node]]:
 def censored_columns(node: Node, frame: Frame) -> np.ndarray:
     """Shaped (table rows, 3). A row that makes no sense is an error only if the frame keeps it."""
     form, data = _arguments(node)
+    for name in (each.value for each in data if each.kind == "name" and each.value in frame.table):
+        if frame.table.holds_dates(name):
+            raise InputError(
+                f"{name} holds dates, but Surv needs times since an origin, such as birth or enrolment. Subtract "
+                f"that date, as in Surv({quote_name(name)} - start, status), which counts in days."
+            )
     entry = np.full(frame.table.n_rows, -np.inf)
     if form == "interval2":
         low, high = _two_ends(node, frame, *data)

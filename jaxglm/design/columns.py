@@ -42,6 +42,10 @@ def to_column(series: pd.Series, name: str) -> Column:
     return to_factor(series, name)
 
 
+def holds_dates(series: pd.Series) -> bool:
+    return _content(series) in (*_DATE_TYPES, "period")
+
+
 def to_factor(series: pd.Series, name: str) -> Factor:
     """Any column as a factor. A categorical keeps its order, and other values sort as pandas sorts them."""
     content = _content(series)

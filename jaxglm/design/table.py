@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design.columns import Column, to_column, to_factor
+from jaxglm.design.columns import Column, holds_dates, to_column, to_factor
 from jaxglm.design.factor import Factor, Levels
 from jaxglm.design.labels import tidy, warn_of_doubtful_labels
 from jaxglm.design.syntax import quote_name
@@ -101,6 +101,10 @@ class Table(ABC):
     def sorts_labels(self, name: str) -> bool:
         """Whether the column's labels have no order of their own, so that `factor` gives them the alphabet's."""
         return self.factor(name).kind == "text"
+
+    def holds_dates(self, name: str) -> bool:
+        """Whether `column` gives days since 1970."""
+        return holds_dates(self._series(self._checked(name)))
 
     def vet(self, name: str, rows: np.ndarray | None, *, is_term: bool) -> None:
         """Warn, once, if the column is text and its labels in these rows are doubtful."""

@@ -16,7 +16,7 @@ Raw = tuple[Real, ...]
 
 
 class Distribution:
-    """The half of a `Family` that computes. The other half declares it, and answers the solver's questions."""
+    """The part of a `Family` that computes."""
 
     name: str
     link: Link

@@ -61,6 +61,8 @@ def _named(text: str) -> Family:
         return wrap(name, _named(arguments.strip(_PADDING)))
     if name == "truncated":
         raise InputError("Build a truncated family with its limits, as in jg.families.truncated('gaussian', lower=0).")
+    if name.lower() == "exponential":
+        raise InputError("An exponential model is the 'weibull' family with fixed={'sigma': 1}.")
     constructor = look_up("family", name, _CONSTRUCTORS, _ALIASES)
     return constructor(**_options(constructor, arguments))
 

@@ -31,7 +31,8 @@ class FamilyResponse(NamedTuple):
         return None if self.trials is None else "weights" if self.weights_are_trials else "response"
 
 
-def read_response(design: Design, family: Family) -> FamilyResponse:
+def read_response(design: Design, family: Family, *, to_fit: bool = True) -> FamilyResponse:
+    """Rows that are only scored, and not `to_fit`, need not determine any parameter."""
     response, weights, family = design.response, design.weights, family.uncensored
     if response is None:
         raise InputError(f"The formula {design.recipe.formula} has no response. Write it as y ~ x.")
@@ -53,6 +54,8 @@ def read_response(design: Design, family: Family) -> FamilyResponse:
         observed = FamilyResponse(family, np.ascontiguousarray(response.values.T), None, weights)
     columns = [design.columns[name] for name in family.columns]
     observed.family.check_response(observed.y, observed.trials, response.label, columns)
+    if not to_fit:
+        return observed
     if response.censored and abs(open_sides(observed.family, observed.y).sum()) == design.n_rows:
         raise InputError(
             f"The response {response.label} has no events: every row is censored on the same side, so the likelihood "

@@ -122,7 +122,7 @@ def _response(model: ModelArrays, source: Source, design: Design) -> FamilyRespo
             raise InputError(f"{response.label} has a level that the fit never saw, {unseen[0]!r}.")
         codes = np.array([source.levels.index(label) for label in labels], float)
         return FamilyResponse(family, codes[places], None, weights)
-    observed = read_response(design, family)
+    observed = read_response(design, family, to_fit=False)
     if source.weights_are_trials and observed.trials is None and weights is not None:
         return FamilyResponse(family, observed.y * weights, weights, None)
     return observed

@@ -22,6 +22,7 @@ def data():
             "entry": [0.0, 1, 4, 2],
             "low": [1.0, np.nan, 4, 6],
             "high": [1.0, 2, np.nan, 8],
+            "day": pd.date_range("2020-01-01", periods=4),
             "state": ["dead", "alive", "dead", "alive"],
         }
     )
@@ -82,6 +83,7 @@ def test_cbind_names_its_columns(data):
     [
         ("Surv(time, dead + (time > 4)) ~ 1", "status dead .* holds '0', '1', '2'"),
         ("Surv(time, state) ~ 1", 'state == "dead"'),
+        ("Surv(day, dead) ~ 1", "day holds dates"),
         ("Surv(state, dead) ~ 1", "state must be numeric"),
         ("Surv(high, low, type='interval2') ~ 1", r"high is above low in 1 row \(index 3\)"),
         ("Surv(log(low - 2), high, type='interval2') ~ 1", "is not defined"),

@@ -122,3 +122,11 @@ GUESSING = jg.Family(logpdf=lambda y, mu, chance: -((y - mu - chance) ** 2), col
 def test_refusals(call, message):
     with pytest.raises(jg.InputError, match=message):
         call(jg.Model.from_arrays)
+
+
+def test_held_out_rows_may_all_be_censored():
+    data = DATA.assign(seen=DATA.x > 0)
+    model = jg.Model.from_formula("Surv(gaussian, seen) ~ x", data)
+    rows, params = data[~data.seen], jg.Params(SLOPES.beta, SLOPES.extra, np.zeros(0))
+    expected = stats.norm.logsf(rows.gaussian, 0.4 + 0.7 * rows.x, 1.3).sum()
+    assert model.on(rows).loglik(params) == pytest.approx(expected)

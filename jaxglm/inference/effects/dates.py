@@ -9,16 +9,13 @@ import pandas as pd
 from jaxglm.design import Factor, Table
 from jaxglm.errors import InputError
 
-_DATES = ("date", "datetime", "datetime64", "period")
-
 
 def example_date(table: Table, name: str) -> Any:
     """One of the column's values, if they are dates, and otherwise None."""
     if name not in table or isinstance(column := table.column(name), Factor):
         return None
-    values = table.take(np.flatnonzero(np.isfinite(column))[:1]).to_pandas([name])[name]
-    is_date = values.dtype.kind == "M" or pd.api.types.infer_dtype(values) in _DATES
-    return values.iloc[0] if is_date and len(values) else None
+    first = table.take(np.flatnonzero(np.isfinite(column))[:1])
+    return first.to_pandas([name])[name].iloc[0] if first.n_rows and first.holds_dates(name) else None
 
 
 def as_dates(days: Any, example: Any) -> pd.DatetimeIndex:

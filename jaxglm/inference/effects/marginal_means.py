@@ -18,7 +18,7 @@ from jaxglm.inference.effects.cell_means import CellMeans
 from jaxglm.inference.effects.dates import as_dates, example_date, with_dates
 from jaxglm.inference.effects.grid_averages import GridAverages, Trend, is_cut, padded
 from jaxglm.inference.effects.mean_tables import MarginalMeans
-from jaxglm.inference.effects.new_rows import typical_weight
+from jaxglm.inference.effects.new_rows import has_sd_ratios, typical_weight
 from jaxglm.inference.effects.predicted import Predicted, parameter_names, response_name
 from jaxglm.inference.effects.reference_grid import (
     WEIGHTS,
@@ -30,6 +30,7 @@ from jaxglm.inference.effects.reference_grid import (
     terms_of,
 )
 from jaxglm.inference.effects.response_scale import Scale
+from jaxglm.inference.wald.coefficients import ddf_of
 
 _WEIGHTED = {"equal": "", "proportional": ", weighted as in all the data", "cells": ", weighted as in each mean's rows"}
 
@@ -167,6 +168,11 @@ def _means(
 ) -> MarginalMeans:
     check_level(level)
     check_choice("weights", weights, WEIGHTS)
+    if predictor == "sigma" and has_sd_ratios(fit):
+        raise InputError(
+            "Each visit or arm has its own residual SD, which the submodel of sigma leaves out. Use "
+            "fit.predict(newdata, type='sigma', interval='confidence') or jg.slopes(fit, type='sigma')."
+        )
     predicted = Predicted(fit, type if fit.family.multinomial or type == "probs" else "response")
     # With several values a row, the response's levels are one more variable of the table, though not of the grid.
     labels = predicted.labels if predictor is None else None
@@ -195,6 +201,7 @@ def _means(
 
     if ddf is None and fit.has_pearson_dispersion and fit.family.base.traits.constructor not in ("gaussian", "gamma"):
         ddf = "asymptotic"  # as in R's emmeans
+    ddf = ddf_of(fit, predictor or None, ddf)
     cells = with_dates(fit.design.table, cells[within + compared]) if compared else pd.DataFrame({"mean": ["overall"]})
     notes = _notes(grid, predictor, compared, None if trend else means.offsets)
     titles = _titles(fit, predictor, type, scale, trend)
