@@ -89,7 +89,8 @@ KEYWORDS = {
 
 # An option of a fitting function, or a function in a formula.
 MODEL_PARTS = {
-    "family link submodels": "Use jg.glm or jg.glmer.",
+    "family link": "Use jg.glm or jg.glmer.",
+    "submodels": "jg.glm, glmer, gls, lmer, gam, nls and nlmer take submodels=.",
     "firth": "It is for jg.glm.",
     "reml method": "jg.lmer, glmer, gls, mmrm and gam take reml=; the others use maximum likelihood.",
     "nagq": "jg.glmer and jg.nlmer take nagq=.",

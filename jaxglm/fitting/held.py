@@ -20,6 +20,8 @@ def held_values(fixed: Any, family: Family, submodels: Collection[str]) -> dict[
         raise InputError(f"fixed must be a dict of values by name, as in {{'theta': 2}}, not {fixed!r}.")
     held, scalars = {}, scalar_params(family)
     for name, value in fixed.items():
+        if name in family.means and not family.multinomial:
+            raise InputError(f"To hold {name}, write its value in its place in the formula, and leave it out of start.")
         if name not in scalars:
             known = f"only {', '.join(scalars)}" if scalars else "no extra parameter"
             raise InputError(

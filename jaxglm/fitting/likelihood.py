@@ -205,6 +205,8 @@ class Likelihood(Maximum):
     def _kenward_roger(self) -> Uncertainty:
         if not self.setup.specification.reml:
             raise InputError("Kenward and Roger's method needs REML estimates. Refit with reml=True.")
+        if self.problem.penalty is not None:
+            raise InputError("Kenward and Roger's method does not allow for a log_prior. Leave ddf out.")
         return kenward_roger(self.setup, self)
 
     # The random effects, the residuals and the columns.

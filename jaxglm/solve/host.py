@@ -85,13 +85,14 @@ class HostObjective:
     ) -> Evaluation:
         differenced = exact and self.by_differences
         if differenced and warm is self.warm and np.abs(x - self.last).max() < _NEAR:
-            # The previous stage ended here, so this evaluation can be the base of the differences too.
-            at = self._at(x, False, warm := to_device(warm), False, False, True)
+            # The previous stage ended next to x. Its last point needs no search for the modes, and is the base too.
+            at = self._at(self.last, False, warm := to_device(warm), False, False, True)
+            self.last = np.nan
             return at._replace(curvature=lambda: self._differences(at.x, warm, at.gradient))
         at = self._at(x, exact and not differenced, warm, profile, wants_curvature and not differenced)
         # A later stage goes on from these modes, unless the density could have others that a cold start would find.
         if self.problem.family.log_concave and np.isfinite(at.value):
-            self.warm, self.last = at.warm, at.x
+            self.warm, self.last = at.warm, np.nan if differenced else at.x
         return at._replace(curvature=lambda: self._differences(at.x, at.warm) if differenced else at.curvature)
 
     def _differences(self, x: np.ndarray, warm: Any, base: np.ndarray | None = None) -> np.ndarray:
