@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from jaxglm.design import Design
-from jaxglm.design.table import Table
 from jaxglm.errors import InputError
 from jaxglm.fitting import nodes
 from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.correlation import estimates as correlation
 from jaxglm.fitting.correlation.modes import CorrelatedModes
+from jaxglm.fitting.correlation.sd_ratios import LogRatios, log_ratios_on
 from jaxglm.fitting.derived.effects import ConditionalModes, row_weights
 from jaxglm.fitting.derived.kenward_roger import kenward_roger
 from jaxglm.fitting.derived.smooth_tests import SmoothTests, smooth_tests
@@ -238,9 +238,9 @@ class Likelihood(Maximum):
         """Those of the residual structure on their natural scales, its ratios of SDs included."""
         return correlation.reported_values(self.setup, self.solution.x, self.diagnostics.structure)
 
-    def sd_ratios_on(self, table: Table) -> Any:
-        """Each row's residual SD over `sigma`, where visits or arms have their own; otherwise 1."""
-        return correlation.sd_ratios_on(self.setup, self.solution.x, table)
+    def log_sd_ratios(self, design: Design) -> LogRatios:
+        """Of each row's residual SD over `sigma`, where visits or arms have their own."""
+        return log_ratios_on(self.setup, self.solution.x, design)
 
     @cached_property
     def residual_cov(self) -> Any:

@@ -186,3 +186,20 @@ def test_misplaced_arguments_are_refused(options, message):
 def test_the_rules_in_many_dimensions_give_a_lognormal_mean(dimensions, tolerance):
     nodes, weights = normal_rules.within_budget(dimensions, 8192)
     assert_allclose(weights @ np.exp(nodes.sum(1) / np.sqrt(dimensions)), np.exp(0.5), tolerance)
+
+
+def test_the_sd_of_a_visit_combines_its_ratio_with_the_submodel_and_has_the_errors_of_both():
+    sleep = load("sleepstudy").query("Days % 3 == 0")
+    sleep = sleep.assign(visit=pd.Categorical(sleep.Days), odd=sleep.Subject.astype(int) % 2)
+    fit = jg.gls(
+        "Reaction ~ visit", sleep, correlation="ar1h(visit | Subject)", submodels={"sigma": "~ odd"}, reml=False
+    )
+    rows = pd.DataFrame({"visit": pd.Categorical([0, 9], sleep.visit.cat.categories), "odd": 1})
+    sd = fit.predict(rows, type="sigma", interval="confidence")
+    # From the dense normal likelihood, maximised by SciPy in each visit's log SD, and its Hessian by differences.
+    assert_allclose(sd[["estimate", "se"]], [[22.5094, 3.88453], [52.18518, 8.64403]], rtol=1e-4)
+    assert np.isfinite(jg.slopes(fit, type="sigma").p_value).all()
+    mean, upper = fit.predict(rows), fit.predict(rows, type="quantile", p=stats.norm.cdf(1))
+    assert_allclose(upper, mean + sd.estimate)
+    change = jg.slopes(fit, {"visit": (0, 9)}, newdata=rows, type="quantile", p=stats.norm.cdf(1))
+    assert_allclose(change.estimate, np.diff(upper))

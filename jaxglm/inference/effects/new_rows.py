@@ -54,23 +54,13 @@ def row_precisions(fit: Record, design: Design, fitted: bool, given: Any) -> np.
     elif given is None and (fit.specification.weights is not None or fit.recipe.weights_column):
         text = "The fit is weighted and the new rows are not, so their predictions assume a weight of 1. Pass weights=."
         warn(text)
-    precisions = None if given is None else row_argument(design, "weights", given)
-    if (ratios := sd_ratios(fit, design)) is None:
-        return precisions
-    return (1.0 if precisions is None else precisions) / ratios**2
+    return None if given is None else row_argument(design, "weights", given)
 
 
 def has_sd_ratios(fit: Record) -> bool:
     """Whether the residual structure gives each visit or arm an SD of its own."""
     term = fit.specification.term if fit.has_residual_structure else None
     return bool(term and (term.by_visit or term.arm))
-
-
-def sd_ratios(fit: Record, design: Design) -> np.ndarray | None:
-    """Each row's residual SD over the family's sigma, in such a model."""
-    if not has_sd_ratios(fit):
-        return None
-    return design.kept(np.broadcast_to(fit.likelihood.sd_ratios_on(design.table), design.table.n_rows))
 
 
 def typical_weight(fit: Record) -> float | None:

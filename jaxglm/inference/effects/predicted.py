@@ -17,6 +17,7 @@ from jaxglm.inference.effects.mixtures import NewRows
 from jaxglm.inference.effects.new_rows import has_sd_ratios, mean_needs_trials, row_precisions, row_trials
 from jaxglm.inference.effects.row_predictors import Random, RowPredictors, check_random, input_of, random_inputs
 from jaxglm.inference.limits import mean_range
+from jaxglm.inference.wald.coefficients import ddf_of
 
 Values = tuple[np.ndarray, list[np.ndarray]]
 """A quantity shaped (rows, k), and its derivative of that shape in each input, if those were asked for."""
@@ -76,8 +77,6 @@ class Predicted:
             self.own = (input_of(fit, parameters[name]),)
         elif name == "response" and family.response_width > 1 and family.has_mean:
             self.labels = _response_columns(fit)
-        if self.kind == "parameter" and not self.is_constant and has_sd_ratios(fit):
-            raise InputError("The residual SD depends on both its submodel and the visit. See fit.residual_cov.")
         self._warned: list[bool] = []  # shared with the copies that `on` makes
         self._read_arguments({"p": p, "at": at})
 
@@ -106,8 +105,8 @@ class Predicted:
 
     @property
     def is_constant(self) -> bool:
-        """Whether it is a parameter without a submodel."""
-        return self.kind == "parameter" and self.name not in self.fit.recipe.submodels
+        """Whether it is a parameter that is the same on every row."""
+        return self.kind == "parameter" and self.name not in self.fit.recipe.submodels and not has_sd_ratios(self.fit)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -138,12 +137,14 @@ class Predicted:
         return bound
 
     def uncertainty(self, ddf: str | None = None) -> Uncertainty:
-        uncertainty = self.fit.uncertainty(ddf)
+        uncertainty = self.fit.uncertainty(ddf_of(self.fit, self.name if self.kind == "parameter" else None, ddf))
         return with_nuisance(self.fit, uncertainty) if self.of_distribution else uncertainty
 
-    def rows(self, design: Design, random: Random, *, with_errors: bool = True) -> RowPredictors:
+    def rows(self, design: Design, random: Random, *, with_errors: bool = True, spread: bool = False) -> RowPredictors:
+        """`spread` asks for the inputs that a new observation's spread needs, whether or not the quantity does."""
+        ratios = has_sd_ratios(self.fit) and (spread or self.of_distribution or self.kind == "parameter")
         uncertainty = self.uncertainty("asymptotic") if with_errors and self.of_distribution else None
-        return RowPredictors(self.fit, design, random, uncertainty)
+        return RowPredictors(self.fit, design, random, uncertainty, ratios)
 
     def evaluate(
         self, rows: RowPredictors, inputs: list[Any] | None = None, along: Any = None, *, gradient: bool = False

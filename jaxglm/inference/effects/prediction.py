@@ -86,7 +86,7 @@ def predict(
         offset=0.0 if by_term and offset is None and self.recipe.has_array_offset else offset,
     )
     predicted = predicted.on(design, fitted, trials, weights)
-    rows = predicted.rows(design, random, with_errors=interval is not None)
+    rows = predicted.rows(design, random, with_errors=interval is not None, spread=interval == "prediction")
     if by_term:
         columns, labels = term_columns(rows, component, level if interval else None)
     else:

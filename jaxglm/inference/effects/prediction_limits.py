@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from jaxglm.inference.effects import quantities
-from jaxglm.inference.effects.new_rows import sd_ratios
 from jaxglm.inference.effects.predicted import Predicted, by_value, new_rows
 from jaxglm.inference.effects.predictive import predictive_quantiles
 from jaxglm.inference.effects.row_predictors import RowPredictors
@@ -17,8 +16,7 @@ _SETTLED = 1e-4  # the slope of the mean on a row that separation has taken to i
 def estimates(rows: RowPredictors, predicted: Predicted, interval: str | None, level: float) -> list[np.ndarray]:
     """The estimate and, for an interval, its standard error and any confidence limits. Each is (rows, k)."""
     if predicted.is_constant:
-        ratios = sd_ratios(rows.fit, rows.design)
-        return [rows.fit.family_params[predicted.name] * (np.ones(rows.n_rows) if ratios is None else ratios)[:, None]]
+        return [np.full((rows.n_rows, 1), rows.fit.family_params[predicted.name])]
     estimate, slopes = predicted.evaluate(rows, gradient=interval is not None)
     lost = np.any([rows.lost(index) for index in predicted.own], axis=0)
     if lost.any():

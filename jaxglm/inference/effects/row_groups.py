@@ -73,7 +73,7 @@ class RowGroups(NamedTuple):
                 np.ones((span.stop - span.start, 1)) if m is None else m.take(span).dense() for m in rows.matrices
             ]
             blocks = [own[span, None] * block for own, block in zip(derivatives, blocks)]
-            blocks += [rows.theta_gradients(derivatives, span)] if rows.marginal else []
+            blocks += [rows.theta_gradients(derivatives, span)] if rows.reads_theta else []
             present, codes = np.unique(self.codes[span], return_inverse=True)
             summing = coo_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
             found[present] += summing @ np.hstack(blocks)

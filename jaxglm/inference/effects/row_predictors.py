@@ -52,9 +52,12 @@ class RowPredictors:
     Attributes:
         mixed: The positions of the inputs that have random effects.
         pairs: The two of those that each entry of the triangle belongs to.
+        by_visit: The position of log sigma if it is to include each visit's or arm's own ratio, and otherwise None.
     """
 
-    def __init__(self, fit: Record, design: Design, random: Random, uncertainty: Uncertainty | None = None) -> None:
+    def __init__(
+        self, fit: Record, design: Design, random: Random, uncertainty: Uncertainty | None = None, ratios: bool = False
+    ) -> None:
         self.fit, self.design, self.n_rows, self.mixed = fit, design, design.n_rows, random_inputs(fit)
         self.conditional = random is True and bool(self.mixed)
         self.marginal = random == "marginal" and bool(self.mixed)
@@ -64,6 +67,12 @@ class RowPredictors:
         self._modelled = [index for index, matrix in enumerate(self.matrices) if matrix is not None]
         self._variances: dict[int, np.ndarray] = {}
         self._given_uncertainty = uncertainty
+        self.by_visit = input_of(fit, "sigma") if ratios else None
+        self.reads_theta = self.marginal or ratios
+
+    @cached_property
+    def _log_ratios(self) -> Any:
+        return self.fit.likelihood.log_sd_ratios(self.design)
 
     @cached_property
     def _effects(self) -> list[_Effects]:
@@ -81,6 +90,8 @@ class RowPredictors:
         values: list[Any] = [float(c) if m is None else m.times(c) for m, c in zip(self.matrices, coefs)]
         if self.design.offset is not None:
             values[0] += self.design.offset
+        if self.by_visit:
+            values[self.by_visit] += self._log_ratios.values
         for group, of_group, z, own in self._effects if self.conditional else ():
             effects = of_group.effects_on(group)
             for index, columns in own.items():
@@ -132,9 +143,14 @@ class RowPredictors:
         return total * self.fit.likelihood.effects_scale**2
 
     def theta_gradients(self, derivatives: list[np.ndarray], span: slice) -> np.ndarray:
-        """Of a marginal quantity on these rows, from its derivatives in each input."""
+        """Of a quantity on these rows, from its derivatives in each input, if `reads_theta`."""
         listed = zip(self.pairs, derivatives[self.n_plain :])
-        return np.sum([by_row[span, None] * self._theta_gradients(pair, span) for pair, by_row in listed], axis=0)
+        found = [by_row[span, None] * self._theta_gradients(pair, span) for pair, by_row in listed]
+        if self.by_visit:
+            entries = np.arange(self._log_ratios.n_theta)
+            found = [np.pad(each, [(0, 0), (0, len(entries) - each.shape[1])]) for each in found]
+            found.append(derivatives[self.by_visit][span, None] * (self._log_ratios.positions[span, None] == entries))
+        return np.sum(found, axis=0)
 
     @cached_property
     def _covariance_gradients(self) -> list[np.ndarray]:
@@ -145,9 +161,11 @@ class RowPredictors:
         parts = self._parts(stacked)
         if index >= self.n_plain:
             return lambda span: self._theta_gradients(self.pairs[index - self.n_plain], span) @ parts[-1]
-        if (matrix := self.matrices[index]) is None:
-            return lambda span: parts[index]
-        fixed = multiplier(matrix, parts[index])
+        matrix = self.matrices[index]
+        fixed = (lambda span: parts[index]) if matrix is None else multiplier(matrix, parts[index])
+        if index == self.by_visit:
+            of_ratios = np.vstack([parts[-1], np.zeros(stacked.shape[1])])
+            return lambda span: fixed(span) + of_ratios[self._log_ratios.positions[span]]
         if index not in self.mixed or not self.conditional or not moving_modes:
             return fixed
         modes, rows = self._modes
@@ -196,7 +214,7 @@ class RowPredictors:
     def input_variance(self, index: int = 0) -> np.ndarray:
         """The variance of one input."""
         if index not in self._variances:
-            matrix = self.matrices[index]
+            matrix = None if index == self.by_visit else self.matrices[index]
             if matrix is None or self.fit.diagnostics.has_no_errors or (self.conditional and index in self.mixed):
                 self._variances[index] = self.variance({index: 1.0})
             else:
@@ -222,6 +240,8 @@ class RowPredictors:
         is_lm = self.fit.is_linear and not self.fit.is_mixed
         if self.fit.recipe.memory.old_rules and not is_lm and self.fit.estimates.robust is None:
             return np.inf  # files of format 1 keep their normal intervals
+        if self.fit.has_residual_structure and list(derivatives) == [input_of(self.fit, "sigma")]:
+            return np.inf  # small-sample rules are for the mean
         rule = self.fit.uncertainty().df
         if rule.basis is None:
             return rule.each(None)
@@ -238,7 +258,7 @@ class RowPredictors:
             [by_row.sum()] if matrix is None else totals(matrix, by_row) if by_row.any() else np.zeros(matrix.n_columns)
             for matrix, by_row in zip(self.matrices, derivatives)
         ]
-        if self.marginal:
+        if self.reads_theta:
             parts.append(sum(self.theta_gradients(derivatives, span).sum(0) for span in runs(self.n_rows, 16)))
         return np.concatenate(parts)
 
