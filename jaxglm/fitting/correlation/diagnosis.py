@@ -103,11 +103,28 @@ def failure_advice(setup: Setup) -> str:
         return f"The matrix of {term.label} may be running to a singular one. Try nugget=True, or another structure."
     if not (term.by_visit or term.structure.by_pair):
         return f"The correlation of {term.label} may be running to an end of its range. Look for rows that are copies."
+    if term.by_visit and (visit := _exactly_fitted_visit(setup)) is not None:
+        return (
+            f"Where {term.positions[0].title} is {visit!r} the fixed effects can fit the response exactly, so the "
+            "variance there runs to 0. If that is the baseline, leave out its rows and keep its value as a covariate."
+        )
     return (
         f"With too few groups at some positions, the matrix of {term.label} runs to a singular one, where the "
         "likelihood has no maximum. Try a structure with fewer parameters (from most to fewest: us, toeph, ar1h, toep, "
         "ar1, cs), or leave out a sparse visit."
     )
+
+
+def _exactly_fitted_visit(setup: Setup) -> str | None:
+    """A change from baseline is 0 at baseline, and the score there is its own covariate."""
+    design, visits = setup.design, visits_of(setup)
+    matrix, target = design.fixed.dense(), setup.observed.y - (0 if design.offset is None else design.offset)
+    for visit, label in enumerate(visits.labels):
+        rows = visits.positions.rows[visits.positions.visits == visit]
+        coefs, _, rank, _ = np.linalg.lstsq(matrix[rows], target[rows])
+        if rank < len(rows) and np.abs(target[rows] - matrix[rows] @ coefs).max() < 1e-9 * np.abs(target).max():
+            return label
+    return None
 
 
 def _listed(names: Sequence[str]) -> str:

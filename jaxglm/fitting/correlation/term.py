@@ -1,5 +1,6 @@
 """Reading `correlation="ar1(time | id)"`, and the covariance term of an `mmrm` formula."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ _NLME = {
     "corGaus": "gau(x + y | id)",
     "corARMA": "toep(visit | id)",
 }
+_NLME_FORM = re.compile(r"^(\s*\w+\()\s*(form\s*=\s*)?~")  # as in ar1(form = ~ time | id)
 _TRUTH = {"True": True, "TRUE": True, "T": True, "False": False, "FALSE": False, "F": False}
 
 
@@ -50,7 +52,7 @@ class CorrelationTerm(NamedTuple):
             raise InputError(f"correlation must be text such as 'ar1(time | id)', not {text!r}.")
         if (habit := text.partition("(")[0].strip().removeprefix("nlme::")) in _NLME:
             raise InputError(f"For nlme's {habit}, write correlation={_NLME[habit]!r} with your columns' names.")
-        call = parse_expression(text)
+        call = parse_expression(_NLME_FORM.sub(r"\1", text))
         if call.kind != "call":
             raise InputError(f"correlation must be one structure, such as 'ar1(time | id)', not {text!r}.")
         structure, by_visit = _structure(call.value, functions if isinstance(functions, Mapping) else {}, in_mmrm)
@@ -97,6 +99,11 @@ def split_mmrm(formula: str | Formula, *, required: bool = False) -> tuple[Formu
         raise InputError(
             "jg.mmrm needs a covariance term in the formula, as in 'y ~ arm * visit + us(visit | id)', with the visit "
             f"alone before the bar. The structures are {', '.join([*STRUCTURES, *_MMRM])}."
+        )
+    if not found and (removed := [node.text for _, node in signed if _is_covariance(node)]):
+        raise InputError(
+            f"{removed[0]} cannot simply be taken out of the formula. Add another structure in its place, or use "
+            "update(correlation=None) for independent residuals."
         )
     others = " ".join(f"{sign} {node.text}" for sign, node in signed if not _is_covariance(node)).removeprefix("+ ")
     return parse(f"{left.text if left else ''} ~ {others or 1}"), found[0] if found else None

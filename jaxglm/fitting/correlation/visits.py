@@ -34,6 +34,7 @@ class Visits:
     groups: Factor | None
     arms: tuple[str, ...]
     levels: Levels | None
+    design: Design
 
     @staticmethod
     def of(term: CorrelationTerm, design: Design) -> "Visits":
@@ -45,7 +46,7 @@ class Visits:
         codes = np.zeros(design.n_rows, np.int32) if groups is None else groups.codes
         coordinates = np.column_stack([values for values, _ in read]) if read else None
         positions = Positions.of(codes, coordinates, None if arms is None else arms.codes)
-        return Visits(term, positions, groups, tuple(arms.levels) if arms else (), read[0][1] if read else None)
+        return Visits(term, positions, groups, tuple(arms.levels) if arms else (), read[0][1] if read else None, design)
 
     @cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
@@ -64,6 +65,11 @@ class Visits:
             return pd.MultiIndex.from_arrays(grid.T, names=names)
         if self.levels is not None:
             return pd.Index(self.levels.take(grid[:, 0].astype(int)).labels, object, name=names[0])
+        if names and _is_time(node := self.term.positions[0], self.design):
+            rows = np.empty(len(grid), int)
+            rows[self.positions.visits] = self.design.kept(np.arange(self.design.table.n_rows))[self.positions.rows]
+            times = self.design.table.factor(node.value)
+            return pd.Index(times.levels.take(times.codes[rows]).labels, object, name=names[0])
         are_whole = (grid % 1 == 0).all() and np.abs(grid).max() < 2**53
         return pd.Index(grid[:, 0].astype(int if are_whole else float) + (not names), name=names[0] if names else None)
 
@@ -137,11 +143,19 @@ def _position(term: CorrelationTerm, node: Node, design: Design) -> tuple[np.nda
     if values.ndim > 1 or not np.isfinite(values).all():
         raise InputError(f"{term.label} needs one finite number a row, which {node.title} is not.")
     if over_steps and (fractional := values != np.rint(values)).any():
+        found = "parts of a day" if _is_time(node, design) else f"{values[fractional][0]:.12g}"
         raise InputError(
-            f"{term.label} needs whole numbers or a categorical, but {node.title} has {values[fractional][0]:g}. Use "
+            f"{term.label} needs whole numbers or a categorical, but {node.title} has {found}. Use "
             f"factor({node.text}) to count its values as steps, or {'sp_' * term.in_mmrm}exp for times at any distance."
         )
     return np.asarray(values, float), None
+
+
+def _is_time(node: Node, design: Design) -> bool:
+    """Whether a position that is no factor is a column of dates or durations, which were read as numbers of days."""
+    if node.kind != "name" or node.value not in design.table:
+        return False
+    return not pd.api.types.is_numeric_dtype(design.table.take(slice(1)).to_pandas([node.value])[node.value])
 
 
 def residuals_of(term: CorrelationTerm | None, design: Design, model: ModelArrays, mean: Columns) -> Residuals:
