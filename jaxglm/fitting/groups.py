@@ -18,6 +18,8 @@ from jaxglm.model.covariances.relation import Relation
 from jaxglm.model.layout import MAX_DENSE_BLOCK
 from jaxglm.model.random_effects import FactorColumns
 
+MAX_FIELD_EFFECTS = 7_000  # a field's search holds up to 14 matrices of this order, which then fit in 8 GB
+
 
 class Group(NamedTuple):
     """A grouping factor with all of its terms. The levels of a `relmat` are its own, with or without rows."""
@@ -129,14 +131,11 @@ def _way_out(term: RandomTerm, columns: np.ndarray) -> str:
 
 def _relation(group: Group) -> Relation:
     fitted, label = group.fitted_levels, group.terms[0].label
-    if (size := len(fitted) * len(group.columns)) > MAX_DENSE_BLOCK:
-        way = "Fit a sample of the levels; the others still get predictions"
-        way = (
-            way if group.nu is None else f"Round the coordinates, or use jg.gam with s({group.name.replace(' +', ',')})"
-        )
-        raise InputError(
-            f"{group.name} has {size:,} related effects in levels with rows; the limit is {MAX_DENSE_BLOCK:,}. {way}."
-        )
+    limit, way = MAX_DENSE_BLOCK, "Fit a sample of the levels; the others still get predictions"
+    if group.nu is not None:
+        limit, way = MAX_FIELD_EFFECTS, f"Round the coordinates, or use jg.gam with s({group.name.replace(' +', ',')})"
+    if (size := len(fitted) * len(group.columns)) > limit:
+        raise InputError(f"{group.name} has {size:,} related effects in levels with rows; the limit is {limit:,}. {way}.")
     if group.relmat is None:
         if len(values := {term.nu for term in group.terms}) > 1:
             raise InputError(

@@ -12,7 +12,7 @@ import numpy as np
 from jaxglm.design.row_products import runs
 from jaxglm.model.covariances.matern import correlation, distances
 
-_ENDLESS = 30  # times the places' extent
+ENDLESS = 30  # times the places' extent
 _UNCORRELATED = 1e-3
 
 
@@ -20,7 +20,7 @@ def reported_range(places: np.ndarray, reach: float, nu: float) -> float:
     """The range, or the limit that it has run to: infinity, or 0 if not even the nearest places are correlated."""
     from scipy.spatial import KDTree
 
-    if reach > _ENDLESS * np.linalg.norm(np.ptp(places, axis=0)):
+    if reach > ENDLESS * np.linalg.norm(np.ptp(places, axis=0)):
         return np.inf
     nearest = KDTree(places).query(places, 2)[0][:, 1].min()
     return reach if correlation(nearest, reach, nu) > _UNCORRELATED else 0.0

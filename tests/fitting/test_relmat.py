@@ -106,8 +106,8 @@ def test_what_does_not_apply_to_related_levels_is_refused(formula, options, mess
 
 
 def test_too_many_places_are_refused_with_a_way_out():
-    many = pd.DataFrame(np.random.default_rng(0).normal(size=(10_001, 3)), columns=["y", "u", "v"])
-    with pytest.raises(jg.InputError, match=r"limit is 10,000.*s\(u, v\)"):
+    many = pd.DataFrame(np.random.default_rng(0).normal(size=(7_001, 3)), columns=["y", "u", "v"])
+    with pytest.raises(jg.InputError, match=r"limit is 7,000.*s\(u, v\)"):
         jg.lmer("y ~ matern(1 | u + v)", many)
 
 

@@ -24,6 +24,8 @@ MEANS = "change ~ base + arm * visit"
         ("ar1(base | id)", "whole numbers .* base has 20.9"),
         ("ar1(visit | site)", "rows in site 's001' have visit at week2"),
         ("exp(step + base | arm)", "step and base at"),
+        ("exp(step, nugget=True)", r"the term matern\(1 \| step\)"),
+        ("ar1(form = ~ base | id)", "whole numbers"),
         ("exp(visit | id)", "visit is not numeric"),
         ("cs(id:visit)", "several rows in a group"),
     ],
@@ -52,6 +54,11 @@ def test_a_large_group_is_refused_with_the_structures_that_have_no_limit():
 )
 def test_the_covariance_term_is_taken_out_of_an_mmrm_formula(formula, rest, term):
     assert tuple(map(str, split_mmrm(formula))) == (rest, term)
+
+
+def test_the_covariance_term_cannot_be_dropped_without_a_word():
+    with pytest.raises(jg.InputError, match="correlation=None"):
+        split_mmrm(". ~ . - us(v | id)")
 
 
 def test_structures_nest_as_their_matrices_do():
@@ -87,6 +94,20 @@ def test_two_visits_that_are_never_seen_together_have_no_covariance():
     assert np.argwhere(fit.residual_cov.isna()).tolist() == [[0, 3], [3, 0]]
     assert [name for name, value in fit.correlation_params.items() if np.isnan(value)] == ["rho(week2,week12)"]
     assert np.isfinite(fit.coef_table()[["se", "df"]]).all(axis=None)
+
+
+def test_dated_visits_keep_their_dates_and_match_new_rows():
+    data = load("trial")
+    data = data.assign(date=pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * data.step, "D"))
+    dated, plain = (jg.mmrm(f"{MEANS} + us({time} | id)", data) for time in ("date", "visit"))
+    assert dated.residual_cov.index.tolist() == ["2024-01-08", "2024-01-15", "2024-01-22", "2024-01-29"]
+    np.testing.assert_allclose(*(fit.predict(data[:4], interval="prediction") for fit in (dated, plain)), rtol=1e-6)
+
+
+def test_a_baseline_among_the_visits_is_named_as_the_cause_of_a_failure():
+    data = load("trial")
+    with pytest.warns(jg.ConvergenceWarning, match="Where visit is 'week2' .* baseline"):
+        jg.mmrm(f"{MEANS} + us(visit | id)", data.assign(change=data.change.where(data.step > 1, data.base)))
 
 
 def test_the_plots_pair_rows_by_their_times_within_groups():

@@ -6,12 +6,14 @@ import numpy as np
 
 from jaxglm.fitting.correlation.estimates import Finding, natural_at
 from jaxglm.fitting.correlation.visits import named_parameters, visits_of
+from jaxglm.fitting.kriging import ENDLESS
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.residuals import Named
 from jaxglm.solve.doubts import SINGULAR_SD
 from jaxglm.solve.newton import Solution
 
 _FLAT = 1e-4  # as for the random terms: a standard error of over 100 times the parameter's size
+_VAGUE = 0.01 / _FLAT  # a variance that is large enough to look for such a direction
 _PROBE = 1e-4
 _MOVES = 3e-3  # of a parameter on an unbounded scale, along a flat direction of length 1
 _LONG_STEP = 1e-2
@@ -27,7 +29,7 @@ def judge(setup: Setup, solution: Solution) -> Finding:
         seen = np.concatenate([residuals.structure.determined(pairs) for pairs in visits_of(setup).together()])
         is_unseen[: len(seen)] = ~seen
     is_zero = residuals.is_squared() & (np.abs(x[own]) < SINGULAR_SD)
-    may_be_flat = solution.converged and solution.inverse.diagonal().max() > 0.01 / _FLAT
+    may_be_flat = solution.converged and solution.inverse.diagonal().max() > _VAGUE
     if not (may_be_flat or is_unseen.any() or is_zero.any()):
         return Finding()
     named = named_parameters(setup)
@@ -41,6 +43,11 @@ def judge(setup: Setup, solution: Solution) -> Finding:
     values, vectors = np.linalg.eigh(solution.curvature[moving[:, None], moving] * size * size[:, None])
     flat = np.zeros(((np.abs(values) < _FLAT).sum(), len(x)))
     flat[:, moving] = vectors.T[np.abs(values) < _FLAT] * size
+    step = solution.step
+    if (endless := _endless_range(setup, solution, named)) is not None:
+        # The ridge that leads there is curved, so a search stops on it while its curvature is still well above 0.
+        step = solution.inverse[own[endless]] / solution.inverse[own[endless], own[endless]]
+        flat = np.vstack([flat, step])
 
     def unbounded(at: np.ndarray) -> np.ndarray:
         return _unbounded(natural_at(problem, at), named)
@@ -49,7 +56,7 @@ def judge(setup: Setup, solution: Solution) -> Finding:
     moves = np.array([np.abs(unbounded(x + _PROBE * direction) - centre) / _PROBE for direction in flat])
     is_flat = (moves.reshape(-1, len(named)) > _MOVES).any(0) & ~is_unseen & ~is_zero
     # An estimate on its way to an end still takes long steps, unless it has gone where the likelihood cannot feel it.
-    heading = (unbounded(x + _PROBE * solution.step) - centre) / _PROBE
+    heading = (unbounded(x + _PROBE * step) - centre) / _PROBE
     if not residuals.structure.by_pair:
         is_alone = np.linalg.norm(flat[:, own], axis=0) > 0.999 * size[np.searchsorted(moving, own)]
         far = x[own] - residuals.start()
@@ -59,6 +66,17 @@ def judge(setup: Setup, solution: Solution) -> Finding:
     limits |= {each.name: each.high if way > 0 else each.low for each, way, run in zip(named, heading, runs) if run}
     undetermined = tuple(each.name for each, free in zip(named, is_flat & ~runs) if free)
     return Finding(limits, unseen, undetermined, bool((np.abs(flat[:, sigma]) > _MOVES).any()))
+
+
+def _endless_range(setup: Setup, solution: Solution, named: list[Named]) -> int | None:
+    """The position among `named` of a range that is far beyond every distance, and that the data hardly bound."""
+    problem = setup.problem
+    variances = solution.inverse.diagonal()[problem.positions.theta[problem.residual_part]]
+    longest = ENDLESS * np.linalg.norm(np.ptp(visits_of(setup).positions.coordinates, axis=0))
+    for j, (each, value, variance) in enumerate(zip(named, natural_at(problem, solution.x), variances)):
+        if each.name.endswith("range") and value > longest and variance > _VAGUE:
+            return j
+    return None
 
 
 def _unbounded(values: np.ndarray, named: list[Named]) -> np.ndarray:

@@ -107,6 +107,9 @@ class Visits:
             value = ", ".join(map(label_of, value if isinstance(value, tuple) else [value]))
             within = self.groups and f" in {group} {self.groups.levels[self.groups.codes[positions.rows[place]]]!r}"
             way_out = "name the groups more finely, as in `| id:period`" if group else "name the groups after a |"
+            if term.structure.position == "coordinates" and not group:
+                field = " + ".join(node.text for node in term.positions)
+                way_out += f". In jg.lmer, the term matern(1 | {field}) allows several rows at a place"
             raise InputError(
                 f"{term.label} needs each position once in a group, but several rows{within or ''} have {where} at "
                 f"{value}. Average or remove the repeats, or {way_out}."
