@@ -135,7 +135,9 @@ def _relation(group: Group) -> Relation:
     if group.nu is not None:
         limit, way = MAX_FIELD_EFFECTS, f"Round the coordinates, or use jg.gam with s({group.name.replace(' +', ',')})"
     if (size := len(fitted) * len(group.columns)) > limit:
-        raise InputError(f"{group.name} has {size:,} related effects in levels with rows; the limit is {limit:,}. {way}.")
+        raise InputError(
+            f"{group.name} has {size:,} related effects in levels with rows; the limit is {limit:,}. {way}."
+        )
     if group.relmat is None:
         if len(values := {term.nu for term in group.terms}) > 1:
             raise InputError(

@@ -110,6 +110,16 @@ def test_a_baseline_among_the_visits_is_named_as_the_cause_of_a_failure():
         jg.mmrm(f"{MEANS} + us(visit | id)", data.assign(change=data.change.where(data.step > 1, data.base)))
 
 
+def test_a_trend_that_the_mean_lacks_sends_the_range_to_infinity():
+    random = np.random.default_rng(3)
+    data = pd.DataFrame(random.uniform(0, 10, (60, 2)), columns=["east", "north"])
+    data["y"] = data.east / 5 + random.normal(size=60)
+    with pytest.warns(jg.SingularFitWarning, match="range ran to inf"):
+        fit = jg.gls("y ~ 1", data, correlation="gau(east + north, nugget=True)")
+    assert fit.correlation_params == {"range": np.inf, "nugget": 0}
+    assert np.isnan(fit.sigma)
+
+
 def test_the_plots_pair_rows_by_their_times_within_groups():
     data = load("sleepstudy").sample(frac=0.9, random_state=0)
     fit = jg.lm("Reaction ~ Days", data)

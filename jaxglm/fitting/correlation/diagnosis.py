@@ -69,14 +69,13 @@ def judge(setup: Setup, solution: Solution) -> Finding:
 
 
 def _endless_range(setup: Setup, solution: Solution, named: list[Named]) -> int | None:
-    """The position among `named` of a range that is far beyond every distance, and that the data hardly bound."""
+    """The position among `named` of a range that the data hardly bound, and that is huge or still growing."""
     problem = setup.problem
-    variances = solution.inverse.diagonal()[problem.positions.theta[problem.residual_part]]
-    longest = ENDLESS * np.linalg.norm(np.ptp(visits_of(setup).positions.coordinates, axis=0))
-    for j, (each, value, variance) in enumerate(zip(named, natural_at(problem, solution.x), variances)):
-        if each.name.endswith("range") and value > longest and variance > _VAGUE:
-            return j
-    return None
+    own, values = problem.positions.theta[problem.residual_part], natural_at(problem, solution.x)
+    extent = np.linalg.norm(np.ptp(visits_of(setup).positions.coordinates, axis=0))
+    is_long = values > np.where(solution.step[own] > _LONG_STEP, extent, ENDLESS * extent)
+    is_endless = is_long & (solution.inverse.diagonal()[own] > _VAGUE)
+    return next((j for j, each in enumerate(named) if each.name.endswith("range") and is_endless[j]), None)
 
 
 def _unbounded(values: np.ndarray, named: list[Named]) -> np.ndarray:

@@ -17,6 +17,7 @@ from jaxglm.model.residuals.crossing import Crossing
 from jaxglm.model.residuals.positions import Positions
 from jaxglm.model.residuals.series import Series
 from jaxglm.model.residuals.structure import Arrangement, Named, Structure, Whitener
+from jaxglm.runtime.control import namespace
 
 
 @register_dataclass
@@ -115,6 +116,11 @@ class Residuals:
     def rival_starts(self) -> list[np.ndarray]:
         """NaN keeps a parameter where it is."""
         return [self._for_every_arm(own, np.nan) for own in self.structure.rival_starts()]
+
+    def far_start(self, theta: Any) -> Any:
+        """For random effects that came out singular: a long-lasting correlation may have taken their place."""
+        restarts = self._for_every_arm(np.full(self.structure.size, not self.structure.by_pair)) > 0
+        return namespace(theta).where(restarts, self.start(), theta)
 
     def named(self, visits: Sequence[str], arms: Sequence[str]) -> list[Named]:
         """The parameters as they are reported, given the labels of the visits and the arms."""
