@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxglm.design import Design, as_table
+from jaxglm.design import Design, Factor, Levels, as_table
 from jaxglm.design.alignment import match_rows
+from jaxglm.design.columns import to_column
+from jaxglm.design.evaluate import recode_seen
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
@@ -75,8 +77,9 @@ def refit_many(
     Args:
         Y: A table or a matrix, with the rows of the fit's table or only those that the fit used. They match by
             label if both are from pandas, and otherwise by position.
-            Values are on the scale of the formula's left side, as `simulate` gives them. A NaN drops that row from
-            that response alone. Where a response has several columns, so has each of these: give a table with two
+            Values are on the scale of the formula's left side, as `simulate` gives them, or a factor's labels. A NaN
+            drops that row from that response alone.
+            Where a response has several columns, so has each of these: give a table with two
             levels of column labels, as `simulate` does, or an array shaped (rows, responses, columns). A censored
             response has `low` and `high`, or `time` and `status`.
         progress: Whether to show a progress bar; by default, only for long work.
@@ -84,7 +87,7 @@ def refit_many(
         device: Where to run, such as "cpu", "gpu" or one of `jax.devices()`; by default, on a GPU if JAX has one.
     """
     check_not_robust(self, "refit_many", "Call fit.update(data=...) for each response")
-    values, labels = _read_columns(self, Y) if column_names(self) else _read(self.design, Y)
+    values, labels = _read_columns(self, Y) if column_names(self) else _read(self.design, Y, self.response_levels)
     with using(device, executor):
         found = refit_each(self, values, labels, executor, progress)
     rows, coef = ParameterTable(self).rows, found.params[:, : len(self.names)]
@@ -147,7 +150,15 @@ def _as_ranges(fit: Record, values: np.ndarray, by_status: bool) -> np.ndarray:
     return np.stack(np.broadcast_arrays(low, high, entry[0] if entry else fit.observed.y[2]), axis=1)
 
 
-def _read(design: Design, responses: Any) -> tuple[np.ndarray, pd.Index]:
+def _positions(column: pd.Series, levels: Levels) -> Any:
+    """Labels as their positions among the levels. Numbers are positions already."""
+    if pd.api.types.is_numeric_dtype(column) or not isinstance(labels := to_column(column, "Y"), Factor):
+        return column
+    codes = recode_seen(labels.drop_unused(), levels, f"The column {column.name!r} of Y").codes
+    return pd.Series(np.where(codes < 0, np.nan, codes), column.index)
+
+
+def _read(design: Design, responses: Any, levels: tuple[str, ...] | None = None) -> tuple[np.ndarray, pd.Index]:
     """Shaped (responses, rows used), and the responses' names."""
     has_labels = isinstance(responses, pd.Series | pd.DataFrame)
     if isinstance(responses, pd.Series):
@@ -155,6 +166,8 @@ def _read(design: Design, responses: Any) -> tuple[np.ndarray, pd.Index]:
     elif not isinstance(responses, pd.DataFrame) and (isinstance(responses, dict) or hasattr(responses, "schema")):
         table = as_table(responses)
         responses, has_labels = table.to_pandas(), table.has_labels
+    if levels and isinstance(responses, pd.DataFrame):
+        responses = responses.apply(_positions, levels=Levels(levels))
     try:
         values = (
             responses.to_numpy(float, na_value=np.nan)

@@ -199,6 +199,7 @@ def test_the_sd_of_a_visit_combines_its_ratio_with_the_submodel_and_has_the_erro
     # From the dense normal likelihood, maximised by SciPy in each visit's log SD, and its Hessian by differences.
     assert_allclose(sd[["estimate", "se"]], [[22.5094, 3.88453], [52.18518, 8.64403]], rtol=1e-4)
     assert np.isfinite(jg.slopes(fit, type="sigma").p_value).all()
+    assert np.isfinite(fit.predict(rows, type="terms", component="sigma", interval="confidence").lower).all()
     mean, upper = fit.predict(rows), fit.predict(rows, type="quantile", p=stats.norm.cdf(1))
     assert_allclose(upper, mean + sd.estimate)
     change = jg.slopes(fit, {"visit": (0, 9)}, newdata=rows, type="quantile", p=stats.norm.cdf(1))

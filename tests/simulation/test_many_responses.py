@@ -69,3 +69,13 @@ def test_responses_may_span_the_table_or_the_rows_used():
     ]:
         with pytest.raises(jg.InputError, match=words):
             fit.refit_many(responses)
+
+
+def test_a_factor_may_be_given_by_its_labels():
+    data = DATA.assign(y=np.where(COUNTS[:, 2] > 0, "yes", "no"))
+    fit = jg.glm("y ~ x", data, "binomial")
+    flipped = pd.Categorical(data.y.map({"yes": "no", "no": "yes"}), ["yes", "no"])
+    many = fit.refit_many(pd.DataFrame({"text": data.y, "flipped": flipped, "positions": 1 * (data.y == "yes")}))
+    np.testing.assert_allclose(many.coef, [fit.coef, -fit.coef, fit.coef], rtol=1e-6)
+    with pytest.raises(jg.InputError, match="maybe"):
+        fit.refit_many(data.y.replace("no", "maybe"))

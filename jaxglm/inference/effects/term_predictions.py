@@ -12,6 +12,7 @@ from jaxglm.fitting import MEAN, Record, label
 from jaxglm.inference.effects.predicted import parameter_names
 from jaxglm.inference.effects.row_predictors import RowPredictors, input_of
 from jaxglm.inference.estimands import Estimands, each, is_separated
+from jaxglm.inference.wald.coefficients import ddf_of
 
 
 def term_columns(rows: RowPredictors, component: str | None, level: float | None) -> tuple[list[np.ndarray], pd.Index]:
@@ -55,7 +56,7 @@ def _part(fit: Record, predictor: str, matrix: Matrix, columns: np.ndarray, leve
         gradients = np.zeros((span.stop - span.start, positions[-1] + 1))
         gradients[:, positions[columns]] = dense_columns(matrix.take(span), columns)
         part = Estimands(np.where(is_separated(fit, gradients), np.nan, values[span]), gradients)
-        tests = each(part, fit.uncertainty(), level or 0.95)
+        tests = each(part, fit.uncertainty(ddf_of(fit, predictor or None, None)), level or 0.95)
         # A term is exactly 0 at its reference level, where it has no degrees of freedom either.
         limits = (np.where(tests["se"] == 0, part.values, tests[end]) for end in ("lower", "upper"))
         found[:, span] = part.values, tests["se"], *limits
