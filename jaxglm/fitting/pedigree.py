@@ -10,7 +10,7 @@ from jaxglm.errors import InputError, warn
 from jaxglm.fitting.relmat import MAX_LISTED_LEVELS
 
 _BATCH = 256  # animals at a time, which keeps the temporaries small
-_UNKNOWN_MARKS = ("0", "-1", "-9", "-99", "-999", "", ".", "*", "-", "?", "NA", "unknown")
+_UNKNOWN_MARKS = {"-1", "-9", "-99", "-999", ".", "*", "-", "?", "na", "n/a", "nan", "none", "null", "unk", "unknown"}
 
 
 def pedigree(table: Any, id: str = "id", sire: str = "sire", dam: str = "dam") -> pd.DataFrame:
@@ -46,7 +46,7 @@ def pedigree(table: Any, id: str = "id", sire: str = "sire", dam: str = "dam") -
     parents[:, own] = recorded
     if (differs := (parents[:, own] != recorded).any(0)).any():
         raise InputError(f"{animals[own[differs][0]]!r} has rows with different parents. Keep one row for each animal.")
-    _check_marks(animals, own, parents)
+    _check_founders(animals, own, parents)
     index = pd.Index(animals.values.tolist(), name=id)
     return pd.DataFrame(_relationships(parents, _generations(parents, animals)), index, index.rename(None), copy=False)
 
@@ -64,14 +64,33 @@ def _animals(columns: list[Factor]) -> Levels:
     return Levels(labels)
 
 
-def _check_marks(animals: Levels, own: np.ndarray, parents: np.ndarray) -> None:
-    """Many programs write 0 for an unknown parent. Read as an animal, it would make all founders siblings."""
-    for mark, code in zip(_UNKNOWN_MARKS, animals.find(Levels(_UNKNOWN_MARKS))):
-        if code >= 0 and code not in own:
-            advice = "If it means an unknown parent, replace it with None. If it is an animal, give it a row."
-            if (parents == code).all(0).any():
-                raise InputError(f"{mark!r} is both parents of an animal, and has no row of its own. {advice}")
-            warn(f"The parent {mark!r} has no row of its own, so it counts as one founder. {advice}")
+def _check_founders(animals: Levels, own: np.ndarray, parents: np.ndarray) -> None:
+    """Object to a parent without a row that is probably no founder, but a mark for an unknown one or a misspelling.
+
+    Many programs write 0 for an unknown parent. Read as an animal, it would make all founders siblings.
+    """
+    listed, selfed = {_spelling(animals[j]): animals[j] for j in own}, set(parents[0, parents[0] == parents[1]])
+    misspelt, advice = [], "If it means an unknown parent, replace it with None. If it is an animal, give it a row."
+    for code in np.setdiff1d(np.arange(len(animals)), own):
+        label = animals[code]
+        is_mark = label.casefold() in _UNKNOWN_MARKS or not _spelling(label)  # empty, or zeros
+        if is_mark and code in selfed:
+            raise InputError(f"{label!r} is both parents of an animal, and has no row of its own. {advice}")
+        if is_mark:
+            warn(f"The parent {label!r} has no row of its own, so it counts as one founder. {advice}")
+        elif _spelling(label) in listed:
+            misspelt.append(label)
+    if misspelt:
+        warn(
+            f"The parent {misspelt[0]!r} has no row of its own, so it counts as a founder, and not as the animal "
+            f"{listed[_spelling(misspelt[0])]!r}. If they are one, spell the ids alike in all three columns; "
+            "read_csv(dtype=str) keeps leading zeros. If they differ, give the parent a row."
+        )
+
+
+def _spelling(label: str) -> str:
+    """Without what typing changes, or reading one column as numbers and another as text."""
+    return label.casefold().removesuffix(".0").lstrip("0")
 
 
 def _generations(parents: np.ndarray, animals: Levels) -> list[np.ndarray]:

@@ -62,9 +62,10 @@ def _read(matrix: Any, name: str) -> Relmat:
     if matrix is None:
         raise InputError(f"{title} is missing; a fit that is saved without its data loses it. Pass relmat= again.")
     if not isinstance(matrix, pd.DataFrame):
+        kind = f"{type(matrix).__module__.partition('.')[0]}.{type(matrix).__name__}".removeprefix("builtins.")
         raise InputError(
-            f"{title} is matched to the levels by label, so it must be a pandas DataFrame, not a "
-            f"{type(matrix).__name__}. For an array, pass pd.DataFrame(A, index=labels, columns=labels)."
+            f"{title} is matched to the levels by label, so it must be a pandas DataFrame, not a {kind}. "
+            "For an array, pass pd.DataFrame(A, index=labels, columns=labels)."
         )
     if matrix.empty or matrix.shape[0] != matrix.shape[1]:
         raise InputError(

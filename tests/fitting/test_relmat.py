@@ -47,11 +47,17 @@ def test_a_shuffled_pedigree_has_twice_the_recursive_kinships():
         ({"id": [3, 3, 5, 6]}, "'3' has rows with different parents"),
         ({"id": [3, None, 5, 6]}, "every row of id"),
         ({"sire": [0, 0, 4, 5], "dam": [0, 3, 3, 3]}, "'0' is both parents"),
+        ({"sire": ["UNK", "1", "4", "5"], "dam": ["UNK", "3", "3", "3"]}, "'UNK' is both parents"),
     ],
 )
 def test_a_faulty_pedigree_is_refused(changes, message):
     with pytest.raises(jg.InputError, match=message):
         jg.pedigree(FAMILY.assign(**changes))
+
+
+def test_a_parent_that_lost_its_leading_zeros_is_not_quietly_a_founder():
+    with pytest.warns(UserWarning, match="parent '3' .* not as the animal '003'"):
+        jg.pedigree(FAMILY.assign(id=["003", "004", "005", "006"], sire=None))
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

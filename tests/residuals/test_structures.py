@@ -41,6 +41,8 @@ def test_a_large_group_is_refused_with_the_structures_that_have_no_limit():
         jg.gls("y ~ 1", data, correlation="gau(t)")
     with pytest.raises(jg.InputError, match="the limit is 30 positions. Use ar1"):
         jg.gls("y ~ 1", data.assign(g=data.t % 2), correlation="us(t | g)")
+    with pytest.raises(jg.InputError, match="50,000 positions; the limit is 200"):
+        jg.mmrm("y ~ ar1h(t | g)", data.assign(g=data.t % 2))
 
 
 @pytest.mark.parametrize(
@@ -102,6 +104,17 @@ def test_dated_visits_keep_their_dates_and_match_new_rows():
     dated, plain = (jg.mmrm(f"{MEANS} + us({time} | id)", data) for time in ("date", "visit"))
     assert dated.residual_cov.index.tolist() == ["2024-01-08", "2024-01-15", "2024-01-22", "2024-01-29"]
     np.testing.assert_allclose(*(fit.predict(data[:4], interval="prediction") for fit in (dated, plain)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("frequency", ["MS", "ME"])
+def test_months_are_not_taken_for_uneven_numbers_of_days(frequency):
+    data = load("sleepstudy")
+    data = data.assign(month=pd.date_range("2020-01-01", periods=10, freq=frequency)[data.Days.astype(int)])
+    with pytest.raises(jg.InputError, match="goes by months"):
+        jg.gls("Reaction ~ Days", data, correlation="ar1(month | Subject)")
+    fit = jg.lm("Reaction ~ Days", data)
+    lines = (fit.plot_autocorrelation(time, "Subject").axes[0].lines[0].get_xydata() for time in ("month", "Days"))
+    np.testing.assert_allclose(*lines)
 
 
 def test_a_baseline_among_the_visits_is_named_as_the_cause_of_a_failure():

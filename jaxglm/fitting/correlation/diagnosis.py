@@ -95,13 +95,7 @@ def warnings_of(setup: Setup, found: Finding, sound: bool) -> list[str]:
         )
     if ends := {name: end for name, end in found.limits.items() if not (name.endswith("nugget") and end == 0)}:
         listed = _listed([f"{name} ran to {end:g}" for name, end in ends.items()])
-        advice = (
-            "The residuals show no such correlation, so the fit is the same without it."
-            if all(name.endswith("range") and end == 0 for name, end in ends.items())
-            else "Sigma and the intercept are then not determined. " * found.sigma
-            + "The residuals may not be stationary: add a trend or a random slope, or model their differences."
-        )
-        texts.append(f"In {label}, {listed}, the end of its range. {advice}")
+        texts.append(f"In {label}, {listed}, the end of its range. {_advice_at(ends, found.sigma)}")
     if found.undetermined or (found.sigma and not ends):
         names = _listed([*found.undetermined, *["sigma"] * found.sigma])
         texts.append(
@@ -112,6 +106,20 @@ def warnings_of(setup: Setup, found: Finding, sound: bool) -> list[str]:
     return texts
 
 
+def _advice_at(ends: dict[str, float], moves_sigma: bool) -> str:
+    if all(name.endswith("range") and end == 0 for name, end in ends.items()):
+        return "The residuals show no such correlation, so the fit is the same without it."
+    if all(-1 < end < 0 for end in ends.values()):  # only compound symmetry has such an end
+        return (
+            "The groups' mean residuals hardly vary, so errors of comparisons between groups are not reliable. If the "
+            "groups are also a fixed factor, leave out either that or the correlation."
+        )
+    return (
+        "Sigma and the intercept are then not determined. " * moves_sigma
+        + "The residuals may not be stationary: add a trend or a random slope, or model their differences."
+    )
+
+
 def failure_advice(setup: Setup) -> str:
     """What to try when a fit with a residual correlation does not converge."""
     term = setup.specification.term
@@ -119,7 +127,10 @@ def failure_advice(setup: Setup) -> str:
     if term.structure.position == "coordinates":
         return f"The matrix of {term.label} may be running to a singular one. Try nugget=True, or another structure."
     if not (term.by_visit or term.structure.by_pair):
-        return f"The correlation of {term.label} may be running to an end of its range. Look for rows that are copies."
+        return (
+            f"The correlation of {term.label} may be running to an end of its range. Look for rows that are copies, "
+            "or for a response that is constant or centred within groups."
+        )
     if term.by_visit and (visit := _exactly_fitted_visit(setup)) is not None:
         return (
             f"Where {term.positions[0].title} is {visit!r} the fixed effects can fit the response exactly, so the "

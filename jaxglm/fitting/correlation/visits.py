@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.design import Design, Factor, Levels
+from jaxglm.design.dates import is_time, months_of
 from jaxglm.design.factor import cross, label_of
 from jaxglm.design.steps import check_order, sorted_text
 from jaxglm.design.syntax import Node
@@ -65,7 +66,7 @@ class Visits:
             return pd.MultiIndex.from_arrays(grid.T, names=names)
         if self.levels is not None:
             return pd.Index(self.levels.take(grid[:, 0].astype(int)).labels, object, name=names[0])
-        if names and _is_time(node := self.term.positions[0], self.design):
+        if names and (node := self.term.positions[0]).kind == "name" and is_time(node.value, self.design):
             rows = np.empty(len(grid), int)
             rows[self.positions.visits] = self.design.kept(np.arange(self.design.table.n_rows))[self.positions.rows]
             times = self.design.table.factor(node.value)
@@ -145,20 +146,19 @@ def _position(term: CorrelationTerm, node: Node, design: Design) -> tuple[np.nda
         return values.codes.astype(float), values.levels
     if values.ndim > 1 or not np.isfinite(values).all():
         raise InputError(f"{term.label} needs one finite number a row, which {node.title} is not.")
+    column = node.value if node.kind == "name" else None
     if over_steps and (fractional := values != np.rint(values)).any():
-        found = "parts of a day" if _is_time(node, design) else f"{values[fractional][0]:.12g}"
+        found = "parts of a day" if is_time(column, design) else f"{values[fractional][0]:.12g}"
         raise InputError(
             f"{term.label} needs whole numbers or a categorical, but {node.title} has {found}. Use "
             f"factor({node.text}) to count its values as steps, or {'sp_' * term.in_mmrm}exp for times at any distance."
         )
+    if term.structure.counts_gaps and is_time(column, design) and months_of(values) is not None:
+        raise InputError(
+            f"{term.label} counts dates in days, but {node.title} goes by months or years, whose lengths differ. Use "
+            f"factor({node.text}) if every step has rows, or a column that numbers them, such as 12 * year + month."
+        )
     return np.asarray(values, float), None
-
-
-def _is_time(node: Node, design: Design) -> bool:
-    """Whether a position that is no factor is a column of dates or durations, which were read as numbers of days."""
-    if node.kind != "name" or node.value not in design.table:
-        return False
-    return not pd.api.types.is_numeric_dtype(design.table.take(slice(1)).to_pandas([node.value])[node.value])
 
 
 def residuals_of(term: CorrelationTerm | None, design: Design, model: ModelArrays, mean: Columns) -> Residuals:

@@ -27,6 +27,7 @@ class Antedependent(Autoregressive):
 
     k: int = field(default=2, metadata={"static": True})
     by_pair = needs_groups = True
+    counts_gaps = False
 
     def on(self, positions: Positions) -> Self:
         if (k := len(positions.grid)) > MAX_VISITS:

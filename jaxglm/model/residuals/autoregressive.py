@@ -16,6 +16,8 @@ from jaxglm.model.residuals.structure import LARGEST_START, Arrangement, Structu
 @register_dataclass
 @dataclass(frozen=True)
 class Autoregressive(Structure):
+    counts_gaps = True
+
     def arrange(self, positions: Positions) -> tuple[Arrangement, np.ndarray]:
         return Series.of(positions)
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxglm.errors import InputError
 from jaxglm.model.blocks import sum_by, take
 from jaxglm.model.covariances.structure import log_t
 from jaxglm.model.random_effects import RandomEffects
@@ -18,6 +19,8 @@ from jaxglm.model.residuals.positions import Positions
 from jaxglm.model.residuals.series import Series
 from jaxglm.model.residuals.structure import Arrangement, Named, Structure, Whitener
 from jaxglm.runtime.control import namespace
+
+MAX_VARIANCES = 200
 
 
 @register_dataclass
@@ -52,6 +55,12 @@ class Residuals:
     def build(structure: Structure, positions: Positions, residuals: np.ndarray, by_visit: bool = False) -> "Residuals":
         """`residuals` are those of least squares on the model's rows, times the roots of the weights."""
         structure, n_arms = structure.on(positions), positions.n_arms
+        if by_visit and len(positions.grid) > MAX_VARIANCES:
+            raise InputError(
+                f"The residuals have a variance for each of {len(positions.grid):,} positions; the limit is "
+                f"{MAX_VARIANCES}. Group the times into fewer visits, or use the structure without the h. In jg.gls, "
+                "submodels={'sigma': '~ time'} then lets the SD follow the time."
+            )
         arrangement, places = structure.arrange(positions)
         n_visits, residuals = len(positions.grid) if by_visit else 1, residuals[positions.rows]
         variance, cells, table, log_sds = (

@@ -42,6 +42,7 @@ class Structure:
 
     position: ClassVar[Literal["none", "steps", "coordinates"]] = "steps"
     by_pair: ClassVar[bool] = False  # whether each pair of visits, or each lag, has a parameter of its own
+    counts_gaps: ClassVar[bool] = False  # whether the number of steps between two rows sets their correlation
     needs_groups: ClassVar[bool] = False  # whether one group leaves it undetermined
 
     def on(self, positions: Positions) -> Self:

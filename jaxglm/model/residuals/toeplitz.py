@@ -34,7 +34,7 @@ class Toeplitz(Structure):
 
     steps: tuple[int, ...] = field(default=(0, 1), metadata={"static": True})
     stride: int = field(default=1, metadata={"static": True})
-    by_pair = needs_groups = True
+    by_pair = counts_gaps = needs_groups = True
 
     def on(self, positions: Positions) -> Self:
         steps = (positions.grid - positions.grid[0]).astype(int)

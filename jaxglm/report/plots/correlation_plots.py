@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from jaxglm.design import Factor
+from jaxglm.design.dates import is_time, months_of
 from jaxglm.design.factor import cross
 from jaxglm.design.steps import check_order
 from jaxglm.display.figures import GREY, INK, Figure, caption, literal, one_panel, reference_line, upper_tail
@@ -56,6 +57,8 @@ def plot_autocorrelation(
     values, groups, coordinates, names, within = _series(self, time, by, type)
     if len(names) > 1:
         raise InputError(f"Lags need one time, not {' and '.join(names)}. Name it by time=, or use plot_variogram.")
+    if names and is_time(names[0], self.design) and (months := months_of(coordinates[:, 0])) is not None:
+        coordinates, names = months[:, None], [f"months of {names[0]}"]
     follows, steps = np.diff(groups) == 0, np.diff(coordinates[:, 0])
     if (steps[follows] == 0).any():
         raise InputError(f"Several rows {within or 'of the table'} have the same {names[0]}. Name the series by by=.")
@@ -158,7 +161,9 @@ def _series(fit: Record, columns: str | Sequence[str] | None, by: str | None, ty
         raise InputError("This plot is for the Gaussian family. For another, use fit.check_residuals().")
     design, term = fit.design, fit.specification.term
     if columns is not None:
-        names = [columns] if isinstance(columns, str) else list(columns)
+        names = list(columns) if isinstance(columns, list | tuple) else [columns]  # type: ignore[list-item]
+        if not all(isinstance(name, str) for name in names):
+            raise InputError("This plot takes its times or coordinates by the names of their columns.")
         axes = [_column(fit, name) for name in names]
     else:
         nodes = term.positions if term else ()
