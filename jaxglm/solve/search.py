@@ -63,6 +63,8 @@ class Attempt(NamedTuple):
         xp, (coefs, shared, theta) = namespace(x), problem.split(x)
         if problem.random is not None:
             far = problem.random.far_start(theta)
+            if problem.residuals is not None:
+                far = xp.concatenate([far, problem.residuals.far_start(theta[..., problem.residual_part])], axis=-1)
             far = far if far.shape == theta.shape else xp.concatenate([far, theta[..., far.shape[-1] :]], axis=-1)
             theta = xp.where(self.doubt == Doubt.VARIANCE, far, theta)
         shift, own = xp.broadcast_to(self.shift, shared.shape), xp.broadcast_to(self.theta, theta.shape)
