@@ -204,3 +204,12 @@ def test_the_sd_of_a_visit_combines_its_ratio_with_the_submodel_and_has_the_erro
     assert_allclose(upper, mean + sd.estimate)
     change = jg.slopes(fit, {"visit": (0, 9)}, newdata=rows, type="quantile", p=stats.norm.cdf(1))
     assert_allclose(change.estimate, np.diff(upper))
+
+
+def test_an_infinite_mean_has_no_error_and_no_slope():
+    x = np.linspace(-1, 1, 60)
+    data = pd.DataFrame({"x": x, "y": np.exp(x + 3 * np.random.default_rng(0).logistic(size=60))})
+    fit = jg.glm("y ~ x", data, "loglogistic")
+    with pytest.warns(UserWarning, match="mean is infinite"):
+        mean, slope = fit.predict(interval="confidence"), jg.slopes(fit)
+    assert np.isinf(mean.estimate).all() and mean.se.isna().all() and slope.estimate.isna().all()

@@ -160,7 +160,8 @@ class _Averages:
         first = next(settings)
         base = self._average(first)
         for k, other in enumerate(settings, 1):
-            effect = Estimands(*(new - old for new, old in zip(self._average(other), base)))
+            with np.errstate(invalid="ignore"):  # two infinite means have no difference
+                effect = Estimands(*(new - old for new, old in zip(self._average(other), base)))
             runs_away = self._runs_away(first.design, other.design, 1.0)
             undetermined = runs_away & ~self.groups.any(~(self._lost(first) & self._lost(other)))
             effect = self._blanked(effect, undetermined, runs_away)
@@ -218,6 +219,7 @@ class _Averages:
         gradients = self._gradients(self.rows, curvature) + self._gradients(above, gradient)
         effect = Estimands(value, gradients - self._gradients(below, gradient))
         runs_away = self._runs_away(below.design, above.design, scale / gap)
+        runs_away |= self.groups.any(np.isnan(self._derivatives[0]).any(1))  # as where the mean is infinite
         effect = self._blanked(effect, runs_away, runs_away)
         return self._where_estimable(name, effect, self._leaves_estimable(below.design, above.design, scale / gap))
 

@@ -161,13 +161,24 @@ class Predicted:
             return self._by_differences(rows, inputs, along, gradient)
         quantity = self.own[0] if self.kind == "parameter" else self.kind
         options = {"weights": self.weights, "mixed": rows.mixed * rows.marginal, "along": along, "gradient": gradient}
-        return quantities.evaluate(self.family, quantity, inputs, self.trials, **options)
+        values, slopes = quantities.evaluate(self.family, quantity, inputs, self.trials, **options)
+        if self.kind == "response" and along is None and not self.family.classical and np.isinf(values).any():
+            self._warn_once(
+                f"The mean is infinite on {np.isinf(values).any(1).sum():,} of the rows, so it has no standard error "
+                "or slope there. With type='quantile', fit.predict and jg.slopes give the median in its place."
+            )
+            slopes = [np.where(np.isinf(values), np.nan, slope) for slope in slopes]
+        return values, slopes
+
+    def _warn_once(self, text: str) -> None:
+        if not self._warned:
+            self._warned.append(True)
+            warn(text)
 
     def _warn_of_crossing(self, inputs: list[Any]) -> None:
         crossed = (np.diff(inputs[1 : 1 + len(self.family.extra_names)], axis=0) < 0).any(0)
-        if crossed.any() and not self._warned:
-            self._warned.append(True)
-            warn(
+        if crossed.any():
+            self._warn_once(
                 f"The thresholds cross on {crossed.sum():,} of the rows, where the model has no probabilities, so "
                 "those get NaN. Stay within the range of the data for the variables in the thresholds' submodel."
             )
