@@ -95,6 +95,12 @@ def factor_columns(group: Group, spec: Specification, predictors: Sequence[str] 
     gaussian, n_levels = gaussian and not group.is_related, len(group.fitted_levels)
     structures = [_structure(term, spec) for term in group.terms]
     are_series = [structure.over_steps for structure in structures]
+    if gaussian and n_levels == n_rows > 1 and spec.weights is not None and not any(are_series):
+        raise InputError(
+            f"{group.name} has a level for each row, so its variance cannot be told from the residual variance. In a "
+            "meta-analysis, where the weights are 1 over known variances, add fixed={'sigma': 1}. Otherwise remove "
+            "that term."
+        )
     if n_levels > 1 or not all(are_series):  # the steps of a single series determine its variance
         check_levels(group.name, n_levels, n_rows, gaussian)
     if len(group.columns) > MAX_EFFECTS_PER_GROUP:

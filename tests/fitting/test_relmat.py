@@ -117,6 +117,11 @@ def test_too_many_places_are_refused_with_a_way_out():
         jg.lmer("y ~ matern(1 | u + v)", many)
 
 
+def test_a_meta_analysis_with_a_free_sigma_is_told_to_hold_it():
+    with pytest.raises(jg.InputError, match="add fixed={'sigma': 1}"):
+        jg.lmer("y ~ 1 + (1 | t)", DATA, weights=1 / DATA.y)
+
+
 def test_a_saturated_term_over_visits_points_to_mmrm():
     with pytest.raises(jg.InputError, match=r"jg\.mmrm, with us\(visit \| g\)"):
         jg.lmer("y ~ 1 + us(0 + visit | g)", DATA.assign(visit=list("pppqqq")))

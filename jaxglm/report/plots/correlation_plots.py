@@ -161,7 +161,7 @@ def _series(fit: Record, columns: str | Sequence[str] | None, by: str | None, ty
         raise InputError("This plot is for the Gaussian family. For another, use fit.check_residuals().")
     design, term = fit.design, fit.specification.term
     if columns is not None:
-        names = list(columns) if isinstance(columns, list | tuple) else [columns]  # type: ignore[list-item]
+        names: list[Any] = list(columns) if isinstance(columns, list | tuple) else [columns]
         if not all(isinstance(name, str) for name in names):
             raise InputError("This plot takes its times or coordinates by the names of their columns.")
         axes = [_column(fit, name) for name in names]
