@@ -148,3 +148,14 @@ def test_the_plots_pair_rows_by_their_times_within_groups():
     np.testing.assert_allclose(halves, [np.nanmean((z[:, lag:] - z[:, :-lag]) ** 2) / 2 for lag in range(1, 10)])
     with pytest.raises(jg.InputError, match="same Days. Name the series by by="):
         fit.plot_autocorrelation("Days")
+
+
+def test_a_long_range_does_not_keep_the_place_of_the_random_effects():
+    random, ids = np.random.default_rng(8), np.arange(16).repeat(5)
+    t = np.sort(random.uniform(0, 10, (16, 5))).ravel()
+    random.random(2)
+    within = np.exp(-np.abs(np.subtract.outer(t, t)) / 20) + 3 + 0.05 * np.outer(t, t)
+    y = np.linalg.cholesky(np.equal.outer(ids, ids) * within) @ random.normal(size=80)
+    fit = jg.lmer("y ~ t + (t | id)", {"y": y, "t": t, "id": ids}, correlation="exp(t | id)")
+    # logLik(lme(y ~ t, data, ~ t | id, corExp(form = ~ t | id))). The other maximum is 1.45 lower.
+    assert fit.loglik == pytest.approx(-52.53178, abs=1e-5)
