@@ -6,6 +6,8 @@ import jax
 import matplotlib
 import pytest
 
+from jaxglm.runtime.programs import COMPILER_OPTIONS
+
 matplotlib.use("Agg")
 # Some tests ask for equal bits, which a GPU's sums do not give. benchmarks/devices.py is the check for one.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
@@ -13,7 +15,14 @@ jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
 
 
 def pytest_configure(config):
-    """One new cache folder for the run. Parallel workers and subprocesses inherit it."""
+    """One new cache folder for the run, which parallel workers and subprocesses inherit, and quick compilation.
+
+    Nearly all of the tests' time is compilation, and unoptimised machine code takes a third less of it. The quick
+    subset runs with the options that users have.
+    """
+    if config.option.markexpr != "quick":
+        jax.config.update("jax_disable_most_optimizations", True)
+        COMPILER_OPTIONS["xla_backend_optimization_level"] = 0
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory(prefix="jaxglm-tests-", ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)

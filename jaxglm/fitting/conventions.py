@@ -25,6 +25,11 @@ def is_classical(family: Family, n_submodels: int) -> bool:
     return bool(inner and inner.classical and n_submodels == max(len(family.means) - 1, 0))
 
 
+def free_counts(family: Family) -> int:
+    """How many numbers a row adds to the deviance's degrees of freedom. A multinomial's counts have a given total."""
+    return max(family.response_width - 1, 1) if family.multinomial else 1
+
+
 class RowStatistics(NamedTuple):
     """Each row's mean, weighted deviance and, if the family has a variance, Pearson residual as R scales it."""
 
@@ -99,7 +104,7 @@ class Maximum:
 
     @cached_property
     def df_resid(self) -> Any:
-        return self.nobs - (self.rank if self.is_classical else self.n_params)
+        return self.nobs * free_counts(self.family) - (self.rank if self.is_classical else self.n_params)
 
     def predictors_at(self, x: np.ndarray, effects: Any = None) -> tuple[np.ndarray, tuple[Any, ...]]:
         """The mean's predictor and the raw extra parameters on each row, with standardised `effects`."""

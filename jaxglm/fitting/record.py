@@ -14,6 +14,7 @@ from jaxglm.display.random_effects import VarCorr
 from jaxglm.errors import InputError, check_choice
 from jaxglm.families import Family
 from jaxglm.families.curve import curve_of
+from jaxglm.fitting.conventions import free_counts
 from jaxglm.fitting.curves.call import as_typed, start_from, updated_call
 from jaxglm.fitting.derived import effect_tables
 from jaxglm.fitting.derived.digest import Digest, random_terms
@@ -221,7 +222,7 @@ class Record:
 
     @property
     def df_null(self) -> int:
-        return self.nobs - self.formula.intercept * max(len(self.family.means), 1)
+        return self.nobs * free_counts(self.family) - self.formula.intercept * max(len(self.family.means), 1)
 
     @property
     def loglik(self) -> float:
