@@ -20,6 +20,7 @@ from jaxglm.inference.estimands import Reported
 from jaxglm.inference.selection.three_tests import has_sums_of_squares
 from jaxglm.inference.wald.coefficients import coef_table, ddf_of, error_notes
 from jaxglm.inference.wald.robust import with_options
+from jaxglm.inference.wald.rounding import is_perfect
 from jaxglm.inference.wald.smooths import smooth_table
 from jaxglm.report import summary_tables as tables
 from jaxglm.report.headings import heading_lines
@@ -234,20 +235,12 @@ def _correlations(fit: Record, wanted: bool | None) -> Iterator[Section]:
         yield Section(title, tables.correlation_grid(fit.vcov.loc[known, known]))
 
 
-def _is_perfect(fit: Record) -> bool:
-    """Whether the residuals are rounding error beside the response's spread or its level."""
-    if not fit.is_linear:
-        return fit.sigma <= 1e-13 * float(np.abs(fit.beta).max(initial=0))
-    level = abs(fit.beta[0]) if fit.formula.intercept else 0.0
-    return fit.deviance <= 1e-26 * fit.null_deviance or fit.sigma <= 1e-15 * level
-
-
 def _closing(fit: Record) -> Iterator[Section]:
     counts = {"deleted due to missingness": fit.digest.n_missing, "with no weight left out": fit.digest.n_weightless}
     notes = [f"({n} observation{'s' * (n > 1)} {fate})" for fate, n in counts.items() if n]
     if fit.has_pearson_dispersion and fit.df_resid == 0:
         notes.append("All residuals are 0: with no residual degrees of freedom there are no standard errors or tests.")
-    elif has_sums_of_squares(fit) and _is_perfect(fit):
+    elif (has_sums_of_squares(fit) or fit.recipe.smooths) and is_perfect(fit):
         notes.append("The fit is essentially perfect, so its standard errors and tests reflect rounding error only.")
     notes += [
         f"{name} ran to the end of its range, so this is the limiting model and {name} has no standard error."

@@ -46,3 +46,9 @@ def test_a_gam_has_the_tables_of_mgcv():
     for call in (fit.profile, fit.robust, lambda: jg.step(fit), lambda: jg.drop1(fit, "lrt")):
         with pytest.raises(jg.InputError, match="gam"):
             call()
+
+
+def test_a_perfect_gam_has_no_tests_of_its_smooths():
+    fit = jg.gam("mpg ~ wt + s(hp)", load("mtcars").eval("mpg = 1 + 2 * wt"))
+    assert fit.smooth_table().p_value.isna().all()
+    assert "essentially perfect" in fit.summary()

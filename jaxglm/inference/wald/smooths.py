@@ -7,6 +7,7 @@ from jaxglm.display.numbers import format_df
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
 from jaxglm.fitting import Record
+from jaxglm.inference.wald.rounding import is_perfect
 
 
 def check_has_smooths(fit: Record, call: str) -> None:
@@ -27,7 +28,7 @@ def smooth_table(self: Record) -> Table:
     check_has_smooths(self, "smooth_table")
     tests, notes = self.smooth_tests, []
     columns = {name: np.array(values) for name, values in zip(tests._fields[1:], tests[1:])}
-    if self.diagnostics.has_no_errors or self.separated:
+    if self.diagnostics.has_no_errors or self.separated or is_perfect(self):
         columns["statistic"][:] = columns["p_value"][:] = np.nan
         notes.append("The fit has no reliable standard errors, so its smooths have no tests.")
     elif np.isnan(tests.p_value).any():
