@@ -20,7 +20,7 @@ def format_number(value: float, digits: int = 4, missing: str = "") -> str:
 
 def format_df(value: float, missing: str = "") -> str:
     """Degrees of freedom: whole where they are, else with two decimals."""
-    return missing if np.isnan(value) else f"{value:.2f}".removesuffix(".00")
+    return missing if np.isnan(value) else f"{np.inf if value > 1e10 else value:.2f}".removesuffix(".00")
 
 
 def format_p(value: float, missing: str = "") -> str:
