@@ -52,3 +52,11 @@ def test_a_perfect_gam_has_no_tests_of_its_smooths():
     fit = jg.gam("mpg ~ wt + s(hp)", load("mtcars").eval("mpg = 1 + 2 * wt"))
     assert fit.smooth_table().p_value.isna().all()
     assert "essentially perfect" in fit.summary()
+
+
+def test_a_separated_level_leaves_a_smooth_its_test():
+    # summary(gam(y ~ am + s(hp), poisson, transform(mtcars, y = carb * (1 - am)), method = "REML"))
+    cars = load("mtcars").eval("y = carb * (1 - am)")
+    with pytest.warns(jg.SeparationWarning):
+        fit = jg.gam("y ~ am + s(hp)", cars, "poisson")
+    assert fit.smooth_table().p_value.item() == pytest.approx(0.04707, rel=1e-2)

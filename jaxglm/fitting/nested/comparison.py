@@ -92,6 +92,7 @@ def listing(fits: Sequence[Record], names: Sequence[str]) -> str:
     for label, fit, family in zip(names, fits, families):
         details = [family] * (len(set(families)) > 1) + [f"{name} {text}" for name, text in other_formulas(fit).items()]
         details += [term.label for term in [fit.specification.term] if term]
+        details += [f"relmat for {name}" for name in fit.specification.relmat or ()]
         details += [f"{name} = {value:g}" for name, value in (fit.specification.fixed or {}).items()]
         lines.append("; ".join([f"{label}: {fit.formula}", *details]))
     return "\n".join(lines)

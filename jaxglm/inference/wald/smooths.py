@@ -28,7 +28,9 @@ def smooth_table(self: Record) -> Table:
     check_has_smooths(self, "smooth_table")
     tests, notes = self.smooth_tests, []
     columns = {name: np.array(values) for name, values in zip(tests._fields[1:], tests[1:])}
-    if self.diagnostics.has_no_errors or self.separated or is_perfect(self):
+    # An infinite parametric coefficient only takes its rows out of the tests, which stay sound.
+    runs_off = any(name.rpartition(".")[0] in tests.labels for name in self.diagnostics.infinite)
+    if self.diagnostics.has_no_errors or runs_off or is_perfect(self):
         columns["statistic"][:] = columns["p_value"][:] = np.nan
         notes.append("The fit has no reliable standard errors, so its smooths have no tests.")
     elif np.isnan(tests.p_value).any():
