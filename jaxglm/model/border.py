@@ -19,12 +19,14 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxglm.model.inverses import invert
+from jaxglm.model.inverses import eigen, invert
 from jaxglm.runtime.control import namespace
 
 _LEAST_VARIANCE = 1e-30  # stands in for 0 where several penalties add up as precisions
 _DAMPING = 1e-9  # of the steps in flat coefficients; it moves no mode, and keeps separation from breaking the solve
 _START_SD = 0.3  # of the smoothest column, on the scale of the standardised predictor
+_ROUGHER = np.geomspace(1e-14, 1, 40)  # shares of the way to variances that are far too large
+_WITHIN_REACH = 2.0  # in log-likelihood; the scan for another maximum may be wrong by about this much
 
 
 class Eliminated(NamedTuple):
@@ -89,6 +91,42 @@ class Border:
 
     def start(self) -> np.ndarray:
         return np.full(self.n_params, np.arcsinh(_START_SD * self.n_rows**0.5))
+
+    def rough_start(self, smoothing: Any) -> Any:
+        """At least so rough that the prior knows no more about any column than the rows do."""
+        xp = namespace(smoothing)
+        # The k-th wave of a curve is k^4 times as rough as the first. A thin plate's penalties do not show that, since
+        # its columns are nearly collinear.
+        spans = xp.maximum(self.penalties.max(1) / (self.unit * self.n_rows), (self.penalties > 0).sum(1) ** 4.0)
+        rough = xp.arcsinh(xp.sqrt(spans))
+        return xp.fmax(xp.abs(smoothing), xp.broadcast_to(rough, smoothing.shape))
+
+    def may_be_rougher(
+        self, smoothing: Array, coef: Array, information: Array, covariance: Array, scale: Any, nobs: Any
+    ) -> Array:
+        """Whether the criterion seems to rise again as some penalty weakens, as it does if a fast wave was missed.
+
+        Add c E to one smooth's variances S, with the rows' weights held. Let E^1/2 (A - AVA) E^1/2 have the eigenvalues
+        h, and let E^1/2 S^-1 b have the coordinates u along their axes. The squares then fall by the sum of
+        c u^2 / (1 + c h), and the log determinant rises by that of log(1 + c h). The residual variance falls with the
+        squares. `scale` turns `variances` into the units of `covariance`, which is V.
+        """
+        used = self.penalised & (jnp.diagonal(covariance) > 0)
+        touched = jnp.asarray(self.penalties > 0, float)
+        owns = touched @ touched.T @ touched > 0  # the columns of each penalty's smooth
+        together = owns.T.astype(float) @ owns > 0
+        now, far = (scale * self.variances(t) for t in (smoothing, self.rough_start(smoothing) + 2))
+        roots = jnp.where(used, jnp.sqrt(far - now), 0)
+        fitted = covariance @ information
+        left = information - information @ fitted
+        # This is S^-1 b for the S that gave b. The search's last step may since have changed a tiny S many times over.
+        alpha = coef * (1 - jnp.diagonal(fitted)) / jnp.where(used, jnp.diagonal(covariance), 1)
+        # The smooths are blocks of one matrix, so one decomposition serves them all.
+        values, axes = eigen(jnp.where(together, left * jnp.outer(roots, roots), 0))
+        growth, shares = jnp.outer(jnp.maximum(values, 0), _ROUGHER), owns @ axes**2
+        explained = shares @ (jnp.outer((roots * alpha @ axes) ** 2, _ROUGHER) / (1 + growth))
+        gains = -(nobs * jnp.log(jnp.maximum(1 - explained / nobs, 1e-6)) + shares @ jnp.log1p(growth)) / 2
+        return ((gains > jax.lax.cummin(gains, 1) + 0.05) & (gains > -_WITHIN_REACH)).any()
 
     def variances(self, smoothing: Array) -> Array:
         """The diagonal of S."""

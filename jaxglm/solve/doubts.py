@@ -22,14 +22,15 @@ class Doubt(IntEnum):
     UNFINISHED = 1
     VARIANCE = 2  # a covariance is nearly singular, or extreme
     POLE = 3  # the fitted predictors lie on both sides of the link's pole
+    SMOOTHNESS = 4  # a smooth may have another maximum where it is far rougher
 
 
 def reviewed(problem: Problem, solution: Solution) -> Solution:
     """The solution with its covariances' factors and its doubts."""
-    coefs, _, theta = problem.split(solution.x)
+    coefs, shared, theta = problem.split(solution.x)
     roots = problem.random.roots(theta) if problem.random else []
     least_sds, unfinished = jnp.zeros(0), ~solution.converged
-    variance = pole = jnp.bool(False)
+    variance = pole = smoothness = jnp.bool(False)
     if roots:
         least_sds = jnp.stack([_least_sd(root) for root in roots])
         if solution.by_products.information is not None:
@@ -41,7 +42,11 @@ def reviewed(problem: Problem, solution: Solution) -> Solution:
     if problem.family.link.has_pole:
         eta = problem.predictors[0].times(coefs[0]) + problem.offset
         pole = (eta.min() < 0) & (eta.max() > 0)
-    doubts = jnp.stack([jnp.bool(True), unfinished, variance, pole])
+    if (border := problem.border) and border.n_params:
+        modes = solution.x[: border.width], solution.by_products.precision, solution.by_products.covariance
+        scale, nobs = jnp.exp(2 * shared[0]) if problem.is_linear else 1.0, problem.observations.counts.sum()
+        smoothness = border.may_be_rougher(theta[problem.smoothing_part], *modes, scale, nobs)
+    doubts = jnp.stack([jnp.bool(True), unfinished, variance, pole, smoothness])
     return solution._replace(roots=roots, least_sds=least_sds, doubts=doubts, at_edge=jnp.bool(False))
 
 

@@ -140,5 +140,8 @@ def _flagged(warm: Any, adjacent: bool) -> Any:
 
 def _essentials(x: np.ndarray, converged: Any, by_products: ByProducts) -> Solution:
     """What `reviewed` reads."""
-    read = {"x": x, "converged": bool(converged), "by_products": ByProducts(information=by_products.information)}
+    kept = ByProducts(information=by_products.information)
+    if by_products.covariance is not None:
+        kept = kept._replace(precision=by_products.precision, covariance=by_products.covariance)
+    read = {"x": x, "converged": bool(converged), "by_products": kept}
     return Solution._make(read.get(name) for name in Solution._fields)

@@ -47,7 +47,8 @@ class Attempt(NamedTuple):
     """One more climb, made if its `doubt` has arisen.
 
     Attributes:
-        theta: Replaces the start's, unless it is NaN. Under a doubt of `VARIANCE`, each structure chooses a far one.
+        theta: Replaces the start's, unless it is NaN. Under a doubt of `VARIANCE`, each structure chooses a far one,
+            and under one of `SMOOTHNESS` the smooths start rough.
         shift: Is added to the start's shared extra parameters. NaN has them chosen afresh.
     """
 
@@ -67,6 +68,10 @@ class Attempt(NamedTuple):
                 far = xp.concatenate([far, problem.residuals.far_start(theta[..., problem.residual_part])], axis=-1)
             far = far if far.shape == theta.shape else xp.concatenate([far, theta[..., far.shape[-1] :]], axis=-1)
             theta = xp.where(self.doubt == Doubt.VARIANCE, far, theta)
+        if problem.border and problem.border.n_params:
+            first = problem.smoothing_part.start
+            rough = xp.concatenate([theta[..., :first], problem.border.rough_start(theta[..., first:])], axis=-1)
+            theta = xp.where(self.doubt == Doubt.SMOOTHNESS, rough, theta)
         shift, own = xp.broadcast_to(self.shift, shared.shape), xp.broadcast_to(self.theta, theta.shape)
         return xp.concatenate([*coefs, shared + shift, xp.where(xp.isnan(own), theta, own)], axis=-1)
 
@@ -101,6 +106,8 @@ def attempts(problem: Problem, has_start: bool) -> list[Attempt]:
             found.append(plain._replace(theta=np.concatenate([usual[:first], rival, usual[first + len(rival) :]])))
     if random is not None:
         found.append(plain._replace(doubt=Doubt.VARIANCE))
+    if problem.border and problem.border.n_params:
+        found.append(plain._replace(doubt=Doubt.SMOOTHNESS))
     return found
 
 

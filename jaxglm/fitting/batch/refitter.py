@@ -139,7 +139,8 @@ class Refitter:
     @cached_property
     def _other_attempts(self) -> list[Attempt]:
         """Those of a single fit's search, but for the long paths. Among rival starts, the automatic one counts too."""
-        table = [a for a in attempts(self.problem, has_start=False) if a.doubt in (Doubt.ALWAYS, Doubt.VARIANCE)]
+        short = (Doubt.ALWAYS, Doubt.VARIANCE, Doubt.SMOOTHNESS)
+        table = [a for a in attempts(self.problem, has_start=False) if a.doubt in short]
         return table if any(attempt.doubt == Doubt.ALWAYS for attempt in table[1:]) else table[1:]
 
     @property
