@@ -62,6 +62,12 @@ def separation(setup: Setup, infinite: dict[str, float]) -> str:
             "no finite estimate and no Wald test. The other coefficients and the log-likelihood are those of the "
             "limiting model. Consider a simpler submodel, or a family without that parameter."
         )
+    if setup.specification.kind == "gam":
+        return (
+            f"Separation: {', '.join(infinite)} can predict some rows perfectly, so there is no finite estimate and no "
+            "Wald test. The other coefficients and the log-likelihood are valid. Compare fits with and without the "
+            "term (jg.anova), or give a parametric term a log_prior=."
+        )
     if is_censored(family):
         return (
             f"The rows that determine {', '.join(infinite)} are all censored on one side, so there is no finite "

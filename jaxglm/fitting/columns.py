@@ -48,7 +48,7 @@ class Columns:
         """Orthonormal over the rows that are `near`, by default all."""
         n_rows, width, penalties = matrix.n_rows, len(matrix.names), _penalties(matrix)
         wide, penalised = matrix.wide_blocks(_WIDE_FACTOR) if n_rows > _LONG_TABLE else [], penalties.any(0)
-        in_dense = ~penalised
+        in_dense = np.array(~penalised)
         for block in wide:
             in_dense[block.columns] = False
         written, n_dense = np.append(np.flatnonzero(in_dense), np.flatnonzero(penalised)), int(in_dense.sum())
@@ -92,7 +92,7 @@ class Columns:
         return np.pad(scaled, [(0, 0), (0, self.predictor.width - len(self.kept))])
 
     def unpenalised(self) -> "Columns":
-        return self.select(self.kept[~self.penalties.any(0)[self.kept]]) if len(self.penalties) else self
+        return self.select(self.kept[~self.penalties[:, self.kept].any(0)]) if len(self.penalties) else self
 
     def in_unit(self, predictor: Predictor) -> "Columns":
         """With this predictor, which differs only in its unit."""

@@ -120,7 +120,9 @@ class Estimates:
         starts = np.cumsum([0, *(len(own.finite) for own in parts)])
         return Coefficients(
             tuple(label for name, own in zip(self.means, parts) for label in labels(self.family, name, own.names)),
-            *(np.concatenate([getattr(own, field) for own in parts]) for field in ("finite", "estimate", "se")),  # type: ignore[arg-type]
+            np.concatenate([own.finite for own in parts]),
+            np.concatenate([own.estimate for own in parts]),
+            np.concatenate([own.se for own in parts]),
             block_diag(*(own.null_space for own in parts)),
             np.concatenate([start + np.arange(len(own.finite))[own.shown] for start, own in zip(starts, parts)]),
         )

@@ -230,6 +230,6 @@ def beside_thresholds(mean: Columns, thresholds: Sequence[Columns], n_rows: int)
     independent = (mean.kept > 0) & (not thresholds)
     for other in {id(own.predictor): own for own in thresholds}.values():
         shared, own = (c.times(np.eye(len(c.kept), c.predictor.width), n_rows) for c in (other, mean))
-        root = np.linalg.qr(np.vstack([shared, own]).T, mode="r")
+        root: Any = np.linalg.qr(np.vstack([shared, own]).T, mode="r")
         independent |= np.isin(np.arange(len(own)) + len(shared), independent_rows(root.T))
     return mean.select(mean.kept[independent])

@@ -25,7 +25,7 @@ from jaxglm.runtime.control import namespace
 _LEAST_VARIANCE = 1e-30  # stands in for 0 where several penalties add up as precisions
 _DAMPING = 1e-9  # of the steps in flat coefficients; it moves no mode, and keeps separation from breaking the solve
 _START_SD = 0.3  # of the smoothest column, on the scale of the standardised predictor
-_ROUGHER = np.geomspace(1e-14, 1, 40)  # shares of the way to variances that are far too large
+_ROUGHER: Any = np.geomspace(1e-14, 1, 40)  # shares of the way to variances that are far too large
 _WITHIN_REACH = 2.0  # in log-likelihood; the scan for another maximum may be wrong by about this much
 
 

@@ -34,7 +34,9 @@ def _is_costly(equation: Any) -> bool:
 def _simplified(equations: list[Any]) -> list[Any]:
     """Copy what is computed twice, or is the log of an exp. XLA sees those in a value but not in its derivatives."""
     originals: dict[Any, Any] = {}
-    exponents, seen, kept = {}, {}, []
+    exponents: dict[Any, Any] = {}
+    seen: dict[Any, Any] = {}
+    kept = []
     for equation in equations:
         inputs = [v if isinstance(v, Literal) else originals.get(v, v) for v in equation.invars]
         operands = tuple((repr(v.val), v.aval) if isinstance(v, Literal) else v for v in inputs)

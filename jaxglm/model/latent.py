@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.model import elimination
-from jaxglm.model.blocks import weigh as weigh
 from jaxglm.model.border import Eliminated
 from jaxglm.model.penalty import with_derivatives
 from jaxglm.model.predictor import joint_gram
@@ -99,8 +98,10 @@ class Latent:
         self, priors: list[Array], by_group: list[Array], left: list[Array], right: list[Array]
     ) -> list[Array]:
         """As `RandomEffects.covariance_gradient`, for single vectors."""
-        sides = ([a[..., None] for a in side[: self.n_factors]] for side in (left, right))
-        found = self.random.covariance_gradient(by_group[: self.n_factors], *sides, priors) if self.random else []
+        lefts, rights = ([a[..., None] for a in side[: self.n_factors]] for side in (left, right))
+        found = (
+            self.random.covariance_gradient(by_group[: self.n_factors], lefts, rights, priors) if self.random else []
+        )
         return [*found, by_group[-1] + left[-1] * right[-1]] if self.border else found
 
     def times(self, effects: list[Array]) -> Array:
@@ -154,7 +155,8 @@ class Latent:
             return found
         left = rhs[-1] - sum(jnp.tensordot(b, link, 2) for b, link in zip(found[1], system.links or ()))
         alpha, coefs = system.border.inverse @ left, system.border.posterior @ left
-        alphas, effects = ([a - m @ coefs for a, m in zip(*pair)] for pair in zip(found, system.moves or ([], [])))
+        moves: Any = system.moves or ([], [])
+        alphas, effects = ([a - m @ coefs for a, m in zip(own, moved)] for own, moved in zip(found, moves))
         return [*alphas, alpha], [*effects, coefs]
 
 

@@ -57,7 +57,8 @@ class Warm(NamedTuple):
             return Warm(eta, jnp.bool(False))
         priors = jax.eval_shape(latent.priors, theta)
         system = jax.eval_shape(latent.factorise, eta if eta.ndim == 1 else eta[None] * eta[:, None], priors)
-        return Warm(eta, jnp.bool(False), *jax.tree.map(jnp.zeros_like, (system, priors)), latent.zeros())
+        system, priors = jax.tree.map(jnp.zeros_like, (system, priors))
+        return Warm(eta, jnp.bool(False), system, priors, latent.zeros())
 
 
 def _is_costly(latent: Latent) -> bool:
@@ -86,7 +87,7 @@ def _floored(weights: Array, units: list[Any], cautious: Array) -> tuple[Array, 
     left = [[weights[i, j] * units[i] * units[j] for j in range(m)] for i in range(m)]
     bound = reduce(jnp.maximum, [jnp.abs(left[i][j]) / (1 if i == j else m) for i in range(m) for j in range(i + 1)])
     for j in range(m):
-        least = reduce(jnp.maximum, [left[i][j] ** 2 / (bound + 1e-300) for i in range(j + 1, m)], 0.0)
+        least = reduce(jnp.maximum, [left[i][j] ** 2 / (bound + 1e-300) for i in range(j + 1, m)], 0 * bound)
         pivot = jnp.maximum(left[j][j], least)
         raised.append(jnp.where(cautious & (pivot > left[j][j] + 1e-9 * bound), pivot - left[j][j], 0) / units[j] ** 2)
         for i, k in product(range(j + 1, m), repeat=2):
@@ -169,7 +170,3 @@ def find_modes(latent: Latent, rows: Rows, x: Array, warm: Warm) -> list[Array]:
         renew |= (jnp.abs(new - old) > 0.05 * sizes).any()
     end = jax.lax.while_loop(searching, step, (start, warm.system, renew))[0]
     return [jnp.where(end.done, a + d, jnp.nan) for a, d in zip(end.alpha, end.direction)]
-
-
-def effects_of(covariances: list[Array], alpha: list[Array]) -> list[Array]:
-    return [a @ s for a, s in zip(alpha, covariances)]

@@ -77,7 +77,9 @@ def test_too_many_crossed_levels_are_refused():
         jg.lmer("y ~ (1 | a) + (1 | b)", data)
 
 
-@pytest.mark.parametrize(("option", "hint"), [("REML", "lmer takes reml="), ("nagq", "glmer"), ("wieghts", "weights")])
+@pytest.mark.parametrize(
+    ("option", "hint"), [("REML", "lmer, .* take reml="), ("nagq", "glmer"), ("wieghts", "weights")]
+)
 def test_an_option_of_another_function(option, hint):
     with pytest.raises(jg.InputError, match=hint):
         jg.lm("gaussian ~ x", DATA, **{option: 1})
