@@ -213,9 +213,12 @@ class Likelihood(Maximum):
 
     @cached_property
     def effects_scale(self) -> float:
-        """What theta is relative to."""
-        is_relative = self.problem.is_linear and self.problem.random
-        return float(np.exp(self.problem.split(self.solution.x).shared[0])) if is_relative else 1.0
+        """What theta is relative to. In a gam that is the criterion's sigma, and not the one reported."""
+        if not self.problem.is_linear:
+            return 1.0
+        return float(
+            np.exp(self.problem.split(self.solution.x).shared[0]) if self.is_additive else self.dispersion**0.5
+        )
 
     @cached_property
     def row_weights(self) -> np.ndarray:
