@@ -65,7 +65,7 @@ NAMES = {
     "multinom MNLogit": 'jg.glm("y ~ x", data, "multinomial")',
     "bam gamm gamm4 GLMGam": 'jg.gam("y ~ s(x) + (1 | g)", data)',
     "nlme": 'jg.nlmer("y ~ SSlogis(x, Asym, xmid, scal)", data, submodels={"Asym": "~ 1 + (1 | g)"})',
-    "rma": 'jg.lmer("yi ~ 1 + (1 | study)", data, weights=1 / data.vi, fixed={"sigma": 1})',
+    "rma": 'jg.lmer("yi ~ 1 + (1 | study)", data, weights="precision", fixed={"sigma": 1})',
     "glmmTMB glmer_nb": 'jg.glmer("y ~ x + (1 | g)", data, "nbinom2")',
 }
 
@@ -107,7 +107,8 @@ MODEL_PARTS = {
     "dispformula varIdent varExp": 'In jg.gls, lmer or glmer, use submodels={"sigma": "~ x"}, with the name of the '
     'family\'s own parameter, such as "theta" for nbinom2.',
     "Error": 'Write each stratum as a random effect: Error(block/plot) is jg.lmer("y ~ f + (1 | block/plot)", data).',
-    "correlation corAR1 cov_struct": 'jg.gls and jg.lmer take correlation="ar1(time | id)", for a Gaussian response.',
+    "correlation corAR1 cov_struct": 'jg.gls and jg.lmer take correlation="ar1(time | id)". For another family, add '
+    "an AR(1) process to the formula of jg.glmer: ar1(0 + factor(time) | g).",
     "corCompSymm": 'jg.gls and jg.lmer take correlation="cs(id)".',
     "corSymm": 'jg.gls and jg.lmer take correlation="us(visit | id)"; jg.mmrm also gives each visit a variance.',
     "corExp corCAR1 corGaus": 'jg.gls and jg.lmer take correlation="exp(x + y | id)" or "gau(x + y | id)".',
