@@ -4,15 +4,12 @@ Each peer's estimates are put into our own objective, so that no difference of c
 The peers' results are kept in FOLDER and reused.
 """
 
-import argparse
-import json
-import subprocess
 import warnings
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from peer_runs import runs_beside
 from timing import print_header, print_row
 
 import jaxglm as jg
@@ -90,20 +87,7 @@ def compare(model: dict, data: pd.DataFrame, peers: dict) -> tuple[dict[str, flo
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--count", type=int, default=500)
-    parser.add_argument("--first-seed", type=int, default=0)
-    options = parser.parse_args()
-    seeds = range(options.first_seed, options.first_seed + options.count)
-    models = [random_model(seed) for seed in seeds]
-    if not (options.folder / "peers.json").exists():
-        options.folder.mkdir(exist_ok=True)
-        (options.folder / "models.json").write_text(json.dumps([model for model, _ in models]))
-        for index, (_, data) in enumerate(models):
-            data.to_csv(options.folder / f"{index}.csv", index=False)
-        subprocess.run(["Rscript", Path(__file__).with_name("differential.R"), options.folder], check=True)
-    runs = zip(seeds, models, json.loads((options.folder / "peers.json").read_text()))
+    runs = runs_beside("differential.R", random_model, 500, __doc__)
     tally: Counter[str] = Counter({"ours below a peer": 0, "ConvergenceWarning": 0})
     # Models of one shape run together, so that they share a program.
     for seed, (model, data), peers in sorted(runs, key=lambda r: (r[1][0]["formula"], r[1][0]["family"])):

@@ -3,15 +3,12 @@
 A false alarm is a ConvergenceWarning on a trial that mmrm fits. The peer's results are kept in FOLDER and reused.
 """
 
-import argparse
-import json
-import subprocess
 import warnings
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from peer_runs import runs_beside
 from timing import print_header, print_row
 
 import jaxglm as jg
@@ -63,20 +60,7 @@ def outcomes(model: dict, data: pd.DataFrame, peer: dict | None) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--count", type=int, default=200)
-    parser.add_argument("--first-seed", type=int, default=0)
-    options = parser.parse_args()
-    seeds = range(options.first_seed, options.first_seed + options.count)
-    trials = [random_trial(seed) for seed in seeds]
-    if not (options.folder / "peers.json").exists():
-        options.folder.mkdir(exist_ok=True)
-        (options.folder / "models.json").write_text(json.dumps([model for model, _ in trials]))
-        for index, (_, data) in enumerate(trials):
-            data.to_csv(options.folder / f"{index}.csv", index=False)
-        subprocess.run(["Rscript", Path(__file__).with_name("trials.R"), options.folder], check=True)
-    runs = zip(seeds, trials, json.loads((options.folder / "peers.json").read_text()))
+    runs = runs_beside("trials.R", random_trial, 200, __doc__)
     tally: Counter[str] = Counter({"ours below mmrm": 0, "false alarm": 0})
     # Trials with one structure run together, so that they share programs.
     for seed, (model, data), peer in sorted(runs, key=lambda run: run[1][0]["formula"]):
