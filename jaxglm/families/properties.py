@@ -20,6 +20,11 @@ class Properties(Distribution):
         return self.traits.inner.base if self.traits.inner else self
 
     @property
+    def n_means(self) -> int:
+        """How many predictors make up the mean."""
+        return max(len(self.means), 1)
+
+    @property
     def means(self) -> tuple[str, ...]:
         """Where several predictors together make the mean, their names: eta's, then the first of `extra_names`."""
         return self.traits.means

@@ -22,7 +22,7 @@ expected_information_at = program(expected_information)
 def is_classical(family: Family, n_submodels: int) -> bool:
     """Whether R's `glm`, `glm.nb` or `nls` fits this family, given no random effects."""
     inner = family.traits.inner if family.traits.curve else family
-    return bool(inner and inner.classical and n_submodels == max(len(family.means) - 1, 0))
+    return bool(inner and inner.classical and n_submodels == family.n_means - 1)
 
 
 def free_counts(family: Family) -> int:
@@ -52,7 +52,7 @@ class Maximum:
         plain = not (problem.random or problem.border or problem.residuals)
         self.is_classical = plain and is_classical(self.family, len(problem.modelled))
         self.has_pearson_dispersion = self.is_classical and self.family.dispersion is not None and problem.held is None
-        self.n_means = max(len(self.family.means), 1)
+        self.n_means = self.family.n_means
         self.width = sum(predictor.width for predictor in problem.predictors[: self.n_means])
         self.rank = len(column_root) if self.n_means == 1 else int(np.sum(problem.free[..., : self.width]))
 

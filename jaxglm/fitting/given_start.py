@@ -29,7 +29,7 @@ def starting_point(setup: Setup, start: Any) -> np.ndarray | None:
         return None
     x = np.full(len(problem.free), np.nan)
     parts, shared, theta = problem.split(x)
-    means = setup.columns[: max(len(problem.family.means), 1)]
+    means = setup.columns[: problem.family.n_means]
     columns = [name for own in means for name in own.names]
     if is_curve:
         coefs = coefficient_starts(setup.design, setup.observed, start, setup.model.guesses[0])

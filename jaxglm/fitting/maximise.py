@@ -48,6 +48,7 @@ def maximise(
         refining: Whether `start` ended a whole search of nearly this problem, so that only doubts call for others.
     """
     plan, table = stages(problem, start is not None), attempts(problem, start is not None)
+    has_modes = bool(problem.random or problem.border) and not problem.is_exact
     needs_hessian = not problem.firth and hessian and (not problem.is_linear or _may_repeat(problem))
 
     def from_start(problem: Problem, start: np.ndarray, budget: Any, rival: float) -> Solution:
@@ -60,7 +61,7 @@ def maximise(
         objective = HostObjective(problem, start, plan[0].method)
 
         def stage(problem: Problem, *arguments: Any, method: Method) -> Solution:
-            objective.by_differences = method == "newton" and not problem.is_exact and _has_modes(problem)
+            objective.by_differences = method == "newton" and has_modes
             end = objective.descend(*arguments, method=method)
             if objective.by_differences and not is_well_conditioned(end):
                 objective.by_differences = False
@@ -75,10 +76,6 @@ def maximise(
     if np.isnan(start).all() and is_worth_working(problem):
         start = working_start(problem, start)
     return search(problem, start, min(max_iter or MAX_EVALUATIONS, 10**9), from_start, table)
-
-
-def _has_modes(problem: Problem) -> bool:
-    return problem.residuals is None and bool(problem.random or problem.border)
 
 
 def _may_repeat(problem: Problem) -> bool:

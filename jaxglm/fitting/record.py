@@ -222,7 +222,7 @@ class Record:
 
     @property
     def df_null(self) -> int:
-        return self.nobs * free_counts(self.family) - self.formula.intercept * max(len(self.family.means), 1)
+        return self.nobs * free_counts(self.family) - self.formula.intercept * self.family.n_means
 
     @property
     def loglik(self) -> float:

@@ -197,7 +197,7 @@ def _model(spec: Specification, design: Design, observed: FamilyResponse, groups
         and not design.recipe.memory.old_rules
     ):
         family = family.with_precisions()
-    integrated = max(len(family.means), 1) if spec.reml and not (spec.is_linear or spec.has_residual_structure) else 0
+    integrated = family.n_means if spec.reml and not (spec.is_linear or spec.has_residual_structure) else 0
     if is_additive:
         integrated = len(predictors)
     return ModelArrays(

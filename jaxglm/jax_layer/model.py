@@ -111,7 +111,7 @@ class Model(TracedArrays):
             check_support(model.family, y, trials, columns)
         if not reml or is_linear:
             return model
-        penalties = tuple(np.zeros((0, own.shape[1])) for own in model.matrices[: max(len(family.means), 1)])
+        penalties = tuple(np.zeros((0, own.shape[1])) for own in model.matrices[: family.n_means])
         return dataclasses.replace(model, integrated=len(penalties), penalties=penalties)
 
     def replace(self, **arrays: Any) -> "Model":

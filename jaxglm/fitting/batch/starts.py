@@ -8,7 +8,7 @@ from jaxglm.model.problem import Problem
 
 def extra_entries(problem: Problem) -> np.ndarray:
     """Which entries of x are the optimiser's, and belong to extra parameters that are no part of the mean."""
-    first = sum(predictor.width for predictor in problem.predictors[: max(len(problem.family.means), 1)])
+    first = sum(predictor.width for predictor in problem.predictors[: problem.family.n_means])
     index = np.arange(len(problem.free))
     return problem.searched & (index >= first) & (index < len(index) - len(problem.positions.theta))
 

@@ -62,7 +62,7 @@ class Predicted:
     def __init__(self, fit: Record, type: Any, p: Any = None, at: Any = None) -> None:
         self.fit, self.family, self.name = fit, fit.family.uncensored, check_type(fit, type)
         family, name, parameters = self.family, self.name, parameter_names(fit)
-        self.kind, self.own = name, tuple(range(max(len(family.means), 1)))
+        self.kind, self.own = name, tuple(range(family.n_means))
         self.labels: pd.Index | None = None
         self.trials: np.ndarray | None = None
         self.weights: np.ndarray | None = None

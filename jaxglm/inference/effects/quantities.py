@@ -95,9 +95,9 @@ def _averaging(
     axes = tuple(range(len(mixed)))
     if isinstance(quantity, int):
         axes = (mixed.index(quantity),)
-    elif max(mixed) >= max(len(family.means), 1):
+    elif max(mixed) >= family.n_means:
         slopes = _run(family, quantity, (sample[0][:n_plain], *sample[1:]), True)[1]
-        axes = tuple(a for a in axes if mixed[a] < max(len(family.means), 1) or np.nan_to_num(slopes[mixed[a]]).any())
+        axes = tuple(a for a in axes if mixed[a] < family.n_means or np.nan_to_num(slopes[mixed[a]]).any())
     if not axes:
         return (), None
 
