@@ -48,7 +48,7 @@ class _GLM(BaseEstimator):
         return parse(f"{response} ~ {given.right.text}" + ("" if self.fit_intercept else " - 1"))
 
     def _fit(self, table: pd.DataFrame, y: np.ndarray, family: FamilyLike, **options: Any) -> Fit:
-        """Without its warnings."""
+        """The fit, whose warnings are left to the caller to give."""
         response = "y"
         while response in table:
             response += "_"
@@ -107,8 +107,8 @@ class GLMRegressor(RegressorMixin, _GLM):
         """Fit the model. `sample_weight` is the `weights=` of `jg.glm`."""
         table = self._table(X, reset=True)
         y, weights = self._targets(table, y, sample_weight, numeric=True)
-        if resolve(self.family).ordinal:
-            raise InputError("The ordinal family predicts levels and not a mean; fit it with jg.glm.")
+        if (family := resolve(self.family)).has_levels:
+            raise InputError(f"The {family.name} family predicts levels and not a mean; fit it with jg.glm.")
         self.fit_ = self._fit(table, y, self.family, weights=weights)
         self.fit_.diagnostics.warn()
         self.intercept_, self.coef_ = _intercept_and_coef(self.fit_)

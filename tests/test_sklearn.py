@@ -39,6 +39,12 @@ def test_a_formula_takes_factors_and_a_family():
         GLMRegressor(formula="breaks ~ wool").fit(data, data.breaks)
 
 
+@pytest.mark.parametrize("family", ["ordinal", "multinomial"])
+def test_a_regressor_needs_a_family_with_a_mean(family):
+    with pytest.raises(jg.InputError, match=f"{family} family predicts levels"):
+        GLMRegressor(family).fit(np.arange(9.0)[:, None], np.arange(9) % 3)
+
+
 def test_a_mixed_model_predicts_for_new_groups():
     data = load("sleepstudy")
     X, y, folds = data[["Days", "Subject"]], data.Reaction, {"cv": GroupKFold(2), "groups": data.Subject}

@@ -25,16 +25,29 @@ def is_concrete(*arrays: Any) -> bool:
     return not any(isinstance(array, jax.core.Tracer) for array in arrays)
 
 
+def as_numbers(name: str, values: Any) -> np.ndarray:
+    """An array that is not traced, as floats."""
+    try:
+        return np.asarray(values, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} must hold only numbers ({error}). For text and categories, use Model.from_formula."
+        ) from error
+
+
 def as_rows(name: str, values: Any, n_rows: int, n_axes: int, *, infinite: bool = False) -> Array:
     """Floats with one entry for each row."""
     if np.ndim(values) != n_axes or np.shape(values)[0] != n_rows:
         kind = "a matrix with a row" if n_axes == 2 else "one value"
         raise InputError(f"{name} has shape {np.shape(values)}, but needs {kind} for each of the {n_rows} rows.")
     if is_concrete(values):
-        known = np.asarray(values, float)
-        bad = np.isnan(known) if infinite else ~np.isfinite(known) | (known < 0) & (name in ("weights", "trials"))
+        known = as_numbers(name, values)
+        bad = np.isnan(known) if infinite else ~np.isfinite(known)
+        if name in ("weights", "trials"):
+            bad |= known < 0
         if bad.any():
             raise InputError(f"{name} holds {known[bad][0]:g}, in row {np.argwhere(bad)[0, 0]}.")
+        values = values if isinstance(values, Array) else known  # a JAX array stays on its devices
     return jnp.asarray(values, jnp.float64)
 
 
@@ -43,7 +56,7 @@ def as_response(y: Any, family: Family, n_rows: int) -> tuple[Family, Array]:
     width = family.response_width
     if width == 1:
         return family, as_rows("y", y, n_rows, 1)
-    y = np.asarray(y, float) if is_concrete(y) else y
+    y = as_numbers("y", y) if is_concrete(y) else y
     y = y.T if y.shape != (width, n_rows) else y
     if y.shape != (width, n_rows):
         raise InputError(f"y has shape {y.T.shape}, but needs {width} columns for each of the {n_rows} rows.")

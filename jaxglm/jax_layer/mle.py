@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 
 import jax
@@ -13,7 +14,8 @@ from scipy.special import chdtrc, ndtr
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import ConvergenceWarning, InputError, check_choice, warn
-from jaxglm.inference.intervals.delta_method import NOT_TRACEABLE, Named, element_names, propagate
+from jaxglm.fitting import NOT_TRACEABLE, Named
+from jaxglm.inference.intervals.delta_method import element_names, propagate
 from jaxglm.inference.intervals.profile_curves import Profile, Searched, chosen
 from jaxglm.inference.limits import critical_value
 from jaxglm.jax_layer.mle_search import Maximiser
@@ -49,8 +51,8 @@ def mle(
     limits = _limits(values, {} if bounds is None else bounds)
 
     def total(p: dict[str, Any]) -> Any:
-        inside = jnp.all(jnp.array([((low <= p[n]) & (p[n] <= high)).all() for n, (low, high) in limits.items()], bool))
-        return jnp.where(inside, jnp.sum(jnp.asarray(loglik(p), float)), jnp.nan)
+        inside = [((low <= p[name]) & (p[name] <= high)).all() for name, (low, high) in limits.items()]
+        return jnp.where(jnp.array(inside, bool).all(), jnp.sum(jnp.asarray(loglik(p), float)), jnp.nan)
 
     try:
         return MLE(total, values, max_iter)
@@ -62,11 +64,16 @@ def mle(
 
 
 def _limits(start: dict[str, np.ndarray], bounds: Any) -> dict[str, tuple[float, float]]:
-    if not isinstance(bounds, Mapping) or not all(np.shape(pair) == (2,) for pair in bounds.values()):
-        raise InputError(f"bounds must give a (low, high) pair by name, as in {{'phi': (0, 1)}}, not {bounds!r}.")
-    limits = {}
-    for name, (low, high) in bounds.items():
-        limits[name] = low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)
+    try:
+        limits = {
+            name: (-math.inf if low is None else float(low), math.inf if high is None else float(high))
+            for name, (low, high) in bounds.items()
+        }
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"bounds must give a (low, high) pair of numbers by name, as in {{'phi': (0, 1)}}, not {bounds!r}."
+        ) from error
+    for name, (low, high) in limits.items():
         if not np.all((low <= (value := Named(start)[name])) & (value <= high)):
             raise InputError(f"The start of {name}, {value}, is not between its bounds {low:g} and {high:g}.")
     return limits
@@ -126,8 +133,9 @@ class MLE(Result):
             warn(note, ConvergenceWarning)
 
     def _unflatten(self, x: Any) -> Named:
-        start, shapes = 0, self._shapes.items()
-        return Named({name: x[start : (start := start + math.prod(s))].reshape(s) for name, s in shapes})
+        starts = accumulate(map(math.prod, self._shapes.values()), initial=0)
+        spans = [slice(*ends) for ends in pairwise(starts)]
+        return Named({name: x[span].reshape(shape) for (name, shape), span in zip(self._shapes.items(), spans)})
 
     def _check_start(self, x: np.ndarray) -> None:
         if not self._maximiser.surface(x).finite:

@@ -21,7 +21,7 @@ from jaxglm.fitting.naming import range_names
 from jaxglm.fitting.setup import Setup
 from jaxglm.fitting.specification import Specification
 from jaxglm.jax_layer import evaluation
-from jaxglm.jax_layer.checks import as_named, as_response, as_rows, check_support, is_concrete, require_x64
+from jaxglm.jax_layer.checks import as_named, as_numbers, as_response, as_rows, check_support, is_concrete, require_x64
 from jaxglm.jax_layer.groups import random_effects
 from jaxglm.jax_layer.other_rows import Source, at_positions, on_table
 from jaxglm.jax_layer.prepared import TracedArrays
@@ -115,8 +115,10 @@ class Model(TracedArrays):
         return dataclasses.replace(model, integrated=len(penalties), penalties=penalties)
 
     def replace(self, **arrays: Any) -> "Model":
-        """The same model with other arrays for its rows: `y`, `X`, `trials`, `weights` or `offset`, or a dict of some
-        `columns` or `submodels`."""
+        """The same model with other arrays for its rows.
+
+        They may be `y`, `X`, `trials`, `weights` and `offset`, and a dict of some of the `columns` or `submodels`.
+        """
         require_x64()
         if unknown := arrays.keys() - {"y", "X", "trials", "weights", "offset", "columns", "submodels"}:
             raise InputError(f"replace takes y, X, trials, weights, offset, columns and submodels, not {min(unknown)}.")
@@ -206,9 +208,8 @@ class Model(TracedArrays):
         if self.random is None:
             return []
         scale = jnp.exp(2 * self.held.get("sigma", params.extra["sigma"][0])) if self.is_linear else 1.0
-        return [
-            scale * covariance for covariance in self.random.level_covariances(params.theta[: self.random.n_params])
-        ]
+        relative = self.random.level_covariances(params.theta[: self.random.n_params])
+        return [scale * covariance for covariance in relative]
 
     def correlation_params(self, params: Params) -> dict[str, Array]:
         """The range of each `matern` field, and the parameters of the residual structure, on their natural scales."""
@@ -238,7 +239,7 @@ class Model(TracedArrays):
 
 
 def _kind(formula: str, options: Mapping[str, Any]) -> str:
-    """The function that would fit the model, where that makes a difference."""
+    """The `kind` of the specification: the function that would fit the model, or "model" where any would do."""
     named = {name: given for name, given in options.items() if isinstance(given, Mapping)}
     texts = formula, *named.get("submodels", {}).values()
     formulas = [parse(text).given(named.get("functions", ())) for text in texts]
@@ -257,7 +258,7 @@ def _sized(family: Family, y: Any) -> Family:
         return family.with_levels(np.shape(y)[1], counts=True)
     if not is_concrete(y):
         raise InputError(f"With a traced y, give the number of levels: jg.families.{family.name}().with_levels(k).")
-    return family.with_levels(int(np.max(y)) + 1)
+    return family.with_levels(int(np.nan_to_num(as_numbers("y", y), posinf=0).max()) + 1)  # gaps are refused later
 
 
 jax.tree_util.register_dataclass(

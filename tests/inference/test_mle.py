@@ -129,6 +129,7 @@ def test_the_callers_data_stay_theirs():
         (lambda p: p["a"], [0], {}, "start"),
         (lambda p: p["a"], {"a": "one"}, {}, "finite numbers"),
         (lambda p: p["a"], {"a": 2}, {"bounds": {"a": (None, 1)}}, "bounds"),
+        (lambda p: p["a"], {"a": [1, 2]}, {"bounds": {"a": ([0, 0], None)}}, "pair of numbers"),
     ],
 )
 def test_bad_input(loglik, start, options, word):

@@ -101,6 +101,9 @@ X, Y = np.column_stack([np.ones(90), DATA.x]), DATA.poisson.to_numpy()
     ("call", "message"),
     [
         (lambda build: build(X, Y, weights=-np.ones(90)), "weights holds -1"),
+        (lambda build: build(X, ["low", "high"] * 45, "binomial"), "y must hold only numbers"),
+        (lambda build: build(X, ["low", "high"] * 45, "ordinal"), "y must hold only numbers"),
+        (lambda build: build(X, [0, 1, np.nan] * 30, "ordinal"), "y holds nan"),
         (lambda build: build(X, Y, "poisson", trials=Y), "no trials"),
         (lambda build: build(X, Y, groups=[np.where(Y > 0, DATA.g, np.nan)]), "no label"),
         (lambda build: build(X, Y, groups=[np.arange(90)]), "as many levels"),
