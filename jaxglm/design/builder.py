@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,25 +77,17 @@ def build(
     _check_formula(formula)
     formulas = _with_submodels(formula, _named("submodels", submodels), copies, table)
     formulas = {name: each.given(functions) for name, each in formulas.items()}
-    if smooths is False and (node := next((node for each in formulas.values() for node in each.smooth_nodes), None)):
-        raise InputError(
-            f"{node.text} is a smooth: use jg.gam, which takes the same formula. For a spline with fixed degrees of "
-            "freedom, write ns(x, df=4)."
-        )
+    if smooths is False:
+        _refuse_smooths(formulas.values())
     readings = {name: _as_expression(name, table) for name in columns}
-
-    sides = [side for each in formulas.values() for side in (each.left, each.right) if side is not None]
-    sides += map(parse_expression, [*readings.values(), *variables])
-    table.detach(
-        [*(name for side in sides for name in side.names), *(n for n in (weights, offset) if isinstance(n, str))]
-    )
+    table.detach(_names_read(formulas.values(), [*readings.values(), *variables], [weights, offset]))
 
     frame = Frame(Evaluator(table, functions))
     observed = None if formula.left is None else evaluate_response(formula.left, frame)
     calls = {
         name: read_smooths(own.smooth_nodes, frame.evaluator) for name, own in formulas.items() if own.smooth_nodes
     }
-    check_knots(knots, list(calls.values()))
+    check_knots(knots, [node for own in calls.values() for node in own.smoothed])
     bars = bars_of(formulas, calls)
     check_tags(bars, table)
     if "matern" in functions and any(bar.nu is not None for bar in bars):
@@ -112,17 +103,13 @@ def build(
     parts = {label: variable_part(label, frame, contrasts) for label in frame.variables}
     steps = {bar.label: steps_of(bar, frame, parts) for bar in bars if bar.structure in over_steps}
     _vet_labels(frame, formula, bars, observed)
-    groups = {name: grouping_factor(grouping, frame).drop_unused() for grouping, name in group_names(bars).items()}
-    for name, listed in _named("levels", levels).items():
-        if name not in groups:
-            known = f"Its grouping factors are {Levels(list(groups)).preview()}" if groups else "It has none"
-            raise InputError(f"A matrix is given for {name!r}, which is no grouping factor of the model. {known}.")
-        groups[name] = with_listed_levels(groups[name], listed, name)
-    learnt = dict(smooths) if isinstance(smooths, Mapping) else {}
+    groups = _grouping_factors(bars, frame, _named("levels", levels))
+    learnt = {} if isinstance(smooths, bool) else dict(smooths)
     for name, own in calls.items():
-        if name not in learnt:
-            learn = partial(own.learn, frame, parts, formulas[name], knots=knots, select=select)
-            learnt[name] = learnt[""] if name in copies else learn()
+        if name in copies:
+            learnt.setdefault(name, learnt[""])
+        elif name not in learnt:
+            learnt[name] = own.learn(frame, parts, formulas[name], knots=knots, select=select)
     recipe = Recipe(
         formula=formulas[""],
         submodels={name: submodel.text for name, submodel in formulas.items() if name},
@@ -159,6 +146,33 @@ def _check_formula(formula: Formula) -> None:
         raise InputError(f"The response {response} is also on the right of the formula; remove it there.")
 
 
+def _refuse_smooths(formulas: Iterable[Formula]) -> None:
+    for formula in formulas:
+        if formula.smooth_nodes:
+            raise InputError(
+                f"{formula.smooth_nodes[0].text} is a smooth: use jg.gam, which takes the same formula. For a spline "
+                "with fixed degrees of freedom, write ns(x, df=4)."
+            )
+
+
+def _names_read(formulas: Iterable[Formula], expressions: Iterable[str], arguments: Iterable[Any]) -> list[str]:
+    """All that may be columns of the table. An argument such as `weights` names one if it is text."""
+    names = [name for formula in formulas for name in formula.names]
+    names += [name for text in expressions for name in parse_expression(text).names]
+    return names + [given for given in arguments if isinstance(given, str)]
+
+
+def _grouping_factors(bars: Iterable[Bar], frame: Frame, levels: Mapping[str, Any]) -> dict[str, Factor]:
+    """Each has the levels that occur in the kept rows, unless `levels` lists them."""
+    groups = {name: grouping_factor(grouping, frame).drop_unused() for grouping, name in group_names(bars).items()}
+    for name, listed in levels.items():
+        if name not in groups:
+            known = f"Its grouping factors are {Levels(list(groups)).preview()}" if groups else "It has none"
+            raise InputError(f"A matrix is given for {name!r}, which is no grouping factor of the model. {known}.")
+        groups[name] = with_listed_levels(groups[name], listed, name)
+    return groups
+
+
 def _vet_labels(frame: Frame, formula: Formula, bars: Iterable[Bar], observed: Column | None) -> None:
     """Warn of doubtful labels in the text columns that the model reads as they stand."""
     uses: list[tuple[Node, Column | None, bool]]
@@ -170,7 +184,11 @@ def _vet_labels(frame: Frame, formula: Formula, bars: Iterable[Bar], observed: C
 
 
 def _as_expression(text: str, table: Table) -> str:
-    """Text is a column's name if the table has it, and also if it is no expression, so that the error names it."""
+    """What a family reads, as an expression.
+
+    The text is taken as a column's name if the table has that column. So is text that cannot be parsed, because the
+    error for an unknown column is then more helpful than the parser's.
+    """
     with suppress(InputError):
         if text not in table and parse_expression(text).kind != "name":
             return text
@@ -180,7 +198,7 @@ def _as_expression(text: str, table: Table) -> str:
 def _with_submodels(
     main: Formula, submodels: Mapping[str, str | Formula], copies: Collection[str], table: Table
 ) -> dict[str, Formula]:
-    """As `Recipe.formulas`."""
+    """The main formula under "", then its copies, and then the submodels."""
     if "" in submodels or "" in copies:
         raise InputError("A submodel, or a level of the response that has one, cannot have an empty name.")
     if copies and main.offsets:
@@ -199,6 +217,7 @@ def _submodel(name: str, text: str | Formula, main: Formula, table: Table) -> Fo
         raise InputError(f"The submodel of {name!r} takes no offset, so not {submodel.offsets[0]}.")
     if not submodel.has_dot:
         return submodel
+    # The dot stands for the main formula's fixed part, which leaves out the smooths that are random terms.
     curves = tuple(node for node in main.smooth_nodes if {"re", "fs"}.isdisjoint(_constants(node)))
     fixed = parse(replace(main, left=None, random=(), offset_nodes=(), smooth_nodes=curves).term_by_term())
     return expand_dot(submodel, table.names, main.left, fixed.right.text)
@@ -228,6 +247,7 @@ def _names_in(label: str) -> tuple[str, ...]:
 
 
 def variable_part(label: str, frame: Frame, contrasts: Any) -> Part:
+    """A variable on the kept rows. A factor loses its unused levels and gets its contrasts."""
     value = frame.variables[label]
     if not isinstance(value, Factor):
         return NumericPart(value, frame.rows)

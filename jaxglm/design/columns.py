@@ -14,79 +14,99 @@ from jaxglm.design.syntax import quote_name
 from jaxglm.errors import InputError
 
 Column = np.ndarray | Factor
+PandasColumn = pd.Series | np.ndarray | pd.api.extensions.ExtensionArray  # a Series, or the array inside one
 
+_CONTENT_BY_KIND = {"b": "boolean", "f": "floating", "i": "integer", "u": "integer", "M": "datetime", "m": "timedelta"}
 _NUMBER_TYPES = {"integer", "floating", "mixed-integer-float", "integer-na", "decimal", "empty"}
-_DATE_TYPES = {"date", "datetime", "datetime64"}
+_DATE_TYPES = {"date", "datetime", "datetime64", "period"}
 _DURATION_TYPES = {"timedelta", "timedelta64"}
 _LOOKS_NUMERIC = re.compile(r"\s*[<>]?\s*[-+−]?[$€£¥]?\s*[.,]?\d[\d.,' \u00a0\u202f]*([eE][-+]?\d+)?\s*[%$€£¥]?\s*")
 _MISSING_WORDS = {"", "-", "--", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nd", "null", "none", "missing"}
 _LEVELS_SAMPLED = 200
 
 
-def to_column(series: pd.Series, name: str) -> Column:
+def to_column(stored: PandasColumn, name: str) -> Column:
     """Numbers, dates and durations as float64 (times in days), and anything else as a factor."""
-    dtype = series.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
-        return np.asarray(series.to_numpy(), dtype=np.float64)
-    content = _content(series)
+    values = _array(stored)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
+        return np.asarray(values, dtype=np.float64)
+    content = _content(values)
     if content in _NUMBER_TYPES:
-        return series.to_numpy(dtype=np.float64, na_value=np.nan)
-    if content == "period":
-        series, content = series.dt.to_timestamp(), "datetime"
-    if content in _DATE_TYPES:
-        series, content = pd.to_datetime(series, utc=True) - pd.Timestamp(0, unit="s", tz="UTC"), "timedelta"
-    if content in _DURATION_TYPES:
-        return (pd.to_timedelta(series) / pd.Timedelta(days=1)).to_numpy(dtype=np.float64, na_value=np.nan)
+        return _filled(values, np.float64, np.nan)
+    if content in _DATE_TYPES or content in _DURATION_TYPES:
+        return _in_days(_series(values), content)
     if content == "complex":
         raise InputError(f"Column {name!r} holds complex numbers; use their real parts or moduli.")
-    return to_factor(series, name)
+    return to_factor(values, name)
 
 
-def holds_dates(series: pd.Series) -> bool:
-    return _content(series) in (*_DATE_TYPES, "period")
+def holds_dates(stored: PandasColumn) -> bool:
+    return _content(_array(stored)) in _DATE_TYPES
 
 
-def to_factor(series: pd.Series, name: str) -> Factor:
+def to_factor(stored: PandasColumn, name: str) -> Factor:
     """Any column as a factor. A categorical keeps its order, and other values sort as pandas sorts them."""
-    content = _content(series)
+    values = _array(stored)
+    content = _content(values)
     if content == "categorical":
-        values = series.array if isinstance(series.dtype, pd.CategoricalDtype) else _from_dictionary(series)
-        factor = Factor(values.codes, Levels(values.categories), bool(values.ordered))
-        return _merge_equal_labels(factor) if values.categories.dtype == object else factor
+        values = values if isinstance(values, pd.Categorical) else values.__arrow_array__().to_pandas().array
+        return _merge_equal_labels(Factor(values.codes, Levels(values.categories), bool(values.ordered)))
     if content == "boolean":
-        return logical(series.to_numpy(dtype=bool, na_value=False), series.isna().to_numpy())
+        return logical(_filled(values, bool, False), np.asarray(pd.isna(values)))
     if content == "floating":  # Arrow tells NaN from null, but both are missing
-        narrow = getattr(series.dtype, "itemsize", 8) == 4
-        return factorize(series.to_numpy(dtype=np.float32 if narrow else np.float64, na_value=np.nan))
+        narrow = getattr(values.dtype, "itemsize", 8) == 4
+        return factorize(_filled(values, np.float32 if narrow else np.float64, np.nan))
     if content.startswith("mixed") and content not in _NUMBER_TYPES or content == "unknown-array":
-        if not all(map(pd.api.types.is_scalar, series)):
+        if not all(map(pd.api.types.is_scalar, values)):
             raise InputError(f"Column {name!r} holds lists or other containers; a model needs one value in each row.")
-        series, content = series.map(label_of, na_action="ignore"), "string"
-    is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
-    return factorize(series.to_numpy() if is_plain else series.array, "text" if content == "string" else "factor")
+        values, content = _array(_series(values).map(label_of, na_action="ignore")), "string"
+    return factorize(values, "text" if content == "string" else "factor")
 
 
-def _content(series: pd.Series) -> str:
-    """pandas' name for what a column holds, whatever its storage."""
-    dtype = series.dtype
+def _array(stored: PandasColumn) -> Any:
+    """The array inside a Series. It is NumPy's for a NumPy dtype, except that times keep pandas' own type."""
+    if not isinstance(stored, pd.Series):
+        return stored
+    is_plain = isinstance(stored.dtype, np.dtype) and stored.dtype.kind not in "mM"
+    return stored.to_numpy() if is_plain else stored.array
+
+
+def _series(values: Any) -> pd.Series:
+    return pd.Series(values, dtype=values.dtype, copy=False)
+
+
+def _filled(values: Any, dtype: type, missing: Any) -> np.ndarray:
+    """As a NumPy array of this dtype, with `missing` in the gaps."""
+    if isinstance(values, np.ndarray) and values.dtype == dtype:
+        return values
+    return _series(values).to_numpy(dtype=dtype, na_value=missing)
+
+
+def _in_days(times: pd.Series, content: str) -> np.ndarray:
+    """Durations, or the time since 1970 of dates."""
+    if content == "period":
+        times = times.dt.to_timestamp()
+    if content in _DATE_TYPES:
+        times = pd.to_datetime(times, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
+    return (pd.to_timedelta(times) / pd.Timedelta(days=1)).to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def _content(values: Any) -> str:
+    """pandas' name for what an array holds, whatever its storage."""
+    dtype = values.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return "categorical"
     if isinstance(dtype, pd.ArrowDtype):
         if str(dtype).startswith("dictionary"):
             return "categorical"
         if dtype.kind in "OV":
-            return pd.api.types.infer_dtype(series.to_numpy(dtype=object, na_value=None))
-    by_kind = {"b": "boolean", "f": "floating", "i": "integer", "u": "integer", "M": "datetime", "m": "timedelta"}
-    return by_kind.get(dtype.kind) or pd.api.types.infer_dtype(series)
-
-
-def _from_dictionary(series: pd.Series) -> Any:
-    return series.array.__arrow_array__().to_pandas().array
+            return pd.api.types.infer_dtype(values.to_numpy(dtype=object, na_value=None))
+    return _CONTENT_BY_KIND.get(dtype.kind) or pd.api.types.infer_dtype(values)
 
 
 def _merge_equal_labels(factor: Factor) -> Factor:
     """Labels compare as text, so the categories 1 and "1" are one level."""
-    if pd.api.types.infer_dtype(factor.levels.values) == "string":
+    if factor.levels.values.dtype != object or pd.api.types.infer_dtype(factor.levels.values) == "string":
         return factor
     positions, labels = pd.factorize(np.array(factor.levels.labels, dtype=object))
     return replace(factor, codes=factor.lookup(positions, -1), levels=Levels(labels))

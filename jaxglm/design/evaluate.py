@@ -40,7 +40,8 @@ class Memory:
     """What evaluation learnt from the data of the fit, so that new data are read in the same way."""
 
     kinds: dict[str, str] = field(default_factory=dict)  # by column: "number", a Factor's kind, or "label"
-    constants: dict[str, Constants] = field(default_factory=dict)  # by the text of a call, and columns' time zones
+    constants: dict[str, Constants] = field(default_factory=dict)  # by the text of a call
+    zones: dict[str, str] = field(default_factory=dict)  # by column, for timestamps that had a time zone
     orders: dict[str, Levels] = field(default_factory=dict)  # by the text of a factor whose level order was used
     old_rules: bool = False  # those of the fit's `Table`
 
@@ -96,15 +97,16 @@ class Evaluator:
             column = self.table.column(name)
             self.memory.kinds[name] = column.kind if isinstance(column, Factor) else "number"
             if zone := self.table.zones.get(name):
-                self.memory.constants[f"zone of {name}"] = {"name": zone}
+                self.memory.zones[name] = zone
             return column
         kind = self.memory.kinds.get(name, "number")
         if kind == "number":
             column = self.table.column(name)
-            if self.table.zones.get(name, "") is None and (own := self.memory.constants.get(f"zone of {name}")):
+            is_naive = name in self.table.zones and self.table.zones[name] is None
+            if is_naive and name in self.memory.zones:
                 raise InputError(
-                    f"Column {name!r} had the time zone {own['name']} in the fit, and here has none. Give it one, as "
-                    "by .tz_localize()."
+                    f"Column {name!r} had the time zone {self.memory.zones[name]} in the fit, and here has none. Give "
+                    "it one, as by .tz_localize()."
                 )
             if not isinstance(column, Factor):
                 return column
@@ -119,7 +121,10 @@ class Evaluator:
         return Factor(factor.lookup(truth, -1), LOGICAL_LEVELS, kind=kind)
 
     def may_be_undefined(self, node: Node) -> bool:
-        """Whether a fit's variable may owe a NaN to `log(-1)` or the like. One that mentions NA means its gaps."""
+        """Whether a NaN in a fit's variable may come from `log(-1)` or the like, and so be an error.
+
+        An expression that mentions NA is taken to make missing values on purpose.
+        """
         return self.learning and node.text in self._undefined and {"NA", "NaN", "np.nan"}.isdisjoint(node.names)
 
     def _labels(self, name: str) -> Factor:
@@ -273,9 +278,14 @@ def _not_a_column(node: Node) -> InputError:
 
 
 def _present(x: np.ndarray) -> np.ndarray:
-    present = x if math.isfinite(x.sum()) else x[~np.isnan(x)]
-    if not len(present) or present is not x and np.isinf(present).any():
-        raise ValueError("some values are infinite" if len(present) else "all values are missing")
+    """The values that are not missing, from which a transform learns its constants."""
+    if math.isfinite(x.sum()):
+        return x
+    present = x[~np.isnan(x)]
+    if not len(present):
+        raise ValueError("all values are missing")
+    if np.isinf(present).any():
+        raise ValueError("some values are infinite")
     return present
 
 
@@ -289,6 +299,7 @@ def _checked_call(function: Callable[..., Any], /, *arguments: Any, **options: A
 
 
 def _for_caller(value: Any) -> Any:
+    """A value as the caller's own function receives it."""
     if isinstance(value, Factor):
         return value.to_pandas() if value.kind != "logical" else values.numbers(value)
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:

@@ -16,6 +16,7 @@ import pandas as pd
 from jaxglm.design.syntax import number_text
 
 _ZONED = re.compile(r":\d\d(\.\d+)?[-+]\d\d:\d\d$")
+_FIRST_ROWS = 16_384
 
 
 def label_of(value: Any) -> str:
@@ -35,7 +36,9 @@ class Levels(Sequence[str]):
     """The labels of a factor, made on demand from an array of distinct values. Equal to the tuple of them."""
 
     def __init__(self, values: Any) -> None:
-        self.values = np.array(values, dtype=object) if isinstance(values, list | tuple) else values
+        # Text is converted here all at once, since pandas would take it out of Arrow's storage a string at a time.
+        is_text = isinstance(values, list | tuple) or values.dtype.type is str
+        self.values = np.asarray(values, dtype=object) if is_text else values
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -158,11 +161,12 @@ class Factor:
         return replace(own, codes=own.lookup(places, -1), levels=levels)
 
     def drop_unused(self) -> Factor:
-        used = np.zeros(len(self.levels) + 1, dtype=bool)
-        used[self.codes] = True
-        used = used[:-1]
-        if used.all():
-            return self
+        seen = np.zeros(len(self.levels) + 1, dtype=bool)  # the last entry takes the missing values
+        used = seen[:-1]
+        for codes in (self.codes[:_FIRST_ROWS], self.codes[_FIRST_ROWS:]):  # a few levels mostly all occur early
+            seen[codes] = True
+            if used.all():
+                return self
         codes = self.lookup(np.cumsum(used, dtype=np.int32) - 1, -1)
         return replace(self, codes=codes, levels=self.levels.take(np.flatnonzero(used)))
 
@@ -180,8 +184,11 @@ def logical(truth: np.ndarray, missing: np.ndarray | bool = False) -> Factor:
 
 def factorize(values: Any, kind: str = "factor") -> Factor:
     """Hash the rows, and sort only the distinct values."""
-    codes, distinct = pd.factorize(values, sort=True)
-    return Factor(codes, Levels(distinct), kind=kind)
+    codes, distinct = pd.factorize(values)
+    order = distinct.argsort()
+    ranks = np.empty(len(order) + 1, dtype=np.int32)
+    ranks[order], ranks[-1] = np.arange(len(order)), -1
+    return Factor(ranks[codes], Levels(distinct).take(order), kind=kind)
 
 
 def cross(factors: Sequence[Factor]) -> Factor:

@@ -43,6 +43,11 @@ class Formula:
         return tuple(node.text for node in self.offset_nodes)
 
     @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names that the two sides read."""
+        return self.right.names if self.left is None else self.left.names + self.right.names
+
+    @cached_property
     def has_dot(self) -> bool:
         """Whether a `.` on the right still waits for a table."""
         return any(node.kind == "dot" for node in self.right.walk())

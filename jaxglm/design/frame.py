@@ -185,9 +185,11 @@ class Frame:
         worst = "; ".join(f"{title} in {count:,}" for count, title in counts[:5])
         return InputError(f"No rows are left to fit, because every row has a missing value ({worst}).")
 
-    def kept(self, values: np.ndarray | None) -> Any:
-        """The kept rows of an array over the table."""
-        return values if values is None or self.rows is None else values[self.rows]
+    def kept(self, values: Column | None) -> Any:
+        """Of a value for each row of the table, those of the kept rows."""
+        if values is None or self.rows is None:
+            return values
+        return values.take(self.rows) if isinstance(values, Factor) else values[self.rows]
 
 
 def row_values(role: str, given: Any, table: Table, noun: str, rows: np.ndarray | None = None) -> pd.Series:

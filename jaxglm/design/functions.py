@@ -174,12 +174,19 @@ def _learn_quantile(x: np.ndarray, probs: Any = None, na_rm: bool = True) -> bas
 _NUMPY_NAMES = ["exp", "expm1", "log2", "log10", "log1p", "sqrt", "abs", "sign", "floor", "trunc"]
 _NUMPY_NAMES += ["sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"]
 _NUMPY_ONLY = ["log", "ceil", "square", "cbrt", "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"]
-_SPECIAL = {"qlogis": "logit", "plogis": "expit", "qnorm": "ndtri", "pnorm": "ndtr", "lgamma": "gammaln"}
+
+# The functions of one number, by their names in a formula, with their names in NumPy or in scipy.special. JAX has
+# the same names, so a nonlinear mean takes its functions from these tables too.
+NUMPY_FUNCTIONS = {
+    **{name: name for name in _NUMPY_NAMES},
+    **{f"np.{name}": name for name in _NUMPY_NAMES + _NUMPY_ONLY},
+    "ceiling": "ceil",
+}
+SPECIAL_FUNCTIONS = {"qlogis": "logit", "plogis": "expit", "qnorm": "ndtri", "pnorm": "ndtr", "lgamma": "gammaln"}
 
 FUNCTIONS: dict[str, Callable[..., Any] | Learned] = {
-    **{name: _of_one(getattr(np, name)) for name in _NUMPY_NAMES},
-    **{f"np.{name}": _of_one(getattr(np, name)) for name in _NUMPY_NAMES + _NUMPY_ONLY},
-    **{name: partial(_special, scipy_name) for name, scipy_name in _SPECIAL.items()},
+    **{name: _of_one(getattr(np, own)) for name, own in NUMPY_FUNCTIONS.items()},
+    **{name: partial(_special, own) for name, own in SPECIAL_FUNCTIONS.items()},
     **dict.fromkeys(["pmin", "np.minimum"], lambda x, *more: reduce(partial(elementwise, np.minimum), more, x)),
     **dict.fromkeys(["pmax", "np.maximum"], lambda x, *more: reduce(partial(elementwise, np.maximum), more, x)),
     **dict.fromkeys(["ifelse", "np.where"], _ifelse),
@@ -192,7 +199,6 @@ FUNCTIONS: dict[str, Callable[..., Any] | Learned] = {
     "as.logical": lambda x: logical(vector(x) != 0, np.isnan(vector(x))),
     "as.character": _as_character,
     "np.power": lambda x, y: elementwise(np.power, x, y),
-    "ceiling": _of_one(np.ceil),
     "log": _log,
     "I": lambda x: x,
     "offset": lambda x: numbers(x),

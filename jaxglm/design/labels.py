@@ -23,6 +23,7 @@ _DATE = re.compile(
     rf"|(\d\d?[-. ]+)?{_MONTH}[-, ]+(\d\d?,? )?(\d\d){{1,2}}|\d{{4}}年\d\d?月(\d\d?日)?)([ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
+_NO_SPACE_OR_STOP = re.compile(r"[!-\-/-~]*")  # all other visible ASCII
 _LEVELS_SAMPLED = 200
 
 
@@ -85,6 +86,9 @@ def warn_of_doubtful_labels(levels: Levels, name: str, *, is_term: bool) -> None
 
 def _alike(labels: list[str]) -> list[list[str]]:
     """The sets of labels that a reader would take for one."""
+    joined = "".join(labels)
+    if _NO_SPACE_OR_STOP.fullmatch(joined) and joined in (joined.lower(), joined.upper()):
+        return []  # as for most identifiers, which can be too many to compare one by one
     keys = [" ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".\u3002").split()) for label in labels]
     if len(set(keys)) == len(keys):
         return []

@@ -138,7 +138,7 @@ class Matrix:
 
     @cached_property
     def assign(self) -> np.ndarray:
-        """For each column, 0 if it is the intercept and i + 1 if it belongs to `terms[i]`. Smooths count on."""
+        """For each column, 0 if it is the intercept and i + 1 if it belongs to `terms[i]`. The smooths follow them."""
         starts = [*self._starts, *(smooth.columns.stop for smooth in self.smooths)]
         return np.searchsorted(starts, np.arange(self.n_columns), side="right")
 
@@ -236,9 +236,9 @@ class JoinedMatrix(Matrix):
         )
 
 
-def runs(n_rows: int, width: int) -> Iterator[slice]:
-    """Runs of rows that are short enough for temporaries of this width."""
-    length = max(_CELLS // max(width, 1), 256)
+def runs(n_rows: int, width: int = 16, *, least: int = 256) -> Iterator[slice]:
+    """Runs of at `least` this many rows, which are otherwise short enough for temporaries of this width."""
+    length = max(_CELLS // max(width, 1), least)
     return (slice(start, min(start + length, n_rows)) for start in range(0, n_rows, length))
 
 

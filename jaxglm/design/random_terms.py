@@ -61,7 +61,7 @@ def bars_of(formulas: Mapping[str, Formula], smooths: Mapping[str, HasSmooths] |
     The smooths that are random terms (`bs = "re"` and `"fs"`) are known only once the table has been read.
     """
     return tuple(
-        replace(bar, target=name)
+        replace(bar, target=name) if name else bar
         for name, formula in formulas.items()
         for bar in (*formula.random, *(smooths[name].bars if smooths and name in smooths else ()))
     )
@@ -76,10 +76,10 @@ def group_names(bars: Iterable[Bar]) -> dict[Term, str]:
 
 
 def check_tags(bars: Sequence[Bar], table: Table) -> None:
-    """A tag that ties nothing together and names a column of labels was surely meant as a second grouping factor."""
-    uses = Counter((bar.tag, bar.grouping) for bar in bars)
+    """Refuse `(1 | a | b)` where no other term has the tag `a` and it is a column of labels: `a/b` was surely meant."""
+    uses = [(bar.tag, bar.grouping) for bar in bars]
     for bar in bars:
-        if bar.tag is not None and uses[bar.tag, bar.grouping] == 1 and bar.tag in table:
+        if bar.tag is not None and bar.tag in table and uses.count((bar.tag, bar.grouping)) == 1:
             column = table.column(bar.tag)
             if bar.tag not in bar.grouping.columns and (isinstance(column, Factor) or not (column % 1 > 0).any()):
                 raise InputError(
@@ -130,6 +130,8 @@ def _sharing(bars: Iterable[Bar], copies: Collection[str]) -> list[tuple[Bar, ..
 def _in_order_of_targets(sets: list[tuple[Bar, ...]], targets: list[str]) -> list[tuple[Bar, ...]]:
     """Each factor's terms change places among themselves, so that the main formula's effects come first."""
     rank = {target: position for position, target in enumerate(dict.fromkeys(targets))}
+    if len(rank) < 2:
+        return sets
     by_factor: defaultdict[Term, list[tuple[Bar, ...]]] = defaultdict(list)
     for own in sorted(sets, key=lambda own: (rank[own[0].target], rank[own[-1].target])):
         by_factor[own[0].grouping].append(own)

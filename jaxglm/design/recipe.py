@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -54,6 +54,11 @@ class Design:
     submodels: dict[str, Matrix]
     columns: dict[str, np.ndarray]
     variables: dict[str, Column]
+
+    @property
+    def matrices(self) -> dict[str, Matrix]:
+        """The model matrix of each predictor: the mean's under "", and then each submodel's under its name."""
+        return {"": self.fixed, **self.submodels}
 
     def kept(self, values: Any) -> Any:
         """Of one value for each row of the table, those of the kept rows."""
@@ -171,11 +176,15 @@ class Recipe:
     ) -> Design:
         """The same columns, levels, contrasts and constants on another table. Incomplete rows are left out.
 
-        A group that the fit never saw gets code -1 if `new_levels`. Unless `grouped`, every row gets that code and
-        the grouping columns are not read. A new place of a `matern` term always gets it, and has its coordinates.
-        With `more_levels`, new groups get levels of their own, after the fit's.
-        `offset` replaces the fit's `offset=`. `Design.variables` come with `response`, unless `variables` decides.
-        A weight that is 0 or missing only removes its row along with `response`, as it is no bar to a prediction.
+        Args:
+            random: Whether to build the random terms.
+            new_levels: Whether a group that the fit never saw gets the code -1, and is not an error. A new place of
+                a `matern` term always gets that code, along with its coordinates.
+            more_levels: Whether new groups get levels of their own instead, after those of the fit.
+            grouped: If false, the grouping columns are not read and every row gets the code -1.
+            response: Whether to read the response. Only then does a weight that is 0 or missing remove its row.
+            variables: Whether to read `Design.variables`. By default they come with the response.
+            offset: Replaces the fit's `offset=`.
         """
         if offset is None and self.has_array_offset:
             raise InputError(
@@ -196,10 +205,10 @@ class Recipe:
         coded = self.fixed_terms(self.formulas) + [t for bar in bars if bar.label not in self.steps for t in bar.terms]
         nodes = {node.text: node for term in coded for node in term.nodes}
         parts = {label: self._part(node, frame) for label, node in nodes.items()}
+        advice = " Pass new_levels=True to take their random effects as 0, or random=False to ignore all groups."
         groups = {}
         for grouping, name in group_names(bars).items():
             levels = self.groups[name]
-            advice = " Pass new_levels=True to take their random effects as 0, or random=False to ignore all groups."
             if not grouped:
                 groups[name] = Factor(np.full(frame.n_rows, -1), levels)
             elif more_levels:
@@ -226,7 +235,7 @@ class Recipe:
         return matrix.with_smooths(smooths.columns(parts, matrix.n_parametric)) if smooths else matrix
 
     def _bar_matrix(self, parts: Mapping[str, Part], frame: Frame, bar: Bar) -> Matrix:
-        if (smooths := self.smooths.get(bar.target)) and (curve := smooths.bar_columns(replace(bar, target=""), parts)):
+        if (smooths := self.smooths.get(bar.target)) and (curve := smooths.bar_columns(bar, parts)):
             return Matrix((), False, parts, frame.n_rows).with_smooths(curve)
         if bar.label in self.steps:
             time = bar.terms[0].nodes[0]
@@ -265,8 +274,5 @@ class Recipe:
             random=random_terms(bars, partial(self._bar_matrix, parts, frame), groups, places, self.first, self.copies),
             submodels={name: self._fixed_matrix(name, parts, frame.n_rows) for name in self.submodels},
             columns={name: frame.kept(column) for name, column in values.columns.items()},
-            variables={
-                text: value.take(frame.rows) if isinstance(value, Factor) else frame.kept(value)
-                for text, value in values.variables.items()
-            },
+            variables={text: frame.kept(value) for text, value in values.variables.items()},
         )

@@ -46,7 +46,8 @@ def product_lengths(matrix: Matrix, right: np.ndarray) -> np.ndarray:
     narrow = _narrow_columns(matrix, [block.columns for block in wide])
     if not wide:
         return squared_lengths(multiplier(matrix, right), matrix.n_rows, len(right))
-    # Turned so that the narrow columns reach only the first few; the rest then depends on a row's levels alone.
+    # A rotation Q keeps the lengths. With right[narrow]' = QR, the narrow columns add only to the first few columns
+    # of matrix @ right @ Q, which are `near`. The others depend on the row only through its levels.
     near, far = np.split(right @ np.linalg.qr(right[narrow].T, "complete").Q, [len(narrow)], axis=1)
     lengths = squared_lengths(multiplier(matrix, near), matrix.n_rows, len(narrow))
     by_level = [(block.codes, block.coding @ far[block.columns]) for block in wide]

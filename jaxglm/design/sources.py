@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design.columns import Column
+from jaxglm.design.columns import Column, PandasColumn
 from jaxglm.design.factor import Factor, Levels
 from jaxglm.design.labels import tidy
 from jaxglm.design.sharing import is_private
@@ -25,7 +25,10 @@ _COLUMN_OVERHEAD = 5_000  # handling one more column takes as long as copying th
 
 
 class _Source(Table):
-    """Edits through the table's own library never reach it, but its memory may be a NumPy array of the caller's."""
+    """A snapshot that edits through the table's own library cannot reach.
+
+    Its memory may still be that of a NumPy array which the caller holds, so `detach` copies the columns at risk.
+    """
 
     def __init__(self, frame: Any, names: tuple[str, ...]) -> None:
         super().__init__(names, len(frame))
@@ -67,22 +70,25 @@ class _PandasTable(_Source):
     def index(self) -> pd.Index:
         return self._frame.index
 
-    @cached_property
-    def _dtypes(self) -> list[Any]:
-        return self._frame.dtypes.tolist()
+    def _stored(self, name: str) -> PandasColumn:
+        # Making a Series costs many times more than reading a short column, and pandas has no public way around it.
+        if name in self._copies or not hasattr(self._frame, "_get_column_array"):
+            return self._series(name)
+        return self._frame._get_column_array(self._positions[name])
 
     def _shared(self, name: str) -> pd.Series:
         return self._frame[self._keys[self._positions[name]]]
 
     def detach(self, names: Iterable[str]) -> None:
-        names = [name for name in dict.fromkeys(names) if name in self]
-        if self._private is None:  # only during the first fit is the caller's frame sure to exist
-            self._private = set() if self._is_copy else {n for n in names if is_private(self._shared(self._checked(n)))}
-        super().detach(name for name in names if name not in self._private)
+        if not self._is_copy:
+            names = [name for name in dict.fromkeys(names) if name in self]
+            if self._private is None:  # only during the first fit is the caller's frame sure to exist
+                self._private = {name for name in names if is_private(self._shared(self._checked(name)))}
+            names = [name for name in names if name not in self._private]
+        super().detach(names)
 
     def _may_share(self, name: str) -> bool:
-        is_shared = not self._is_copy or isinstance(self._dtypes[self._positions[name]], pd.ArrowDtype)
-        return is_shared and self._is_unique(name)
+        return self._is_unique(name) and (not self._is_copy or isinstance(self._stored(name).dtype, pd.ArrowDtype))
 
 
 class _ArrowTable(_Source):
@@ -172,7 +178,7 @@ def as_table(data: Any, *, old_rules: bool = False) -> Table:
 def _snapshot(data: Any) -> Table:
     if isinstance(data, pd.DataFrame):
         shallow_is_safe = _ALWAYS_COPY_ON_WRITE or pd.options.mode.copy_on_write is True
-        deep = not shallow_is_safe or data.size < _SMALL_TABLE
+        deep = not shallow_is_safe or len(data) * len(data.columns) < _SMALL_TABLE
         return _PandasTable(data.copy(deep=deep), is_copy=deep)
     if isinstance(data, Mapping):
         has_labels = any(isinstance(column, pd.Series) for column in data.values())
@@ -211,7 +217,10 @@ def _frame_of(columns: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def _all_labels(indexes: list[pd.Index]) -> pd.Index:
-    """In the order of the first, where pandas would sort them and so part them from any plain array's rows."""
+    """The union of the row labels, in the order of the first Series.
+
+    pandas would sort them, and the rows would then no longer match those of a plain array in the same dict.
+    """
     if all(index.equals(indexes[0]) for index in indexes):
         return indexes[0]
     if not all(index.is_unique for index in indexes):

@@ -22,7 +22,10 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T][\d:]+)?)?")
 
 
 def steps_of(bar: Bar, frame: Frame, parts: Mapping[str, Part]) -> Levels | None:
-    """Check the term's times, and give all of its steps if some have no row. Those count as time that has passed."""
+    """Check the times of a term such as `ar1`, and return all of its steps if some have no row, or else None.
+
+    A level without rows still counts as a step, since that time has passed.
+    """
     nodes = [node for term in bar.terms for node in term.nodes]
     _check_columns(bar, [node.text for node in nodes], parts)
     if frame.table.old_rules:
@@ -51,10 +54,11 @@ def sorted_text(node: Node, frame: Frame) -> str | None:
 
 
 def check_order(table: Table, name: str, user: str, *, as_it_stands: bool, strict: bool) -> None:
-    """Object to the alphabet's order of a column from `sorted_text`, where `user` needs a meaningful one.
+    """Object to a column from `sorted_text`, whose levels are alphabetical, where `user` needs a meaningful order.
 
-    Text as it stands is refused. As a factor it passes if it plainly sorts in order; otherwise it is refused if
-    `strict`, and else gets a warning. So does a Polars Categorical, which was not declared as text but has no order.
+    Text that the formula uses `as_it_stands` is refused. Inside `factor()` it passes if it plainly sorts in order, as
+    "week1" and "week2" do. Otherwise it is refused if `strict`, and gets a warning if not. A Polars Categorical has
+    no order of its own either, but never gets more than the warning.
     """
     factor = table.factor(name)
     is_text = factor.kind == "text"
@@ -67,9 +71,9 @@ def check_order(table: Table, name: str, user: str, *, as_it_stands: bool, stric
     )
     if is_text and (as_it_stands or strict):
         raise InputError(message)
-    if (key := f"order of {name}") not in table.vetted:
+    if name not in table.vetted_orders:
         warn(message)
-        table.vetted.add(key)
+        table.vetted_orders.add(name)
 
 
 def _check_columns(bar: Bar, labels: list[str], parts: Mapping[str, Part]) -> None:

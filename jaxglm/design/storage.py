@@ -25,6 +25,7 @@ from jaxglm.errors import InputError
 
 _KINDS = ("number", "factor", "text", "logical", "label")
 _BUILT_IN = {*FUNCTIONS, *SMOOTHS, "Surv"}
+_ZONE = "zone of "  # A file keeps each column's time zone among the constants, under this and the column's name.
 
 
 def recipe_to_json(recipe: Recipe, also_called: Iterable[str] = ()) -> dict[str, Any]:
@@ -33,6 +34,7 @@ def recipe_to_json(recipe: Recipe, also_called: Iterable[str] = ()) -> dict[str,
     `also_called` names any that the model calls outside the recipe's formulas, as a nonlinear mean does.
     """
     called = {node.value for node in _calls(recipe)} | {bar.structure for bar in recipe.bars} | {*also_called}
+    zones = {_ZONE + name: {"name": zone} for name, zone in recipe.memory.zones.items()}
     return {
         "formula": recipe.formula.text,
         "submodels": dict(recipe.submodels),
@@ -45,7 +47,7 @@ def recipe_to_json(recipe: Recipe, also_called: Iterable[str] = ()) -> dict[str,
         "offset_column": recipe.offset_column,
         "has_array_offset": recipe.has_array_offset,
         "kinds": dict(recipe.memory.kinds),
-        "constants": copy.deepcopy(recipe.memory.constants),
+        "constants": copy.deepcopy(recipe.memory.constants) | zones,
         "orders": _each(recipe.memory.orders, _levels_to_json),
         "old_rules": recipe.memory.old_rules,
         "codings": {
@@ -96,12 +98,7 @@ def _read(stored: Mapping[str, Any], functions: dict[str, Any]) -> Recipe:
         weights_column=_typed(stored["weights_column"], str | None),
         offset_column=_typed(stored["offset_column"], str | None),
         has_array_offset=_typed(stored["has_array_offset"], bool),
-        memory=Memory(
-            kinds=_each(stored["kinds"], lambda kind: _KINDS[_KINDS.index(kind)]),
-            constants=_each(stored["constants"], lambda constants: _each(constants, _constant)),
-            orders=_each(stored["orders"], _levels_from_json),
-            old_rules=_typed(stored["old_rules"], bool),
-        ),
+        memory=_memory(stored),
         codings={label: _coding(label, coding) for label, coding in _typed(stored["codings"], dict).items()},
         smooths=_each(stored.get("smooths", {}), smooths_from_json),
         widths=_each(stored["widths"], lambda width: _typed(width, int)),
@@ -109,6 +106,17 @@ def _read(stored: Mapping[str, Any], functions: dict[str, Any]) -> Recipe:
         groups=_each(stored["groups"], _levels_from_json),
         column_levels=_each(stored["column_levels"], _levels_from_json),
         response_levels=None if response_levels is None else _levels_from_json(response_levels),
+    )
+
+
+def _memory(stored: Mapping[str, Any]) -> Memory:
+    constants = _each(stored["constants"], lambda own: _each(own, _constant))
+    return Memory(
+        kinds=_each(stored["kinds"], lambda kind: _KINDS[_KINDS.index(kind)]),
+        constants={text: own for text, own in constants.items() if not text.startswith(_ZONE)},
+        zones={key.removeprefix(_ZONE): own["name"] for key, own in constants.items() if key.startswith(_ZONE)},
+        orders=_each(stored["orders"], _levels_from_json),
+        old_rules=_typed(stored["old_rules"], bool),
     )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design.columns import Column, holds_dates, to_column, to_factor
+from jaxglm.design.columns import Column, PandasColumn, holds_dates, to_column, to_factor
 from jaxglm.design.factor import Factor, Levels
 from jaxglm.design.labels import tidy, warn_of_doubtful_labels
 from jaxglm.design.syntax import quote_name
@@ -45,10 +45,12 @@ class Table(ABC):
     Attributes:
         advice: Added to the message for a column that is not here.
         has_labels: Whether `index` came from the caller, so that a Series is aligned with it.
-        old_rules: Whether it belongs to a fit from a file of format 1, which must keep its answers. Labels then stay
-            as they are spelt, text may be ordinal or the times of `ar1`, times without rows are no steps, and all
-            levels after the first of a binomial response are events.
-        vetted: The columns whose labels, and each "order of" one, that have had a warning, which refits do not repeat.
+        old_rules: Whether it belongs to a fit from a file of format 1, which must keep its answers. Under those rules
+            labels stay as they are spelt, text may be an ordinal response or the times of `ar1`, a time without rows
+            does not count as a step, and all levels after the first of a binomial response are events.
+        vetted: The columns whose labels have been checked, so that a refit does not repeat a warning about them.
+        vetted_orders: Likewise, the columns that have had a warning about the order of their levels.
+        zones: The time zone, or None, of each column of timestamps that has been read.
     """
 
     advice, has_labels, old_rules = "", False, False
@@ -59,7 +61,8 @@ class Table(ABC):
         self._columns: dict[str, Column] = {}
         self._factors: dict[str, Factor] = {}
         self.vetted: set[str] = set()
-        self.zones: dict[str, str | None] = {}  # of each column of timestamps that has been read
+        self.vetted_orders: set[str] = set()
+        self.zones: dict[str, str | None] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._positions
@@ -104,7 +107,7 @@ class Table(ABC):
 
     def holds_dates(self, name: str) -> bool:
         """Whether `column` gives days since 1970."""
-        return holds_dates(self._series(self._checked(name)))
+        return holds_dates(self._stored(self._checked(name)))
 
     def vet(self, name: str, rows: np.ndarray | None, *, is_term: bool) -> None:
         """Warn, once, if the column is text and its labels in these rows are doubtful."""
@@ -134,15 +137,19 @@ class Table(ABC):
     @abstractmethod
     def _series(self, name: str) -> pd.Series: ...
 
+    def _stored(self, name: str) -> PandasColumn:
+        """The column, to be read and not kept. A subclass may spare the cost of a Series."""
+        return self._series(name)
+
     def _read_column(self, name: str) -> Column:
-        column = to_column(series := self._series(name), name)
-        if series.dtype.kind == "M":
-            zone = getattr(getattr(series.dtype, "pyarrow_dtype", series.dtype), "tz", None)
+        column = to_column(stored := self._stored(name), name)
+        if stored.dtype.kind == "M":
+            zone = getattr(getattr(stored.dtype, "pyarrow_dtype", stored.dtype), "tz", None)
             self.zones[name] = zone and str(zone)
         return self._tidied(column) if isinstance(column, Factor) else column
 
     def _read_factor(self, name: str) -> Factor:
-        return self._tidied(to_factor(self._series(name), name))
+        return self._tidied(to_factor(self._stored(name), name))
 
     def _tidied(self, factor: Factor) -> Factor:
         return factor if self.old_rules else tidy(factor)
@@ -154,11 +161,15 @@ class _Rows(Table):
     def __init__(self, parent: Table, rows: np.ndarray) -> None:
         super().__init__(parent.names, len(rows))
         self._parent, self._rows = parent, rows
-        self.has_labels, self.old_rules, self.vetted = parent.has_labels, parent.old_rules, parent.vetted
+        self.advice, self.has_labels, self.old_rules = parent.advice, parent.has_labels, parent.old_rules
+        self.vetted, self.vetted_orders, self.zones = parent.vetted, parent.vetted_orders, parent.zones
 
     @cached_property
     def index(self) -> pd.Index:
         return self._parent.index[self._rows]
+
+    def sorts_labels(self, name: str) -> bool:
+        return self._parent.sorts_labels(name)
 
     def _series(self, name: str) -> pd.Series:
         return self._parent._series(name).iloc[self._rows]

@@ -95,9 +95,7 @@ def read_rows(
     subset = stored["subset"] and archive.array(stored["subset"], None, kinds="i")
     saved = as_table(table, old_rules=recipe.memory.old_rules)
     saved.has_labels = bool(labels["has_labels"])
-    saved.vetted.update(
-        recipe.variables, (f"order of {name}" for name in recipe.variables)
-    )  # the fit has had its warnings
+    saved.vetted, saved.vetted_orders = set(recipe.variables), set(recipe.variables)  # the fit has had its warnings
     saved.advice = " A saved fit has only the columns that it reads, and those named in save(columns=...)."
     return spec, spec.design_on(saved, subset, smooths=recipe.smooths)
 

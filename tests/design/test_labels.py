@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import jaxglm as jg
-from jaxglm.design import as_table, build
+from jaxglm.design import as_table, build, recipe_from_json, recipe_to_json
 from jaxglm.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -87,6 +87,16 @@ def test_a_zoned_label_is_the_same_in_every_library_and_zone():
         recipe = build("~ (1 | day)", fitted).recipe
         assert [recipe.apply(new).random[0].factor.codes.tolist() for new in tables] == [[0, 1, 2]] * 4
     assert as_table(tables[1]).factor("day").levels[2] == "2024-04-01 00:00:00+02:00"
+
+
+def test_times_that_had_a_zone_need_one_in_new_data():
+    zoned = pd.DataFrame({"day": pd.date_range("2024-03-30", periods=3, tz="Europe/Paris")})
+    naive = as_table(zoned.assign(day=zoned.day.dt.tz_localize(None)))
+    stored = recipe_to_json(build("~ day", as_table(zoned).take([0, 2])).recipe)
+    assert stored["constants"] == {"zone of day": {"name": "Europe/Paris"}}  # as the saved format has it
+    for new in (naive, naive.take([1])):
+        with pytest.raises(InputError, match="had the time zone Europe/Paris"):
+            recipe_from_json(stored).apply(new)
 
 
 def test_a_binomial_response_has_two_levels():

@@ -83,7 +83,8 @@ def test_new_rows_and_a_stored_recipe_give_the_fits_columns(air):
     coef = np.random.default_rng(0).normal(size=design.fixed.n_columns)
     assert_allclose(design.fixed.times(coef), design.fixed.dense() @ coef, atol=1e-9)
     labels = ["s(Temp)", "s(Wind):lateno", "s(Wind):lateyes", "s(Day)", "s(Solar.R):Wind", "s(Temp,Day)"]
-    assert stored.smooths[""].labels == (*labels, "ti(Wind,Day)", "s(Wind,Month)", "s(late,Temp)")
+    labels += ["ti(Wind,Day)", "s(Wind,Month)", "s(late,Temp)"]
+    assert [each.label for each in stored.smooths[""].learnt] == labels
     assert [(term.group, term.structure) for term in design.random] == [("Month", "fs2"), ("late", "us")]
 
 

@@ -122,6 +122,11 @@ def test_order_of_categories():
     assert polars.to_pandas().e.cat.categories.tolist() == order
 
 
+def test_a_level_that_first_occurs_late_in_a_long_table_is_kept():
+    values = pd.Categorical(["a"] * 50_000 + [None, "c"], ["a", "b", "c"])
+    assert build("~ f", {"f": values}).fixed.names == ("Intercept", "f[T.c]")
+
+
 def test_later_changes_do_not_reach_the_snapshot():
     array = np.array([1.0, 2.0])
     frame, polars = pd.DataFrame({"x": array}), pl.DataFrame({"x": [1.0, 2.0]})

@@ -12,7 +12,8 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from jaxglm.design.smooths.functions import CELLS, Functions, Margin, Points, evaluate, runs, take
+from jaxglm.design.matrix import runs
+from jaxglm.design.smooths.functions import Functions, Margin, Points, evaluate, take
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,10 @@ class Basis:
         return Basis(self.margins, np.hstack([penalised, null @ directions]), penalties)
 
     def with_null_penalty(self) -> Basis:
-        """`select=True`. The null columns are orthonormal, and orthogonal to the others, in mgcv's coefficients."""
+        """With one more penalty, on the unpenalised columns, as for `select=True`.
+
+        It equals mgcv's, because in mgcv's coefficients those columns are orthonormal and orthogonal to the others.
+        """
         is_null = ~self.penalties.any(0)
         return Basis(self.margins, self.mixing, np.vstack([self.penalties, is_null])) if is_null.any() else self
 
@@ -59,10 +63,10 @@ class Basis:
     def write(self, points: Points, out: np.ndarray) -> None:
         """Fill `out`, which is (columns, rows)."""
         if len(self.margins) == 1:
-            return self._only_margin.write(points, out)
-        for span, values in self._margins_by_run(points):
-            out[:, span] = self.mixing.T @ reduce(_row_products, values)
-        return None
+            self._only_margin.write(points, out)
+        else:
+            for span, values in self._margins_by_run(points):
+                out[:, span] = self.mixing.T @ reduce(_row_products, values)
 
     def at(self, points: Points) -> np.ndarray:
         out = np.empty((self.width, len(points[0])))
@@ -81,7 +85,7 @@ class Basis:
         shares = split_points(points, [margin.n_variables for margin in self.margins])
         for span in runs(len(points[0])):
             values = [evaluate(margin, take(own, span)) for margin, own in zip(self.margins, shares)]
-            for part in runs(span.stop - span.start, max(CELLS // len(self.mixing), 256)):
+            for part in runs(span.stop - span.start, len(self.mixing)):
                 yield slice(span.start + part.start, span.start + part.stop), [each[:, part] for each in values]
 
 
@@ -125,7 +129,10 @@ def centred(basis: Basis, points: Points) -> Basis:
 
 
 def centred_margin(margin: Margin, points: Points) -> Margin:
-    """For `ti`. The change is orthonormal, because the other margins' penalties act on these coefficients."""
+    """A margin of `ti`, whose functions sum to 0 over the rows.
+
+    The change of coefficients must be orthonormal, because the other margins' penalties act on them too.
+    """
     return margin.mixed(_orthogonal_to(margin.functions.totals(points)))
 
 

@@ -97,14 +97,7 @@ class Learnt(NamedTuple):
 class Smooths:
     """The smooths of one formula, in its order."""
 
-    learnt: tuple[Learnt, ...] = ()
-
-    def __bool__(self) -> bool:
-        return bool(self.learnt)
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return tuple(each.label for each in self.learnt)
+    learnt: tuple[Learnt, ...]
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -118,7 +111,7 @@ class Smooths:
 
     def columns(self, parts: Mapping[str, Part], first: int) -> tuple[Smooth, ...]:
         """Those that are columns of the model matrix, from column `first` on."""
-        values, placed = row_values(self.terms, parts), []
+        values, placed = kept_values(self.terms, parts), []
         for each in self.learnt:
             if not each.call.groups:
                 placed.append(each.on(values, first))
@@ -128,14 +121,14 @@ class Smooths:
     def bar_columns(self, bar: Bar, parts: Mapping[str, Part]) -> tuple[Smooth, ...]:
         """The columns of an `fs` term. Any other random term has none."""
         own = (each for each in self.learnt if each.basis is not None and each.call.node.text == bar.label)
-        return tuple(each.on(row_values(bar.terms, parts)) for each in own)
+        return tuple(each.on(kept_values(bar.terms, parts)) for each in own)
 
 
 def terms_of(calls: Iterable[SmoothCall]) -> tuple[Term, ...]:
     return tuple(dict.fromkeys(Term.of([node]) for call in calls if not call.groups for node in call.nodes))
 
 
-def row_values(terms: Iterable[Term], parts: Mapping[str, Part]) -> dict[str, np.ndarray]:
+def kept_values(terms: Iterable[Term], parts: Mapping[str, Part]) -> dict[str, np.ndarray]:
     """The numbers or codes of these terms' variables on the kept rows."""
     values = {}
     for label in (label for term in terms for label in term.variables):

@@ -12,15 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxglm.design.matrix import runs
+
 Points = Sequence[np.ndarray]
 
-_RUN = 8192  # rows whose temporaries stay in the cache
-CELLS = 1 << 17  # likewise for the numbers in a run of several functions
 _FEW_BREAKS = 64  # up to here, comparing with every break is quicker than a binary search
-
-
-def runs(n_rows: int, length: int = _RUN) -> Iterator[slice]:
-    return (slice(start, min(start + length, n_rows)) for start in range(0, n_rows, length))
 
 
 def take(points: Points, rows: Any) -> Points:
@@ -60,7 +56,7 @@ class Piecewise:
     def write(self, points: Points, out: np.ndarray) -> None:
         """By Horner's rule, on all the functions at once: threads would queue for the GIL between shorter calls."""
         highest, *lower = np.ascontiguousarray(self.coefficients.swapaxes(0, 1)[::-1])
-        for span in runs(len(points[0]), max(CELLS // self.width, 256)):
+        for span in runs(len(points[0]), self.width):
             piece, offset = self._locate(points[0][span])
             values = highest.take(piece, axis=1)
             term = np.empty_like(values)
@@ -80,6 +76,7 @@ class Piecewise:
         return np.tensordot(self.coefficients, moments, 2)
 
     def _locate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each value's piece, and its distance from the break that the piece is measured from."""
         first, last = self.breaks[[0, -1]]
         if self.cyclic and (x.min() < first or x.max() > last):
             x = first + (x - first) % (last - first)
@@ -130,7 +127,7 @@ class Radial:
         return total @ self.weights
 
     def _runs(self, points: Points) -> Iterator[tuple[slice, Points]]:
-        for span in runs(len(points[0]), max(CELLS // len(self.knots), 64)):
+        for span in runs(len(points[0]), len(self.knots), least=64):
             yield span, [x[span] - middle for x, middle in zip(points, self.centre)]
 
 

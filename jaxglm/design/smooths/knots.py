@@ -14,13 +14,13 @@ from jaxglm.errors import InputError
 MAX_KNOTS = 2_000
 
 
-def check_knots(knots: Any, formulas: Iterable[Any]) -> None:
-    """Refuse knots that no smooth would use. Each of `formulas` is the `SmoothCalls` of one formula."""
+def check_knots(knots: Any, smoothed: Iterable[Node]) -> None:
+    """Refuse knots that no smooth would use. `smoothed` are the variables that can have some."""
     if knots is None:
         return
     if not isinstance(knots, Mapping):
         raise InputError(f"knots must be a dict by column, as in knots={{'month': [0.5, 12.5]}}, not {knots!r:.80}.")
-    names = list(dict.fromkeys(node.title for calls in formulas for node in calls.smoothed))
+    names = list(dict.fromkeys(node.title for node in smoothed))
     for name in knots:
         if name not in names:
             read = f"The smooths read {', '.join(names)}." if names else "The model has no smooth that takes knots."

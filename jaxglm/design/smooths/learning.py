@@ -18,7 +18,7 @@ from jaxglm.design.limits import check_cells, check_columns
 from jaxglm.design.matrix import FactorPart, Part
 from jaxglm.design.smooths.basis import Basis, by_level_basis, centred, centred_margin, in_own_values, product_basis
 from jaxglm.design.smooths.calls import MarginCall, SmoothCall, explained, read_call
-from jaxglm.design.smooths.columns import Learnt, Smooths, row_values, terms_of
+from jaxglm.design.smooths.columns import Learnt, Smooths, kept_values, terms_of
 from jaxglm.design.smooths.functions import Margin
 from jaxglm.design.smooths.knots import knots_for
 from jaxglm.design.smooths.overlaps import without_overlaps
@@ -66,11 +66,9 @@ class SmoothCalls:
         self, frame: Frame, parts: Mapping[str, Part], formula: Formula, *, knots: Knots = None, select: bool = False
     ) -> Smooths:
         """Knots, means and constraints come from the frame's kept rows."""
-        if not self.calls:
-            return Smooths()
         levels = [self._checked_levels(call, frame, parts) for call in self.calls]
         self._check_size(levels, frame.n_rows)
-        values = row_values([*self.terms, *(term for bar in self.bars for term in bar.terms)], parts)
+        values = kept_values([*self.terms, *(term for bar in self.bars for term in bar.terms)], parts)
         learnt = []
         for call, own in zip(self.calls, levels):
             with explained(call.node):

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from jaxglm.design.formula import Formula
-from jaxglm.design.matrix import Matrix, Part
+from jaxglm.design.matrix import Matrix, Part, runs
 from jaxglm.design.smooths.columns import Learnt, Smooth
-from jaxglm.design.smooths.functions import runs
 from jaxglm.design.syntax import Node
 from jaxglm.errors import InputError
 
@@ -24,7 +23,10 @@ _SHARED = 1e-6  # the sine of an angle
 def without_overlaps(
     learnt: list[Learnt], values: Mapping[str, np.ndarray], formula: Formula, parts: Mapping[str, Part], n_rows: int
 ) -> tuple[Learnt, ...]:
-    """Only terms that read a common column of the table are compared, so most formulas cost nothing."""
+    """The smooths, each without the unpenalised directions that the terms before it already span.
+
+    Only terms that read a common column of the table are compared, so most formulas cost nothing.
+    """
     nulls = {
         index: each._replace(basis=each.basis.null_part()).on(values)
         for index, each in enumerate(learnt)

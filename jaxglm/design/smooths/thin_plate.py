@@ -12,7 +12,8 @@ from itertools import product
 
 import numpy as np
 
-from jaxglm.design.smooths.functions import Margin, Piecewise, Points, Radial, kernel, monomials, runs
+from jaxglm.design.matrix import runs
+from jaxglm.design.smooths.functions import Margin, Piecewise, Points, Radial, kernel, monomials
 from jaxglm.design.smooths.knots import MAX_KNOTS, check_enough
 from jaxglm.design.smooths.splines import distinct_values
 
@@ -45,9 +46,10 @@ def thin_plate(points: Points, k: int, knots: np.ndarray | None, name: str, orde
         raise ValueError(f"{name} do not vary separately, since one is constant or follows from the others")
 
     values, vectors = _leading_eigenvectors(kernel(knots, list(knots.T), order), k)
-    allowed = np.linalg.qr(vectors.T @ at_knots.T, mode="complete").Q[:, len(exponents) :]
+    allowed = np.linalg.qr(vectors.T @ at_knots.T, mode="complete").Q[:, len(exponents) :]  # Z
     allowed /= np.linalg.norm(values[:, None] * allowed, axis=0) / np.sqrt(len(knots))  # mean square 1 on the knots
     penalty = allowed.T * values @ allowed
+    # The root R has R'R = penalty, whose sign the kernel leaves open. Scaling it first keeps small eigenvalues exact.
     scales = np.sqrt(np.abs(np.diagonal(penalty)))
     roughness, axes = np.linalg.eigh(np.sign(np.trace(penalty)) * penalty / scales / scales[:, None])
     root = np.sqrt(np.abs(roughness))[:, None] * axes.T * scales
