@@ -92,12 +92,12 @@ def _inverse(hessian: Array, problem: Problem) -> Array:
 def _ridged_inverse(hessian: Array) -> Array:
     # A singular covariance leaves directions in theta along which nothing changes; the ridge ignores them.
     scale = jax.lax.stop_gradient(jax.lax.rsqrt(jnp.abs(jnp.diagonal(hessian)) + 1e-200))
-    return (
-        invert(hessian * scale[None] * scale[:, None] + 1e-14 * jnp.eye(len(hessian)))[0] * scale[None] * scale[:, None]
-    )
+    ridged = hessian * scale[None] * scale[:, None] + 1e-14 * jnp.eye(len(hessian))
+    return invert(ridged)[0] * scale[None] * scale[:, None]
 
 
 def _cancel(x: Array, problem: Problem, change: Array) -> Array:
+    """The step dx = -H^-1 change, which brings the score back to 0 after it has changed by this much."""
     return -_inverse(objective_of(problem).evaluate(x, exact=True).curvature(), problem) @ change
 
 
@@ -134,7 +134,8 @@ def _maximum(model: Model, start: Params | None, max_iter: Any, optimizer: Any) 
         solution = descend_with(optimizer, frozen, first, _OPTAX_STEPS if max_iter is None else max_iter)
     x = with_held(problem, implicit_root(solution.x, problem, _score, _cancel))
 
-    # Evaluated again in the open, so that these are differentiable too; jit drops what the caller does not use.
+    # The search is not differentiated, so the likelihood and its Hessian are evaluated again at the differentiable x.
+    # jit drops whatever the caller does not use.
     end = objective_of(problem).evaluate(x, exact=True)
     hessian = end.curvature()
     if problem.is_linear or problem.residuals is not None:

@@ -75,6 +75,7 @@ def predictors(model: TracedArrays, params: Params, effects: Any) -> tuple[Array
             by_row = jnp.take(own @ invert(factor.scaling)[0].T, factor.codes, axis=0, mode="fill", fill_value=0)
             for target, column, effect in zip(factor.targets, factor.z, by_row.T):
                 etas[target] += column * effect
+    # A name can occur several times among the extra parameters, as an ordinal model's thresholds do.
     values = {name: iter(own) for name, own in params.extra.items()}
     values |= {name: iter([own]) for name, own in (*zip(names, etas[1:]), *model.held.items())}
     extras = (next(values[name]) for name in model.family.extra_names)

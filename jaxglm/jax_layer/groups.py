@@ -21,7 +21,12 @@ from jaxglm.model.random_effects import FactorColumns, RandomEffects, RandomFact
 def random_effects(
     groups: Sequence[Any], n_rows: int, family: Family, predictors: Sequence[str], gaussian: bool
 ) -> RandomEffects | None:
-    """`predictors` has "" and then the submodels, and `gaussian` says that an effect for each row is the residual."""
+    """The model's random effects, or None if there are no groups.
+
+    Args:
+        predictors: "" for the mean, and then the names of the submodels.
+        gaussian: Whether the model has a residual variance, from which an effect for each row could not be told.
+    """
     given, matrices = [], []
     for entry in groups:
         labels, by_predictor, structure = _unpacked(entry, n_rows)
@@ -37,7 +42,8 @@ def random_effects(
         targets = tuple(target for target, matrix in own.items() for _ in range(matrix.shape[1]))
         if not targets:
             raise InputError("An entry of groups has no effects: its matrix needs at least one column.")
-        # Under `jit` even the join of known arrays would be traced, and the elimination is planned in NumPy.
+        # The elimination is planned in NumPy, so traced columns are ones at first, and `_traced` puts them in place.
+        # Known columns are joined in NumPy too, since under `jit` even their join by JAX would be traced.
         known = is_concrete(*by_predictor.values())
         matrices.append(None if known else jnp.hstack(list(own.values())))
         stand_in = np.hstack([by_predictor[predictors[j]] for j in own]) if known else np.ones((n_rows, len(targets)))
@@ -52,6 +58,7 @@ def random_effects(
 
 
 def _unpacked(entry: Any, n_rows: int) -> tuple[Any, dict[str, Any], Covariance]:
+    """An entry of `groups` as its labels, its matrix for each predictor, and its structure."""
     if not (isinstance(entry, tuple) and len(entry) in (2, 3) and np.ndim(entry[0])):
         entry = entry, np.ones((n_rows, 1))
     labels, columns, structure = (*entry, "us")[:3]

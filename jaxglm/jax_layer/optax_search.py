@@ -36,6 +36,7 @@ def descend_with(optimizer: Any, problem: Problem, start: Array | None, max_step
     first = descend(problem, unknown if start is None else start, 1, 0.0, 1, method="scoring")
 
     def step(state: Any) -> Any:
+        """`best` is the point with the `least` decrement so far, which is measured by the information at the start."""
         x, inner, best, least, count = state
         value, gradient = jax.value_and_grad(loss)(x)
         updates, inner = optimizer.update(gradient, inner, x, value=value, grad=gradient, value_fn=loss)

@@ -28,7 +28,7 @@ class Source(NamedTuple):
         levels: Of a response of labels.
         related: For each factor with a `relmat` or a field, the model's code for each level, or -1 if it had no rows.
         term: The residual correlation.
-        layout: What its parameters are tied to.
+        layout: The arms and visits that its parameters belong to, which another table must share.
     """
 
     recipe: Recipe
@@ -38,20 +38,22 @@ class Source(NamedTuple):
     weights_are_trials: bool
     related: dict[str, np.ndarray]
     term: CorrelationTerm | None
-    layout: Any
+    layout: tuple[Any, ...] | None
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
         kept = {name: columns.kept for name, columns in zip(["", *setup.submodel_names], setup.columns)}
         design, observed = setup.design, setup.observed
-        response = observed.levels, design.weights is not None, observed.weights_are_trials
         related = {own.name: own.fitted_codes(np.arange(own.n_levels)) for own in setup.groups if own.is_related}
-        term = setup.specification.term
-        return cls(design.recipe, kept, *response, related, term, term and _layout(Visits.of(term, design)))
+        term, is_weighted = setup.specification.term, design.weights is not None
+        layout = None if term is None else _layout(Visits.of(term, design))
+        return cls(
+            design.recipe, kept, observed.levels, is_weighted, observed.weights_are_trials, related, term, layout
+        )
 
 
 def at_positions(model: ModelArrays, rows: Any) -> dict[str, Any]:
-    """The fields that change. Every group stays, since one without rows adds nothing to the likelihood."""
+    """The model's fields on some of its rows. Every group stays, as one without rows adds nothing to the likelihood."""
     rows, residuals = _positions(rows, model.X.shape[0]), model.residuals
     if residuals is not None and (residuals.is_correlated or residuals.n_cells > 1):
         raise InputError("take cannot part rows whose residuals are correlated. Use model.on(data.iloc[rows]).")
@@ -81,7 +83,7 @@ def _positions(rows: Any, n_rows: int) -> Any:
 
 
 def on_table(model: ModelArrays, source: Source, data: Any) -> dict[str, Any]:
-    """The fields that change. Without the response's columns in the table, y is None."""
+    """The model's fields on another table. Without the response's columns in the table, y is None."""
     recipe = source.recipe
     table, left = as_table(data, old_rules=recipe.memory.old_rules), recipe.formula.left
     has_response = left is not None and all(name in table for name in left.names if name in recipe.variables)
@@ -93,8 +95,7 @@ def on_table(model: ModelArrays, source: Source, data: Any) -> dict[str, Any]:
     design = recipe.apply(table, more_levels=True, response=has_response, variables=has_response)
     if not design.n_rows:
         raise InputError("The table has no complete rows.")
-    matrices = {"": design.fixed, **design.submodels}
-    dense = {name: matrices[name].dense()[:, kept] for name, kept in source.kept.items()}
+    dense = {name: design.matrices[name].dense()[:, kept] for name, kept in source.kept.items()}
     arrays = {"X": dense.pop(""), "submodels": dense, "offset": design.offset, "columns": design.columns}
     arrays |= {"y": None, "trials": None, "weights": None if source.weights_are_trials else design.weights}
     family = model.family
@@ -102,10 +103,10 @@ def on_table(model: ModelArrays, source: Source, data: Any) -> dict[str, Any]:
         family, arrays["y"], arrays["trials"], arrays["weights"], *_ = _response(model, source, design)
     random = model.random and _regrouped(model.random, source, design)
     residuals = model.residuals  # a prediction ignores them
-    if residuals is not None and has_response:
-        residuals = (
-            _rearranged(residuals, source, design).beside(random) if source.term else _uncorrelated(design.n_rows)
-        )
+    if residuals is not None and has_response and source.term:
+        residuals = _rearranged(residuals, source, design).beside(random)
+    elif residuals is not None and has_response:
+        residuals = _uncorrelated(design.n_rows)
     return {**jax.tree.map(np.array, arrays), "family": family, "random": random, "residuals": residuals}
 
 

@@ -123,7 +123,10 @@ def triangles(matrix: Array) -> tuple[Array, Array]:
 
 
 def _standardiser(matrix: Array, penalties: Any) -> tuple[Array, Array]:
-    """Penalised columns are only scaled, so that their penalties stay diagonal."""
+    """R and its inverse, where the columns of matrix @ R^-1 are orthonormal over the rows.
+
+    Penalised columns are only scaled, so that their penalties stay diagonal.
+    """
     scaled = jax.lax.stop_gradient(matrix) / len(matrix) ** 0.5
     if penalties is not None:
         penalised, sizes = (penalties > 0).any(0), jnp.linalg.norm(scaled, axis=0)
@@ -133,7 +136,10 @@ def _standardiser(matrix: Array, penalties: Any) -> tuple[Array, Array]:
 
 
 def prepare(model: TracedArrays, standardise: bool = True) -> Prepared:
-    """The standardisation is a constant, to which the results are invariant."""
+    """The solver's problem, with orthonormal columns if `standardise`.
+
+    No result depends on that change of units, so it is treated as a constant when differentiating.
+    """
     model = replace(model, y=jnp.asarray(model.y))
     predictors, roots, undo, given = [], [], [], jax.lax.stop_gradient(model.penalties)
     for index, matrix in enumerate(map(jnp.asarray, model.matrices)):

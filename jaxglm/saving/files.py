@@ -11,7 +11,7 @@ import numpy as np
 from jaxglm.design import Matrix, Recipe, recipe_from_json, recipe_to_json
 from jaxglm.errors import InputError
 from jaxglm.families import FamilyLike, Link
-from jaxglm.fitting.estimates import MEAN, Coefficients, Estimates
+from jaxglm.fitting.estimates import Coefficients, Estimates
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
@@ -81,14 +81,14 @@ def read(
 def _read_likelihood(
     archive: Archive, spec: Specification, recipe: Recipe, estimates: Estimates, known: dict[str, Any]
 ) -> Likelihood:
-    """The likelihood is evaluated now only to check the user's code. Otherwise its compilation can wait."""
+    """The model at its saved maximum, on the saved rows.
+
+    It is evaluated now only if there is code of the user's to check. Otherwise its compilation can wait.
+    """
     maximum = StoredMaximum.read(archive, archive.document["estimates"])
     spec, design = read_rows(archive, archive.document["data"], spec, recipe)
     own_functions = archive.document["recipe"]["functions"]
-    matrices = {MEAN: design.fixed, **design.submodels}
-    if matrices.keys() != estimates.predictors.keys() or not all(
-        _has_columns(matrices[name], own) for name, own in estimates.predictors.items()
-    ):
+    if not _has_columns(design.matrices, estimates.predictors):
         if own_functions:
             raise InputError(
                 f"With this {', '.join(own_functions)} the model has other columns than it was saved with."
@@ -100,16 +100,23 @@ def _read_likelihood(
     scale = maximum.scale or (known["dispersion"] if spec.is_linear and recipe.groups else 1.0)
     solution = partial(maximum.solution, [group.covariance / scale for group in estimates.groups.values()])
     likelihood = Likelihood(setup, solution, known["diagnostics"])
-    own = [*own_functions, *["family or link"] * is_own(spec.family), *["log_prior"] * (spec.log_prior is not None)]
-    if maximum.converged and own:
-        value = likelihood.criterion
-        if not np.isclose(value, maximum.criterion, 1e-9, 1e-4):
-            raise InputError(
-                f"With the {', '.join(own)} passed to load, the log-likelihood is {value:.10g}, and the saved one is "
-                f"{maximum.criterion:.10g}. Pass the same code that the fit used."
-            )
+    own_code = list(own_functions)
+    if is_own(spec.family):
+        own_code.append("family or link")
+    if spec.log_prior is not None:
+        own_code.append("log_prior")
+    if maximum.converged and own_code and not np.isclose(likelihood.criterion, maximum.criterion, 1e-9, 1e-4):
+        raise InputError(
+            f"With the {', '.join(own_code)} passed to load, the log-likelihood is {likelihood.criterion:.10g}, and "
+            f"the saved one is {maximum.criterion:.10g}. Pass the same code that the fit used."
+        )
     return likelihood
 
 
-def _has_columns(matrix: Matrix, saved: Coefficients) -> bool:
-    return matrix.n_columns == len(saved.finite) and tuple(np.array(matrix.names, object)[saved.shown]) == saved.names
+def _has_columns(matrices: Mapping[str, Matrix], saved: Mapping[str, Coefficients]) -> bool:
+    """Whether each predictor's matrix has the columns of its saved coefficients."""
+    return matrices.keys() == saved.keys() and all(
+        matrices[name].n_columns == len(own.finite)
+        and tuple(np.array(matrices[name].names, object)[own.shown]) == own.names
+        for name, own in saved.items()
+    )

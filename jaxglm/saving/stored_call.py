@@ -67,7 +67,7 @@ def read_call(archive: Archive, recipe: Recipe, estimates: Estimates, log_prior:
         fixed=fixed and {name: float(value) for name, value in fixed.items()},
         correlation=stored.get("correlation"),
         knots=knots and {name: archive.array(member, None) for name, member in knots.items()},
-        relmat=dict.fromkeys(stored.get("relmat", ())) or None,  # likewise, unless the rows bring the matrices
+        relmat=dict.fromkeys(stored.get("relmat", ())) or None,  # the matrices themselves are saved with the rows
         select=stored.get("select", False),
         log_prior=log_prior,
         **{name: stored[name] for name in _PLAIN},

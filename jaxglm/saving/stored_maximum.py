@@ -48,8 +48,16 @@ class StoredMaximum(NamedTuple):
             root = (random.factors[term.factor].scaling @ solution.roots[term.factor])[term.effects, term.effects]
             covariances.append(root if term.structure in STRUCTURES.values() else theta[None, term.theta])
         smoothing = np.sinh(theta[likelihood.problem.smoothing_part]) / _smoothing_units(likelihood.setup)
-        others = theta[likelihood.problem.residual_part], smoothing, float(likelihood.effects_scale) ** 2
-        return cls(coefs, shared, covariances, float(likelihood.criterion), bool(solution.converged), *others)
+        return cls(
+            coefs,
+            shared,
+            covariances,
+            criterion=float(likelihood.criterion),
+            converged=bool(solution.converged),
+            residual=theta[likelihood.problem.residual_part],
+            smoothing=smoothing,
+            scale=float(likelihood.effects_scale) ** 2,
+        )
 
     @classmethod
     def read(cls, archive: Archive, stored: dict[str, Any]) -> Self:
@@ -59,8 +67,8 @@ class StoredMaximum(NamedTuple):
         residual, smoothing = (
             archive.array(stored[key], None) if key in stored else np.zeros(0) for key in ("residual", "smoothing")
         )
-        end = float(stored["criterion"]), bool(stored["converged"])
-        return cls(coefs, extras, covariances, *end, residual, smoothing, float(stored.get("scale", 0)))
+        criterion, converged = float(stored["criterion"]), bool(stored["converged"])
+        return cls(coefs, extras, covariances, criterion, converged, residual, smoothing, float(stored.get("scale", 0)))
 
     def fits(self, setup: Setup) -> bool:
         """Whether its shapes are those of the setup's parameters."""
@@ -74,11 +82,12 @@ class StoredMaximum(NamedTuple):
         return shapes == [array.shape for array in arrays]
 
     def solution(self, relative_covariances: list[np.ndarray], setup: Setup) -> Solution:
-        """One evaluation of the likelihood, and no search. The covariances are each grouping factor's."""
-        pieces, random = (
-            [columns.part(coef) for columns, coef in zip(setup.columns, self.coefs)] + [self.extras],
-            setup.problem.random,
-        )
+        """The solver's state here, from one evaluation of the likelihood and no search.
+
+        `relative_covariances` has each grouping factor's. A user's own structure takes its parameters from it.
+        """
+        random = setup.problem.random
+        pieces = [columns.part(coef) for columns, coef in zip(setup.columns, self.coefs)] + [self.extras]
         for term, stored in zip(random.terms() if random else (), self.covariances):
             assert random is not None
             structure, scaling = term.structure, random.factors[term.factor].scaling[term.effects, term.effects]

@@ -79,7 +79,8 @@ def read_estimates(archive: Archive, stored: dict[str, Any], recipe: Recipe, fam
     groups = {name: _group(archive, stored["groups"][name], len(levels)) for name, levels in recipe.groups.items()}
     if not predictors.keys() >= {target for own in groups.values() for target in own.targets}:
         raise ValueError("its random effects do not match its predictors")
-    vcov = archive.array(stored["vcov"], *[sum(len(predictors[name].names) for name in (MEAN, *family.means[1:]))] * 2)
+    n_coefs = sum(len(predictors[name].names) for name in (MEAN, *family.means[1:]))
+    vcov = archive.array(stored["vcov"], n_coefs, n_coefs)
     shared = {name: value if value.ndim else float(value) for name, value in family_params.items()}
     robust = stored["robust"] and read_robust(archive, stored["robust"])
     return Estimates(predictors, vcov, raw_extras, shared, groups, robust, family)

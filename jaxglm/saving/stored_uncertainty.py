@@ -42,10 +42,8 @@ def read_rule(archive: Archive, stored: dict[str, Any], n_parameters: int) -> De
     basis = archive.array(stored["basis"], n_parameters, None)
     if "slopes" in stored:
         square = basis.shape[1], basis.shape[1]
-        covariance, slopes = (
-            archive.array(stored["covariance"], *square),
-            archive.array(stored["slopes"], None, *square),
-        )
+        covariance = archive.array(stored["covariance"], *square)
+        slopes = archive.array(stored["slopes"], None, *square)
         spread = archive.array(stored["spread"], len(slopes), len(slopes))
         return Satterthwaite(name, value, basis, covariance=covariance, slopes=slopes, spread=spread)
     directions = archive.array(stored["directions"], None, basis.shape[1])
