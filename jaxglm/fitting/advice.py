@@ -13,6 +13,7 @@ from jaxglm.fitting.correlation.diagnosis import failure_advice
 from jaxglm.fitting.pointwise import natural, pointwise
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.checks import most_nodes
+from jaxglm.model.units import is_location
 from jaxglm.runtime.programs import program
 
 
@@ -133,7 +134,7 @@ def failure(setup: Setup, maximum: Maximum) -> str:
         cure = (
             "Check that the density is twice differentiable in every parameter (abs and max are not), or pass start=."
         )
-    elif not problem.is_linear and (not link.unitless or problem.family.edges):
+    elif not problem.is_linear and (problem.family.edges or not (link.unitless or is_location(problem.family))):
         cure = f"The maximum may lie where the {link.name} link takes a mean to the end of its range; try another link."
     else:
         cure = "The likelihood may have no maximum: simplify the model, or pass start=."

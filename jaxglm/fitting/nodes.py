@@ -70,14 +70,24 @@ def refined(setup: Setup, laplace: Solution) -> tuple[Setup, Solution]:
                 found = followed(finer.problem, solution, solution.gradient + change, _ROUGH)
         if found is None or not found.converged:
             found = maximise(finer.problem, solution.x if sound else None, setup.specification.max_iter, refining=sound)
-        if not found.converged and (solution.converged or n_nodes > 10):
-            break
         if found.converged:
             setup, solution, spent = finer, found, spent + found.evaluations
+        elif (solution.converged or n_nodes > 10) and not _tries_every_rule(setup):
+            break
     if solution.doubts is None:
         solution = _finished(setup, solution)
         spent += solution.evaluations
     return setup, solution._replace(evaluations=spent)
+
+
+def _tries_every_rule(setup: Setup) -> bool:
+    """Whether a search that failed under one rule may well succeed under the next, at a small cost.
+
+    Where the density is not log-concave, a group's mode can be flat. Every rule has a spike there, on which a search
+    can be caught, and the spike narrows as the nodes increase.
+    """
+    random = setup.problem.random
+    return bool(random and not setup.problem.family.log_concave and random.factors[finest_factor(random)].width == 1)
 
 
 def _can_follow(setup: Setup) -> bool:

@@ -19,6 +19,11 @@ def has_units(family: Family) -> bool:
     return not (family.link.unitless or family.has_levels or family.uses_trials)
 
 
+def is_location(family: Family) -> bool:
+    """Whether the predictor is the centre of a response that may lie anywhere."""
+    return family.link.is_identity and not family.discrete and family.support.low == -np.inf
+
+
 def without_outliers(family: Family, y: Any) -> Any:
     """The values with wild ones pulled in, for a family that may be heavy-tailed enough to ignore them."""
     if not family.may_have_outliers:

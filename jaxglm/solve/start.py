@@ -12,7 +12,7 @@ from jaxglm.model.density import log_densities, prepare_rows, rounding_errors
 from jaxglm.model.objectives import objective_of
 from jaxglm.model.problem import Problem
 from jaxglm.model.residuals.objective import starts
-from jaxglm.model.units import unexplained, without_outliers
+from jaxglm.model.units import is_location, unexplained, without_outliers
 
 _GRID = np.concatenate([-np.geomspace(60, 0.5, 24), [0.0], np.geomspace(0.5, 60, 24)])
 _SAMPLE_ROWS = 512
@@ -81,12 +81,7 @@ def _from_the_response(problem: Problem, given: Array | None) -> tuple[Array, Ar
 def _shrinkage(family: Family) -> float:
     if family.discrete or family.uses_trials or family.quasi:
         return 0.5
-    return 0.0 if _is_location(family) else 0.1
-
-
-def _is_location(family: Family) -> bool:
-    """Whether the predictor is the centre of a response that may lie anywhere."""
-    return family.link.is_identity and not family.discrete and family.support.low == -np.inf
+    return 0.0 if is_location(family) else 0.1
 
 
 def _search_extras(problem: Problem, eta: Array, centre: Array) -> Array:
@@ -107,7 +102,7 @@ def _search_extras(problem: Problem, eta: Array, centre: Array) -> Array:
         lambda a: a[..., :: problem.n_rows // _SAMPLE_ROWS + 1], (problem.observations, eta)
     )
     rows = prepare_rows(family, observations)
-    if not (family.link.unitless or _is_location(family) or family.means):
+    if not (family.link.unitless or is_location(family) or family.means):
         eta = jnp.where(eta * centre > 0, eta, centre)
 
     def score(raw: Array) -> Array:

@@ -59,9 +59,9 @@ def test_tiny_weights_do_not_stop_the_search():
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize(("seed", "outlier"), [(1, 20), (9, 20), (3, 1e8)])
+@pytest.mark.parametrize(("seed", "outlier"), [(1, 20), (9, 20), (3, 1e8), (12, 1e4), (15, 1e8)])
 def test_student_t_with_gross_outliers(seed, outlier):
-    """In the first two, one group's mode is flat."""
+    """In each, a search can be caught where one group's mode is flat. Rounding errors decide whether it is."""
     rng, g = np.random.default_rng(seed), np.arange(180) % 20
     x, effects = rng.normal(size=180), rng.normal(size=20)
     y = 1 + x + effects[g] + rng.normal(size=180) / 2 + outlier * (rng.random(180) < 0.05)
