@@ -1,4 +1,4 @@
-"""R's lm, glm, lmer and glmer, and the analysis around them, on JAX."""
+"""Regression and mixed models on JAX, with R's formulas and R's numbers."""
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 

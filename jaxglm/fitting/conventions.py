@@ -77,7 +77,8 @@ class Maximum:
         size = information.shape[-1]
         return information + scale * self.solution.by_products.penalty_curvature[..., :size, :size]
 
-    def _with_dispersion(self, raw: tuple[Any, ...], value: Any) -> tuple[Any, ...]:
+    def with_dispersion(self, raw: tuple[Any, ...], value: Any) -> tuple[Any, ...]:
+        """The extra parameters with this link-scale value for the dispersion."""
         return (*raw[: self.dispersion_place], value, *raw[self.dispersion_place + 1 :])
 
     @cached_property
@@ -130,7 +131,7 @@ class Maximum:
         if self.problem.is_linear:
             pearson = (y - eta) * (1.0 if weights is None else np.sqrt(weights))
             return RowStatistics(eta, pearson**2, pearson)
-        raw = self._with_dispersion(raw, 0.0) if self.has_one_dispersion else raw
+        raw = self.with_dispersion(raw, 0.0) if self.has_one_dispersion else raw
         is_one_number = family.response_width == 1 and not family.multinomial
         wanted = ("mean", "deviance", "variance")[: 2 + (family.has_variance and is_one_number)]
         mean, deviance, *variances = pointwise(family, wanted, eta, raw, y, trials, weights)
@@ -170,7 +171,7 @@ class Maximum:
             weights = np.ones(self.n_rows) if weights is None else weights
             with np.errstate(all="ignore"):
                 (eta, raw), value = self.predictors, self.family.raw_dispersion(self.deviance / self._total(weights))
-                raw = self._with_dispersion(raw, value[..., None])
+                raw = self.with_dispersion(raw, value[..., None])
                 (densities,) = pointwise(self.family, ("log_density",), eta, raw, y)
                 loglik = np.where(self.deviance > 0, self._total(weights * densities), loglik)
         return loglik[()]

@@ -199,7 +199,7 @@ class Likelihood(Maximum):
 
     @cached_property
     def _satterthwaite(self) -> DegreesOfFreedom:
-        return self.default_df(self.setup.in_callers_units(np.eye(len(self.problem.free), self.rank)))
+        return self.default_df(self.setup.in_callers_units(np.eye(self.rank)))
 
     @cached_property
     def _kenward_roger(self) -> Uncertainty:

@@ -112,7 +112,11 @@ class Setup:
         return [name for name in self.problem.family.extra_names if name not in self.submodel_names]
 
     def in_callers_units(self, rows: np.ndarray) -> np.ndarray:
-        """A matrix with a row for each entry of x, as one with a row for each stacked parameter (see `Uncertainty`)."""
+        """A matrix with a row for each entry of x, as one with a row for each stacked parameter (see `Uncertainty`).
+
+        Rows that are missing at the end count as 0.
+        """
+        rows = np.vstack([rows, np.zeros((len(self.problem.free) - len(rows), rows.shape[1]))])
         parts, shared, theta = self.problem.split(rows.T)
         coefs = tuple(columns.in_callers_units(part.T) for columns, part in zip(self.columns, parts))
         return np.vstack([coefs[0], *self.problem.extras(coefs, shared.T), theta.T])

@@ -128,10 +128,14 @@ class Border:
         gains = -(nobs * jnp.log(jnp.maximum(1 - explained / nobs, 1e-6)) + shares @ jnp.log1p(growth)) / 2
         return ((gains > jax.lax.cummin(gains, 1) + 0.05) & (gains > -_WITHIN_REACH)).any()
 
+    def precisions(self, smoothing: Any, least_variance: float = _LEAST_VARIANCE, factors: Any = 1) -> Any:
+        """The diagonal of the sum of the penalties, each times its factor. It is 0 for a flat coefficient."""
+        xp = namespace(smoothing)
+        return factors / (xp.sinh(smoothing) ** 2 + least_variance) @ xp.asarray(self.penalties)
+
     def variances(self, smoothing: Array) -> Array:
         """The diagonal of S."""
-        precisions = 1 / (jnp.sinh(smoothing) ** 2 + _LEAST_VARIANCE) @ self.penalties
-        return 1 / jnp.where(self.penalised, precisions, 1)
+        return 1 / jnp.where(self.penalised, self.precisions(smoothing), 1)
 
     def n_flat(self, estimated: Array) -> Array:
         return (estimated & ~self.penalised).sum(dtype=float)
