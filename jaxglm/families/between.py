@@ -36,7 +36,11 @@ def check_tails(family: Family, use: str) -> None:
 
 
 def cuts(family: Family, trials: Real = None) -> tuple[float, Real]:
-    """(bottom, top) such that 0 < P(Y <= v) < 1 for v strictly between them, once counts are rounded down."""
+    """(bottom, top), the narrowest range bottom < Y <= top that holds every value of the family.
+
+    So a limit excludes something only if it lies strictly between them. A least value that has a probability of its
+    own, as a count of 0 does, must lie above `bottom`.
+    """
     support = family.support
     low, high = (min(support.low, 0.0), max(support.high, 0.0)) if support.zero else (support.low, support.high)
     if family.discrete:
@@ -47,7 +51,11 @@ def cuts(family: Family, trials: Real = None) -> tuple[float, Real]:
 
 
 class Range(NamedTuple):
-    """An end that leaves out no probability is replaced by a point where the family's functions are finite."""
+    """The range low < Y <= high of one observation.
+
+    `has_low` and `has_high` say whether each end excludes any probability. An end that does not is replaced by a point
+    where the family's functions are finite, since even an unused infinity would make the derivatives NaN.
+    """
 
     low: Real
     high: Real
@@ -82,8 +90,17 @@ def log_probability(family: Family, low: Real, high: Real, *row: Real, sides: Co
     return Range.of(family, low, high, *row[2:]).log_probability(family, *row, sides=sides)
 
 
+def log_probability_or_empty(family: Family, low: Real, high: Real, *row: Real, sides: Collection[str] = SIDES) -> Real:
+    """`log_probability` for a range that may hold none of the family's values, which gives -inf."""
+    bottom, top = cuts(family, *row[2:])
+    low, high = (jnp.floor(low), jnp.floor(high)) if family.discrete else (low, high)
+    empty = jnp.maximum(low, bottom) >= jnp.minimum(high, top)
+    low, high = jnp.where(empty, -jnp.inf, low), jnp.where(empty, jnp.inf, high)
+    return jnp.where(empty, -jnp.inf, log_probability(family, low, high, *row, sides=sides))
+
+
 def _ordered(bits: Real) -> Real:
-    """Between a float's bits and an integer that rises with the float, in either direction."""
+    """Maps a float's bits to an integer that rises with the float. The map is its own inverse."""
     return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
 
 
@@ -94,7 +111,11 @@ def _as_float(position: Real) -> Real:
 def quantile_between(
     family: Family, p: Real, low: Real, high: Real, eta: Real, raw: Raw, trials: Real = None, weight: Real = None
 ) -> Real:
-    """The least y with P(Y <= y | low < Y <= high) >= p, by bisection over all floats. It has no derivative."""
+    """The least y with P(Y <= y | low < Y <= high) >= p, by bisection over all floats. It has no derivative.
+
+    With M the range's probability, y solves P(Y <= y) = P(Y <= low) + p M, and so P(Y > y) = P(Y > high) + (1 - p) M.
+    `below` and `above` are the logs of those right sides, and the search uses the smaller, which keeps its digits.
+    """
     p, low, high, *row = lax.stop_gradient((p, low, high, eta, raw, trials, weight))
     ends, (bottom, top) = Range.of(family, low, high, trials), cuts(family, trials)
     mass = ends.log_probability(family, *row)
@@ -105,7 +126,7 @@ def quantile_between(
     largest = 2.0**53 if family.discrete else 1e150
     first = jnp.where(ends.has_low, ends.low, max(bottom, -largest))
     last = jnp.where(ends.has_high, ends.high, jnp.minimum(top, largest))
-    if family.has_quantile and not family.discrete:  # which serves unless the probability rounds to 0 or 1
+    if family.has_quantile and not family.discrete:  # its answer closes the bracket, except far out in a tail
         direct = jnp.clip(family.quantile(jnp.exp(below), *row), jnp.nextafter(first, last), last)
         first, last = (jnp.where((above > -15.0) & (below > -600.0), direct, end) for end in (first, last))
 
@@ -144,7 +165,7 @@ def draw_between(family: Family, key: Real, low: Real, high: Real, eta: Real, ra
 def moments_between(
     family: Family, low: Real, high: Real, eta: Real, raw: Raw, trials: Real = None
 ) -> tuple[Real, Real]:
-    """The mean and the variance of Y given low < Y <= high."""
+    """The mean and the variance of Y given low < Y <= high, by a sum over nodes that its quantiles place."""
     if family.classical and not family.means:
         return _exponential_family_moments(family, low, high, eta, raw, trials)
     row, (bottom, top), ends = (eta, raw, trials), cuts(family, trials), Range.of(family, low, high, trials)

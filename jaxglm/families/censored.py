@@ -21,7 +21,7 @@ KINDS = (*SIDES, "entry")
 
 
 def kinds_of(family: Family) -> tuple[str, ...]:
-    """Those of `KINDS` that a censored family can read. They are static, so that a model pays for no others."""
+    """Those of `KINDS` that a censored family can read. The others are left out of its compiled programs."""
     return dict(family.traits.arguments).get("kinds", ())
 
 
@@ -34,7 +34,7 @@ def _density_point(inner: Family, y: Real, ends: Range) -> Real:
     support = inner.support
     is_open = support.strict or (support.low, support.high) == (-np.inf, np.inf)
     if is_open and not (inner.discrete or inner.traits.zero_mass):
-        return ends.low  # which the survival function reads too, so that they share their work
+        return ends.low  # the survival function reads the same point, so XLA computes their common terms once
     return jnp.where(y[0] == y[1], y[0], ends.low)
 
 
@@ -47,11 +47,11 @@ def _logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
 
 
 def _deviance(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    """As in survreg. A range with an open end can be given probability 1."""
+    """As in survreg, where the saturated model gives probability 1 to a range with an open end."""
     inner, row = family.uncensored, (eta, raw, trials)
     ends = Range.of(inner, y[0], y[1], trials)
     exact = inner.unit_deviance(_density_point(inner, y, ends), *row)
-    if inner.dispersion:  # R's deviance leaves it out
+    if inner.dispersion:  # dividing by it puts R's unit deviance on the censored rows' scale, that of -2 log P
         exact *= jnp.exp(-raw[inner.extra_names.index(inner.dispersion)] / inner.traits.dispersion_power)
     return jnp.where(y[0] == y[1], exact, -2.0 * ends.log_probability(inner, *row, sides=kinds_of(family)))
 
@@ -128,7 +128,7 @@ def with_censoring(inner: Family, kinds: Collection[str] = KINDS) -> Family:
     """The censored form of `inner`, for responses with these kinds of censoring."""
     inner, kinds = inner.uncensored, tuple(kind for kind in KINDS if kind in kinds)
     check_tails(inner, "A censored response")
-    # Otherwise the best density that a row can be given has no closed form, and is searched for.
+    # With a closed interval or a late entry, the saturated model has no closed form and is searched for.
     has_deviance = inner.has_deviance and not (inner.is_own or "interval" in kinds or "entry" in kinds)
     return combine(
         "censored",

@@ -25,7 +25,7 @@ def combine(
 ) -> Family:
     """A family that wraps `inner`, with its link, parameters, columns, support and width unless `options` has others.
 
-    Its functions name `eta`, `raw` and `family`, and call `family.traits.inner` with `family.inner_raw(raw)`. So its
+    Its functions name `eta`, `raw` and `family`, and call `family.inner` with `family.inner_raw(raw)`. So its
     parameters and columns may have any names.
 
     Args:
@@ -67,6 +67,4 @@ def combine(
 
 
 def _check_as_inner(family: Family, y: np.ndarray, trials: Any, label: str, columns: Sequence[Any]) -> None:
-    inner = family.traits.inner
-    assert inner is not None
-    inner.check_response(y, trials, label, columns[: len(inner.columns)])
+    family.inner.check_response(y, trials, label, columns[: len(family.inner.columns)])

@@ -35,7 +35,14 @@ def _window(centre: Real, sd: Real) -> tuple[Real, Real]:
 
 
 def _log_saturated(y: Real, raw: Raw) -> Real:
-    """The log-density of a positive y at mu = y; 0 at y = 0."""
+    """The log-density of a positive y at mu = y; 0 at y = 0.
+
+    With a the shape of one amount, m = y^(2-p) / (phi (2-p)) the mean count and s `stirling_error`, the density is
+
+        sqrt(a) / (2 pi y) * sum over n >= 1 of exp((1 + a) (n (1 + log(m / n)) - m) - s(n) - s(n a)).
+
+    The first term of the exponent is a bell with its peak at n = m, and an SD of sqrt(m (p - 1)).
+    """
     log_phi, logit_power = raw
     above_one, below_two = logistic_pair(logit_power)
     log_y = log_or_zero(y)

@@ -12,11 +12,6 @@ from jaxglm.families.saturated import highest
 from jaxglm.families.special import Real
 
 
-def _inner(family: Family) -> Family:
-    assert family.traits.inner is not None
-    return family.traits.inner
-
-
 def _row(family: Family, eta: Real, raw: Raw) -> tuple[Real, Raw]:
     """The inner family's predictor, which is the value of the curve, and its raw parameters."""
     return family.link_value(eta, raw), family.inner_raw(raw)
@@ -36,58 +31,58 @@ def _observed_row(family: Family, y: Real, eta: Real, raw: Raw, trials: Real) ->
 
 
 def _weighted_logpdf(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
-    return _inner(family).log_density(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
+    return family.inner.log_density(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
 
 
 def _weighted_mean(eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
-    return _inner(family).expected(*_row(family, eta, raw), trials, weights)
+    return family.inner.expected(*_row(family, eta, raw), trials, weights)
 
 
 def _variance(eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
-    return _inner(family).var(*_row(family, eta, raw), trials, weights)
+    return family.inner.var(*_row(family, eta, raw), trials, weights)
 
 
 def _cdf(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
-    return _inner(family).distribution(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
+    return family.inner.distribution(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
 
 
 def _logcdf(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
-    return _inner(family).log_distribution(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
+    return family.inner.log_distribution(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
 
 
 def _logsf(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
-    return _inner(family).log_survival(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
+    return family.inner.log_survival(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
 
 
 def _deviance(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
-    return _inner(family).unit_deviance(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
+    return family.inner.unit_deviance(y, *_observed_row(family, y, eta, raw, trials), trials, weights)
 
 
 # A family that names `weights` in its density or its mean declares that it applies them there, so these two do not.
 
 
 def _logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    return _inner(family).log_density(y, *_observed_row(family, y, eta, raw, trials), trials)
+    return family.inner.log_density(y, *_observed_row(family, y, eta, raw, trials), trials)
 
 
 def _mean(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    return _inner(family).expected(*_row(family, eta, raw), trials)
+    return family.inner.expected(*_row(family, eta, raw), trials)
 
 
 def _sample(key: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
-    return _inner(family).draw(key, *_row(family, eta, raw), trials, weights)
+    return family.inner.draw(key, *_row(family, eta, raw), trials, weights)
 
 
 def _quantile(probability: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
-    return _inner(family).quantile(probability, *_row(family, eta, raw), trials, weights)
+    return family.inner.quantile(probability, *_row(family, eta, raw), trials, weights)
 
 
 def _searched_deviance(y: Real, eta: Real, raw: Raw, trials: Real, weights: Real, family: Family) -> Real:
-    """The saturated model frees the curve's value on each row, which no one of its parameters need do."""
+    """The search is over the curve's value, since its first parameter alone may not reach the row's best mean."""
     value, inner_raw = _observed_row(family, y, eta, raw, trials)
 
     def log_density(value: Real) -> Real:
-        return _inner(family).log_density(y, value, inner_raw, trials, weights)
+        return family.inner.log_density(y, value, inner_raw, trials, weights)
 
     return 2 * (highest(log_density, value) - log_density(value))
 

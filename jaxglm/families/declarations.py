@@ -7,10 +7,20 @@ from typing import Any
 import numpy as np
 
 from jaxglm.errors import InputError
-from jaxglm.families.links import Link, resolve_link
+from jaxglm.families.links import LINKS, Link, resolve_link
 from jaxglm.families.signature import SHARED, Call
 
 _RESERVED = ("y", "key", *SHARED)
+
+
+def mean_link(given: str | Link, constructor: str | None) -> Link:
+    """The link of the mean. A family with levels needs one whose inverse is a distribution function."""
+    link = resolve_link(given)
+    if constructor == "ordinal" and link.built_in and link.name not in ("logit", "probit", "cloglog", "cauchit"):
+        raise InputError(f"An ordinal link is logit, probit, cloglog, cauchit or your own, not {link.name!r}.")
+    if constructor == "multinomial" and link is not LINKS["logit"]:
+        raise InputError(f"The multinomial family has only the logit link, not {link.name!r}.")
+    return link
 
 
 def parameter_links(params: Mapping[str, str | Link], by_name: bool) -> dict[str, Link]:
@@ -37,14 +47,19 @@ def column_names(columns: Any, params: Mapping[str, Link], by_name: bool) -> tup
 
 
 def start_pairs(start: Any, params: Mapping[str, Link]) -> tuple[tuple[str, Any], ...]:
-    pairs = tuple(start.items()) if isinstance(start, Mapping) else start or ()
-    if not isinstance(pairs, tuple) or not all(np.ndim(value) == 0 and name in params for name, value in pairs):
+    """A dict of start values in a form that can be hashed. The values may be traced."""
+    start = {} if start is None else start
+    if not isinstance(start, Mapping) or not all(name in params and _is_number(start[name]) for name in start):
         raise InputError(f"start must give one number by name for any of {', '.join(params)}, not {start!r}.")
-    return pairs
+    return tuple(start.items())
+
+
+def _is_number(value: Any) -> bool:
+    return np.ndim(value) == 0 and not isinstance(value, str | None)
 
 
 def check_functions(calls: Mapping[str, Call], params: Iterable[str], columns: Iterable[str], width: Any) -> None:
-    """Whatever the density does not receive cannot be estimated, and a column that nothing reads is a slip."""
+    """Refuse a parameter that the density does not receive, and a column that no function reads."""
     logpdf = calls["logpdf"]
     if not logpdf.names("y") or not (logpdf.names("mu") or logpdf.names("eta")):
         raise InputError(

@@ -1,5 +1,7 @@
 """Calling a family's functions: each quantity of one observation, from its predictor and its raw parameters."""
 
+from typing import Self
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,6 +33,12 @@ class Distribution:
     def params(self) -> dict[str, Link]:
         """The link of each extra parameter, in order."""
         return dict(self._params)
+
+    @property
+    def inner(self) -> Self:
+        """The family that a combinator wraps. Only a combinator has one."""
+        assert self.traits.inner is not None
+        return self.traits.inner
 
     @property
     def quasi(self) -> bool:
@@ -67,14 +75,7 @@ class Distribution:
         """Whether both `logcdf` and `logsf` were given, so that both tails keep their digits and derivatives."""
         return "logcdf" in self._calls and "logsf" in self._calls
 
-    @property
-    def mean_is_mu(self) -> bool:
-        """False if the mean reads more than mu and the trials, as that of a mixture or of a lifetime does."""
-        call = self._calls.get("mean")
-        return call is None or {*call.positional, *call.keywords} <= {"mu", "eta", "link", "trials"}
-
     has_sample = property(lambda self: "sample" in self._calls, doc="Whether `draw` is available.")
-    mean_uses_weights = property(lambda self: self.has_mean and self._calls["mean"].names("weights"))
     has_mean = property(lambda self: "mean" in self._calls, doc="Whether `expected` is known to be the mean of y.")
     has_variance = property(lambda self: "variance" in self._calls, doc="Whether `var` is available.")
     has_quantile = property(lambda self: "quantile" in self._calls, doc="Whether `quantile` is available.")
@@ -90,7 +91,10 @@ class Distribution:
         return self._params[name].inverse(raw[self.extra_names.index(name)])
 
     def thresholds(self, raw: Raw) -> Real:
-        """An ordinal family's, along a new last axis. Unless nominal, `raw` is the first and the logs of the gaps."""
+        """An ordinal family's thresholds, along a new last axis.
+
+        If they are nominal, `raw` holds them. Otherwise it holds the first and then the logs of the gaps between them.
+        """
         if self.nominal:
             return jnp.stack(jnp.broadcast_arrays(*raw), axis=-1)
         steps = jnp.broadcast_arrays(raw[0], *map(jnp.exp, raw[1:]))
@@ -99,6 +103,26 @@ class Distribution:
     def column(self, name: str, raw: Raw) -> Real:
         """The values of one of the family's columns."""
         return raw[len(self.extra_names) + self.columns.index(name)]
+
+    def inner_raw(self, raw: Raw) -> Raw:
+        """The part of a combinator's `raw` that belongs to the family that it wraps."""
+        extras = (raw[self.extra_names.index(name)] for name in self.inner.extra_names)
+        return (*extras, *(self.column(name, raw) for name in self.inner.columns))
+
+    def link_value(self, eta: Real, raw: Raw) -> Real:
+        """What the link turns into mu: eta itself, or the value of a curve whose first parameter it is."""
+        inner, curve = self.traits.inner, self.traits.curve
+        if inner is None:
+            return eta
+        if curve is None:
+            return inner.link_value(eta, self.inner_raw(raw))
+        other_parameters = raw[: len(self.traits.means) - 1]
+        return curve(eta, *other_parameters, *raw[len(self.extra_names) + len(inner.columns) :])
+
+    def raw_dispersion(self, value: Real) -> Real:
+        """The raw value of the `dispersion` parameter at which R's dispersion is `value`."""
+        with np.errstate(divide="ignore"):
+            return self.traits.dispersion_power * np.log(value)
 
     def at_precision(self, raw: Raw, log_weight: Real) -> Raw:
         """`raw` for a row whose dispersion is divided by its weight."""
@@ -145,7 +169,7 @@ class Distribution:
         return (jnp.sign(weight) if self.traits.precisions else weight) * value
 
     def draw(self, key: Real, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:
-        """One response for each element of the array `eta`. One of several columns has them along a new first axis."""
+        """One response for each element of the array `eta`. If it has several columns, they make a new first axis."""
         shape = jnp.shape(eta)
         raw = tuple(jnp.broadcast_to(value, shape) for value in raw)
         draws = jnp.asarray(self._apply("sample", eta, raw, trials, weight, key=key), dtype=float)
@@ -157,7 +181,7 @@ class Distribution:
         return draws
 
     def expected(self, eta: Real, raw: Raw = (), trials: Real = None, weight: Real = None) -> Real:
-        """The mean of one observation (a count, where there are trials); mu a trial for a family without `mean`."""
+        """The mean of one observation, which is a count where there are trials. Without `mean`, mu stands for it."""
         if self.has_mean:
             return self._apply("mean", eta, raw, trials, weight)
         return self.link.inverse(eta) if trials is None else trials * self.link.inverse(eta)

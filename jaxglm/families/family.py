@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxglm.errors import InputError
-from jaxglm.families.declarations import check_functions, column_names, parameter_links, start_pairs
+from jaxglm.families.declarations import check_functions, column_names, mean_link, parameter_links, start_pairs
 from jaxglm.families.distribution import Raw
-from jaxglm.families.links import LINKS, Link, resolve_link
+from jaxglm.families.links import Link, resolve_link
 from jaxglm.families.properties import Properties
 from jaxglm.families.signature import plan_call
 from jaxglm.families.special import Real
@@ -98,7 +98,7 @@ class Family(Properties):
         check_functions(calls, links, columns, response_width)
         settings = {
             "name": name or "custom",
-            "link": resolve_link(link),
+            "link": mean_link(link, traits.constructor),
             "discrete": bool(discrete),
             "support": resolve_support(support, bool(discrete)),
             "traits": traits,
@@ -109,13 +109,10 @@ class Family(Properties):
             "_typical": typical,
         }
         key = (*settings.values(), tuple(links.items()), tuple(functions.items()))
+        # An ordinal family's one parameter, "thresholds", has an entry between each two neighbouring levels.
         extra_names = tuple(links) * (traits.levels - 1 if traits.levels and not traits.labels else 1)
         vars(self).update(settings, extra_names=extra_names, _params=links, _calls=calls)
         vars(self).update(_key=key, _hash=hash(key), _token=uuid.uuid4())
-        if self.ordinal and self.link.built_in and self.link.name not in ("logit", "probit", "cloglog", "cauchit"):
-            raise InputError(f"An ordinal link is logit, probit, cloglog, cauchit or your own, not {self.link.name!r}.")
-        if self.multinomial and self.link is not LINKS["logit"]:
-            raise InputError(f"The multinomial family has only the logit link, not {self.link.name!r}.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A Family is immutable; use with_link or build another.")
@@ -133,9 +130,9 @@ class Family(Properties):
         return _unpickle, (self._token, self._arguments())
 
     def _arguments(self) -> dict[str, Any]:
-        names = ("name", "link", "params", "discrete", "support", "traits", "start", "log_concave")
-        settings = {name: getattr(self, name) for name in (*names, "columns", "response_width")}
-        settings["typical"] = self._typical
+        names = ("name", "link", "params", "discrete", "support", "traits", "log_concave", "columns", "response_width")
+        settings = {name: getattr(self, name) for name in names}
+        settings |= {"typical": self._typical, "start": self.start if callable(self.start) else dict(self.start)}
         return settings | {role: call.function for role, call in self._calls.items()}
 
     def _replace(self, **changes: Any) -> "Family":
@@ -182,27 +179,6 @@ class Family(Properties):
             return self
         return self._replace(traits=replace(self.traits, precisions=True))
 
-    @property
-    def uncensored(self) -> "Family":
-        """The family of the response as it would be without censoring, which predictions describe."""
-        return self.traits.inner if self.traits.inner and self.traits.constructor == "censored" else self
-
-    def inner_raw(self, raw: Raw) -> Raw:
-        """The part of a combinator's `raw` that belongs to the family that it wraps."""
-        inner = self.traits.inner
-        assert inner is not None
-        extras = (raw[self.extra_names.index(name)] for name in inner.extra_names)
-        return (*extras, *(self.column(name, raw) for name in inner.columns))
-
-    def link_value(self, eta: Real, raw: Raw) -> Real:
-        """What the link turns into mu: eta itself, or the value of a curve whose first parameter it is."""
-        inner, curve = self.traits.inner, self.traits.curve
-        if inner is None:
-            return eta
-        if curve is None:
-            return inner.link_value(eta, self.inner_raw(raw))
-        return curve(eta, *raw[: len(self.means) - 1], *raw[len(self.extra_names) + len(inner.columns) :])
-
     def typical(self, y: Any) -> Any:
         """One number a row from responses, in NumPy or traced. Those of several columns have shape (columns, rows)."""
         if self.response_width == 1:
@@ -217,11 +193,6 @@ class Family(Properties):
             of_inner = inner.raw_start(y if inner.response_width == self.response_width else self.typical(y))
             found = {self.extra_names.index(inner.extra_names[j]): value for j, value in of_inner.items()}
         return found | {self.extra_names.index(name): self._params[name].forward(1.0 * value) for name, value in pairs}
-
-    def raw_dispersion(self, value: Any) -> Any:
-        """The raw value of the `dispersion` parameter at which R's dispersion is `value`."""
-        with np.errstate(divide="ignore"):
-            return self.traits.dispersion_power * np.log(value)
 
     def check_response(self, y: Any, trials: Any = None, label: str = "y", columns: Sequence[Any] = ()) -> None:
         """Raise `InputError`, naming `label` and the values at fault, if the family cannot produce `y`.

@@ -20,6 +20,16 @@ class Properties(Distribution):
         return self.traits.inner.base if self.traits.inner else self
 
     @property
+    def uncensored(self) -> Self:
+        """The family of the response as it would be without censoring, which predictions describe."""
+        return self.inner if self.traits.constructor == "censored" else self
+
+    @property
+    def without_curve(self) -> Self:
+        """The distribution about this family's curve, or the family itself if it is not a curve's."""
+        return self if self.traits.curve is None else self.inner
+
+    @property
     def n_means(self) -> int:
         """How many predictors make up the mean."""
         return max(len(self.means), 1)
@@ -37,6 +47,17 @@ class Properties(Distribution):
     @property
     def mean_is_probability(self) -> bool:
         return self.uses_trials or self.traits.variance_function == "mu(1-mu)"
+
+    @property
+    def mean_is_mu(self) -> bool:
+        """False if the mean reads more than mu and the trials, as that of a mixture or of a lifetime does."""
+        call = self._calls.get("mean")
+        return call is None or {*call.positional, *call.keywords} <= {"mu", "eta", "link", "trials"}
+
+    @property
+    def mean_uses_weights(self) -> bool:
+        """Whether the family's `mean` reads the row's weight."""
+        return self.has_mean and self._calls["mean"].names("weights")
 
     @property
     def uses_weights(self) -> bool:

@@ -7,7 +7,7 @@ from jax import lax
 from jaxglm.families.continuous import mu_itself
 from jaxglm.families.draws import draw_beta, draw_binomial
 from jaxglm.families.family import Family, Raw, Traits
-from jaxglm.families.incomplete import beta_cdf, log_beta_tails
+from jaxglm.families.incomplete import beta_cdf, from_both_tails, log_beta_tails
 from jaxglm.families.links import LINKS, Link
 from jaxglm.families.saturated import searched_deviance
 from jaxglm.families.special import (
@@ -152,24 +152,11 @@ def _beta_variance(eta: Real, phi: Real, link: Link) -> Real:
     return binomial_variance(eta, 1.0, link) / (1.0 + phi)
 
 
-def _beta_cdf(y: Real, eta: Real, phi: Real, link: Link) -> Real:
-    y = jnp.clip(y, 0.0, 1.0)
-    return beta_cdf(*_shapes(eta, phi, link), y, 1.0 - y)
-
-
-def _beta_tails(y: Real, eta: Real, phi: Real, link: Link) -> tuple[Real, Real]:
+def _beta_tails(y: Real, eta: Real, raw: Raw, link: Link) -> tuple[Real, Real]:
     inside = (y > 0) & (y < 1)
     point = jnp.where(inside, y, 0.5)
-    lower, upper = log_beta_tails(*_shapes(eta, phi, link), jnp.log(point) - jnp.log1p(-point))
+    lower, upper = log_beta_tails(*_shapes(eta, jnp.exp(raw[0]), link), jnp.log(point) - jnp.log1p(-point))
     return jnp.where(inside, lower, jnp.log(1.0 * (y > 0))), jnp.where(inside, upper, jnp.log(1.0 * (y < 1)))
-
-
-def _beta_logcdf(y: Real, eta: Real, phi: Real, link: Link) -> Real:
-    return _beta_tails(y, eta, phi, link)[0]
-
-
-def _beta_logsf(y: Real, eta: Real, phi: Real, link: Link) -> Real:
-    return _beta_tails(y, eta, phi, link)[1]
 
 
 def beta(link: str | Link = "logit") -> Family:
@@ -182,9 +169,7 @@ def beta(link: str | Link = "logit") -> Family:
         sample=_beta_sample,
         mean=mu_itself,
         variance=_beta_variance,
-        cdf=_beta_cdf,
-        logcdf=_beta_logcdf,
-        logsf=_beta_logsf,
+        **from_both_tails(_beta_tails),
         support=Support(0.0, 1.0, strict=True, advice=advice),
         deviance=searched_deviance,
         name="beta",

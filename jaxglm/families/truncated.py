@@ -10,7 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm.errors import InputError
-from jaxglm.families.between import SIDES, check_tails, cuts, draw_between, log_probability, moments_between
+from jaxglm.families.between import (
+    SIDES,
+    check_tails,
+    draw_between,
+    log_probability,
+    log_probability_or_empty,
+    moments_between,
+)
 from jaxglm.families.combining import combine
 from jaxglm.families.family import Family, Raw, Traits
 from jaxglm.families.special import Real, is_constant
@@ -19,26 +26,28 @@ Limit = float | str | None
 """A number, the name of a column, or None for no limit."""
 
 
-def _limits(family: Family, raw: Raw) -> tuple[Real, Real]:
+def _limits(family: Family, columns: Sequence[Real]) -> tuple[Real, Real]:
+    """The lower and the upper limit, given the values of the family's columns. A missing limit is infinite."""
     given = dict(family.traits.arguments)
-    lower, upper = (
-        family.column(limit, raw) if isinstance(limit, str) else open_end if limit is None else limit
-        for limit, open_end in ((given["lower"], -math.inf), (given["upper"], math.inf))
-    )
-    return lower, upper
+
+    def value(limit: Limit, open_end: float) -> Real:
+        if isinstance(limit, str):
+            return columns[family.columns.index(limit)]
+        return open_end if limit is None else limit
+
+    return value(given["lower"], -math.inf), value(given["upper"], math.inf)
 
 
 def _inner_range(family: Family, raw: Raw) -> tuple[Family, Real, Real]:
     """The inner family, and the limits as a range (low, high] of it."""
-    inner, (lower, upper) = family.traits.inner, _limits(family, raw)
-    assert inner is not None
+    inner, (lower, upper) = family.inner, _limits(family, raw[len(family.extra_names) :])
     if inner.discrete:
         return inner, jnp.ceil(lower) - 1.0, jnp.floor(upper)
     return inner, jnp.where(lower == 0, -1e-300, lower) if inner.traits.zero_mass else lower, upper
 
 
 def _sides(family: Family, below: bool = False, above: bool = False) -> tuple[str, ...]:
-    """The kinds of range between the limits, or between them and an end `below` or `above`."""
+    """The kinds of range that the limits can make, together with any further end `below` or `above`."""
     given = dict(family.traits.arguments)
     below, above = below or given["lower"] is not None, above or given["upper"] is not None
     return SIDES if below and above else ("right",) if below else ("left",)
@@ -49,8 +58,8 @@ def _log_kept(family: Family, eta: Real, raw: Raw, trials: Real) -> Real:
 
 
 def _logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    inner, (lower, upper) = _inner_range(family, raw)[0], _limits(family, raw)
-    value = inner.log_density(y, eta, family.inner_raw(raw), trials) - _log_kept(family, eta, raw, trials)
+    lower, upper = _limits(family, raw[len(family.extra_names) :])
+    value = family.inner.log_density(y, eta, family.inner_raw(raw), trials) - _log_kept(family, eta, raw, trials)
     return jnp.where((y < lower) | (y > upper), -jnp.inf, value)
 
 
@@ -58,12 +67,9 @@ def _log_share(low: Real, high: Real, eta: Real, raw: Raw, trials: Real, family:
     """log P(low < Y <= high) in the truncated distribution."""
     inner, first, last = _inner_range(family, raw)
     sides = _sides(family, not is_constant(low, -math.inf), not is_constant(high, math.inf))
-    bottom, top = cuts(inner, trials)
     low, high = jnp.maximum(low, first), jnp.minimum(high, last)
-    low, high = (jnp.floor(low), jnp.floor(high)) if inner.discrete else (low, high)
-    share = log_probability(inner, low, high, eta, family.inner_raw(raw), trials, sides=sides)
-    share -= _log_kept(family, eta, raw, trials)
-    return jnp.where(jnp.maximum(low, bottom) >= jnp.minimum(high, top), -jnp.inf, share)
+    share = log_probability_or_empty(inner, low, high, eta, family.inner_raw(raw), trials, sides=sides)
+    return share - _log_kept(family, eta, raw, trials)
 
 
 def _logcdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
@@ -101,15 +107,14 @@ def limits_on_rows(family: Family | None, columns: Sequence[Any]) -> tuple[Any, 
     lower, upper = limits_on_rows(family.traits.inner, columns)
     if family.traits.constructor != "truncated":
         return lower, upper
-    own = _limits(family, (*family.extra_names, *columns))
+    own = _limits(family, columns)
     return np.maximum(lower, own[0]), np.minimum(upper, own[1])
 
 
 def _check(family: Family, y: np.ndarray, trials: Any, label: str, columns: Sequence[Any]) -> None:
-    inner, given = family.traits.inner, dict(family.traits.arguments)
-    assert inner is not None
+    inner, given = family.inner, dict(family.traits.arguments)
     inner.check_response(y, trials, label, columns[: len(inner.columns)])
-    lower, upper = _limits(family, (*family.extra_names, *columns))
+    lower, upper = _limits(family, columns)
     for side, outside in (("lower", y < lower), ("upper", y > upper)):
         if outside.any():
             raise InputError(
@@ -161,6 +166,6 @@ def truncate(inner: Family, lower: Limit = None, upper: Limit = None) -> Family:
         logsf=_logsf,
         support=support,
         name=f"truncated({inner.name}, {shown})",
-        log_concave=inner.classical,  # truncation keeps an exponential family one
+        log_concave=inner.classical,  # a truncated exponential family is still an exponential family
         traits=Traits(zero_mass=inner.traits.zero_mass and has_zero, check=_check),
     )

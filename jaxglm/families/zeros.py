@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from jaxglm.errors import InputError
-from jaxglm.families.between import cuts, log_probability
+from jaxglm.families.between import log_probability_or_empty
 from jaxglm.families.combining import combine
 from jaxglm.families.draws import first_accepted
 from jaxglm.families.family import Family, Raw, Traits
@@ -26,11 +26,9 @@ def _can_be_zero(family: Family) -> bool:
     return bool((family.discrete or family.traits.zero_mass) and family.support.contains(np.zeros(1))[0])
 
 
-def _inner(family: Family) -> Family:
-    """The distribution that is truncated, or that is mixed with zeros."""
-    inner = family.traits.inner
-    assert inner is not None
-    return wrap("zero_truncated", inner) if family.traits.constructor == "hurdle" else inner
+def _mixed_with_zeros(family: Family) -> Family:
+    """The distribution from which a zero-inflated or a hurdle family draws with probability 1 - zi."""
+    return wrap("zero_truncated", family.inner) if family.traits.constructor == "hurdle" else family.inner
 
 
 def _elementwise(method: Callable, eta: Real, raw: Raw, trials: Real) -> Real:
@@ -46,14 +44,14 @@ def _log_nonzero(inner: Family, eta: Real, raw: Raw, trials: Real) -> Real:
 
 
 def _truncated_logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    inner = _inner(family)
+    inner = family.inner
     value = inner.log_density(y, eta, raw, trials) - _log_nonzero(inner, eta, raw, trials)
     return jnp.where(y == 0, -jnp.inf, value)
 
 
 def _truncated_sample(key: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
     """Redraw zeros where they are rare or the counts are large; elsewhere walk up the probabilities from 1."""
-    inner = _inner(family)
+    inner = family.inner
     redraw_key, walk_key = jax.random.split(key)
 
     def propose(count: Real) -> tuple[Real, Real]:
@@ -81,36 +79,27 @@ def _truncated_sample(key: Real, eta: Real, raw: Raw, trials: Real, family: Fami
 
 
 def _truncated_mean(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    inner = _inner(family)
+    inner = family.inner
     return inner.expected(eta, raw, trials) * jnp.exp(-_log_nonzero(inner, eta, raw, trials))
 
 
 def _truncated_variance(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    inner = _inner(family)
+    inner = family.inner
     mean, inflation = inner.expected(eta, raw, trials), jnp.exp(-_log_nonzero(inner, eta, raw, trials))
     return inflation * (inner.var(eta, raw, trials) - mean**2 * (inflation - 1.0))
 
 
 def _truncated_cdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    inner = _inner(family)
+    inner = family.inner
     below, nonzero = inner.distribution(y, eta, raw, trials), jnp.exp(_log_nonzero(inner, eta, raw, trials))
     return jnp.clip(jnp.where(y < 0, below / nonzero, 1.0 - (1.0 - below) / nonzero), 0.0, 1.0)
 
 
-def _log_share(family: Family, low: Real, high: Real, eta: Real, raw: Raw, trials: Real) -> Real:
-    """log P(low < Y <= high), which is -inf for a range that leaves out the whole support."""
-    bottom, top = cuts(family, trials)
-    low, high = (jnp.floor(low), jnp.floor(high)) if family.discrete else (low, high)
-    empty = jnp.maximum(low, bottom) >= jnp.minimum(high, top)
-    value = log_probability(family, jnp.where(empty, -jnp.inf, low), jnp.where(empty, jnp.inf, high), eta, raw, trials)
-    return jnp.where(empty, -jnp.inf, value)
-
-
 def _nonzero_share(low: Real, high: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    """Any zeros are the least values, or the family has no tails."""
-    inner = _inner(family)
+    """log P(low < Y <= high | Y != 0), where 0 is the least value or has no probability. `wrap` makes sure of that."""
+    inner = family.inner
     low = jnp.maximum(low, 0.0) if _can_be_zero(inner) else low
-    return _log_share(inner, low, high, eta, raw, trials) - _log_nonzero(inner, eta, raw, trials)
+    return log_probability_or_empty(inner, low, high, eta, raw, trials) - _log_nonzero(inner, eta, raw, trials)
 
 
 def _truncated_logcdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
@@ -126,7 +115,7 @@ def _logit_zi(raw: Raw, family: Family) -> Real:
 
 
 def _inflated_logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    inner, logit_zi, zero = _inner(family), _logit_zi(raw, family), y == 0
+    inner, logit_zi, zero = _mixed_with_zeros(family), _logit_zi(raw, family), y == 0
     if _can_be_zero(inner):
         value = inner.log_density(y, eta, family.inner_raw(raw), trials)
         at_zero = logit_zi + softplus(value - logit_zi)
@@ -138,28 +127,30 @@ def _inflated_logpdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family)
 
 def _inflated_sample(key: Real, eta: Real, raw: Raw, trials: Real, zi: Real, family: Family) -> Real:
     zero_key, inner_key = jax.random.split(key)
-    draws = _inner(family).draw(inner_key, eta, family.inner_raw(raw), trials)
+    draws = _mixed_with_zeros(family).draw(inner_key, eta, family.inner_raw(raw), trials)
     return jnp.where(jax.random.uniform(zero_key, jnp.shape(eta)) < zi, 0.0, draws)
 
 
 def _inflated_mean(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    return logistic_pair(_logit_zi(raw, family))[1] * _inner(family).expected(eta, family.inner_raw(raw), trials)
+    _, rest = logistic_pair(_logit_zi(raw, family))
+    return rest * _mixed_with_zeros(family).expected(eta, family.inner_raw(raw), trials)
 
 
 def _inflated_variance(eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    inner, (zi, rest) = _inner(family), logistic_pair(_logit_zi(raw, family))
+    inner, (zi, rest) = _mixed_with_zeros(family), logistic_pair(_logit_zi(raw, family))
     row = (eta, family.inner_raw(raw), trials)
     return rest * (inner.var(*row) + zi * inner.expected(*row) ** 2)
 
 
 def _inflated_cdf(y: Real, eta: Real, raw: Raw, trials: Real, zi: Real, family: Family) -> Real:
-    return zi * (y >= 0) + (1.0 - zi) * _inner(family).distribution(y, eta, family.inner_raw(raw), trials)
+    return zi * (y >= 0) + (1.0 - zi) * _mixed_with_zeros(family).distribution(y, eta, family.inner_raw(raw), trials)
 
 
 def _inflated_share(low: Real, high: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
-    logit_zi, inner = _logit_zi(raw, family), _log_share(_inner(family), low, high, eta, family.inner_raw(raw), trials)
-    has_zero = (low < 0) & (high >= 0)
-    return jnp.where(has_zero, jnp.logaddexp(logit_zi, inner), inner) - softplus(logit_zi)
+    """log P(low < Y <= high) in the mixture."""
+    share = log_probability_or_empty(_mixed_with_zeros(family), low, high, eta, family.inner_raw(raw), trials)
+    logit_zi, has_zero = _logit_zi(raw, family), (low < 0) & (high >= 0)
+    return jnp.where(has_zero, jnp.logaddexp(logit_zi, share), share) - softplus(logit_zi)
 
 
 def _inflated_logcdf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) -> Real:
@@ -172,10 +163,9 @@ def _inflated_logsf(y: Real, eta: Real, raw: Raw, trials: Real, family: Family) 
 
 def _check_nonzero_rows(family: Family, y: np.ndarray, trials: Any, label: str, columns: Sequence[Any]) -> None:
     """Where the inner family's limits vary by row, it checks the rows that came from it."""
-    assert family.traits.inner is not None
     family.support.check(y, None, label, family.name)
     trials, *columns = (values[y != 0] if np.ndim(values) else values for values in (trials, *columns))
-    family.traits.inner.check_response(y[y != 0], trials, label, columns)
+    family.inner.check_response(y[y != 0], trials, label, columns)
 
 
 _TRUNCATED = (_truncated_logpdf, _truncated_sample, _truncated_mean, _truncated_variance, _truncated_cdf)

@@ -91,6 +91,8 @@ def test_calls_as_r_writes_them(text, family):
         (lambda: Family("poisson"), "must be a function"),
         (lambda: Link("log"), "must be a function"),
         (lambda: logistic(support=(1, 0)), "is empty"),
+        (lambda: logistic(start=(1.0,)), "one number by name"),
+        (lambda: logistic(start={"scale": "1"}), "one number by name"),
         (lambda: logistic().draw(None, np.zeros(3), (0.0,)), r"sample=lambda key, mu"),
         (lambda: families.hurdle(logistic()).distribution(1.0, 0.0, (0.0, 0.0)), "cdf=lambda y, mu"),
         (lambda: logistic(sample=lambda key, mu: 1.0).draw(None, np.zeros(3), (0.0,)), r"shape \(\)"),
