@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_hex, to_rgba
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from pandas.api.types import is_list_like
 
 from jaxglm.design import Levels
 from jaxglm.errors import InputError, check_level
@@ -60,10 +61,20 @@ def panels(count: int, columns: int = 3, size: tuple[float, float] = (3.6, 2.8))
 
 def one_panel(ax: Axes | None, size: tuple[float, float] = (6.4, 4.4)) -> tuple[Any, Axes]:
     """The caller's axes with their figure, or new ones."""
-    if ax is not None:
-        return ax.figure, ax
-    new, axes = panels(1, size=size)
-    return new, axes[0]
+    if ax is None:
+        new, axes = panels(1, size=size)
+        return new, axes[0]
+    if not isinstance(ax, Axes):
+        raise InputError(f"ax must be a single matplotlib Axes, such as axes[0], not {type(ax).__name__}.")
+    return ax.figure, ax
+
+
+def one_or_more_panels(count: int, ax: Axes | None, size: tuple[float, float]) -> tuple[Any, list[Axes]]:
+    """`one_panel` if `count` is 1, and otherwise a new figure whose panels each have this `size`."""
+    if count > 1:
+        return panels(count, size=size)
+    own, ax = one_panel(ax)
+    return own, [ax]
 
 
 def literal(name: object) -> str:
@@ -72,6 +83,11 @@ def literal(name: object) -> str:
     if len(text) > _LONGEST_LABEL:
         text = f"{text[: _LONGEST_LABEL // 2]}…{text[1 - _LONGEST_LABEL // 2 :]}"
     return text.replace("$", r"\$")
+
+
+def wrapped(text: str, width: int, max_lines: int | None = None) -> str:
+    """Longer text, broken into lines, as matplotlib must be given it to show it as typed."""
+    return textwrap.fill(text, width, max_lines=max_lines).replace("$", r"\$")
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Sequence[object], title: str | None = None) -> None:
@@ -101,7 +117,7 @@ def caption(ax: Axes, notes: Sequence[str]) -> None:
     # The axes have not been laid out yet, and a legend will take some of their width.
     box, laid_out = ax.get_legend(), ax.figure.get_layout_engine() is not None
     pixels = ax.bbox.width + (box.get_window_extent().width * (not laid_out) if box else 0)
-    lines = textwrap.fill(" ".join(notes), max(int(pixels / ax.figure.dpi * 16), 30)).replace("$", r"\$")
+    lines = wrapped(" ".join(notes), max(int(pixels / ax.figure.dpi * 16), 30))
     under_label: Any = ("axes fraction", ax.xaxis.label)
     text = ax.annotate(lines, (0, 0), (0, -6), xycoords=under_label, textcoords="offset points", annotation_clip=False)
     text.set(va="top", fontsize="small", color="0.35")
@@ -183,6 +199,11 @@ def _cell(values: np.ndarray, n_cells: int) -> np.ndarray:
     return ((values - low) * ((n_cells - 1) / (high - low) if high > low else 0)).astype(np.intp)
 
 
+def even_ranks(count: int, limit: int) -> np.ndarray:
+    """At most `limit` of the ranks below `count`, evenly spaced, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, limit)).round().astype(int)
+
+
 def spread_ranks(count: int, limit: int) -> np.ndarray:
     """At most `limit` of the ranks below `count`: evenly spaced, and ever denser towards both ends."""
     if count <= limit:
@@ -221,7 +242,7 @@ def reference_line(ax: Axes, x: float | None = None, y: float = 0.0) -> None:
 
 def chosen_names(names: str | Sequence[str] | None, known: list[str], what: str) -> list[str]:
     """The caller's choice among `known`; all of them by default."""
-    chosen = known if names is None else [names] if isinstance(names, str) else list(names)
+    chosen: list[Any] = known if names is None else list(names) if is_list_like(names) else [names]
     if unknown := [name for name in chosen if name not in known]:
         raise InputError(f"There is no {what} {unknown[0]!r} here. Choose from {Levels(known).preview(20)}.")
     if not chosen:

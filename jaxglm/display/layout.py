@@ -31,6 +31,11 @@ class Section(NamedTuple):
     alert: bool = False
 
 
+def filled(cells: Sequence[str], count: int) -> list[str]:
+    """A short row, with blank cells after its own to make `count`."""
+    return [*cells, *[""] * (count - len(cells))]
+
+
 def visible(text: str) -> str:
     """A line break or a terminal escape inside a name is spelt out."""
     if text.isprintable():

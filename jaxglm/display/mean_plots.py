@@ -1,6 +1,5 @@
 """Plots of marginal means and of their contrasts."""
 
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,15 @@ from jaxglm.display.figures import (
     caption,
     colours,
     date_axis,
+    even_ranks,
     legend,
     level_axis,
     literal,
+    one_or_more_panels,
     one_panel,
-    panels,
     ratio_axis,
     reference_line,
+    wrapped,
 )
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
@@ -36,13 +37,9 @@ def plot_means(table: Table, cells: pd.DataFrame, label: str, ax: Axes | None = 
     (places, names), (shades, shade_names), (pages, titles) = map(_levels, (across, by_colour, by_panel))
     if ax is not None and len(titles) > 1:
         raise InputError(f"These means need a panel for each level of {_title(by_panel)}, so leave out ax=.")
-    if len(titles) > 1:
-        figure, axes = panels(len(titles), size=(4.0, 3.4))
-        for other in axes[1:]:
-            other.sharey(axes[0])
-    else:
-        figure, ax = one_panel(ax)
-        axes = [ax]
+    figure, axes = one_or_more_panels(len(titles), ax, (4.0, 3.4))
+    for other in axes[1:]:
+        other.sharey(axes[0])
     column = across.iloc[:, 0]
     numeric, dated = column.dtype.kind in "fiuM", column.dtype.kind == "M"
     x = np.asarray(to_column(column, "")) if numeric else places.astype(float)
@@ -50,6 +47,9 @@ def plot_means(table: Table, cells: pd.DataFrame, label: str, ax: Axes | None = 
     room = 0.0 if as_curve else np.diff(np.unique(x)).min() if len(names) > 1 else 1.0
     x = x + room * _shifts(len(shade_names))[shades]
     palette, values = colours(len(shade_names), _is_ordered(by_colour)), _values(table)
+    # Lines show an interaction, or a trend. Between the levels of one unordered factor they would show nothing.
+    style: dict[str, Any] = {"linestyle": "-" if _is_ordered(across) or len(palette) > 1 else "", "linewidth": 1.1}
+    style |= {"marker": "" if as_curve else "o", "markersize": _size(len(cells) // len(titles))}
 
     for page, (ax, title) in enumerate(zip(axes, titles)):
         handles = []
@@ -61,14 +61,7 @@ def plot_means(table: Table, cells: pd.DataFrame, label: str, ax: Axes | None = 
                 ax.fill_between(x[rows], lower, upper, color=colour, alpha=0.18, linewidth=0)
             else:
                 ax.vlines(x[rows], lower, upper, colour, linewidth=1.5)
-            # Lines show an interaction, or a trend. Between the levels of one unordered factor they would show nothing.
-            joined = "-" if _is_ordered(across) or len(palette) > 1 else ""
-            style: dict[str, Any] = {
-                "marker": "" if as_curve else "o",
-                "markersize": _size(len(cells) // len(titles)),
-                "linewidth": 1.1,
-            }
-            handles += ax.plot(x[rows], estimate, linestyle=joined, color=colour, **style)
+            handles += ax.plot(x[rows], estimate, color=colour, **style)
         if not numeric:
             level_axis(ax, names)
         elif dated:
@@ -80,7 +73,7 @@ def plot_means(table: Table, cells: pd.DataFrame, label: str, ax: Axes | None = 
             ax.set_title(literal(f"{_title(by_panel)} = {title}"), fontsize="medium")
     n_columns = sum(own.get_subplotspec().is_first_row() for own in axes) if len(axes) > 1 else 1  # type: ignore[union-attr]
     for ax in axes[::n_columns]:
-        ax.set_ylabel(_wrapped(label))
+        ax.set_ylabel(_axis_label(label))
     _name_colours(axes[n_columns - 1], handles, shade_names, by_colour)
     _explain(figure, axes, table)
     return figure
@@ -102,7 +95,7 @@ def plot_contrasts(table: Table, groups: pd.DataFrame, ratios: bool, ax: Axes | 
         ratio_axis(ax)
     ticks = np.arange(count)[:: count // _MOST_ROWS + 1]
     ax.set_yticks(ticks, [literal(labels[tick]) for tick in ticks])
-    ax.set(ylim=(count - 0.5, -0.5), xlabel=_wrapped(table.heading))
+    ax.set(ylim=(count - 0.5, -0.5), xlabel=_axis_label(table.heading))
     _name_colours(ax, [handles[shade] for shade in sorted(handles)], shade_names, groups)
     _explain(figure, [ax], table)
     return figure
@@ -118,9 +111,11 @@ def _values(table: Table) -> np.ndarray:
 
 
 def _is_ordered(columns: pd.DataFrame) -> bool:
-    return columns.shape[1] == 1 and bool(
-        getattr(columns.dtypes.iloc[0], "ordered", columns.dtypes.iloc[0].kind in "fM")
-    )
+    """Whether there is one column, and it holds numbers, dates or ordered categories."""
+    if columns.shape[1] != 1:
+        return False
+    dtype = columns.dtypes.iloc[0]
+    return bool(getattr(dtype, "ordered", dtype.kind in "fM"))
 
 
 def _levels(columns: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
@@ -140,12 +135,12 @@ def _title(columns: pd.DataFrame) -> str:
     return ", ".join(map(str, columns))
 
 
-def _wrapped(label: str) -> str:
-    return textwrap.fill(label, 48, max_lines=3).replace("$", r"\$")
+def _axis_label(label: str) -> str:
+    return wrapped(label, 48, max_lines=3)
 
 
 def _shifts(count: int) -> np.ndarray:
-    """Of the points of each colour from their shared position, so that their intervals do not overlap."""
+    """How far the points of each colour lie from their shared position, so that their intervals do not overlap."""
     return (np.arange(count) - (count - 1) / 2) * min(0.14, 0.55 / count)
 
 
@@ -155,7 +150,7 @@ def _size(n_points: int) -> float:
 
 def _name_colours(ax: Axes, handles: list[Any], names: list[str], columns: pd.DataFrame) -> None:
     if columns.shape[1]:
-        shown = np.unique(np.linspace(0, len(names) - 1, _MOST_NAMED).round().astype(int))
+        shown = even_ranks(len(names), _MOST_NAMED)
         legend(ax, [handles[j] for j in shown], [names[j] for j in shown], _title(columns))
 
 
@@ -165,5 +160,5 @@ def _explain(figure: Figure, axes: list[Axes], table: Table) -> None:
     if len(axes) == 1:
         caption(axes[0], notes)
     else:
-        text = textwrap.fill(" ".join(notes), int(15 * figure.get_figwidth())).replace("$", r"\$")
+        text = wrapped(" ".join(notes), int(15 * figure.get_figwidth()))
         figure.supxlabel(text, x=0.01, ha="left", fontsize="small", color="0.35")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 _WIDEST_FIXED = 12  # digits, before a column turns to scientific notation
+_CODES = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 
 
 def format_number(value: float, digits: int = 4, missing: str = "") -> str:
@@ -30,16 +31,20 @@ def format_p(value: float, missing: str = "") -> str:
 
 def stars(p_value: float) -> str:
     """R's significance code."""
-    return next(
-        (code for limit, code in ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")) if p_value < limit), ""
-    )
+    return next((code for limit, code in _CODES if p_value < limit), "")
 
 
 def _special(value: float) -> str:
     return "NA" if np.isnan(value) else "Inf" if value > 0 else "-Inf"
 
 
+def with_decimals(value: float, decimals: int) -> str:
+    """A fixed number of decimals, or R's NA or Inf."""
+    return f"{value:z.{decimals}f}" if np.isfinite(value) else _special(value)
+
+
 def number(value: float, digits: int = 4) -> str:
+    """As `format_number`, with R's NA and Inf."""
     return format_number(value, digits) if np.isfinite(value) else _special(value)
 
 

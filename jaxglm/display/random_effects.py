@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from jaxglm.display.layout import Grid, Section
-from jaxglm.display.numbers import column
+from jaxglm.display.layout import Grid, Section, filled
+from jaxglm.display.numbers import column, with_decimals
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 
 Terms = Sequence[tuple[str, int, Sequence[tuple[int, int]]]]
 """Of each random term of one grouping factor: its structure, its number of effects and its free entries."""
+
+NO_ESTIMATES = "Numbers in brackets are where the optimiser stopped. They are not estimates."
 
 
 class ByGroup(dict[str, pd.DataFrame]):
@@ -41,9 +43,6 @@ class VarCorr(Result, dict[str, pd.DataFrame]):
         return [Section(grid=random_grid(self, self._terms, self._sigma, self._artefact, variances=False), lines=notes)]
 
 
-NO_ESTIMATES = "Numbers in brackets are where the optimiser stopped. They are not estimates."
-
-
 def correlations_of(covariance: np.ndarray) -> np.ndarray:
     sds = np.sqrt(np.diagonal(covariance))
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -61,10 +60,11 @@ def _effect_rows(
     if len(pairs) == 1 and (k > 2 or len(entries) == 2):
         # Another pair shows a shared correlation if one of the first two effects has vanished.
         values = [correlations[pairs[0]], *correlations[np.tril_indices(k, -1)]]
-        shown[1] = [f"{next((f'{r:z.2f}' for r in values if not np.isnan(r)), 'NA')} ({structure})"]
+        shared = next((r for r in values if not np.isnan(r)), np.nan)
+        shown[1] = [f"{with_decimals(shared, 2)} ({structure})"]
     else:
         for i, j in pairs:
-            shown[j].append("NA" if np.isnan(correlations[i, j]) else f"{correlations[i, j]:z.2f}")
+            shown[j].append(with_decimals(correlations[i, j], 2))
     if sum(i == j for i, j in entries) == 1 < k:
         return [(f"{names[0]} .. {names[-1]}", variances[0], shown[1])]
     return list(zip(names, variances, shown))
@@ -91,6 +91,6 @@ def random_grid(
     spreads = ({"Variance": column(values)} if variances else {}) | {"Std.Dev.": column(np.sqrt(values))}
     numbers = [[f"({cell})" if artefact else cell for cell in cells] for cells in spreads.values()]
     n_correlations = max(map(len, correlations))
-    header = ["Groups", "Name", *spreads, *["Corr", *[""] * n_correlations][:n_correlations]]
-    cells = [[*row, *rest, *[""] * n_correlations] for *row, rest in zip(groups, names, *numbers, correlations)]
-    return Grid(header, [row[: len(header)] for row in cells], "<<" + ">" * (len(header) - 2))
+    header = ["Groups", "Name", *spreads, *("" if j else "Corr" for j in range(n_correlations))]
+    cells = [filled([*row, *rest], len(header)) for *row, rest in zip(groups, names, *numbers, correlations)]
+    return Grid(header, cells, "<<" + ">" * (len(header) - 2))

@@ -125,7 +125,7 @@ class Table(Result, pd.DataFrame):
     def _on_screen(self) -> tuple[pd.DataFrame, int | None]:
         """The rows that pandas' options allow, and how many come before the gap if any are left out.
 
-        Two rows more than are shown stand in the gap.
+        The result then has two spare rows in its middle, which are replaced by dots when it is printed.
         """
         limit = pd.get_option("display.max_rows")
         if not limit or len(self) <= limit + 2:
@@ -143,11 +143,8 @@ class Table(Result, pd.DataFrame):
         return "\n\n".join(part for part in (self.heading, lines, notes) if part)
 
     def _notes(self, gap: int | None) -> list[str]:
-        return (
-            [f"{2 * gap} of {len(self):,} rows are shown; to_string() has them all.", *self.notes]
-            if gap
-            else [*self.notes]
-        )
+        shortened = [f"{2 * gap} of {len(self):,} rows are shown; to_string() has them all."] if gap else []
+        return [*shortened, *self.notes]
 
     def _sections(self, brief: bool = False, index: bool = True) -> list[Section]:
         rows, gap = self._on_screen() if brief else (self, None)

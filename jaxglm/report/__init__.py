@@ -1,1 +1,1 @@
-"""Summaries, plots, and saved fits."""
+"""Summaries, tables and plots of fits."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from jaxglm.families.censored import is_censored
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting import Record, other_formulas
 from jaxglm.inference.selection.three_tests import has_sums_of_squares
@@ -49,7 +50,7 @@ def _model(fit: Record) -> str:
         return _MODELS[fit.kind]
     if family.has_levels:
         return "Cumulative link" if family.ordinal else "Multinomial logit"
-    if family.uncensored is not family:
+    if is_censored(family):
         return "Censored regression"
     return "Linear" if fit.is_linear or fit.kind == "lmer" else "Generalized linear"
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxglm.design import Levels
 from jaxglm.display.layout import Grid, Section
-from jaxglm.display.numbers import criterion, format_df, format_number, stars
+from jaxglm.display.numbers import criterion, format_df, number, stars
 from jaxglm.display.random_effects import correlations_of
 from jaxglm.display.results import Result
 from jaxglm.errors import InputError, check_choice
@@ -18,6 +18,7 @@ from jaxglm.fitting import Record, check_fits, label, model_names
 from jaxglm.inference.selection.three_tests import has_sums_of_squares
 from jaxglm.inference.wald.coefficients import coef_table, error_notes, event, event_note, kind_of_tests
 from jaxglm.inference.wald.smooths import smooth_table
+from jaxglm.report.summary_tables import why_no_estimate
 
 _DETAILS = {
     "se": "standard errors in parentheses",
@@ -157,11 +158,9 @@ def _lines(title: str, cells: list[list[str]]) -> list[list[str]]:
 
 def _fixed(value: float, size: float, digits: int) -> str:
     """With `digits` decimals, or as many more as give `size` two digits."""
-    if not np.isfinite(value):
-        return format_number(value, missing="NA").replace("inf", "Inf")
     needed = 1 - int(np.floor(np.log10(size))) if 0 < size < np.inf else 0
-    if needed > max(digits, _MOST_DECIMALS) or abs(value) >= 1e9:
-        return format_number(value, max(digits, 3))
+    if needed > max(digits, _MOST_DECIMALS) or np.isnan(value) or abs(value) >= 1e9:
+        return number(value, max(digits, 3))
     return f"{value:z.{max(digits, needed)}f}"
 
 
@@ -173,10 +172,8 @@ def _coefficients(
     for key, row in zip(keys, table.to_dict("records")):
         estimate, se, p_value = row["estimate"], row["se"], row["p_value"]
         size = np.fmin(se, estimate) if ratios else se if se > 0 else abs(estimate)
-        if label(*key) in fit.diagnostics.infinite:
-            block[key] = ["separated" if fit.separated else "not determined"]
-        elif np.isnan(estimate) or fit.diagnostics.has_no_errors:
-            block[key] = ["aliased" if np.isnan(estimate) else "no estimate"]
+        if (reason := why_no_estimate(fit, label(*key), estimate)) or fit.diagnostics.has_no_errors:
+            block[key] = [reason or "no estimate"]
         else:
             ends = (_fixed(row[end], np.fmin(size, row[end]) if ratios else size, digits) for end in ("lower", "upper"))
             under = {
@@ -207,7 +204,7 @@ def _other_parameters(fit: Record, digits: int) -> Iterator[tuple[tuple[str, str
                     yield ("", f"cor({names[i]},{names[j]}|{group})"), cell(correlations[i, j], 1)
             start += k
     for name, edf in smooth_table(fit)["edf"].items() if fit.recipe.smooths else ():
-        yield ("", f"edf of {name}"), [f"{edf:.2f}"]
+        yield ("", f"edf of {name}"), [_fixed(edf, 1, 2)]
     extras = [(name, value) for name, value, _ in fit.digest.extras]
     if has_sums_of_squares(fit) or (fit.family.is_linear and "sigma" in fit.family_params):
         extras = [("sigma", fit.sigma)]
@@ -229,9 +226,8 @@ def _criteria(fit: Record) -> Iterator[tuple[tuple[str, str], list[str]]]:
         yield ("Groups", f"Groups: {group}"), [str(len(fit.recipe.groups[group]))]
     values = {"R-squared": fit.r2, "Adjusted R-squared": fit.adj_r2} if fit.kind == "lm" else {}
     yield from (((name, name), [_fixed(value, 1, 3)]) for name, value in values.items())
-    if (
-        fit.reml and not fit.is_additive
-    ):  # It cannot be compared with a likelihood, so it has a row of its own and no AIC.
+    if fit.reml and not fit.is_additive:
+        # The criterion cannot be compared with a likelihood, so it has a row of its own and no AIC.
         yield ("REML", "REML criterion"), [criterion(-2 * fit.loglik)]
     elif not fit.family.quasi:
         values = {"Log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}

@@ -16,6 +16,7 @@ from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting import Record
+from jaxglm.inference.effects.new_rows import has_sd_ratios
 from jaxglm.inference.estimands import Reported
 from jaxglm.inference.selection.three_tests import has_sums_of_squares
 from jaxglm.inference.wald.coefficients import coef_table, ddf_of, error_notes
@@ -66,7 +67,7 @@ def summary(
         *_random_effects(fit),
         *_structure(fit),
         *_coefficients(fit, table, ddf, robust),
-        *_goodness(fit, bool(robust)),
+        *_fit_statistics(fit, bool(robust)),
         *_correlations(fit, False if robust and correlation is None else correlation),
         *_closing(fit),
     ]
@@ -134,13 +135,9 @@ def _relation(fit: Record, group: str) -> str:
 
 
 def _residual_sd(fit: Record) -> float | None:
-    """That of a Gaussian model with one for all rows, which lme4 prints among the random effects."""
-    term, is_gaussian = fit.specification.term, fit.family.dispersion == "sigma" and "sigma" in fit.family_params
-    has_one = (
-        fit.is_linear
-        or fit.kind == "nlmer"
-        or (fit.has_residual_structure and not (term and (term.by_visit or term.arm)))
-    )
+    """The residual SD of a Gaussian model, if all rows share it. lme4 prints it among the random effects."""
+    is_gaussian = fit.family.dispersion == "sigma" and "sigma" in fit.family_params
+    has_one = fit.is_linear or fit.kind == "nlmer" or (fit.has_residual_structure and not has_sd_ratios(fit))
     return fit.sigma if is_gaussian and has_one else None
 
 
@@ -166,17 +163,19 @@ def _coefficients(fit: Record, table: pd.DataFrame, ddf: str | None, robust: lis
     legend = ["---", _LEGEND] if any((p < 0.1).any() for p in p_values) else []
     sections[-1] = sections[-1]._replace(lines=[*sections[-1].lines, *robust, *legend])
     yield from sections
-    if any(name != "sigma" or not fit.is_mixed or _residual_sd(fit) is None for name, *_ in fit.digest.extras):
+    among_effects = {"sigma"} if fit.is_mixed and _residual_sd(fit) is not None else set()
+    if any(name not in among_effects for name, *_ in fit.digest.extras):
         yield Section("Thresholds" if fit.family.ordinal else "Family parameters", tables.extras_grid(fit))
 
 
-def _goodness(fit: Record, robust: bool) -> Iterator[Section]:
+def _fit_statistics(fit: Record, robust: bool) -> Iterator[Section]:
     if fit.is_additive:
         yield Section(lines=list(_additive(fit)))
     if fit.is_mixed or fit.is_additive:
         return
     if fit.has_residual_structure:
-        sigma = [f"Residual standard error: {number(sd)}" for sd in [_residual_sd(fit)] if sd is not None]
+        sd = _residual_sd(fit)
+        sigma = [] if sd is None else [f"Residual standard error: {number(sd)}"]
         yield Section(lines=[*sigma, f"Number of obs: {fit.nobs}"])
         return
     if has_sums_of_squares(fit):
@@ -226,7 +225,8 @@ def _least_squares(fit: Record, robust: bool) -> Iterator[str]:
 
 def _correlations(fit: Record, wanted: bool | None) -> Iterator[Section]:
     known = (fit.se > 0).to_numpy()
-    if known.sum() < 2 or not (fit.is_mixed and not fit.is_additive if wanted is None else wanted):
+    by_default = fit.is_mixed and not fit.is_additive
+    if known.sum() < 2 or not (by_default if wanted is None else wanted):
         return
     if wanted is None and known.sum() > _MOST_CORRELATED:
         yield Section(lines=[f"Use summary(correlation=True) for the correlations of the {known.sum()} fixed effects."])

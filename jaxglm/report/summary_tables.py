@@ -5,11 +5,18 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from jaxglm.display.layout import Grid
-from jaxglm.display.numbers import column, criterion, format_df, format_p, number, stars
+from jaxglm.display.layout import Grid, filled
+from jaxglm.display.numbers import column, criterion, format_df, format_p, number, stars, with_decimals
 from jaxglm.display.random_effects import correlations_of
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting import Record
+
+
+def why_no_estimate(fit: Record, name: str, estimate: float) -> str:
+    """What is shown in place of a coefficient that has no estimate, or "" if it has one. `name` has any prefix."""
+    if name in fit.diagnostics.infinite:
+        return "separated" if fit.separated else "not determined"
+    return "aliased" if np.isnan(estimate) else ""
 
 
 def _estimates(estimate: np.ndarray, se: np.ndarray) -> list[list[str]]:
@@ -39,9 +46,8 @@ def coefficient_grid(fit: Record, table: pd.DataFrame, rule: str, prefix: str = 
     estimates, errors = _estimates(estimate, se)
     if curve_of(fit.family):  # its parameters have unrelated scales
         estimates, errors = ([number(value, 5) for value in values] for values in (estimate, se))
-    lost = "separated" if fit.separated else "not determined"
     marks = [
-        lost if prefix + name in fit.diagnostics.infinite else "aliased" if np.isnan(value) else stars(p_value)
+        why_no_estimate(fit, prefix + name, value) or stars(p_value)
         for name, value, p_value in zip(table.index, estimate, p)
     ]
     columns = {
@@ -60,10 +66,7 @@ def coefficient_grid(fit: Record, table: pd.DataFrame, rule: str, prefix: str = 
 
 def smooths_grid(table: pd.DataFrame, statistic: str) -> Grid:
     """From `smooth_table`."""
-    numbers = (
-        [number(value) if np.isnan(value) else f"{value:.3f}" for value in table[name]]
-        for name in ("edf", "ref_df", "statistic")
-    )
+    numbers = ([with_decimals(value, 3) for value in table[name]] for name in ("edf", "ref_df", "statistic"))
     cells = zip(table.index, *numbers, (format_p(p, "NA") for p in table["p_value"]), map(stars, table["p_value"]))
     return Grid(["", "edf", "Ref.df", statistic, "p-value", " "], list(cells), "<>>>><")
 
@@ -79,17 +82,16 @@ def extras_grid(fit: Record) -> Grid:
 
 def covariance_grid(covariance: pd.DataFrame) -> Grid:
     """Each position's SD, and its correlations with the positions before it."""
-    names, correlations = list(map(str, covariance.index)), correlations_of(covariance.to_numpy())
-    cells = [["NA" if np.isnan(r) else f"{r:z.3f}" for r in row[:i]] for i, row in enumerate(correlations)]
-    rows = zip(names, column(np.sqrt(np.diagonal(covariance))), cells)
-    header = [
-        str(covariance.index.name or ""),
-        "Std.Dev.",
-        *(f"Corr {name}" if not j else name for j, name in enumerate(names[:-1])),
-    ]
-    return Grid(
-        header, [[name, sd, *row, *[""] * len(names)][: len(header)] for name, sd, row in rows], "<" + ">" * len(names)
-    )
+    names, sds = list(map(str, covariance.index)), column(np.sqrt(np.diagonal(covariance)))
+    earlier = [name if j else f"Corr {name}" for j, name in enumerate(names[:-1])]
+    rows = [[name, sd, *cells] for name, sd, cells in zip(names, sds, _lower_correlations(covariance))]
+    return Grid([str(covariance.index.name or ""), "Std.Dev.", *earlier], rows, "<" + ">" * len(names))
+
+
+def _lower_correlations(covariance: pd.DataFrame) -> list[list[str]]:
+    """The cells below the diagonal, in rows of equal length."""
+    rows = enumerate(correlations_of(covariance.to_numpy()))
+    return [filled([with_decimals(r, 3) for r in row[:i]], len(row) - 1) for i, row in rows]
 
 
 def values_grid(values: Mapping[str, float]) -> Grid:
@@ -98,9 +100,8 @@ def values_grid(values: Mapping[str, float]) -> Grid:
 
 def correlation_grid(covariance: pd.DataFrame) -> Grid:
     """The lower triangle. Columns go by their rows' numbers once the names would make the table too wide."""
-    names, correlations = list(covariance.index), correlations_of(covariance.to_numpy())
+    names, cells = list(covariance.index), _lower_correlations(covariance)
     header, count = names[:-1], len(names)
-    cells = [[f"{r:z.3f}" for r in row[:i]] + [""] * (count - 1 - i) for i, row in enumerate(correlations)]
     if sum(max(len(name), 6) + 1 for name in header) > 72:
         header = [f"[{i}]" for i in range(1, count)]
         names = [f"[{i}] {name}" for i, name in enumerate(names, 1)]

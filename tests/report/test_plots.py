@@ -109,6 +109,10 @@ def test_a_large_cloud_is_thinned_but_keeps_its_extremes():
         ("plot_fitted", {"at": {"hp": [100, 200]}}, "add by='hp'"),
         ("plot_fitted", {"type": "probs"}, "type must be"),
         ("plot_fitted", {"component": "zi"}, "component must be"),
+        ("plot_fitted", {"p": 0.9}, "belongs to type='quantile'"),
+        ("plot_fitted", {"type": "quantile", "p": [0.1, 0.9]}, "one probability"),
+        ("plot_fitted", {"x": 0}, "no predictor 0"),
+        ("plot_coef", {"ax": [None, None]}, "single matplotlib Axes"),
         ("plot_residuals", {"x": "wtt"}, "Did you mean wt"),
         ("plot_residuals", {"by": "car"}, "no column"),
         ("plot_coef", {"level": 95}, "level"),
@@ -287,3 +291,11 @@ def test_residuals_against_a_column_and_by_group(cars, sleep):
     axes = sleep.plot_residuals("Days", by="Subject").axes
     assert len(axes) == 18 and axes[0].get_title() == "Subject = 308"
     np.testing.assert_allclose(axes[0].collections[0].get_offsets()[:, 1], sleep.residuals()[:10])
+
+
+def test_a_quantile_curve_is_that_of_the_fitted_distribution(cars):
+    (ax,) = cars.plot_fitted("wt", at={"hp": 200}, type="quantile", p=0.9).axes
+    wt, mpg = ax.lines[0].get_data()
+    mean = cars.coef["Intercept"] + cars.coef["wt"] * wt + cars.coef["hp"] * 200
+    np.testing.assert_allclose(mpg, stats.norm.ppf(0.9, mean, cars.sigma))
+    assert ax.get_ylabel() == "mpg (0.9 quantile)"

@@ -65,7 +65,7 @@ def plot_autocorrelation(
     counts_rows = not names or (steps[follows] % 1 != 0).any()
     steps = np.ones(len(steps), int) if counts_rows else steps.astype(int)
     stride = int(np.gcd.reduce(steps[follows]))
-    # On one axis, on which the groups lie further apart than any lag, each lag's pairs are found by one search.
+    # The groups are laid end to end, further apart than any lag, so that one search finds all the pairs of a lag.
     places = np.append(0, np.cumsum(np.where(follows, steps // stride, _MOST_LAGS + 1)))
     longest = max_lag // stride if max_lag else max(int(10 * np.log10(np.bincount(groups).max())), 12)
     found = []
@@ -74,9 +74,8 @@ def plot_autocorrelation(
         if (paired := places[later] == places + lag).any():
             found.append((lag * stride, (values * values[later])[paired].mean(), paired.sum()))
     if not found:
-        raise InputError(
-            f"No two rows {within} are within {longest * stride} steps. Raise max_lag, or use plot_variogram."
-        )
+        rows, reach = f"rows {within or 'of the table'}", max_lag or longest * stride
+        raise InputError(f"No two {rows} are within {reach} steps. Raise max_lag, or use plot_variogram.")
     lags, correlations, n_pairs = np.transpose(found)
 
     figure, ax = one_panel(ax)
@@ -86,15 +85,10 @@ def plot_autocorrelation(
     ax.plot(lags, correlations, "o", color=INK)
     reference_line(ax)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(
-        xlabel="Lag in rows" if counts_rows else literal(f"Lag in {names[0]}"),
-        ylabel=f"Autocorrelation of {type} residuals",
-    )
-    caption(
-        ax,
-        [f"Pairs of rows {within}."] * bool(within)
-        + [f"Independent residuals lie in the band at {level:.0%} of lags."],
-    )
+    ax.set_xlabel("Lag in rows" if counts_rows else literal(f"Lag in {names[0]}"))
+    ax.set_ylabel(f"Autocorrelation of {type} residuals")
+    pairs = [f"Pairs of rows {within}."] if within else []
+    caption(ax, [*pairs, f"Independent residuals lie in the band at {100 * level:g}% of lags."])
     return figure
 
 
@@ -125,9 +119,8 @@ def plot_variogram(
         raise InputError("A variogram needs distances. Name their columns, as in plot_variogram(['east', 'north']).")
     left, right = _pairs(groups)
     distances = np.linalg.norm(places[left] - places[right], axis=1)
-    codes = np.searchsorted(
-        np.unique(np.quantile(distances, (np.arange(1, bins) / bins) ** 2, method="lower")), distances
-    )
+    edges = np.unique(np.quantile(distances, (np.arange(1, bins) / bins) ** 2, method="lower"))
+    codes = np.searchsorted(edges, distances)
     halves, counts = (values[left] - values[right]) ** 2 / 2, np.bincount(codes)
     means = (np.bincount(codes, each)[counts > 0] / counts[counts > 0] for each in (distances, halves))
 
@@ -136,9 +129,8 @@ def plot_variogram(
     reference_line(ax, y=1.0)
     ax.set(xlabel=literal(f"Distance in {', '.join(names)}"), ylabel=f"Semivariance of {type} residuals")
     ax.set(xlim=(0, None), ylim=(0, None))
-    caption(
-        ax, [f"From {len(left):,} pairs of rows{' ' * bool(within)}{within}. Independent residuals lie near the line."]
-    )
+    pairs = f"{len(left):,} pairs of rows {within}".rstrip()
+    caption(ax, [f"From {pairs}. Independent residuals lie near the line."])
     return figure
 
 
@@ -146,11 +138,8 @@ def _pairs(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The pairs of rows in one group, or a fixed random sample of them. A large group gives only its nearer pairs."""
     partners = (np.searchsorted(groups, groups, "right") - np.arange(1, len(groups) + 1)).clip(max=_MOST_LAGS)
     ends = np.cumsum(partners)
-    chosen = (
-        np.arange(ends[-1])
-        if ends[-1] <= _MOST_PAIRS
-        else np.random.default_rng(0).integers(ends[-1], size=_MOST_PAIRS)
-    )
+    count, random = ends[-1], np.random.default_rng(0)
+    chosen = np.arange(count) if count <= _MOST_PAIRS else random.integers(count, size=_MOST_PAIRS)
     left = np.searchsorted(ends, chosen, "right")
     return left, left + ends[left] - chosen
 
@@ -189,6 +178,7 @@ def _column(fit: Record, name: str) -> Any:
 
 
 def _groups(fit: Record, by: str | None) -> tuple[np.ndarray, str]:
+    """Each row's series, and words for a message, such as "within Subject"."""
     design, term = fit.design, fit.specification.term
     if by is None and term and term.groups:
         factors: Any = [design.variables[text] for text in term.variables[len(term.positions) :]]

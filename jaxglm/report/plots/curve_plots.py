@@ -1,11 +1,13 @@
 """Fitted curves with confidence bands, over the data."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 
 from jaxglm.design import Factor
@@ -22,11 +24,12 @@ from jaxglm.display.figures import (
     one_panel,
 )
 from jaxglm.errors import InputError, check_choice
+from jaxglm.families.censored import is_censored
 from jaxglm.fitting import MEAN, Record
 from jaxglm.inference.effects.predicted import Predicted, parameter_names
 from jaxglm.inference.effects.reference_grid import WEIGHTS, read_by, variable_values
 from jaxglm.inference.wald.coefficients import error_notes, event
-from jaxglm.report.plots.curves import Curves, is_field, predicted_type
+from jaxglm.report.plots.fitted_values import Curves, is_field, predicted_type
 from jaxglm.report.plots.variables import Variables
 
 _MOST_COLOURS = 10
@@ -43,6 +46,7 @@ def plot_fitted(
     ax: Axes | None = None,
     *,
     type: str | None = None,
+    p: float | None = None,
     points: bool = True,
     join: bool = False,
     weights: str = "equal",
@@ -66,7 +70,9 @@ def plot_fitted(
         level: The coverage of the bands.
         ax: Axes to draw on, in place of a new figure.
         type: The default is the mean of the response as the formula writes it. "response" also undoes a transform
-            such as `log(y)`, and "link" shows the linear predictor.
+            such as `log(y)`, and "link" shows the linear predictor. "quantile" shows the quantile `p` of the response,
+            as from `predict`, with other factors at their commonest levels.
+        p: The probability of that quantile. The default is the median.
         points: Whether to draw the data, where they are on the scale of the curves.
         join: Whether lines join the means of a factor's levels.
         weights: How other factors are averaged over, as in `emmeans`.
@@ -75,21 +81,17 @@ def plot_fitted(
         notes: Whether to write the caption.
     """
     data = Variables(self)
-    if type is not None:
-        check_choice("type", type, ("response", "link"))
-    if component is not None:
-        modelled = (name for name, key in parameter_names(self).items() if key in self.estimates.predictors)
-        check_choice("For this fit component", component, (*modelled, "response"))
+    _check_subject(self, type, p, component)
     check_choice("weights", weights, WEIGHTS)
     if not isinstance(at, Mapping | None):
         raise InputError(f"at must be a dict of values by predictor, such as {{'x': 1}}, not {at!r}.")
-    of_levels = Predicted(self, predicted_type(self, type, component)).labels is not None
+    of_levels = Predicted(self, predicted_type(self, type, component), p).labels is not None
     x, by = _axes(data, x, by, at or {}, component, of_levels)
     group = by if by in self.varcorr and by not in (at or {}) else None
     by = None if group else by
     given = {name: _given(data, name, value, several=name == by) for name, value in (at or {}).items()}
     held = {name: values[0] for name, values in given.items() if name != by}
-    curves = Curves(data, x, held, type, component, level, weights, ddf)
+    curves = Curves(data, x, held, type, component, level, weights, ddf, p)
 
     along, discrete = data.positions(x), data.levels[x] is not None
     values, subsets = _split(data, by, given.get(by)) if by else ([None], [np.ones(len(along), bool)])
@@ -122,12 +124,30 @@ def plot_fitted(
     ax.set_ylabel(literal(_subject(curves)))
     if notes:
         interval = f"{'Bars' if discrete else 'Bands'} are {100 * level:g}% confidence intervals."
-        thin_lines = ["A thin line has its own group's effects and typical predictors."] * bool(group)
-        is_censored = points and curves.meets_data and self.family is not self.family.uncensored
-        thin_lines += ["A triangle points to where a censored value lies, and a bar spans it."] * is_censored
-        gaps = ["A gap is where the data determine no mean."] * bool(np.isnan(means[..., 0]).any())
-        caption(ax, [*conditions, interval, *error_notes(self), *thin_lines, *gaps])
+        sentences = [*conditions, interval, *error_notes(self)]
+        if group:
+            sentences.append("A thin line has its own group's effects and typical predictors.")
+        if points and curves.meets_data and is_censored(self.family):
+            sentences.append("A triangle points to where a censored value lies, and a bar spans it.")
+        if np.isnan(means[..., 0]).any():
+            sentences.append("A gap is where the data determine no mean.")
+        caption(ax, sentences)
     return figure
+
+
+def _check_subject(fit: Record, type: str | None, p: float | None, component: str | None) -> None:
+    """Check the arguments that say what is to be drawn."""
+    if type is not None:
+        check_choice("type", type, ("response", "link", "quantile"))
+    if component is not None:
+        modelled = (name for name, key in parameter_names(fit).items() if key in fit.estimates.predictors)
+        check_choice("For this fit component", component, (*modelled, "response"))
+    if type == "quantile" and component not in (None, "response"):
+        raise InputError("type='quantile' is a quantile of the response, so leave out component=.")
+    if type == "quantile" and fit.family.has_levels:
+        raise InputError("This response has levels, not numbers. Leave out type= for the probability of each level.")
+    if not isinstance(p, Real | None):
+        raise InputError(f"p must be one probability, not {p!r}. For several quantiles, draw each on the same ax=.")
 
 
 def _axes(
@@ -196,6 +216,9 @@ def _split(data: Variables, by: str, values: list[Any] | None) -> tuple[list[Any
 def _subject(curves: Curves) -> str:
     """The label of the vertical axis."""
     fit, link = curves.fit, curves.fit.family.link.name
+    if curves.type == "quantile":
+        quantile = "median" if curves.p in (None, 0.5) else f"{curves.p:g} quantile"
+        return f"{curves.scale.response if fit.observed.trials is None else 'Proportion'} ({quantile})"
     if curves.of_probabilities:
         return "Probability"
     if fit.family.multinomial and curves.predictor is None:
@@ -211,7 +234,7 @@ def _points(
 ) -> None:
     along, (family, y, trials, *_) = curves.data.positions(curves.x), curves.fit.observed
     x = along + width * np.random.default_rng(0).uniform(-0.3, 0.3, len(along))
-    ends = y[:2] if family is not family.uncensored else None
+    ends = y[:2] if is_censored(family) else None
     y = family.typical(y) if trials is None else np.divide(y, trials, np.full(len(x), np.nan), where=trials > 0)
     y, exact = curves.scale.undone(y)[0], True if ends is None else ends[0] == ends[1]
     for rows, shift, colour in zip(subsets, shifts, palette):
@@ -232,23 +255,19 @@ def _censored(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, colour
         ax.vlines(x[closed], low[closed], high[closed], colour, linewidth=0.8, alpha=0.4, zorder=2)
 
 
-def _band(ax: Axes, grid: np.ndarray, curve: np.ndarray, colour: str, discrete: bool, join: bool) -> Any:
+def _band(ax: Axes, grid: np.ndarray, curve: np.ndarray, colour: str, discrete: bool, join: bool) -> Line2D:
     estimate, lower, upper = curve.T
     if discrete:
         ax.vlines(grid, lower, upper, colour, linewidth=2.2, zorder=4)
-        style: dict[str, Any] = {
-            "markeredgecolor": "white",
-            "markersize": 8 if len(grid) <= 30 else 4,
-            "linewidth": 1.3,
-        }
-        return ax.plot(grid, estimate, "D-" if join else "D", color=colour, zorder=5, **style)[0]
+        style: dict[str, Any] = {"markeredgecolor": "white", "markersize": 8 if len(grid) <= 30 else 4}
+        return ax.plot(grid, estimate, "D-" if join else "D", color=colour, linewidth=1.3, zorder=5, **style)[0]
     ax.fill_between(grid, lower, upper, color=colour, alpha=0.2, linewidth=0, zorder=3)
     outline = [withStroke(linewidth=3.5, foreground="white")]  # keeps the curve clear of a dense cloud
     style = {"linewidth": 2, "path_effects": outline, "marker": "D" * (len(grid) == 1)}
     return ax.plot(grid, estimate, color=colour, zorder=4, **style)[0]
 
 
-def _groups(ax: Axes, curves: list[tuple[np.ndarray, np.ndarray]], overall: Any, name: str, n_levels: int) -> None:
+def _groups(ax: Axes, curves: list[tuple[np.ndarray, np.ndarray]], overall: Line2D, name: str, n_levels: int) -> None:
     for grid, curve in curves:
         (line,) = ax.plot(grid, curve, "-" if np.ptp(grid) else "_", color=INK, linewidth=0.7, alpha=0.55, zorder=2)
     share = "each" if len(curves) == n_levels else f"{len(curves)} of {n_levels:,}"

@@ -18,6 +18,7 @@ from jaxglm.display.figures import (
     trend,
 )
 from jaxglm.errors import InputError
+from jaxglm.families.censored import is_censored
 from jaxglm.fitting import Record, quantile_residuals
 from jaxglm.inference.checks.leverage import influence
 from jaxglm.inference.checks.residuals import residuals
@@ -37,7 +38,7 @@ def plot(self: Record) -> Figure:
     response with several means, such as a multinomial one, has a panel of residuals for each.
     """
     design, best = self.design, default_type(self)
-    kind = "pearson" if self.family.has_variance and self.family is self.family.uncensored else "deviance"
+    kind = "pearson" if self.family.has_variance and not is_censored(self.family) else "deviance"
     if (found := residuals(self, kind)).ndim == 2:
         return plot_residuals(self, type=kind)
     labels, plain, (eta, location) = design.row_labels, design.kept(found.to_numpy()), fitted_location(self)
@@ -93,6 +94,7 @@ def _influence(fit: Record) -> Any:
 
 
 def _largest(values: np.ndarray) -> np.ndarray:
+    """The rows of the few largest positive values, found without sorting all."""
     values, rows = np.fmax(values, 0), list[np.intp]()
     while len(rows) < _N_NAMED and values[row := values.argmax()] > 0:
         rows.append(row)

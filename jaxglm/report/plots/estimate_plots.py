@@ -23,7 +23,8 @@ from jaxglm.display.figures import (
 )
 from jaxglm.errors import InputError
 from jaxglm.fitting import MEAN, Record, label
-from jaxglm.inference.wald.coefficients import METHOD_NAMES, coef_table, error_notes, event_note
+from jaxglm.inference.wald.coefficients import METHOD_NAMES, coef_table, ddf_of, error_notes, event_note
+from jaxglm.report.summary_tables import why_no_estimate
 
 _NAMED_LEVELS = 50
 _DRAWN_LEVELS = 300
@@ -45,14 +46,12 @@ def plot_ranef(self: Record, group: str | None = None, level: float = 0.95) -> F
         raise InputError("This model has no random effects to plot. For its coefficients, use plot_coef().")
     groups = chosen_names(group, list(self.varcorr), "group")
     effects = [(name, j) for name in groups for j in range(len(self.varcorr[name]))]
-    n_named = max(
-        len(self.estimates.groups[name].modes) if len(self.estimates.groups[name].modes) <= _NAMED_LEVELS else 16
-        for name in groups
-    )
+    counts = {name: len(self.estimates.groups[name].modes) for name in groups}
+    n_named = max(count if count <= _NAMED_LEVELS else 16 for count in counts.values())
     quantile = ndtri(upper_tail(level))
     figure, axes = panels(len(effects), size=(3.8, max(2.4, 1.0 + 0.17 * n_named)))
     for ax, (name, j) in zip(axes, effects):
-        modes, count = self.estimates.groups[name].modes, len(self.estimates.groups[name].modes)
+        modes, count = self.estimates.groups[name].modes, counts[name]
         named, ranks = count <= _NAMED_LEVELS, spread_ranks(count, _DRAWN_LEVELS)
         rows = np.argsort(modes[:, 0 if named else j], kind="stable")[ranks]
         centre, reach = modes[rows, j], quantile * self.mode_sds[name][rows, j]
@@ -111,10 +110,10 @@ def plot_coef(
     ax.plot(centre, rows, "o", color=INK, markersize=5)
     reference_line(ax, x=float(exponentiate))
     for row in np.flatnonzero(np.isnan(centre)).tolist():
-        lost = label(prefix, table.index[row]) in self.diagnostics.infinite or self.diagnostics.separated_groups
-        aliased = np.isnan(table["estimate"].iloc[row])
-        reason = "separated: no estimate" if lost else "aliased" if aliased else "no standard error"
-        ax.text(0.02, row, reason, color=GREY, va="center", transform=ax.get_yaxis_transform())
+        reason = why_no_estimate(self, label(prefix, table.index[row]), table["estimate"].iloc[row])
+        if reason == "separated" or self.diagnostics.separated_groups:
+            reason = "separated: no estimate"
+        ax.text(0.02, row, reason or "no standard error", color=GREY, va="center", transform=ax.get_yaxis_transform())
     if exponentiate:
         ratio_axis(ax)
     ax.set_yticks(rows, map(literal, table.index))
@@ -123,14 +122,14 @@ def plot_coef(
     if len(table) < total:
         ax.set_title(f"The {len(table)} clearest of {total:,} coefficients")
     if notes:
-        rule = self.df_rule(ddf)
+        rule = self.df_rule(ddf_of(self, component, ddf))
         quantiles = [] if rule in ("asymptotic", "residual") else [f"The intervals use t with {METHOD_NAMES[rule]}."]
         caption(ax, [*(() if prefix else event_note(self)), *error_notes(self), *quantiles])
     return figure
 
 
 def _intercepts(fit: Record) -> list[str]:
-    """Their names. That of a curve's parameter is the parameter itself, and is shown."""
+    """The intercepts to leave out. That of a curve's parameter is the parameter itself, so it is not among them."""
     prefixes = [*fit.family.means[:1], *fit.recipe.submodels]
     shown = () if fit.family.multinomial else fit.family.means
     return ["Intercept", *(label(name, "Intercept") for name in prefixes if name not in shown)]

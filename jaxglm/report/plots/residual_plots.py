@@ -48,7 +48,7 @@ def plot_residuals(
     if found.ndim == 2:
         return _by_column(data, found, x, by, type, ax)
     values = self.design.kept(found.to_numpy())
-    factor = None if x is None or _is_numeric(data, x) else self.design.labels("x", x)
+    factor = _factor_of(data, x)
     along, name = _axis(data, x, factor, values)
 
     if by is None:
@@ -59,10 +59,8 @@ def plot_residuals(
     for own, rows in zip(axes, subsets):
         _draw(own, data, x, factor, along[rows], values[rows], len(axes), len(values))
 
-    plain = self.is_linear and (
-        type == "response" or (type in ("deviance", "pearson", "working") and self.design.weights is None)
-    )
-    kind = "Residuals" if plain else f"{type.title()} residuals"
+    plain_types = ("response", "deviance", "pearson", "working") if self.design.weights is None else ("response",)
+    kind = "Residuals" if self.is_linear and type in plain_types else f"{type.title()} residuals"
     if by is None:
         axes[0].set(xlabel=name, ylabel=kind)
     else:
@@ -122,7 +120,7 @@ def _by_column(data: Variables, table: Any, x: str | None, by: str | None, type:
         raise InputError("These residuals have a panel for each level or column, so leave out by= and ax=.")
     if table.shape[1] > MAX_PANELS:
         raise InputError(f"There are {table.shape[1]} columns of residuals, and the limit is {MAX_PANELS} panels.")
-    factor = None if x is None or _is_numeric(data, x) else fit.design.labels("x", x)
+    factor = _factor_of(data, x)
     figure, axes = panels(table.shape[1], size=(3.2, 2.6))
     for own, column in zip(axes, table):
         values = fit.design.kept(table[column].to_numpy())
@@ -137,21 +135,29 @@ def _by_column(data: Variables, table: Any, x: str | None, by: str | None, type:
     return figure
 
 
-def _is_numeric(data: Variables, name: str) -> bool:
-    """Whether the model, or else the table, holds it as numbers. A name that neither has is refused."""
+def _check_name(data: Variables, name: str) -> None:
     table, groups = data.design.table, list(data.fit.recipe.groups)
     if not isinstance(name, str) or (name not in groups and name not in table):
         hint = suggest(name, [*table.names, *groups]) if isinstance(name, str) else " Give its name."
         raise InputError(f"{name!r:.60} is no column of the data, and no grouping factor.{hint}")
-    if name in data.levels:
-        return data.levels[name] is None
-    return name not in groups and not isinstance(table.column(name), Factor)
+
+
+def _factor_of(data: Variables, x: str | None) -> Factor | None:
+    """`x` as a factor, if the model, or else the table, holds it as labels."""
+    if x is None:
+        return None
+    _check_name(data, x)
+    if x in data.levels:
+        has_labels = data.levels[x] is not None
+    else:
+        has_labels = x in data.fit.recipe.groups or isinstance(data.design.table.column(x), Factor)
+    return data.design.labels("x", x) if has_labels else None
 
 
 def _panels(data: Variables, by: str, ax: Axes | None) -> tuple[Figure, list[Axes], list[np.ndarray]]:
     if ax is not None:
         raise InputError(f"by= draws a panel for each level, so leave out ax=. For one panel, use x={by!r}.")
-    _is_numeric(data, by)
+    _check_name(data, by)
     factor = data.design.labels("by", by)
     if (count := len(factor.levels)) > MAX_PANELS:
         raise InputError(f"{by} has {count:,} values, and the limit is {MAX_PANELS} panels. Use x={by!r} instead.")
@@ -187,12 +193,7 @@ def _levels(ax: Axes, factor: Factor, places: np.ndarray, values: np.ndarray) ->
     known = np.isfinite(values)
     boxes = [values[known & (places == place)] for place in range(count)]
     lines = {"color": "0.25", "linewidth": 1}
-    styles: dict[str, Any] = {
-        "boxprops": lines,
-        "whiskerprops": lines,
-        "medianprops": {"color": ACCENT, "linewidth": 1.5},
-    }
-    ax.boxplot(
-        boxes, positions=range(count), widths=0.65, showfliers=False, showcaps=False, manage_ticks=False, **styles
-    )
+    style: dict[str, Any] = {"boxprops": lines, "whiskerprops": lines, "showfliers": False, "showcaps": False}
+    median = {"color": ACCENT, "linewidth": 1.5}
+    ax.boxplot(boxes, positions=range(count), widths=0.65, medianprops=median, manage_ticks=False, **style)
     level_axis(ax, factor.levels)

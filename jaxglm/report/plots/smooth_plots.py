@@ -21,9 +21,9 @@ from jaxglm.display.figures import (
     cloud,
     colours,
     date_axis,
+    even_ranks,
     literal,
-    one_panel,
-    panels,
+    one_or_more_panels,
     reference_line,
     spread_ranks,
 )
@@ -38,6 +38,9 @@ _CURVE_POINTS, _SURFACE_POINTS = 200, 60
 _TOO_FAR = 0.1  # from any row, as a share of the axes; a surface is not drawn there
 _MOST_TICKS = 500
 _MOST_CURVES = 40
+
+_Values = Callable[[list[np.ndarray]], tuple[np.ndarray, np.ndarray]]
+"""From the values of a smooth's variables to the smooth there, and the half-width of its band."""
 
 
 def plot_smooths(
@@ -69,10 +72,7 @@ def plot_smooths(
     names = chosen_names(smooths, list(edfs), "smooth")
     if ax is not None and len(names) > 1:
         raise InputError(f"ax= takes one smooth, and the fit has {len(names)}. Name it, as in smooths={names[0]!r}.")
-    if len(names) > 1:
-        figure, axes = panels(len(names), size=(4.2, 3.3))
-    else:
-        figure, *axes = one_panel(ax)
+    figure, axes = one_or_more_panels(len(names), ax, (4.2, 3.3))
     for name, own in zip(names, axes):
         drawings[name](own)
         own.set_title(literal(name) + (f", edf {edfs[name]:.2f}" if np.isfinite(edfs[name]) else ""), fontsize="medium")
@@ -84,7 +84,6 @@ def _drawings(fit: Record, level: float, residuals: bool, rug: bool) -> Iterator
     positions = fit.estimates.positions(fit.family.extra_names)
 
     def values(owner: str, smooth: Smooth, points: Any) -> tuple[np.ndarray, np.ndarray]:
-        """At these points, with the half-width of the band."""
         columns, rows = smooth.basis.at(points).T, positions[owner][smooth.columns]
         variances = uncertainty.variances(lambda root: ((columns @ root[rows]) ** 2).sum(1))
         df = uncertainty.df.each(None if uncertainty.df.basis is None else columns @ uncertainty.df.basis[rows])
@@ -116,7 +115,7 @@ def _name_axis(fit: Record, ax: Axes, variable: str) -> None:
     ax.set_xlabel(literal(name))
 
 
-def _curve(fit: Record, smooth: Smooth, at: Any, rows: np.ndarray, residuals: bool, rug: bool, ax: Axes) -> None:
+def _curve(fit: Record, smooth: Smooth, at: _Values, rows: np.ndarray, residuals: bool, rug: bool, ax: Axes) -> None:
     x = smooth.points[0][rows]
     grid = np.linspace(x.min(), x.max(), _CURVE_POINTS)
     estimate, margin = at([grid])
@@ -134,7 +133,7 @@ def _curve(fit: Record, smooth: Smooth, at: Any, rows: np.ndarray, residuals: bo
     ax.set_ylabel(f"Effect of a unit of {literal(smooth.variables[-1])}" if is_multiplied else "Partial effect")
 
 
-def _surface(fit: Record, smooth: Smooth, at: Any, rows: np.ndarray, rug: bool, ax: Axes) -> None:
+def _surface(fit: Record, smooth: Smooth, at: _Values, rows: np.ndarray, rug: bool, ax: Axes) -> None:
     from scipy.spatial import KDTree
 
     x, y, *others = (values[rows] for values in smooth.points)
@@ -142,9 +141,8 @@ def _surface(fit: Record, smooth: Smooth, at: Any, rows: np.ndarray, rug: bool, 
     medians = [float(np.median(values)) for values in others]
     estimate, margin = at([across.ravel(), up.ravel(), *(np.full(across.size, value) for value in medians)])
     sizes, shown = [np.ptp(across), np.ptp(up)], np.random.default_rng(0).permutation(len(x))[:MAX_POINTS]
-    distances = KDTree(np.column_stack([x, y])[shown] / sizes).query(
-        np.column_stack([across.ravel(), up.ravel()]) / sizes
-    )[0]
+    tree = KDTree(np.column_stack([x, y])[shown] / sizes)
+    distances, _ = tree.query(np.column_stack([across.ravel(), up.ravel()]) / sizes)
 
     def on_grid(values: np.ndarray) -> np.ndarray:
         return np.ma.masked_where((distances > _TOO_FAR) | ~np.isfinite(values), values).reshape(across.shape)
@@ -181,7 +179,7 @@ def _random_term(fit: Record, text: str, owner: str, ax: Axes) -> None:
     (smooth,) = term.matrix.smooths
     grid = np.linspace(smooth.points[0].min(), smooth.points[0].max(), _CURVE_POINTS)
     points = [grid, *(np.full(len(grid), np.median(values)) for values in smooth.points[1:])]
-    shown = effects[np.unique(np.linspace(0, len(effects) - 1, _MOST_CURVES).round().astype(int))]
+    shown = effects[even_ranks(len(effects), _MOST_CURVES)]
     curves = replace(smooth, points=points, by=None).times(shown.T).T
     lines = [np.column_stack([grid, curve]) for curve in curves]
     ax.add_collection(LineCollection(lines, colors=colours(len(lines)), linewidths=1))

@@ -22,7 +22,7 @@ def fitted_location(fit: Record) -> tuple[np.ndarray, str]:
 
 
 class Variables:
-    """Labels count as a factor, and all else as numbers; a date is a number of days.
+    """A fit's predictors. Each is a factor or is numeric, and a date counts as a number of days.
 
     Attributes:
         levels: For each predictor, those of random slopes included: its labels, or None if it is numeric.
@@ -31,7 +31,8 @@ class Variables:
     def __init__(self, fit: Record) -> None:
         self.fit, self.design = fit, fit.design
         self.levels = fit.recipe.predictors(everything=True)
-        for name in (name for bar in fit.recipe.bars for term in bar.terms for n in term.nodes for name in n.names):
+        slopes = [node for bar in fit.recipe.bars for term in bar.terms for node in term.nodes]
+        for name in (name for node in slopes for name in node.names):
             if name in fit.recipe.variables:
                 self.levels.setdefault(name, getattr(fit.recipe.column_levels.get(name), "labels", None))
 
@@ -51,9 +52,10 @@ class Variables:
             values = self.positions(name)
             for row, subset in zip(found, subsets):
                 own = values[subset]
-                row[name] = (
-                    np.nanmean(own) if levels is None else levels[np.bincount(own[own >= 0], minlength=1).argmax()]
-                )
+                if levels is None:
+                    row[name] = np.nanmean(own)
+                else:
+                    row[name] = levels[np.bincount(own[own >= 0], minlength=1).argmax()]
         return found
 
     def is_ordered(self, name: str) -> bool:

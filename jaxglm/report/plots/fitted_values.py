@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.design import Factor
+from jaxglm.display.figures import even_ranks
 from jaxglm.fitting import MEAN, Record
 from jaxglm.inference.effects.marginal_means import emmeans
 from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, typical_weight
@@ -18,9 +19,9 @@ from jaxglm.inference.effects.reference_grid import grid_values, read_by
 from jaxglm.inference.effects.response_scale import Scale
 from jaxglm.report.plots.variables import Variables
 
-N_POINTS = 80
+_N_POINTS = 80
 _MOST_GROUPS = 40
-_UNSEEN = -9.87654321e99  # as a label or as a number, no group's
+_UNSEEN = -9.87654321e99  # stands for a new group, whether the grouping column holds numbers or labels
 _ENDS = ["estimate", "lower", "upper"]
 _WEIGHTED = {"equal": "equally", "proportional": "as in all the data", "cells": "as in each mean's own rows"}
 
@@ -33,7 +34,9 @@ def predicted_type(fit: Record, type: str | None, component: str | None) -> str:
     """The `type` of `predict` that these arguments of `plot_fitted` stand for."""
     if component not in (None, "response"):
         return str(component)
-    return "link" if type == "link" and component is None else "probs" if fit.family.has_levels else "response"
+    if type == "quantile" or (type == "link" and component is None):
+        return type
+    return "probs" if fit.family.has_levels else "response"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,7 @@ class Curves:
     level: float
     weights: str
     ddf: str | None
+    p: float | None
 
     @property
     def fit(self) -> Record:
@@ -64,8 +68,10 @@ class Curves:
 
     @cached_property
     def predictor(self) -> str | None:
-        """The linear predictor that is averaged, or None if the mean is more than its inverse link, as in a mixture."""
+        """The linear predictor that is averaged. None if no inverse link gives the curve, as in a mixture."""
         fit, family = self.fit, self.fit.family.uncensored
+        if self.type == "quantile":
+            return None
         if self.component is not None:
             return None if self.component == "response" else parameter_names(fit)[self.component]
         if family.means or (self.labels is not None and not family.ordinal):
@@ -95,7 +101,7 @@ class Curves:
         of_parameter = self.component not in (None, "response")
         return not (of_parameter or linked or self.fit.family.has_levels or self.labels is not None)
 
-    def grid(self, values: np.ndarray, n_points: int = N_POINTS) -> np.ndarray:
+    def grid(self, values: np.ndarray, n_points: int = _N_POINTS) -> np.ndarray:
         """Positions on the axis that span these."""
         if self.data.levels[self.x] is not None:
             return np.unique(values[values >= 0])
@@ -108,17 +114,18 @@ class Curves:
         """
         fit, fixed = self.fit, self.fit.recipe.predictors(everything=True)
         kept = [self.x, *([by] if by else ())]
-        if not set(kept) <= set(fixed) or (self.predictor is None and mean_needs_trials(fit)):
+        needs_trials = self.predictor is None and mean_needs_trials(fit)
+        if self.type == "quantile" or needs_trials or not set(kept) <= set(fixed):
             return self._at_typical_values(grid, by, values)
         at = {name: value for name, value in self.at.items() if name in fixed}
         at |= {self.x: self._values(grid)} | ({by: values} if by else {})
         direct = self.of_probabilities or self.predictor is None
         type = "probs" if self.of_probabilities else "response" if direct and self.type == "response" else "link"
-        component = None if fit.family.has_levels else "response" if self.predictor is None else None
-        component = component if self.component in (None, "response") else self.component
-        table = emmeans(
-            fit, self.x, by, type, at, self.ddf, self.level, weights=self.weights, component=component
-        ).table
+        component = self.component
+        if component in (None, "response"):
+            component = "response" if self.predictor is None and not fit.family.has_levels else None
+        means = emmeans(fit, self.x, by, type, at, self.ddf, self.level, weights=self.weights, component=component)
+        table = means.table
         centre, se, upper = (table[name].to_numpy() for name in ("estimate", "se", "upper"))
         found = table if direct else pd.DataFrame(self.scale.back(centre, se, upper - centre))
         return found[_ENDS].to_numpy().reshape(-1, len(grid), 3), self._conditions(at, kept)
@@ -149,18 +156,23 @@ class Curves:
     @property
     def _row_arguments(self) -> dict[str, Any]:
         """The means of what the rows have beside their variables."""
-        offset, weight = fitted_offset(self.fit), typical_weight(self.fit) if self.predictor is None else None
+        fit, weights = self.fit, self.fit.observed.weights
+        offset, weight = fitted_offset(fit), typical_weight(fit) if self.predictor is None else None
+        if self.type == "quantile" and weights is not None and (fit.family.uses_weights or fit.has_pearson_dispersion):
+            weight = float(weights.mean())  # these weights are precisions, so the spread depends on them
         return ({} if offset is None else {"offset": offset.mean()}) | ({} if weight is None else {"weights": weight})
 
     def _at_typical_values(self, grid: np.ndarray, by: str | None, values: Any) -> tuple[np.ndarray, list[str]]:
-        """For what a reference grid lacks: a variable that is only in a random term, and numbers of trials."""
+        """`means` from `predict`, for what `emmeans` lacks: quantiles, trials, and variables of random terms alone."""
         held = self.data.typical([slice(None)])[0] | self.at
         rows = [held | {by: value} for value in values] if by else [held]
         found = self._predictions([grid] * len(rows), rows, random=False, interval="confidence", level=self.level)
-        ends = np.sort(self.scale.undone(found[_ENDS].to_numpy())[0], axis=1)[:, [1, 0, 2]]
-        curves = (
-            ends.reshape(len(grid), -1, 3).swapaxes(0, 1) if self.labels is not None else ends.reshape(-1, len(grid), 3)
-        )
+        ends = self.scale.undone(found[_ENDS].to_numpy())[0]
+        ends = np.column_stack([ends[:, 0], np.sort(ends[:, 1:])])  # undoing a falling transform swaps the limits
+        if self.labels is None:
+            curves = ends.reshape(-1, len(grid), 3)
+        else:
+            curves = ends.reshape(len(grid), -1, 3).swapaxes(0, 1)
         others = [*self._unnamed, *(f"{n} trials" for n in self._trials.values())]
         return curves, self.data.held({n: value for n, value in held.items() if n not in (self.x, by)}, others)
 
@@ -169,7 +181,7 @@ class Curves:
         fit, data, along = self.fit, self.data, self.data.positions(self.x)
         (group,) = (group for group in fit.likelihood.groups if group.name == by)
         seen = np.unique(group.factor.codes)  # a relmat may have levels without rows
-        ranks = np.linspace(0, len(seen) - 1, min(len(seen), _MOST_GROUPS)).round().astype(int)
+        ranks = even_ranks(len(seen), _MOST_GROUPS)
         chosen = seen[np.argsort(fit.estimates.groups[by].modes[seen, 0])[ranks]]
         subsets = [np.flatnonzero(group.factor.codes == code) for code in chosen]
         held = [row | self.at for row in data.typical(subsets)]
@@ -194,11 +206,12 @@ class Curves:
     @property
     def _trials(self) -> dict[str, Any]:
         trials = self.fit.observed.trials
-        return {"trials": round(trials.mean())} if mean_needs_trials(self.fit) and trials is not None else {}
+        is_needed = self.type == "quantile" or mean_needs_trials(self.fit)
+        return {"trials": round(trials.mean())} if is_needed and trials is not None else {}
 
     def _predictions(self, grids: list[np.ndarray], held: list[dict[str, Any]], **options: Any) -> Any:
         """Along each grid in turn, with the other variables as held for it."""
         table = pd.DataFrame(held).loc[np.repeat(np.arange(len(held)), [len(grid) for grid in grids])]
         table = table.reset_index(drop=True).assign(**{self.x: self._values(np.concatenate(grids))})
         type = predicted_type(self.fit, self.type, self.component)
-        return predict(self.fit, table, type, **self._trials, **self._row_arguments, **options)
+        return predict(self.fit, table, type, p=self.p, **self._trials, **self._row_arguments, **options)
