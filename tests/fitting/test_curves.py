@@ -11,6 +11,7 @@ from datasets import load
 import jaxglm as jg
 from jaxglm.fitting.curves.call import curve_family, read_curve
 from jaxglm.fitting.curves.guesses import guesses
+from jaxglm.fitting.curves.identification import unconverged_advice
 from jaxglm.fitting.curves.least_squares import descend, linear_parameters, point_at
 from jaxglm.fitting.response import read_response
 from jaxglm.fitting.specification import Specification
@@ -116,6 +117,7 @@ def test_a_curve_that_runs_to_its_limit_reports_no_estimates():
     assert not fit.converged and not fit.separated
     assert fit.coef.isna().all() and fit.se.isna().all()
     assert "not determined" in fit.summary()
+    assert {text.get_text() for text in fit.plot_coef(notes=False).axes[0].texts} == {"not determined"}
 
 
 def test_units_row_order_and_missing_rows_change_nothing():
@@ -124,3 +126,23 @@ def test_units_row_order_and_missing_rows_change_nothing():
     rescaled = fit.update(data=other.assign(conc=other.conc * 1e-9, rate=other.rate * 1e7))
     np.testing.assert_allclose(rescaled.coef, fit.coef * [1e7, 1e-9], 1e-7)
     np.testing.assert_allclose(rescaled.se, fit.se * [1e7, 1e-9], 1e-6)
+
+
+def test_peaks_are_found_from_a_start_that_is_far_from_all_of_them():
+    x, places = np.linspace(0, 100, 200), [14, 47, 88]
+    data = {"x": x, "y": np.exp(-(((x[:, None] - places) / 2.5) ** 2)) @ [3, 1, 2] + 0.01 * np.sin(7 * x)}
+    text = "y ~ " + " + ".join(f"a{j} * exp(-np.square((x - m{j}) / w{j}))" for j in range(3))
+    start = {f"{name}{j}": value for j in range(3) for name, value in (("a", 1), ("m", 60 + 5 * j), ("w", 3))}
+    specification = Specification.of_curve("nls", text, "gaussian", data, start=start)
+    design = specification.design_on(data, None)
+    values = guesses(design, read_response(design, specification.family), start)[0]
+    np.testing.assert_allclose(np.sort(values[1::3]), places, atol=0.01)
+
+
+def test_the_advice_for_a_broken_stick_names_its_corner():
+    def advice(text):
+        return unconverged_advice(curve_family(text, ["a", "k"], jg.families.gaussian(), {}).traits.curve)
+
+    assert "corner at pmax(x - k, 0)" in advice("a * pmax(x - k, 0)")
+    assert "corner at x < k" in advice("ifelse(x < k, a, a + x - k)")
+    assert "corner" not in advice("a * pmax(x, 0)^k")

@@ -29,7 +29,7 @@ class CurveModel(NamedTuple):
 
     Attributes:
         formula: The response and the formula of the first parameter, `family.means[0]`.
-        submodels: Of each other parameter, and of any extra parameters.
+        submodels: The formula of each other parameter of the curve, and of any of the family's that has one.
         start: By the name of a parameter, of one of its coefficients, or of an extra parameter.
     """
 
@@ -42,14 +42,14 @@ class CurveModel(NamedTuple):
 def read_curve(
     formula: Any, data: Any, family: FamilyLike, start: Any, submodels: Any, functions: Any, offset: Any = None
 ) -> CurveModel:
-    """The parameters are the names in `start`, and then those that stand in self-starting calls."""
+    """The model of a call. Its parameters are the names in `start`, and then those of self-starting calls."""
     left, right = _sides(formula)
     inner, start = resolve(family), _read_start(start)
     submodels, functions = _by_name("submodels", submodels), _by_name("functions", functions)
     if offset is not None:
         raise InputError("A curve takes no offset=. Add that column to the curve itself, as in 'y ~ a * x^b + known'.")
     named = [_parameter_in(key, right) for key in start if key in right.names or key not in inner.params]
-    parameters = tuple(dict.fromkeys([*named, *_standing(right, functions)]))
+    parameters = tuple(dict.fromkeys([*named, *_self_started(right, functions)]))
     _check_names(Expression(right, parameters, functions), left, as_table(data).names)
     if unused := [name for name in submodels if name not in (*parameters, *inner.params)]:
         raise InputError(
@@ -98,16 +98,15 @@ def updated_call(
     response = old.response if left is None or left.kind == "dot" else replace_dot(left.text, f"({old.response})")
     text = f"{response} ~ {curve.text if right.kind == 'dot' else replace_dot(right.text, f'({curve.text})')}"
     new, given = _sides(text)[1], _read_start(options.get("start"))
-    restarted = {_parameter_in(key, new) for key in given.keys() - family.params.keys() - set(family.means)} | set(
-        given
-    )
+
+    restarted = {key if key in (*family.means, *family.params) else _parameter_in(key, new) for key in given}
     if right.kind != "dot":
-        restarted |= set(_standing(new, _by_name("functions", options.get("functions", recipe.functions))))
+        restarted |= set(_self_started(new, _by_name("functions", options.get("functions", recipe.functions))))
     kept = {name: value for name, value in start.items() if name in new.names and name not in restarted}
-    order = {name: given.get(name) for name in start if name in kept or (name in given and kept)}
-    while family.traits.curve is None and family.traits.inner is not None:
-        family = family.traits.inner
-    inner = resolve(options.get("family", family.traits.inner))
+    # The order of `start` is that of the parameters. It stays as it was, unless every parameter is started anew.
+    order = dict.fromkeys(name for name in start if name in kept or name in given) if kept else {}
+
+    inner = resolve(options.get("family", family.uncensored.without_curve))
     formulas = {curve.parameters[0]: f"~ {old.right.text}"} | recipe.submodels
     submodels = {name: own for name, own in formulas.items() if name in new.names or name in inner.params}
     changed = {"formula": text, "family": inner, "start": order | kept | given}
@@ -140,7 +139,7 @@ def _sides(formula: Any) -> tuple[Node, Node]:
 
 
 def _is_random_term(chain: Node) -> bool:
-    """Within a curve `|` is otherwise R's "or", whose operands are comparisons."""
+    """Whether it reads like `1 | g`. In a curve `|` can also be R's "or", but then its operands are comparisons."""
     return (
         chain.value[0] in ("|", "||")
         and chain.children[0].kind in ("constant", "name")
@@ -179,7 +178,7 @@ def _parameter_in(key: str, curve: Node) -> str:
     )
 
 
-def _standing(curve: Node, functions: Mapping[str, Any]) -> list[str]:
+def _self_started(curve: Node, functions: Mapping[str, Any]) -> list[str]:
     """The names that stand for parameters in self-starting calls."""
     return [name for call in self_starting_calls(curve, functions) for name in call.parameters.values()]
 

@@ -10,19 +10,24 @@ from jax.errors import ConcretizationTypeError, TracerArrayConversionError
 from jaxglm.design.syntax import Node
 from jaxglm.design.table import suggest
 from jaxglm.errors import InputError
-from jaxglm.fitting.curves.operations import ARITHMETIC, FUNCTIONS, INFIX, PREFIX
+from jaxglm.fitting.curves.operations import ARITHMETIC, FUNCTIONS, INFIX, PREFIX, WITH_CORNERS
 from jaxglm.fitting.curves.self_starting import SELF_STARTING, SelfStarting
 
 _CONSTANTS = ("pi", "np.pi", "Inf", "np.inf", "TRUE", "FALSE", "True", "False")
 
 
 class SelfStartingCall(NamedTuple):
-    """`parameters` maps each of the curve's own parameters for which a bare name stands to that name."""
+    """A call such as `SSlogis(log(x), top, mid, 2)`.
+
+    Attributes:
+        parameters: The user's name for each argument that is a bare name, here `{"Asym": "top", "xmid": "mid"}`.
+        is_complete: Whether every parameter of the curve is a bare name, and no two are the same.
+    """
 
     curve: SelfStarting
     input: Node
     parameters: dict[str, str]
-    is_complete: bool  # whether a name of its own stands for every one of them
+    is_complete: bool
 
 
 def self_starting_calls(node: Node, functions: Mapping[str, Any]) -> list[SelfStartingCall]:
@@ -69,17 +74,23 @@ class Expression:
         named = dict(zip((*self.parameters, *self.columns), values, strict=True))
         return jnp.asarray(self._value(part or self.node, named), float)
 
+    def corners(self) -> Iterator[Node]:
+        """The parts at which the curve can have a corner or a jump, such as `pmax(x - k, 0)` or `x < k`."""
+        for node in self.node.walk():
+            is_test = node.kind == "chain" and node.value[0] not in ARITHMETIC
+            if is_test or (node.kind == "call" and node.value in WITH_CORNERS):
+                yield node
+
     def _function(self, name: str) -> Any:
-        return self.functions.get(name) or (
-            SELF_STARTING[name].function if name in SELF_STARTING else FUNCTIONS.get(name)
-        )
+        if name in self.functions:
+            return self.functions[name]
+        return SELF_STARTING[name].function if name in SELF_STARTING else FUNCTIONS.get(name)
 
     def _parts_of_data(self, node: Node) -> Iterator[Node]:
-        """The columns, and the parts without a parameter that may need labels or the whole table. Checks the rest."""
+        """The parts that the design is to compute. Any other part that the curve cannot compute is refused."""
         if node.kind == "dot":
             raise InputError("'.' has no meaning in a curve. Write out the curve's columns and parameters.")
-        is_free = set(self.parameters).isdisjoint(node.names)
-        if is_free and self._is_for_the_design(node):
+        if set(self.parameters).isdisjoint(node.names) and self._needs_the_table(node):
             yield node
             return
         if node.kind == "call":
@@ -91,7 +102,8 @@ class Expression:
                 raise InputError(f"{node.text[:200]} needs numbers, but gets the text {child.text}.")
             yield from self._parts_of_data(child)
 
-    def _is_for_the_design(self, node: Node) -> bool:
+    def _needs_the_table(self, node: Node) -> bool:
+        """Whether it is a column, a test that may compare labels, or a call that only a formula knows."""
         if node.kind == "call":
             return self._function(node.value) is None
         if node.kind == "chain":
@@ -115,9 +127,10 @@ class Expression:
             return named[self._data[node.text]]
         if node.kind in ("constant", "name"):
             return node.value if node.kind == "constant" else named[node.value]
-        first, *others = values = [self._value(child, named) for child in node.children] or [None]
+        values = [self._value(child, named) for child in node.children]
         if node.kind == "call":
             return self._call(node, values)
+        first, *others = values
         if node.kind == "chain":
             for symbol, operand in zip(node.value, others):
                 first = INFIX[symbol](first, operand)
@@ -126,6 +139,7 @@ class Expression:
     def _call(self, node: Node, values: list[Any]) -> Any:
         if node.value not in self.functions:
             return _applied(self._function(node.value), node, values)
+        # The parser reads every number as a float, but the user's function may need a whole one as a count or an index.
         values = [int(v) if isinstance(v, float) and v.is_integer() and abs(v) < 2**53 else v for v in values]
         try:
             result = jnp.asarray(_applied(self.functions[node.value], node, values), float)

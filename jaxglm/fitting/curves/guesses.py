@@ -15,8 +15,9 @@ from jaxglm.fitting.curves.rows import CurveRows, curve_rows, sampled_rows
 from jaxglm.fitting.response import FamilyResponse
 from jaxglm.runtime.tiles import TILE
 
-_MOST_EFFORT = 6  # Each parameter that is not linear earns more other starts, up to this many parameters.
+_MOST_EFFORT = 6  # The number of other starts grows with that of the nonlinear parameters, up to this many of them.
 _MANY_STARTS = 120
+_SEVERAL = 3  # From this many nonlinear parameters on, random starts alone often miss the best minimum.
 _MOST_COEFFICIENTS = 100
 
 
@@ -90,7 +91,9 @@ def guesses(design: Design, observed: FamilyResponse, start: Mapping[str, Any] |
     matrices = _matrices(design, sample.curve)
     given = np.array([np.mean(_given(name, start or {}, matrix, sample.rows)) for name, matrix in matrices.items()])
     best = _within_limits(sample, _pooled(sample, given), given)
-    if np.isnan(given).all() or not any(matrix.terms for matrix in matrices.values()) and not design.random:
+    # A mirror image swaps the parameters' roles, which would no longer suit a `start` that goes with their formulas.
+    has_formulas = design.random or any(matrix.terms for matrix in matrices.values())
+    if np.isnan(given).all() or not has_formulas:
         best = point_at(sample.residuals(), _conventional(sample.curve, best.values), np.zeros(len(given), bool))
     spread = np.sqrt(max(best.rss, 1e20 * sample.exact_fit))
     units, sizes = spread / np.linalg.norm(best.slopes, axis=0), np.maximum(np.abs(best.values), 1)
@@ -158,7 +161,9 @@ def _given(name: str, start: Mapping[str, Any], matrix: Matrix, rows: np.ndarray
         value = [value.get(column, 0.0) for column in matrix.names]
     if np.size(value) not in (1, matrix.n_columns):
         raise InputError(f"start has {np.size(value)} values for {name}, with the terms {', '.join(matrix.names)}.")
-    return value if np.ndim(value) == 0 else value[0] if len(value) < matrix.n_columns else _dense(matrix, rows) @ value
+    if np.ndim(value) == 0:
+        return value
+    return _dense(matrix, rows) @ value if len(value) == matrix.n_columns else value[0]
 
 
 def _descent(residuals: Residuals, values: np.ndarray, linear: np.ndarray, sample: Sample) -> Point:
@@ -191,12 +196,35 @@ def _pooled(sample: Sample, given: np.ndarray) -> Point:
             "tried. Look for rows on which it takes the log or a power of a negative number, divides by 0, or "
             "reads an infinite value."
         )
+    if (~linear).sum() >= _SEVERAL:
+        for _ in range(_MOST_EFFORT):
+            moved = best_of([other, *explore(_moved_singly(sample, other.values, linear), 4)], given, exact_fit)
+            if not _is_far_better(moved, other, sample):
+                break
+            other = moved
     # The minimum that `start` leads to is the one that the user means, unless another is better beyond all doubt.
-    return best if best.sound and len(sample.y) * np.log(best.rss / other.rss) < 10 else other
+    return other if not best.sound or _is_far_better(other, best, sample) else best
+
+
+def _is_far_better(point: Point, rival: Point, sample: Sample) -> bool:
+    """Whether the Gaussian log-likelihood at `point` is higher by at least 5."""
+    return bool(point.rss + sample.exact_fit < rival.rss * np.exp(-10 / len(sample.y)))
+
+
+def _moved_singly(sample: Sample, values: np.ndarray, linear: np.ndarray) -> np.ndarray:
+    """Starts that differ from `values` in one nonlinear parameter, which is put at each of many places on a column.
+
+    A peak that lies far from the rows that it should fit feels no pull towards them, and random starts seldom place
+    several peaks well at once. These starts move one peak, and leave those that already fit where they are.
+    """
+    places = np.unique([np.quantile(column, np.linspace(0.02, 0.98, 20)) for column in sample.columns])
+    places = places[:: len(places) // 40 + 1]
+    masks = np.eye(len(values), dtype=bool)[~linear]
+    return np.array([np.where(mask, place, values) for mask in masks for place in places])
 
 
 def _proposals(sample: Sample, given: np.ndarray) -> np.ndarray:
-    """Rows of values from the grids of the curve's self-starting calls, with `given`, or else 1, for the rest."""
+    """A start in each row, from the grids of the self-starting calls. Other parameters are as `given`, or else 1."""
     curve, base = sample.curve, np.nan_to_num(given, nan=1.0)
     if not curve.self_starting:
         return base[None]
@@ -222,9 +250,8 @@ def _scattered(sample: Sample, centre: np.ndarray, n_starts: int = _MANY_STARTS)
     starts = np.where(centre == 0, 1.0, centre) * np.exp(reach * random.standard_normal(shape))
     if columns := [column for column in sample.columns if 0 < np.ptp(column) < np.inf]:
         drawn = np.array(columns)[random.integers(len(columns), size=shape), random.integers(len(sample.y), size=shape)]
-        lengths = np.ptp(columns, axis=1)[random.integers(len(columns), size=shape)] * 10 ** random.uniform(
-            -2, 0, shape
-        )
+        spans = np.ptp(columns, axis=1)[random.integers(len(columns), size=shape)]
+        lengths = spans * 10 ** random.uniform(-2, 0, shape)
         natural = np.choose(random.integers(3, size=shape), [drawn, lengths, 1 / lengths])
         starts = np.where(random.random(shape) < reach / 6, natural, starts)
     return starts * np.where(random.random(shape) < reach / 15, -1, 1)

@@ -1,4 +1,4 @@
-"""The coefficients of a curve that the data do not determine, from the curve's tangent plane at the estimate."""
+"""Why a curve has no proper estimate: coefficients that the data do not determine, or a corner in the curve."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,12 +7,13 @@ import numpy as np
 
 from jaxglm.families import Family
 from jaxglm.fitting.columns import Columns
+from jaxglm.fitting.curves.expression import Expression
 from jaxglm.fitting.curves.rows import curve_at, sampled_rows, tangent_root
 
 _SAMPLE = 4096
 _FLAT = 1e-7  # R's tolerance for a singular gradient
-_UNFELT = 1e-9  # of the curve's size
-_LONG_STEP = 0.2  # of a parameter's unit
+_UNFELT = 1e-9  # a coefficient has no effect if a large change in it moves the curve by less than this share
+_LONG_STEP = 0.2  # in a parameter's unit; a step this long that gains nothing is on its way to infinity
 
 
 @np.errstate(all="ignore")
@@ -60,8 +61,23 @@ def undetermined_advice(names: Sequence[str]) -> str:
     )
 
 
+def unconverged_advice(curve: Expression) -> str:
+    """What to do about a search that did not converge, though the data determine every coefficient."""
+    for part in curve.corners():
+        if names := [name for name in part.names if name in curve.parameters]:
+            return (
+                f"The curve has a corner at {part.text[:200]}. The best fit often puts a corner exactly on a row of "
+                f"the data, where the likelihood has no derivative in {' or '.join(names)}. Write the estimate of the "
+                "corner's place as a number in the formula, and the other parameters can be fitted given that place."
+            )
+    return "The curve may have a kink, or more parameters than the data support: simplify it, or change start=."
+
+
 def _flat_directions(root: np.ndarray, reaches: np.ndarray) -> np.ndarray:
-    """Columns that span the null space of the slopes. A large change of an entry, times its slopes, is `reaches`."""
+    """Columns that span the null space of the slopes, whose R factor is `root`.
+
+    `reaches` has a large change in each coefficient, divided by the length of the curve's vector of values.
+    """
     if not root.size or not np.isfinite(root).all():
         return np.zeros((root.shape[1], 0))
     lengths = np.linalg.norm(root, axis=0)

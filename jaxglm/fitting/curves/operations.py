@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special
 
+from jaxglm.design.functions import NUMPY_FUNCTIONS, SPECIAL_FUNCTIONS
+
 _HUGE = 1e75  # The fourth power of anything larger overflows, and Laplace's Hessian needs derivatives of order 4.
 
 
@@ -55,6 +57,8 @@ def _dnorm(x: Any, mean: Any = 0.0, sd: Any = 1.0) -> Any:
 
 
 def _of_one(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    if function in (jnp.sqrt, jnp.cbrt):  # a root has an infinite slope at 0
+        return lambda x: _guarded(function, x, smooth=x != 0)
     return lambda x: _guarded(function, x)
 
 
@@ -77,25 +81,20 @@ _TESTS |= dict.fromkeys(["&", "&&"], jnp.logical_and) | dict.fromkeys(["|", "||"
 INFIX = ARITHMETIC | {symbol: _as_number(test) for symbol, test in _TESTS.items()}
 PREFIX: dict[str, Callable[[Any], Any]] = {"-": operator.neg, "+": operator.pos, "!": _as_number(jnp.logical_not)}
 
-_NUMPY_NAMES = ["expm1", "log2", "log10", "log1p", "abs", "sign", "floor", "trunc"]
-_NUMPY_NAMES += ["sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"]
-_AS_IN_NUMPY: dict[str, Callable[..., Any]] = {name: _of_one(getattr(jnp, name)) for name in _NUMPY_NAMES}
-_AS_IN_NUMPY |= {"exp": exp, "log": _log, "sqrt": lambda x: _guarded(jnp.sqrt, x, smooth=x != 0)}
-
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **_AS_IN_NUMPY,
-    **{f"np.{name}": function for name, function in _AS_IN_NUMPY.items()},
+    **{name: _of_one(getattr(jnp, own)) for name, own in NUMPY_FUNCTIONS.items()},
+    **{name: _of_one(getattr(special, own)) for name, own in SPECIAL_FUNCTIONS.items()},
+    # A later entry replaces one above, where a curve needs more arguments than a formula.
+    "log": _log,
     **dict.fromkeys(["pmin", "np.minimum"], lambda x, *more: reduce(jnp.minimum, more, x)),
     **dict.fromkeys(["pmax", "np.maximum"], lambda x, *more: reduce(jnp.maximum, more, x)),
     **dict.fromkeys(["ifelse", "np.where"], lambda test, yes, no: jnp.where(test != 0, yes, no)),
     "np.power": power,
     "atan2": lambda y, x: jnp.arctan2(y, x),
     "plogis": plogis,
-    "qlogis": _of_one(special.logit),
     "pnorm": _pnorm,
     "dnorm": _dnorm,
-    "qnorm": _of_one(special.ndtri),
     "gamma": _of_one(special.gamma),
-    "lgamma": _of_one(special.gammaln),
     "I": lambda x: x,
 }
+WITH_CORNERS = frozenset(["abs", "np.abs", "pmin", "np.minimum", "pmax", "np.maximum"])

@@ -43,9 +43,9 @@ def curve_at(family: Family, eta: np.ndarray, raw: tuple[Any, ...]) -> CurveRows
 
 
 def tangent_root(columns: Sequence[Columns], slopes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-    """R of the QR factors of J, which keeps digits that J'J loses. J has the slopes in the estimated entries of x.
+    """R in J = QR, where J holds the curve's slopes in the solver's coefficients. It keeps digits that J'J loses.
 
-    `rows` are the positions of those that `slopes` is of, unless it is of all.
+    `slopes` has a row for each parameter. If it covers only some rows of the data, `rows` gives their positions.
     """
     rows = np.arange(slopes.shape[1]) if rows is None else rows
     root: Any = np.zeros((0, sum(len(each.kept) for each in columns)))
