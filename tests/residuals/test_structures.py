@@ -6,6 +6,8 @@ import pytest
 from datasets import load
 
 import jaxglm as jg
+from jaxglm.fitting.correlation.diagnosis import warnings_of
+from jaxglm.fitting.correlation.estimates import Finding
 from jaxglm.fitting.correlation.nesting import residuals_within
 from jaxglm.fitting.correlation.term import split_mmrm
 from jaxglm.fitting.setup import Setup
@@ -159,3 +161,60 @@ def test_a_long_range_does_not_keep_the_place_of_the_random_effects():
     fit = jg.lmer("y ~ t + (t | id)", {"y": y, "t": t, "id": ids}, correlation="exp(t | id)")
     # logLik(lme(y ~ t, data, ~ t | id, corExp(form = ~ t | id))). The other maximum is 1.45 lower.
     assert fit.loglik == pytest.approx(-52.53178, abs=1e-5)
+
+
+@pytest.mark.parametrize("step", [3600, 86_400 * 10**9])
+def test_a_long_common_step_is_the_unit_of_ar1(step):
+    data = load("sleepstudy")
+    data = data.assign(t=(19_000 + data.Days.astype(int)) * step)
+    fit = jg.gls("Reaction ~ Days", data, correlation="ar1(t | Subject)")
+    # gls(Reaction ~ Days, sleepstudy, corAR1(form = ~ Days | Subject))
+    assert fit.converged
+    assert fit.loglik == pytest.approx(-869.603009, abs=1e-5)
+    assert fit.correlation_params == pytest.approx({f"rho({step})": 0.799953}, abs=1e-5)
+    assert fit.residual_cov.iloc[0, 3] == pytest.approx(fit.sigma**2 * 0.799953**3, rel=1e-4)
+
+
+def test_ar1_is_refused_on_times_so_fine_that_rho_would_round_to_1():
+    data = load("sleepstudy")
+    with pytest.raises(jg.InputError, match="1e.14 of them apart.*use exp"):
+        jg.gls("Reaction ~ Days", data.assign(t=data.Days * 10**14 + data.Days**2), correlation="ar1(t | Subject)")
+
+
+def test_ar1_on_irregular_days_starts_with_the_sign_that_all_the_rows_show():
+    data = load("sleepstudy")
+    for seed in range(20):
+        days = 100 * data.Days + np.random.default_rng(seed).integers(50, size=len(data))
+        model = Specification.of("gls", "Reaction ~ Days", "gaussian", correlation="ar1(t | Subject)")
+        # At the maximum, rows that are 100 days apart have a correlation of about 0.8.
+        assert np.tanh(Setup.build(model, data.assign(t=days)).problem.residuals.guess[0]) > 0.7 ** (1 / 100)
+
+
+def test_a_nugget_of_1_is_not_taken_for_a_trend():
+    random = np.random.default_rng(4)
+    data = pd.DataFrame({"t": random.uniform(0, 10, 60), "g": np.arange(60) // 10, "y": random.normal(size=60)})
+    setup = Setup.build(Specification.of("gls", "y ~ 1", "gaussian", correlation="exp(t | g, nugget=True)"), data)
+    (text,) = warnings_of(setup, Finding({"range": 0.0, "nugget": 1.0}), True)
+    assert "show no such correlation" in text
+
+
+def test_the_least_correlation_of_cs_depends_on_the_groups_sizes_and_not_on_their_days():
+    data = pd.DataFrame({"id": np.arange(30).repeat(3), "day": np.arange(90) * 7 % 90, "y": np.sin(np.arange(90) ** 2)})
+    data["y"] -= 0.6 * data.groupby("id").y.transform("mean")
+    fit = jg.gls("y ~ 1", data, correlation="cs(day | id)")
+    # gls(y ~ 1, data, corCompSymm(form = ~ day | id))
+    assert fit.correlation_params["rho"] == pytest.approx(-0.412499, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: jg.Covariance(np.diag, np.ones, invariant_to="scale"), "invariant_to must be one of"),
+        (lambda: jg.Covariance(np.diag, [0.7]), "two functions"),
+        (lambda: jg.Covariance(lambda theta, k: theta, np.ones).factor(np.ones(2), 2), r"a \(2, 2\) matrix"),
+        (lambda: jg.Correlation(np.exp, [1.0]), "params must be a dict"),
+    ],
+)
+def test_a_structure_of_ones_own_is_checked(make, words):
+    with pytest.raises(jg.InputError, match=words):
+        make()

@@ -14,12 +14,13 @@ from jaxglm.solve.newton import Solution
 
 _FLAT = 1e-4  # as for the random terms: a standard error of over 100 times the parameter's size
 _VAGUE = 0.01 / _FLAT  # a variance that is large enough to look for such a direction
-_PROBE = 1e-4
+_PROBE = 1e-4  # the step of the differences that show how the named parameters move
 _MOVES = 3e-3  # of a parameter on an unbounded scale, along a flat direction of length 1
-_LONG_STEP = 1e-2
+_LONG_STEP = 1e-2  # a Newton step this long at convergence belongs to an estimate that is still running away
 
 
 def judge(setup: Setup, solution: Solution) -> Finding:
+    """Which parameters no group informs, which lie at an end of their range, and which the data leave open."""
     problem, x = setup.problem, solution.x
     if setup.specification.term is None:
         return Finding()
@@ -37,7 +38,20 @@ def judge(setup: Setup, solution: Solution) -> Finding:
     unseen = tuple(each.name for each, missing in zip(named, is_unseen) if missing)
     if not may_be_flat:
         return Finding(limits, unseen)
+    ends, undetermined, sigma = _along_flat_directions(setup, solution, named, is_unseen | is_zero)
+    return Finding(limits | ends, unseen, undetermined, sigma)
 
+
+def _along_flat_directions(
+    setup: Setup, solution: Solution, named: list[Named], is_settled: np.ndarray
+) -> tuple[dict[str, float], tuple[str, ...], bool]:
+    """The `limits`, `undetermined` and `sigma` of a `Finding`, from the directions in which the Hessian vanishes.
+
+    A parameter that moves along such a direction has run to an end if the search was heading there, and is otherwise
+    undetermined. Those that `is_settled` marks have been explained already.
+    """
+    problem, x = setup.problem, solution.x
+    residuals, own = problem.residuals, problem.positions.theta[problem.residual_part]
     moving = np.flatnonzero(problem.free & (np.arange(len(x)) >= problem.predictors[0].width))
     size = np.where(moving >= problem.positions.theta[0], np.maximum(np.abs(x[moving]), 1), 1)
     values, vectors = np.linalg.eigh(solution.curvature[moving[:, None], moving] * size * size[:, None])
@@ -54,7 +68,7 @@ def judge(setup: Setup, solution: Solution) -> Finding:
 
     centre, sigma = unbounded(x), moving[moving < problem.positions.theta[0]]
     moves = np.array([np.abs(unbounded(x + _PROBE * direction) - centre) / _PROBE for direction in flat])
-    is_flat = (moves.reshape(-1, len(named)) > _MOVES).any(0) & ~is_unseen & ~is_zero
+    is_flat = (moves.reshape(-1, len(named)) > _MOVES).any(0) & ~is_settled
     # An estimate on its way to an end still takes long steps, unless it has gone where the likelihood cannot feel it.
     heading = (unbounded(x + _PROBE * step) - centre) / _PROBE
     if not residuals.structure.by_pair:
@@ -63,9 +77,9 @@ def judge(setup: Setup, solution: Solution) -> Finding:
         is_gone = is_alone & (np.abs(far) > 1)
         heading, is_flat = np.where(is_gone, np.sign(far), heading), is_flat | is_gone
     runs = is_flat & (np.abs(heading) > _LONG_STEP)
-    limits |= {each.name: each.high if way > 0 else each.low for each, way, run in zip(named, heading, runs) if run}
+    ends = {each.name: each.high if way > 0 else each.low for each, way, run in zip(named, heading, runs) if run}
     undetermined = tuple(each.name for each, free in zip(named, is_flat & ~runs) if free)
-    return Finding(limits, unseen, undetermined, bool((np.abs(flat[:, sigma]) > _MOVES).any()))
+    return ends, undetermined, bool((np.abs(flat[:, sigma]) > _MOVES).any())
 
 
 def _endless_range(setup: Setup, solution: Solution, named: list[Named]) -> int | None:
@@ -80,7 +94,7 @@ def _endless_range(setup: Setup, solution: Solution, named: list[Named]) -> int 
 
 def _unbounded(values: np.ndarray, named: list[Named]) -> np.ndarray:
     """Logs or logits, in which a parameter near an end of its range still moves visibly."""
-    low, high = np.array([each[1:] for each in named]).T
+    low, high = np.array([(each.low, each.high) for each in named]).T
     return np.log(np.maximum(values - low, 1e-300)) - np.log(np.clip(high - values, 1e-300, 1e300))
 
 
@@ -107,7 +121,8 @@ def warnings_of(setup: Setup, found: Finding, sound: bool) -> list[str]:
 
 
 def _advice_at(ends: dict[str, float], moves_sigma: bool) -> str:
-    if all(name.endswith("range") and end == 0 for name, end in ends.items()):
+    is_all_nugget = any(name.endswith("nugget") for name in ends)  # a nugget of 0 is not among the ends
+    if is_all_nugget or all(name.endswith("range") and end == 0 for name, end in ends.items()):
         return "The residuals show no such correlation, so the fit is the same without it."
     if all(-1 < end < 0 for end in ends.values()):  # only compound symmetry has such an end
         return (
@@ -144,7 +159,7 @@ def failure_advice(setup: Setup) -> str:
 
 
 def _exactly_fitted_visit(setup: Setup) -> str | None:
-    """A change from baseline is 0 at baseline, and the score there is its own covariate."""
+    """A visit at which the fixed effects leave no residual, as at a baseline whose score is also a covariate."""
     design, visits = setup.design, visits_of(setup)
     matrix, target = design.fixed.dense(), setup.observed.y - (0 if design.offset is None else design.offset)
     for visit, label in enumerate(visits.labels):

@@ -1,17 +1,15 @@
 """What a fit reports of its residual structure: parameters, the covariance over positions, and normalized residuals."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxglm.design import Factor, Levels, Table
-from jaxglm.design.evaluate import Evaluator
+from jaxglm.design import Factor
 from jaxglm.design.factor import cross
-from jaxglm.design.syntax import Node
 from jaxglm.errors import InputError
+from jaxglm.fitting.correlation.sd_ratios import row_sd_ratios as row_sd_ratios
 from jaxglm.fitting.correlation.visits import Visits, named_parameters, visits_of
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.problem import Problem
@@ -43,11 +41,12 @@ class Finding(NamedTuple):
 
 
 def natural_at(problem: Problem, x: np.ndarray) -> np.ndarray:
+    """The residual structure's parameters on their natural scales, at the solver's x."""
     return _natural(problem.residuals.without_rows(), problem.split(x).theta[problem.residual_part])
 
 
 def reported_values(setup: Setup, x: np.ndarray, found: Finding) -> dict[str, float]:
-    """Of `named_parameters`: exact at an end of the range, and NaN where the data do not determine them."""
+    """The `named_parameters`, exact at an end of the range, and NaN where the data do not determine them."""
     if not (named := named_parameters(setup)):
         return {}
     values = dict(zip((each.name for each in named), natural_at(setup.problem, x).tolist()))
@@ -55,7 +54,7 @@ def reported_values(setup: Setup, x: np.ndarray, found: Finding) -> dict[str, fl
 
 
 def residual_cov(setup: Setup, x: np.ndarray, found: Finding) -> pd.DataFrame | dict[str, pd.DataFrame]:
-    """Over the positions, at weight 1. A dict if it differs by arm, or by the factors in sigma's formula."""
+    """The covariance over the positions, at weight 1. A dict if it differs by arm, or by sigma's factors."""
     if setup.specification.term is None:
         raise InputError("residual_cov needs correlated residuals. Fit them with correlation= or jg.mmrm.")
     problem, visits = setup.problem, visits_of(setup)
@@ -87,11 +86,12 @@ def _sigmas(setup: Setup, visits: Visits, x: np.ndarray) -> dict[str, tuple[int,
     positions, design, place = visits.positions, setup.design, visits.distinct[1]
     log_sigma = setup.columns[1].times(coefs[1], design.n_rows)[positions.rows]
     factors = [Factor(positions.arms, visits.arms)] if visits.arms else []  # type: ignore[arg-type]
-    if not follows(log_sigma, positions.arms * size + place):
+    if not follows(log_sigma, positions.arms * size + place):  # so more of sigma's variables tell the kinds apart
         for name in design.recipe.formulas["sigma"].right.names:
             if name in design.table and name != getattr(visits.term.arm, "title", None):
                 factor = design.table.factor(name).take(design.kept(np.arange(design.table.n_rows))[positions.rows])
-                factors += [factor.drop_unused()] * (not follows(factor.codes, place))
+                if not follows(factor.codes, place):
+                    factors.append(factor.drop_unused())
     kinds = cross(factors) if factors else Factor(np.zeros(len(place)), [""])  # type: ignore[arg-type]
     if len(kinds.levels) > _MOST_MATRICES or not follows(kinds.codes, positions.groups):
         raise InputError(
@@ -100,8 +100,9 @@ def _sigmas(setup: Setup, visits: Visits, x: np.ndarray) -> dict[str, tuple[int,
         )
     found = {}
     for code, name in enumerate(kinds.levels):
-        own, table = kinds.codes == code, np.full(size, np.nan)
-        table[:] = log_sigma[own][0] if np.ptp(log_sigma[own]) < 1e-9 else np.nan
+        own = kinds.codes == code
+        # At a position where this kind has no row, its sigma is known only if it is the same everywhere.
+        table = np.full(size, log_sigma[own][0] if np.ptp(log_sigma[own]) < 1e-9 else np.nan)
         table[place[own]] = log_sigma[own]
         found[name] = int(positions.arms[own][0]), np.exp(table)
     return found
@@ -123,34 +124,3 @@ def normalized(problem: Problem, x: np.ndarray, residuals: Any) -> np.ndarray:
 def _whitened(problem: Problem, x: Array, values: Array) -> Array:
     placed = problem.residuals.placed((root_weights(problem) * values)[None])
     return problem.residuals.on_rows(whitener_at(problem, x).whiten(placed)[0], problem.n_rows)
-
-
-def row_sd_ratios(problem: Problem, x: np.ndarray, n_rows: int) -> np.ndarray:
-    """The residual SD of each of the caller's rows over its sigma, which is 1 unless visits or arms have their own."""
-    residuals, ratios = problem.residuals, np.ones(n_rows)
-    if residuals is not None and residuals.cells is not None:
-        real = np.asarray(residuals.groups) >= 0
-        ratios[np.asarray(residuals.rows)[real]] = _cell_ratios(problem, x)[np.asarray(residuals.cells)[real]]
-    return ratios
-
-
-def sd_ratios_on(setup: Setup, x: np.ndarray, table: Table) -> Any:
-    """The same for every row of another table. It is NaN at a visit or in an arm that the fit did not see."""
-    term, problem, recipe = setup.specification.term, setup.problem, setup.design.recipe
-    if term is None or problem.residuals.n_cells == 1:
-        return 1.0
-    visits, evaluator = visits_of(setup), Evaluator(table, recipe.functions, recipe.memory)
-
-    def codes(node: Node, labels: Sequence[str]) -> np.ndarray:
-        if absent := [name for name in node.names if name not in table and name in setup.design.table]:
-            raise InputError(f"Under {term.label} the residual SD depends on {absent[0]}, so the table needs it.")
-        return evaluator.grouping(node).recode(Levels(list(labels))).codes
-
-    cells = np.pad(problem.residuals.cell_table, (0, 1), constant_values=-1)
-    arms = codes(term.arm, visits.arms) if term.arm else 0
-    by_cell = np.append(_cell_ratios(problem, x), np.nan)
-    return by_cell[cells[arms, codes(term.positions[0], visits.labels) if term.by_visit else 0]]
-
-
-def _cell_ratios(problem: Problem, x: np.ndarray) -> np.ndarray:
-    return np.exp(np.append(0.0, problem.residuals.split(problem.split(x).theta[problem.residual_part])[1]))

@@ -1,7 +1,5 @@
 """The random effects given the data, when the residuals are correlated."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -59,8 +57,7 @@ def _whitened(problem: Problem, x: Array) -> tuple[Placed, Any, Array]:
 @program
 def _solve(problem: Problem, x: Array) -> effects.Solved:
     whitened, random, theta = _whitened(problem, x)
-    _, products, links = whitened.cross_products()
-    system = elimination.eliminate(random, products, elimination.by_group(random, random.covariances(theta)))
+    system, links = whitened.factorise(theta)
     return effects.solved(random, system, links, theta)._replace(system=system)
 
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxglm.fitting.correlation.estimates import follows, row_sd_ratios
+from jaxglm.fitting.correlation.estimates import follows
+from jaxglm.fitting.correlation.sd_ratios import row_sd_ratios
 from jaxglm.fitting.correlation.visits import visits_of
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.residuals import STRUCTURES, Positions
@@ -14,7 +15,7 @@ _US, _TOEP, _CS, _AR1, _AD, _EXP = (type(STRUCTURES[name]) for name in ("us", "t
 
 
 def residuals_within(small: Setup, big: Setup) -> bool:
-    """Of the correlations and of the SDs, sigma's formula included."""
+    """Whether both the correlations and the SDs of `small`, sigma's formula included, are among those of `big`."""
     return _correlations_within(small, big) and _sds_within(small, big)
 
 

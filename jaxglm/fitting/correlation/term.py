@@ -26,6 +26,8 @@ _NLME = {
     "corARMA": "toep(visit | id)",
 }
 _NLME_FORM = re.compile(r"^(\s*\w+\()\s*(form\s*=\s*)?~")  # as in ar1(form = ~ time | id)
+# By the kind of position: the least and the most variables before the bar, and an example.
+_FORMS = {"none": (0, 1, "id"), "steps": (1, 1, "visit | id"), "coordinates": (1, 99, "x + y | id")}
 _TRUTH = {"True": True, "TRUE": True, "T": True, "False": False, "FALSE": False, "F": False}
 
 
@@ -57,19 +59,15 @@ class CorrelationTerm(NamedTuple):
             raise InputError(f"correlation must be one structure, such as 'ar1(time | id)', not {text!r}.")
         structure, by_visit = _structure(call.value, functions if isinstance(functions, Mapping) else {}, in_mmrm)
         structure = _with_options(structure, call)
-        *positions, last = [node for node, key in zip(call.children, call.keywords) if key is None] or [call]
-        left, right = last, None
-        if last.kind == "chain" and last.value == ("|",):
-            left, right = last.children
-        elif structure.position == "none" and not by_visit and not positions:
-            left, right = None, last  # type: ignore[assignment]
-        positions = [part for node in (*positions, left) if node and node.text != "1" for part in _operands(node, "+")]
+        kind = "steps" if by_visit else structure.position
+        left, right = _sides(call, has_position=kind != "none")
+        positions = [part for node in left if node.text != "1" for part in _operands(node, "+")]
         groups = _operands(right, "/", ":") if right else []
-        least, most = (1, 99) if structure.position == "coordinates" else (structure.position == "steps" or by_visit, 1)
-        if last is call or not least <= len(positions) <= most or not all(map(_is_variable, (*positions, *groups))):
-            inside = {"none": "id", "steps": "visit | id", "coordinates": "x + y | id"}
-            example = f"{call.value}({inside['steps' if by_visit else structure.position]})"
-            raise InputError(f"{call.text} is not a residual structure as it stands. Write it like {example}.")
+        least, most, example = _FORMS[kind]
+        if not ((left or right) and least <= len(positions) <= most and all(map(_is_variable, (*positions, *groups)))):
+            raise InputError(
+                f"{call.text} is not a residual structure as it stands. Write it like {call.value}({example})."
+            )
         arm = None
         if in_mmrm and right is not None and right.kind == "chain" and right.value[0] == "/":
             if len(groups) > 2:
@@ -84,7 +82,17 @@ class CorrelationTerm(NamedTuple):
 
 
 def as_labels(node: Node) -> str:
+    """The expression under which the design holds a grouping variable, as a factor."""
     return f"factor({node.text})"
+
+
+def _sides(call: Node, *, has_position: bool) -> tuple[list[Node], Node | None]:
+    """The arguments before the bar, and what follows it. In `cs(id)`, which has no position, the bar is implied."""
+    arguments = [node for node, key in zip(call.children, call.keywords) if key is None]
+    if arguments and _is_bar(arguments[-1]):
+        left, right = arguments[-1].children
+        return [*arguments[:-1], left], right
+    return ([], arguments[0]) if len(arguments) == 1 and not has_position else (arguments, None)
 
 
 def split_mmrm(formula: str | Formula, *, required: bool = False) -> tuple[Formula, str | None]:
@@ -113,8 +121,12 @@ def _is_covariance(node: Node) -> bool:
     """`us(visit | id)` is one, and a random term such as `us(1 + x | site)` is not."""
     if node.kind != "call" or node.value not in (*STRUCTURES, *_MMRM):
         return False
-    bars = [child for child in node.children if child.kind == "chain" and child.value == ("|",)]
+    bars = [child for child in node.children if _is_bar(child)]
     return bool(bars) and all(map(_is_variable, _operands(bars[0].children[0], "+", "-")))
+
+
+def _is_bar(node: Node) -> bool:
+    return node.kind == "chain" and node.value == ("|",)
 
 
 def _is_variable(node: Node) -> bool:
@@ -128,6 +140,7 @@ def _operands(node: Node, *operators: str) -> list[Node]:
 
 
 def _structure(name: str, functions: Mapping[str, Any], in_mmrm: bool) -> tuple[Structure, bool]:
+    """The structure of this name, and whether each visit has its own SD."""
     if isinstance(own := functions.get(name), Structure):
         return own, False
     base, by_visit = (_MMRM | _MMRM_ONLY if in_mmrm else _MMRM).get(name, (name, False))

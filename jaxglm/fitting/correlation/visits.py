@@ -26,8 +26,9 @@ class Visits:
     """Where a design's rows lie under a term.
 
     Attributes:
-        groups: Their labels are those of the combinations that occur. None if all rows are one group.
-        levels: Of a categorical position, whose codes are then the coordinates.
+        groups: Each row's group, which is a combination of the grouping variables. None if all rows are one group.
+        arms: The labels of the arms, if the term has any.
+        levels: The levels of a categorical position, whose codes are then the coordinates.
     """
 
     term: CorrelationTerm
@@ -43,7 +44,8 @@ class Visits:
             return design.variables[as_labels(node)].drop_unused()  # type: ignore[union-attr]
 
         groups = cross([factor(node) for node in term.groups]) if term.groups else None
-        arms, read = term.arm and factor(term.arm), [_position(term, node, design) for node in term.positions]
+        arms = term.arm and factor(term.arm)
+        read = [_position(term, node, design) for node in term.positions]
         codes = np.zeros(design.n_rows, np.int32) if groups is None else groups.codes
         coordinates = np.column_stack([values for values, _ in read]) if read else None
         positions = Positions.of(codes, coordinates, None if arms is None else arms.codes)
@@ -51,7 +53,7 @@ class Visits:
 
     @cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct coordinates, in order if there is one and else as they first occur; and which each row has."""
+        """The distinct positions, and which one each row has. Times are sorted, and places come as they first occur."""
         positions = self.positions
         if positions.coordinates.shape[1] == 1:
             return positions.grid[:, None], positions.visits
@@ -76,7 +78,7 @@ class Visits:
 
     @property
     def labels(self) -> list[str]:
-        """Of the visits, where parameters may be named after them."""
+        """The visits' labels as text, if parameters are named after them."""
         is_named = self.term.by_visit or self.term.structure.by_pair
         return [label_of(value) for value in self.index.tolist()] if is_named else []
 
@@ -118,7 +120,7 @@ class Visits:
 
 
 def visits_of(setup: Any) -> Visits:
-    """A `Setup` uses this file while it is being built, so its class cannot be imported."""
+    """Those of a `Setup`, whose class cannot be imported here because it uses this file while it is being built."""
     return Visits.of(setup.specification.term, setup.design)
 
 

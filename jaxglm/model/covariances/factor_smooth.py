@@ -4,8 +4,6 @@ They are uncorrelated. The first ones bend the curve and share an SD, and each o
 its own. theta holds those SDs, whose signs do not matter.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,13 +16,7 @@ class FactorSmooth(Diagonal):
     invariant_to = "common scale"  # type: ignore[assignment]
 
     def __init__(self, n_polynomials: int) -> None:
-        self.n_polynomials = n_polynomials
-
-    def __eq__(self, other: Any) -> bool:
-        return isinstance(other, FactorSmooth) and self.n_polynomials == other.n_polynomials
-
-    def __hash__(self) -> int:
-        return hash((FactorSmooth, self.n_polynomials))
+        self.n_polynomials, self._identity = n_polynomials, (n_polynomials,)
 
     def _parameter_of_effect(self, k: int) -> np.ndarray:
         return np.maximum(np.arange(k) - (k - 1 - self.n_polynomials), 0)

@@ -102,7 +102,7 @@ class WithRange(Covariance):
 
     def __init__(self, inner: Covariance, nu: float) -> None:
         self.inner, self.nu, self.invariant_to = inner, nu, inner.invariant_to
-        self._functions = (inner, nu)  # type: ignore[assignment]
+        self._identity = (inner, nu)
         self.prior_text = f"normal with SD {_PRIOR_SD} on the log range, about a distance that is typical of the places"
 
     def _growth(self, log_range: Array) -> Array:

@@ -35,6 +35,7 @@ class Kronecker(NamedTuple):
         return len(self.between), *self.within.shape
 
     def complete(self, relation: "Relation") -> "Kronecker":
+        """The pair with the relation's K filled in, where `between` was left out."""
         return Kronecker(relation.matrix(None), self.within) if self.between is None else self
 
     def times(self, values: Array) -> Array:
@@ -49,10 +50,10 @@ class Kronecker(NamedTuple):
 
 
 class Relation(ABC):
-    """The levels are those with rows, and then spare ones that are unrelated to them."""
+    """K is over the levels that have rows, and then over spare ones, which only pad it to a size that fits share."""
 
     names: ClassVar[tuple[str, ...]] = ()
-    """Of its parameters. They are the last of the theta of the factor's first term."""
+    """The names of its parameters, which come last in the theta of the factor's first term."""
 
     @abstractmethod
     def matrix(self, theta: Any) -> Array:
@@ -64,7 +65,7 @@ class Relation(ABC):
 
     @abstractmethod
     def without_levels(self) -> Self:
-        """Only what gives the parameters their meaning."""
+        """The relation with no levels, which keeps only what is needed to interpret its parameters."""
 
     def root(self, theta: Any) -> Array:
         """A lower triangular L with L L' = K, but for the `ridge`."""

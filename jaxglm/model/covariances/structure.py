@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import combinations
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxglm.errors import InputError, check_choice
 from jaxglm.model.inverses import invert_positive
 from jaxglm.runtime.programs import program
 
@@ -39,27 +40,33 @@ class Covariance:
     prior_text = f"t({PRIOR_DF}) with scale {PRIOR_SCALE} on each parameter of your covariance structure"
     is_linear = False  # whether the covariances fill an open part of a linear space
     over_steps = False  # whether the effects are successive times
-    _functions: tuple[Callable[..., Any], ...] = ()
+    _identity: tuple[Any, ...] = ()  # what tells two structures of one class apart: here the caller's two functions
 
     def __init__(
         self, factor: Callable[[Array, int], Array], start: Callable[[int], Any], invariant_to: Invariance = "nothing"
     ) -> None:
-        self._functions, self.invariant_to = (factor, start), invariant_to
+        if not (callable(factor) and callable(start)):
+            raise InputError("Covariance needs two functions: factor(theta, k), and start(k) for the first theta.")
+        check_choice("invariant_to", invariant_to, get_args(Invariance))
+        self._identity, self.invariant_to = (factor, start), invariant_to
 
     def __eq__(self, other: Any) -> bool:
         same_kind = type(self) is type(other) and self.invariant_to == other.invariant_to
-        return same_kind and self._functions == other._functions
+        return same_kind and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash((type(self), self._functions))
+        return hash((type(self), self._identity))
 
     def factor(self, theta: Array, k: int) -> Array:
         """L, with L L' the covariance."""
-        return self._functions[0](theta, k)
+        root = self._identity[0](theta, k)
+        if (shape := np.shape(root)) != (k, k):
+            raise InputError(f"The factor of your Covariance must return a ({k}, {k}) matrix, but has shape {shape}.")
+        return root
 
     def start(self, k: int) -> np.ndarray:
         """The first theta."""
-        return np.ravel(np.asarray(self._functions[1](k), float))
+        return np.ravel(np.asarray(self._identity[1](k), float))
 
     def size(self, k: int) -> int:
         """The number of parameters."""
@@ -144,6 +151,7 @@ class BuiltIn(Covariance):
 
 
 def all_entries(k: int) -> list[Entry]:
+    """The k SDs, and then every correlation."""
     return [*((i, i) for i in range(k)), *combinations(range(k), 2)]
 
 
@@ -154,6 +162,7 @@ def sds_and_correlations(root: Array) -> Array:
 
 
 def log_t(values: Array) -> Array:
+    """The log-density of the default prior, Student's t, summed over the values and without its constant."""
     return -(PRIOR_DF + 1) / 2 * jnp.log1p((values / PRIOR_SCALE) ** 2 / PRIOR_DF).sum()
 
 
@@ -163,6 +172,7 @@ def log_half_t(log_sds: Array) -> Array:
 
 
 def log_sech(z: Array) -> Array:
+    """log(1 / cosh z). Twice this is the log-density of a z whose tanh is uniform, but for a constant."""
     return jnp.log(2.0) - jnp.logaddexp(z, -z)
 
 
@@ -173,6 +183,7 @@ def _size(structure: Covariance, k: int) -> int:
 
 @lru_cache(maxsize=256)
 def _independent_entries(structure: Covariance, k: int) -> list[Entry]:
+    """Each entry whose gradient, at a random theta, is no combination of those of the entries chosen before it."""
     start = structure.start(k)
     jacobian = _jacobian(start + np.random.default_rng(0).uniform(0.05, 0.2, len(start)), structure=structure, k=k)
     chosen: list[Entry] = []

@@ -11,10 +11,9 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxglm.errors import InputError
-from jaxglm.model.residuals.autoregressive import Autoregressive
 from jaxglm.model.residuals.blocks import Blocks
 from jaxglm.model.residuals.positions import Positions
-from jaxglm.model.residuals.structure import Arrangement, Named
+from jaxglm.model.residuals.structure import Arrangement, Named, Structure
 from jaxglm.model.residuals.unstructured import observed_correlations
 
 MAX_VISITS = 100
@@ -22,12 +21,11 @@ MAX_VISITS = 100
 
 @register_dataclass
 @dataclass(frozen=True)
-class Antedependent(Autoregressive):
-    """Its `matrix` is that of all the visits."""
+class Antedependent(Structure):
+    """Over k visits. Its `matrix` is always that of all the visits."""
 
     k: int = field(default=2, metadata={"static": True})
     by_pair = needs_groups = True
-    counts_gaps = False
 
     def on(self, positions: Positions) -> Self:
         if (k := len(positions.grid)) > MAX_VISITS:

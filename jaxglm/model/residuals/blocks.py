@@ -27,9 +27,10 @@ class Batch(NamedTuple):
     """Groups padded to one number of slots. A *pattern* is an arm, and the coordinates of the slots that are filled.
 
     Attributes:
-        patterns: Of each group.
-        coordinates, filled: Of each pattern's slots. A grid has one set of coordinates, which all patterns share.
-        arms, counts: Of each pattern. `counts` says how many groups have it.
+        patterns: The pattern of each group.
+        coordinates: Of each pattern's slots. A grid has one set of coordinates, which all patterns share.
+        filled: Which of each pattern's slots hold a row.
+        arms, counts: Each pattern's arm, and the number of groups that have it.
     """
 
     patterns: Any
@@ -40,7 +41,7 @@ class Batch(NamedTuple):
 
     @staticmethod
     def of(rows: np.ndarray, positions: Positions, grid: np.ndarray | None = None) -> tuple["Batch", np.ndarray]:
-        """From a table of groups by slots that holds the rows of `positions`, or -1."""
+        """The batch and the row at each place, from a (groups, slots) table of the rows of `positions`, or -1."""
         filled, arms = rows >= 0, positions.arms[rows.max(1)]
         coordinates = np.zeros((len(rows), 0, 1))
         if grid is None:  # only distances matter, so groups that differ by a shift have one pattern
@@ -64,6 +65,7 @@ class Batch(NamedTuple):
         return jnp.where(self.filled[:, None] & self.filled[..., None], matrices, jnp.eye(matrices.shape[-1])[None])
 
     def correlations(self, structure: Structure, thetas: Array) -> Array:
+        """Each pattern's correlation matrix."""
         if self.coordinates.ndim == 2:
             return self.restricted(take(jax.vmap(structure.matrix, (0, None))(thetas, self.coordinates), self.arms))
         return self.restricted(jax.vmap(structure.matrix)(take(thetas, self.arms), self.coordinates))

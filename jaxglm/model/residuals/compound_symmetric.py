@@ -19,7 +19,6 @@ from jaxglm.model.blocks import take
 from jaxglm.model.covariances.structure import log_sech
 from jaxglm.model.residuals.positions import Positions
 from jaxglm.model.residuals.structure import Arrangement, Named, Structure, Whitener
-from jaxglm.runtime.tiles import bucket
 
 
 class _Exchangeable(NamedTuple):
@@ -49,17 +48,20 @@ class _Exchangeable(NamedTuple):
 @register_dataclass
 @dataclass(frozen=True)
 class CompoundSymmetric(Structure):
+    """`largest` is m, the number of rows in the largest group."""
+
     largest: Any = 2.0
     position = "none"
     needs_groups = True
 
     def on(self, positions: Positions) -> Self:
-        return type(self)(float(len(positions.grid)))
+        return type(self)(float(positions.sizes.max()))
 
     def arrange(self, positions: Positions) -> tuple[Arrangement, np.ndarray]:
-        padding = (0, bucket(len(positions.rows)) - len(positions.rows))
+        places = positions.in_order()
+        padding = (0, len(places) - len(positions.rows))
         ranks, arms = (np.pad(values, padding).astype(np.int32) for values in (positions.ranks, positions.arms))
-        return _Exchangeable(ranks, arms), np.pad(np.arange(len(positions.rows)), padding, constant_values=-1)
+        return _Exchangeable(ranks, arms), places
 
     def matrix(self, theta: Array, coordinates: Array) -> Array:
         return jnp.where(np.eye(len(coordinates), dtype=bool), 1.0, self.natural(theta[0]))

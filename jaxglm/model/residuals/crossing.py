@@ -30,10 +30,12 @@ class Slots(NamedTuple):
 
     @staticmethod
     def of(levels: np.ndarray, groups: np.ndarray, is_series: bool) -> "Slots":
+        """From each place's level of the factor and its residual group."""
         index = np.arange(len(levels), dtype=np.int32)
         if is_series:  # a whitened row has its own level and that of the row before, in alternate slots
             before = levels[index - np.append(False, groups[1:] == groups[:-1])]
             return Slots(np.where(index % 2 == [[0], [1]], levels, before), index % 2)
+        # Otherwise a whitened row can have any level of its group, so each level that a group has gets a slot.
         size = int(levels.max()) + 1
         cells, cell = np.unique((groups + np.int64(1)) * size + levels, return_inverse=True)
         first, end = (np.searchsorted(cells // size, groups + 1, side) for side in ("left", "right"))
@@ -104,6 +106,7 @@ class Crossing(NamedTuple):
 
 
 def _idle(like: RandomFactor) -> RandomFactor:
+    """A factor with one group and no effect, for the elimination needs a first factor outside the dense block."""
     n_rows = like.codes.shape[-1]
     return RandomFactor(np.zeros(n_rows, np.int32), np.zeros((1, n_rows)), np.eye(1), 1, ((_NO_EFFECT, 1),), MEAN_ONLY)
 

@@ -18,7 +18,7 @@ from jaxglm.model.residuals.whitened import Placed, Reduced, reduce, whitener_at
 
 
 class Directions:
-    """For the columns [X r] @ `contrasts`, at x."""
+    """The products T G U a at x, where the columns a are [X r] @ `contrasts`."""
 
     def __init__(self, problem: Problem, placed: Placed, x: Array, contrasts: Array) -> None:
         self.problem, self.x, self.theta = problem, x, problem.split(x).theta
@@ -30,7 +30,7 @@ class Directions:
         self.coloured = self.whitener.colour(self.residuals)
 
     def reduced(self, columns: Array) -> Reduced:
-        """Of other whitened columns."""
+        """Eliminate the random effects from any whitened columns."""
         products = self.whitened._replace(columns=columns).cross_products()
         return reduce(self.problem, self.whitened.random, products, self.theta)
 

@@ -6,6 +6,7 @@ that a nugget of 0 is an ordinary point; then the logs of any other parameters.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -24,7 +25,12 @@ _START_NUGGET = 0.6  # as t
 
 @dataclass(frozen=True)
 class ByDistance(Structure):
-    """A subclass gives `decay`. `shapes` names its other parameters, with their starts."""
+    """A subclass gives `decay`.
+
+    Attributes:
+        unit: The typical distance between neighbouring rows.
+        shapes: The names of any parameters besides the range and the nugget, with their starts.
+    """
 
     unit: Any = field(default=1.0, kw_only=True)
     nugget: bool = field(default=False, kw_only=True, metadata={"static": True})
@@ -40,9 +46,8 @@ class ByDistance(Structure):
         if coordinates.shape[1] == 1:
             return replace(self, unit=float(np.median(positions.lags[~positions.first])))
         # The side of a cell, if each group's rows lay on a regular grid with the same spread.
-        centred = (
-            coordinates - (np.add.reduceat(coordinates, np.cumsum(sizes) - sizes) / sizes[:, None])[positions.groups]
-        )
+        centres = np.add.reduceat(coordinates, np.flatnonzero(positions.first)) / sizes[:, None]
+        centred = coordinates - centres[positions.groups]
         sides = np.sqrt(12 * np.bincount(positions.groups, (centred**2).mean(1)) / sizes)
         return replace(self, unit=float(np.median((sides * sizes ** (-1 / coordinates.shape[1]))[sizes > 1])))
 
@@ -124,10 +129,12 @@ def Correlation(function: Callable[..., Array], params: Mapping[str, float] | No
         function: `function(u, **params)` gives the correlation in JAX, where u is the distance over the range.
         params: Start values of any other parameters, by name. They must be positive, and stay so.
     """
-    shapes = tuple((params or {}).items())
     if not callable(function):
         raise InputError(f"Correlation needs a function of the distance, not {function!r}.")
+    if not isinstance(params, Mapping | None):
+        raise InputError(f"params must be a dict of start values, such as {{'power': 1.0}}, not {params!r}.")
+    shapes = tuple((params or {}).items())
     for name, start in shapes:
-        if name in ("range", "nugget") or not (isinstance(start, int | float) and 0 < start < np.inf):
+        if name in ("range", "nugget") or not (isinstance(start, Real) and 0 < float(start) < np.inf):
             raise InputError(f"params needs positive numbers under names other than range and nugget, so not {name}.")
     return _Own(function, shapes=shapes)

@@ -29,7 +29,7 @@ class Exponential(ByDistance):
         return Series.of(positions) if self.is_series else super().arrange(positions)
 
     def transition(self, theta: Array, lags: Array) -> tuple[Array, Array]:
-        """As `Series` takes it."""
+        """The c and v of a `Series` at these lags."""
         distance = lags / self.unit * jnp.exp(-theta)
         return self.decay(distance), -jnp.expm1(-2 * distance)
 

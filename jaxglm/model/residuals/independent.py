@@ -11,7 +11,6 @@ from jax.tree_util import register_dataclass
 
 from jaxglm.model.residuals.positions import Positions
 from jaxglm.model.residuals.structure import Arrangement, Named, Structure, Whitener
-from jaxglm.runtime.tiles import bucket
 
 
 class _AsGiven(NamedTuple):
@@ -25,8 +24,7 @@ class Uncorrelated(Structure):
     position = "none"
 
     def arrange(self, positions: Positions) -> tuple[Arrangement, np.ndarray]:
-        n_rows = len(positions.rows)
-        return _AsGiven(), np.pad(np.arange(n_rows), (0, bucket(n_rows) - n_rows), constant_values=-1)
+        return _AsGiven(), positions.in_order()
 
     @property
     def size(self) -> int:
@@ -40,12 +38,3 @@ class Uncorrelated(Structure):
 
     def named(self, visits: Sequence[str]) -> list[Named]:
         return []
-
-    def natural(self, theta: Array) -> Array:
-        return theta
-
-    def theta_of(self, natural: Array) -> Array:
-        return natural
-
-    def prior(self, u: Array) -> tuple[Array, Array]:
-        return u, jnp.zeros(())

@@ -28,7 +28,12 @@ from jaxglm.runtime.tiles import map_tangents
 
 
 class Work(NamedTuple):
-    """What does not depend on the parameters. With `step_sums`, `placed` has no columns."""
+    """What does not depend on the parameters.
+
+    Attributes:
+        origin: The coefficients of least squares, whose residuals r stand in for y so that large means do not cancel.
+        placed: The rows in their places. It holds no columns where `step_sums` replace them.
+    """
 
     n_obs: Array
     log_weights: Array
@@ -94,9 +99,8 @@ class Correlated:
             alpha, effects = ([each @ contrast for each in part[: len(random.factors)]] for part in reduced[2:])
             kriging = random.kriging_weights(problem.split(x).theta, alpha)
         rounding = 1e-15 * products[0][-1, -1]
-        return total / 2, _Found(
-            beta, contrast, moments[:-1], reduced.gram[:-1, :-1], covariance, effects, kriging, rounding
-        )
+        score, precision = moments[:-1], reduced.gram[:-1, :-1]
+        return total / 2, _Found(beta, contrast, score, precision, covariance, effects, kriging, rounding)
 
     def evaluate(
         self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
@@ -123,9 +127,9 @@ class Correlated:
         x = jnp.concatenate([found.beta, x[width:]])
 
         def curvature() -> Array:
+            if not exact and work.step_sums is not None:  # average information would need the rows
+                return self.evaluate(x, True).curvature()
             if not exact:
-                if work.step_sums is not None:
-                    return self.evaluate(x, True).curvature()
                 return block_diagonal([found.precision, self._average_information(x, gradient, found)])
             hessian = jnp.concatenate([jnp.concatenate([found.precision, rows[:, :width].T], axis=1), rows])
             if grid is None:
@@ -155,7 +159,7 @@ class Correlated:
 
 
 def least_squares(problem: Problem) -> Sums:
-    """Of the fixed effects alone, with the prior weights."""
+    """The sums of the fixed effects alone, with the prior weights."""
     return Sums.of(replace(problem, random=None))
 
 
@@ -165,12 +169,12 @@ def evaluation_size(problem: Problem) -> int:
     size = random.work + random.n_effects * width if random else width**2
     if has_few_steps(problem):
         return size
-    return (
-        size + len(problem.residuals.rows) * width + (arrangement.n_entries if isinstance(arrangement, Blocks) else 0)
-    )
+    n_entries = arrangement.n_entries if isinstance(arrangement, Blocks) else 0
+    return size + len(problem.residuals.rows) * width + n_entries
 
 
 def hessian_size(problem: Problem) -> int:
+    """Roughly the numbers that the exact Hessian touches: one evaluation's for each variance parameter."""
     return (len(problem.free) - problem.predictors[0].width) * evaluation_size(problem)
 
 
@@ -186,10 +190,9 @@ def starts(problem: Problem) -> tuple[Array, Array]:
     left = residuals.placed((root_weights(problem) * (y - problem.offset - design.times(sums.origin)))[None])[0]
     variance = ((left * jnp.exp(-residuals.log_ratios(residuals.guess))) ** 2).sum() / sums.n_obs + sums.least_variance
     log_sigma = jnp.log(variance / 2 if problem.random else variance) / 2
-    sigma = (
-        problem.predictors[1].project(log_sigma * jnp.ones_like(counts), counts)
-        if problem.modelled
-        else log_sigma[None]
-    )
+    if problem.modelled:
+        sigma = problem.predictors[1].project(log_sigma * jnp.ones_like(counts), counts)
+    else:
+        sigma = log_sigma[None]
     first = jnp.concatenate([sums.origin, sigma, problem.theta_start()[: problem.residual_part.start]])
     return jnp.append(first, residuals.guess), jnp.append(first, residuals.independence())

@@ -1,9 +1,12 @@
 """Where the rows lie within their groups, in NumPy: what a structure is sized and started from."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+
+from jaxglm.runtime.tiles import bucket
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,15 +68,25 @@ class Positions:
         """Each row's place in `grid`."""
         return np.searchsorted(self.grid, self.coordinates[:, 0])
 
+    @cached_property
+    def stride(self) -> int:
+        """For positions that are whole numbers, the longest step that divides the distance between any two."""
+        return math.gcd(*map(int, np.unique(np.diff(self.grid)))) or 1
+
+    def in_order(self) -> np.ndarray:
+        """The places of an arrangement that keeps the rows in their order: each row's index, then -1 for padding."""
+        n_rows = len(self.rows)
+        return np.pad(np.arange(n_rows), (0, bucket(n_rows) - n_rows), constant_values=-1)
+
     def by_visit(self, values: np.ndarray) -> np.ndarray:
         """One value a row as a table of groups by visits, with 0 for a missed visit."""
         table = np.zeros((len(self.sizes), len(self.grid)))
         table[self.groups, self.visits] = values
         return table
 
-    def neighbours_correlation(self, residuals: np.ndarray, lag: float | None = None) -> float:
-        """Of successive rows of a group, or of only those at this lag."""
-        paired = (~self.first if lag is None else self.lags == lag)[1:]
+    def neighbours_correlation(self, residuals: np.ndarray, chosen: np.ndarray | None = None) -> float:
+        """The correlation of each row, or each `chosen` one, with the row before it in its group."""
+        paired = (~self.first if chosen is None else chosen & ~self.first)[1:]
         earlier, later = residuals[:-1] * paired, residuals[1:] * paired
         return float(earlier @ later / (np.sqrt((earlier @ earlier) * (later @ later)) + 1e-300))
 

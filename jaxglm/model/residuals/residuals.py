@@ -62,14 +62,9 @@ class Residuals:
                 "submodels={'sigma': '~ time'} then lets the SD follow the time."
             )
         arrangement, places = structure.arrange(positions)
-        n_visits, residuals = len(positions.grid) if by_visit else 1, residuals[positions.rows]
-        variance, cells, table, log_sds = (
-            residuals @ residuals / len(residuals) + 1e-300,
-            None,
-            np.zeros(1, int),
-            np.zeros(1),
-        )
-        residuals = residuals / np.sqrt(variance)
+        residuals = residuals[positions.rows] / np.sqrt(residuals @ residuals / len(residuals) + 1e-300)
+        n_visits = len(positions.grid) if by_visit else 1
+        cells, table, log_sds = None, np.zeros(1, int), np.zeros(1)
         if n_arms * n_visits > 1:
             keys = positions.arms * n_visits + (positions.visits if by_visit else 0)
             occurs = np.bincount(keys, minlength=n_arms * n_visits) > 0
@@ -84,7 +79,7 @@ class Residuals:
         return Residuals(structure, arrangement, *arrays, n_arms, len(log_sds))
 
     def beside(self, random: RandomEffects | None, with_rows: bool = False) -> "Residuals":
-        """Planned for these random effects. Call it again whenever their codes or numbers of groups change."""
+        """With the `crossing` for these random effects. Call it again when their codes or numbers of groups change."""
         if random is None or not self.is_correlated:
             return replace(self, crossing=None)
         crossing = Crossing.of(random, self.rows, self.groups, isinstance(self.arrangement, Series), with_rows)
@@ -105,7 +100,7 @@ class Residuals:
         return self.structure.size > 0
 
     def split(self, theta: Any) -> tuple[Any, Any]:
-        """The structure's part, shaped (arms, size), and the cells'."""
+        """theta as the structure's parameters, shaped (arms, size), and the cells' log SD ratios."""
         end = self.n_arms * self.structure.size
         return theta[:end].reshape(self.n_arms, self.structure.size), theta[end:]
 
@@ -123,11 +118,11 @@ class Residuals:
         return self._for_every_arm(self.structure.is_squared()) > 0
 
     def rival_starts(self) -> list[np.ndarray]:
-        """NaN keeps a parameter where it is."""
+        """The structure's other starts. The ratios of SDs are NaN in them, which keeps those where they are."""
         return [self._for_every_arm(own, np.nan) for own in self.structure.rival_starts()]
 
     def far_start(self, theta: Any) -> Any:
-        """For random effects that came out singular: a long-lasting correlation may have taken their place."""
+        """A new start when random effects came out singular, since a slow decay may have taken their place."""
         restarts = self._for_every_arm(np.full(self.structure.size, not self.structure.by_pair)) > 0
         return namespace(theta).where(restarts, self.start(), theta)
 
@@ -191,7 +186,7 @@ class Residuals:
         return jnp.zeros(1) if self.cells is None else take(jnp.append(0.0, self.split(theta)[1]), self.cells)
 
     def whitener(self, theta: Array, log_sigma: Array, counts: Array) -> Whitener:
-        """For the covariance at weight 1, given log sigma for all rows or for each, and the count of each place."""
+        """The whitener of R at weight 1. `log_sigma` is one number or one a row, and `counts` is one a place."""
         correlations = self.arrangement.whitener(self.structure, self.split(theta)[0])
         log_sds = self.log_ratios(theta) + (take(log_sigma, self.rows) if log_sigma.ndim else log_sigma[None])
         return Whitener(

@@ -21,8 +21,8 @@ class Series(NamedTuple):
     """The rows in order. A *step* is a pair of a lag and an arm; step 0 is that of a group's first row, and of padding.
 
     Attributes:
-        steps: Of each place.
-        lags, arms, counts: Of each step. `counts` says how many places have it.
+        steps: The step of each place.
+        lags, arms, counts: Each step's lag, its arm, and the number of places that have it.
     """
 
     steps: Any
@@ -32,19 +32,20 @@ class Series(NamedTuple):
 
     @staticmethod
     def of(positions: Positions) -> tuple["Series", np.ndarray]:
-        n_rows, n_arms = len(positions.rows), positions.n_arms
+        """The series, and the row of `positions` at each of its places."""
+        places, n_arms = positions.in_order(), positions.n_arms
         steps, lags = pd.factorize(positions.lags)
         distinct = np.arange(len(lags))
         if n_arms > 1:
             steps, distinct = pd.factorize((steps * n_arms + positions.arms) * ~positions.first)
-        spare, padding = (0, bucket(len(distinct)) - len(distinct)), (0, bucket(n_rows) - n_rows)
+        spare, padding = (0, bucket(len(distinct)) - len(distinct)), (0, len(places) - len(steps))
+        # Step 0 has no lag, and borrows one so that its unused transition has finite derivatives.
         lags = np.pad(np.append(lags[1], lags[distinct[1:] // n_arms]), spare, "edge")
         arms, counts = np.pad(distinct % n_arms, spare).astype(np.int32), np.pad(np.bincount(steps) + 0.0, spare)
-        series = Series(np.pad(steps.astype(np.int32), padding), lags, arms, counts)
-        return series, np.pad(np.arange(n_rows), padding, constant_values=-1)
+        return Series(np.pad(steps.astype(np.int32), padding), lags, arms, counts), places
 
     def transitions(self, structure: Any, thetas: Array) -> tuple[Array, Array, Array]:
-        """log det C, and each step's c and 1 / sqrt(v)."""
+        """log det C, and each step's c and 1 / sqrt(v). The structure's `transition` gives c and v at any lags."""
         carried, variance = structure.transition(take(thetas, self.arms)[:, 0], self.lags)
         follows = np.arange(len(self.lags)) > 0
         variance = jnp.where(follows, variance, 1.0)

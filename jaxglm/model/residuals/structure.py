@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Literal, NamedTuple, Protocol, Self
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxglm.model.covariances.structure import log_sech
 from jaxglm.model.residuals.positions import Positions
 
 LARGEST_START = 0.98  # of a correlation
@@ -37,7 +39,8 @@ class Arrangement(Protocol):
 class Structure:
     """A correlation between the rows of a group. It is a pytree, so that what it learns from a table is data.
 
-    Every value of theta must give a correlation matrix.
+    Every value of theta must give a correlation matrix. Unless a structure says otherwise, each of its parameters is
+    a correlation, tanh(theta). An *arm* is a set of groups that has its own copy of the parameters.
     """
 
     position: ClassVar[Literal["none", "steps", "coordinates"]] = "steps"
@@ -87,15 +90,15 @@ class Structure:
         return [Named("rho")]
 
     def natural(self, theta: Array) -> Array:
-        """Their values."""
-        raise NotImplementedError
+        """The values of the `named` parameters."""
+        return jnp.tanh(theta)
 
     def theta_of(self, natural: Array) -> Array:
         """The inverse of `natural`. It is NaN for values that no correlation matrix has."""
-        raise NotImplementedError
+        return jnp.arctanh(natural)
 
     def callers_theta(self, theta: Array) -> Array:
-        """The same parameters on a scale that owes nothing to the table."""
+        """The unconstrained parameters of `jg.Params`, which keep their meaning on another table."""
         return theta
 
     def standardised_theta(self, callers_theta: Array) -> Array:
@@ -107,12 +110,12 @@ class Structure:
         return np.ones(self.size, bool)
 
     def known_entries(self, together: np.ndarray) -> np.ndarray:
-        """Likewise, which entries of the matrix over all the visits."""
+        """Which entries of the matrix over all the visits the data determine, given the same pairs."""
         return np.ones(together.shape, bool)
 
     def prior(self, u: Array) -> tuple[Array, Array]:
-        """theta and the default log prior, from the vector that a sampler moves."""
-        raise NotImplementedError
+        """theta and the default log prior, from the vector that a sampler moves. This one is uniform on tanh(theta)."""
+        return u, 2 * log_sech(u).sum()
 
     def prior_point(self, theta: np.ndarray) -> np.ndarray:
         """Where a sampler starts: near `theta`."""

@@ -16,7 +16,6 @@ from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from jaxglm.errors import InputError
-from jaxglm.model.covariances.structure import log_sech
 from jaxglm.model.residuals.blocks import Blocks
 from jaxglm.model.residuals.positions import Positions
 from jaxglm.model.residuals.structure import LARGEST_START, Arrangement, Named, Structure
@@ -29,7 +28,7 @@ MAX_LAGS = 100
 class Toeplitz(Structure):
     """`steps` are the visits' distances from the first, in units of `stride`, which divides all of them.
 
-    Its `matrix` is that of all the visits.
+    Its `matrix` is always that of all the visits.
     """
 
     steps: tuple[int, ...] = field(default=(0, 1), metadata={"static": True})
@@ -37,14 +36,13 @@ class Toeplitz(Structure):
     by_pair = counts_gaps = needs_groups = True
 
     def on(self, positions: Positions) -> Self:
-        steps = (positions.grid - positions.grid[0]).astype(int)
-        stride = int(np.gcd.reduce(steps))
-        if steps[-1] > MAX_LAGS * stride:
+        steps = (positions.grid - positions.grid[0]) / positions.stride
+        if steps[-1] > MAX_LAGS:
             raise InputError(
-                f"toep has a correlation for each of {steps[-1] // stride:,} lags; the limit is {MAX_LAGS}. Use ar1, "
+                f"toep has a correlation for each of {steps[-1]:,.0f} lags; the limit is {MAX_LAGS}. Use ar1, "
                 "or count the positions from the start of each group."
             )
-        return type(self)(tuple((steps // stride).tolist()), stride)
+        return type(self)(tuple(map(round, steps.tolist())), positions.stride)
 
     def arrange(self, positions: Positions) -> tuple[Arrangement, np.ndarray]:
         return Blocks.on_grid(positions)
@@ -61,9 +59,9 @@ class Toeplitz(Structure):
         return jnp.append(1.0, self.natural(theta))[self._lags]
 
     def guess(self, positions: Positions, residuals: np.ndarray) -> np.ndarray:
-        """That of ar1."""
-        first = np.clip(positions.neighbours_correlation(residuals, self.stride), -LARGEST_START, LARGEST_START)
-        return np.arctanh(first) * (np.arange(self.size) == 0)
+        """An AR(1) process, whose partial autocorrelations are 0 after the first."""
+        first = positions.neighbours_correlation(residuals, positions.lags == self.stride)
+        return np.arctanh(np.clip(first, -LARGEST_START, LARGEST_START)) * (np.arange(self.size) == 0)
 
     def named(self, visits: Sequence[str]) -> list[Named]:
         return [Named(f"rho({self.stride * lag})") for lag in range(1, self.size + 1)]
@@ -80,10 +78,6 @@ class Toeplitz(Structure):
     def known_entries(self, together: np.ndarray) -> np.ndarray:
         return np.isin(self._lags, self._lags[together])
 
-    def prior(self, u: Array) -> tuple[Array, Array]:
-        """Uniform on each partial autocorrelation."""
-        return u, 2 * log_sech(u).sum()
-
 
 def _levinson(given: Array, *, from_partials: bool) -> tuple[Array, Array]:
     """The correlations and the partial correlations, from either."""
@@ -91,9 +85,8 @@ def _levinson(given: Array, *, from_partials: bool) -> tuple[Array, Array]:
     def advance(state: tuple[Array, Array, Array, Array], step: tuple[Array, Any]) -> Any:
         (forwards, backwards, latest, variance), (value, is_last) = state, step
         predicted = forwards @ latest
-        rho, partial = (
-            (predicted + value * variance, value) if from_partials else (value, (value - predicted) / variance)
-        )
+        rho = predicted + value * variance if from_partials else value
+        partial = value if from_partials else (value - predicted) / variance
         # `backwards` is a in reverse, and `latest` holds the correlations from the longest lag down.
         moved = jnp.where(is_last, partial, forwards - partial * backwards)
         backwards = jnp.append(partial, (backwards - partial * forwards)[:-1])

@@ -24,7 +24,7 @@ MAX_VISITS = 30
 @register_dataclass
 @dataclass(frozen=True)
 class Unstructured(Structure):
-    """Its `matrix` is that of all the visits."""
+    """Over k visits. Its `matrix` is always that of all the visits."""
 
     k: int = field(default=2, metadata={"static": True})
     by_pair = needs_groups = True
@@ -46,7 +46,7 @@ class Unstructured(Structure):
 
     @property
     def _pairs(self) -> tuple[np.ndarray, ...]:
-        """Below the diagonal, column by column."""
+        """The row and column of each entry below the diagonal, column by column."""
         return np.triu_indices(self.k, 1)[::-1]
 
     def _triangle(self, values: Array) -> Array:
@@ -87,7 +87,7 @@ class Unstructured(Structure):
 
 
 def observed_correlations(positions: Positions, residuals: np.ndarray) -> np.ndarray:
-    """Of each two visits over the groups that have both, drawn towards 0 until the matrix is clearly positive."""
+    """The correlation of each two visits in the groups that have both, shrunk until the matrix is positive definite."""
     table, seen = positions.by_visit(residuals), positions.by_visit(np.ones(len(residuals)))
     squares, n_pairs = (table**2).T @ seen, seen.T @ seen
     found = table.T @ table / (np.sqrt(squares * squares.T) + 1e-300) * n_pairs / (n_pairs + 1)

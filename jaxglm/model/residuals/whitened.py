@@ -69,6 +69,12 @@ class Placed(NamedTuple):
             rhs.append(sum_by(terms.reshape(-1, *terms.shape[2:]), codes.ravel(), factor.n_groups))
         return gram, elimination.cross_products(random, jnp.ones(self.columns.shape[1])), rhs
 
+    def factorise(self, theta: Array) -> tuple[elimination.Elimination, list[Array]]:
+        """For whitened rows with random effects: the factorisation of I + Z'Z S, and Z' times the columns."""
+        random, (_, products, rhs) = self.random, self.cross_products()
+        assert random is not None
+        return elimination.eliminate(random, products, elimination.by_group(random, random.covariances(theta))), rhs
+
     def times(self, effects: Sequence[Array]) -> Any:
         """Z b as (m, places), for b shaped (groups, k, m) in each factor."""
         total: Any = 0.0
@@ -98,26 +104,26 @@ def reduce(problem: Problem, random: RandomEffects | None, products: tuple[Array
 
 
 def root_weights(problem: Problem) -> Array:
-    """Of each row, with its count."""
+    """The square root of each row's prior weight times its count."""
     weights, roots = problem.observations.weights, jnp.sqrt(jax.lax.stop_gradient(problem.observations.counts))
     return roots if weights is None else jnp.where(weights > 0, roots * jnp.sqrt(jnp.where(weights > 0, weights, 1)), 0)
 
 
-def log_sigma_of(problem: Problem, x: Array) -> Array:
+def _log_sigma(problem: Problem, x: Array) -> Array:
     """One number, or one a row under a submodel."""
     coefs, shared, _ = problem.split(x)
     return problem.predictors[1].times(coefs[1]) if problem.modelled else shared[0]
 
 
 def whitener_at(problem: Problem, x: Array) -> Whitener:
-    """For the rows times their `root_weights`."""
+    """The whitener at x, for rows that have been multiplied by their `root_weights`."""
     counts = jnp.where(root_weights(problem) > 0, problem.observations.counts, 0)
     theta = problem.split(x).theta[problem.residual_part]
-    return problem.residuals.whitener(theta, log_sigma_of(problem, x), problem.residuals.placed(counts[None])[0])
+    return problem.residuals.whitener(theta, _log_sigma(problem, x), problem.residuals.placed(counts[None])[0])
 
 
 def whitened_at(problem: Problem, x: Array) -> Placed:
-    """With the residuals at x as the last column."""
+    """The whitened model at x, with the residuals of x's coefficients as its last column."""
     return Placed.of(problem, problem.split(x).coefs[0]).mapped(whitener_at(problem, x).whiten)
 
 
