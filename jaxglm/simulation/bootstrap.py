@@ -151,7 +151,7 @@ def _warn_if_off_centre(fit: Record, estimate: pd.Series, samples: pd.DataFrame)
         return
     low, median, high = np.array([_quantiles(c, np.array([0.05, 0.5, 0.95])) for c in samples.to_numpy().T]).T
     with np.errstate(divide="ignore", invalid="ignore"):
-        spread = (high - low) / 3.29
+        spread = (high - low) / 3.29  # the SD of a normal distribution with these quantiles
         distances = np.abs(median - estimate.to_numpy()) / spread
         far = (distances > 2 + 4 / np.sqrt(samples.count().to_numpy())) & (spread > 1e-8 * np.abs(median))
     if not (far := far & np.isfinite(distances)).any():

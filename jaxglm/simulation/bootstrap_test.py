@@ -50,8 +50,10 @@ class BootstrapTest(Result):
 
     @property
     def chi_square_p_value(self) -> float:
-        """The usual large-sample p-value, for comparison."""
-        return float(chdtrc(self.df, self.statistic)) if self.statistic else 1.0
+        """The usual large-sample p-value, for comparison. It is NaN where smooths leave no degrees of freedom."""
+        if not self.statistic:
+            return 1.0
+        return float(chdtrc(self.df, self.statistic)) if self.df else np.nan
 
     def plot(self) -> Any:
         """The simulated statistics beside the chi-square density."""

@@ -95,10 +95,10 @@ def refit_many(
         p_value = 2 * special.stdtr(found.df, -np.abs(coef / found.se))
     params = pd.DataFrame(found.params, labels, [row.name for row in rows])
     extras = params.loc[:, [row.kind == "extra" for row in rows]].rename(columns=lambda n: n.removeprefix("family:"))
-    varcorr = {
-        group: pd.DataFrame(np.concatenate(matrices), pd.MultiIndex.from_product([labels.to_flat_index(), own]), own)
-        for (group, own), matrices in zip(((g, table.columns) for g, table in self.varcorr.items()), found.covariances)
-    }
+    varcorr = {}
+    for (group, own), matrices in zip(self.varcorr.items(), found.covariances):
+        index = pd.MultiIndex.from_product([labels.to_flat_index(), own.columns])
+        varcorr[group] = pd.DataFrame(np.concatenate(matrices), index, own.columns)
     by_name = partial(pd.DataFrame, index=labels, columns=self.names)
     return ManyFits(
         coef=by_name(coef),
@@ -142,7 +142,7 @@ def _as_ranges(fit: Record, values: np.ndarray, by_status: bool) -> np.ndarray:
         form = fit.design.response.censoring if fit.design.response else None
         if form not in ("right", "left", "counting") or not np.isin(high[~np.isnan(high)], (0, 1)).all():
             raise InputError("A status in Y must be 0 or 1, for a fit censored on one side. Or give low and high.")
-        time = low + 0 * high
+        time = np.where(np.isnan(high), np.nan, low)
         other = np.where(high == 1, time, np.nan)
         low, high = (other, time) if form == "left" else (time, other)
     known = ~(np.isnan(low) & np.isnan(high))
@@ -180,6 +180,5 @@ def _read(design: Design, responses: Any, levels: tuple[str, ...] | None = None)
     if values.ndim != 2 or not values.size:
         raise InputError(f"Y must have {design.n_rows:,} rows and a column for each response, but is {values.shape}.")
     labels = responses.columns if isinstance(responses, pd.DataFrame) else pd.RangeIndex(values.shape[1])
-    return values[
-        match_rows("Y", responses if has_labels else values, design.table.rows_to_match, design.rows)
-    ].T, labels
+    rows = match_rows("Y", responses if has_labels else values, design.table.rows_to_match, design.rows)
+    return values[rows].T, labels

@@ -130,7 +130,7 @@ def power_curve(
     check_fits(fit)
     points: list[tuple[Any, dict[str, Any]]]
     if isinstance(effects, Iterable) and designs is None:
-        axis, points = "effect", _effects(fit, term, effects, options.pop("coef", None) or {})
+        axis, points = "effect", _effects(fit, term, effects, read_params(options.pop("coef", None), "coef"))
     elif isinstance(designs, Mapping) and effects is None:
         axis, points = "design", [(label, {"data": table}) for label, table in designs.items()]
     elif isinstance(designs, list | tuple) and effects is None:
@@ -147,8 +147,10 @@ def power_curve(
 
 
 def _effects(fit: Record, term: str, effects: Any, coef: Mapping[str, float]) -> list[tuple[Any, dict[str, Any]]]:
+    """The label of each point of the curve, and its arguments of `power`."""
     if isinstance(effects, Mapping):
-        return [(label, {"coef": {**coef, **own}}) for label, own in effects.items()]
+        sets = {label: read_params(own, f"effects[{label!r}]") for label, own in effects.items()}
+        return [(label, {"coef": {**coef, **own}}) for label, own in sets.items()]
     names = _coefficients_of(fit, term)
     if len(names) > 1:
         example = {"small": dict.fromkeys(names[:2], 0.1)}
@@ -164,6 +166,7 @@ def _coefficients_of(fit: Record, term: str) -> list[str]:
     for owner, matrix in matrices.items():
         names = [row.name for row in rows if row.owner == owner]
         numbers = matrix.assign[matrix.n_parametric - len(names) : matrix.n_parametric]
+        # A term goes by its predictor's own prefix, and by a shared one where several predictors have the same terms.
         prefix = "".join(family.means[:1]) if owner == MEAN else owner
         shared = "" if family.multinomial else "thresholds" if family.nominal and owner != MEAN else prefix
         for number, own in enumerate(matrix.terms, 1):
@@ -183,7 +186,7 @@ def _coefficients_of(fit: Record, term: str) -> list[str]:
 
 
 def _share(rejected: np.ndarray) -> tuple[float, float, float]:
-    """With Clopper and Pearson's interval."""
+    """The share that were rejected, and the ends of Clopper and Pearson's 95% interval for it."""
     n, k = len(rejected), int(rejected.sum())
     lower = special.betaincinv(k, n - k + 1, 0.025) if k else 0.0
     upper = special.betaincinv(k + 1, n - k, 0.975) if k < n else 1.0

@@ -86,13 +86,18 @@ def check_residuals(
         raise InputError("The model fits the response exactly, so its residuals are rounding error and test nothing.")
     used = np.ones(len(y), bool) if trials is None else trials > 0
     n_rounds = int(np.clip(n // _LEAST_DRAWS, 1, _ROUNDS)) if self.is_mixed or censored else 1
-    one, rounds = partial(_round, self.nobs / max(self.nobs - self.rank, 1), executor, progress), []
+    inflation, rounds = self.nobs / max(self.nobs - self.rank, 1), []
     with using(device, executor):
         for part in np.array_split(np.arange(n), n_rounds):
             effects, values = conditional_effects(self, random)
-            simulator = partial(_simulated, replace(draws, effects=effects), index)
-            simulator = partial(_normals, draws.words, len(y)) if self.has_residual_structure else simulator
-            rounds.append(one(simulator, draws.chunk, y if values is None else values, part))
+            if self.has_residual_structure:
+                simulator = partial(_normals, draws.words, len(y))
+            else:
+                simulator = partial(_simulated, replace(draws, effects=effects), index)
+            run = partial(
+                run_blocks, n=len(part), chunk=draws.chunk, executor=executor, progress=progress, inputs=part.take
+            )
+            rounds.append(_round(run, simulator, y if values is None else values, len(part), inflation))
     if not all(np.isfinite(each.spreads).all() for each in rounds):
         raise InputError(f"Some simulated means lie outside the {self.family.name} family's range. Try another link.")
 
@@ -157,11 +162,12 @@ class _Round(NamedTuple):
     zeros: np.ndarray
 
 
-def _round(
-    inflation: float, executor: Any, progress: Any, draws: Simulator, chunk: int, y: np.ndarray, indices: np.ndarray
-) -> _Round:
-    n = len(indices)
-    run = partial(run_blocks, n=n, chunk=chunk, executor=executor, progress=progress, inputs=indices.take)
+def _round(run: Callable[..., Iterable[Any]], draws: Simulator, y: np.ndarray, n: int, inflation: float) -> _Round:
+    """`run` applies a task to each block of the round's n replicates, which are drawn twice so that none is stored.
+
+    The spread is the sum of squared Pearson residuals. That of y is multiplied by the `inflation`, since the
+    coefficients were fitted to y and not to the simulations.
+    """
     below, ties, shift, squares = sum(run(partial(_tally, draws, y)), np.zeros((4, len(y)))) / (n + 1)
     # The response counts as one more draw in the moments, so that it is on the same footing as the others.
     variance = squares - shift**2
@@ -172,12 +178,13 @@ def _round(
 
 
 def _distance(residuals: np.ndarray) -> float:
-    """Kolmogorov and Smirnov's, from the uniform distribution."""
+    """The Kolmogorov-Smirnov distance from the uniform distribution."""
     n = len(residuals)
     return float(np.abs(np.sort(residuals) - (np.arange(n) + 0.5) / n).max() + 0.5 / n)
 
 
 def _tally(draws: Simulator, y: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """For each row, the numbers of draws below y and equal to it, and the sums of their gaps and squared gaps."""
     gaps = draws(indices) - y
     return np.array([(gaps < 0).sum(0), (gaps == 0).sum(0), gaps.sum(0), (gaps**2).sum(0)])
 
@@ -185,6 +192,7 @@ def _tally(draws: Simulator, y: np.ndarray, indices: np.ndarray) -> np.ndarray:
 def _summarise(
     draws: Simulator, mean: np.ndarray, precision: np.ndarray, indices: np.ndarray
 ) -> tuple[np.ndarray, ...]:
+    """Each simulated response's sum of squared Pearson residuals, and its number of zeros."""
     responses = draws(indices)
     return (responses - mean) ** 2 @ precision, (responses == 0).sum(1)
 
@@ -201,7 +209,7 @@ def _compare(rounds: Iterable[np.ndarray]) -> tuple[float, float]:
 
 
 def _fixed_means(fit: Record, index: int | None) -> pd.Series:
-    """For a response of labels, the mean position of its level, which is what is ranked."""
+    """The means without random effects. For a response of labels that is the mean position of its level."""
     family, (eta, raw) = fit.family.uncensored, fit.likelihood.fixed_predictors()
     if not fit.is_mixed and not family.multinomial and family.response_width == 1:
         return fit.fitted

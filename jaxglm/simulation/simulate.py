@@ -15,7 +15,7 @@ from jaxglm.runtime.devices import using
 
 
 def check_not_robust(fit: Record, name: str, instead: str) -> None:
-    """For what would give the model's own tests under a robust fit's name."""
+    """Refuse a robust fit for the call `name`, whose results would ignore the robust covariance."""
     if fit.estimates.robust is not None:
         raise InputError(
             f"{name} rests on the model's own variance, and this fit is robust. {instead}, or use the fit from before "
@@ -79,7 +79,7 @@ def simulate(
 
 
 def column_names(fit: Record) -> tuple[Any, ...]:
-    """Those of a response that the family reads as several columns; otherwise none."""
+    """The names of a response's columns if the family reads several, and otherwise none."""
     width, response = fit.family.response_width, fit.design.response
     if is_censored(fit.family):
         return ("low", "high", "entry")

@@ -76,3 +76,9 @@ def test_a_curve_over_designs_needs_no_response(cars):
 def test_bad_arguments(cars, options, words):
     with pytest.raises(jg.InputError, match=words):
         jg.power(cars, **{"term": "hp"} | options)
+
+
+def test_a_curve_reads_its_coefficients_as_power_does(cars):
+    assert len(jg.power_curve(cars, "hp", [0.0, 0.02], n=20, coef=cars.coef).table) == 2
+    with pytest.raises(jg.InputError, match=r"effects\['small'\] must be a dict"):
+        jg.power_curve(cars, "hp", {"small": 0.01})

@@ -19,13 +19,14 @@ from jaxglm.model.residuals.whitened import whitened_at
 from jaxglm.runtime.programs import program
 from jaxglm.runtime.tiles import bucket, pad_rows
 
-_STEPS = (1.0, 0.5, 0.25) * 3
+_STEPS = (1.0, 0.5, 0.25) * 3  # of the Metropolis proposals; at 1 a proposal is a new draw of the effects
 
 
 def conditional_effects(fit: Record, random: np.random.Generator) -> tuple[list[np.ndarray] | None, Any]:
-    """A draw of the effects, if there are any, and values to check at them where the response itself will not serve.
+    """A draw of the effects, if there are any, and the values that a residual check should compare with simulations.
 
-    Those are a censored response with its ranges filled in, or under a residual structure the normalized residuals.
+    The values are None where they are the response itself. A censored response has its ranges filled in, and under a
+    residual structure they are the normalized residuals.
     """
     likelihood, effects = fit.likelihood, _effects(fit, random)
     if is_censored(fit.family):
@@ -64,10 +65,11 @@ def _with_noise(weights: np.ndarray, random: np.random.Generator) -> tuple[np.nd
 
 
 def _correct(fit: Record, effects: list[np.ndarray], random: np.random.Generator) -> None:
-    """Move a draw from the normal approximation, whose error in small groups a large table would show as misfit.
+    """Move `effects`, in place, from the normal approximation towards their exact distribution given the data.
 
-    These are Metropolis steps for all groups of a factor at once. The proposals keep the effects' own distribution,
-    so the likelihood alone accepts them. Related groups cannot be accepted one by one, and are left as they are.
+    In small groups the approximation is poor enough for a large table to show it as misfit. The moves are Metropolis
+    steps for all groups of a factor at once. The proposals leave the effects' prior unchanged, so the likelihood ratio
+    alone decides whether to accept one. Related groups cannot be accepted one by one, and are left as they are.
     """
     likelihood, setup = fit.likelihood, fit.likelihood.setup
     assert setup.random is not None
@@ -107,10 +109,7 @@ def _whitened_errors(problem: Problem, x: Array, seed: Array) -> list[Array]:
     assert random is not None
     effects = random.draw(effects_key, theta)
     values = whitened.times([b[..., None] for b in effects])
-    _, products, scores = whitened._replace(
-        columns=values + jax.random.normal(noise_key, values.shape)
-    ).cross_products()
-    system = elimination.eliminate(random, products, elimination.by_group(random, random.covariances(theta)))
+    system, scores = whitened._replace(columns=values + jax.random.normal(noise_key, values.shape)).factorise(theta)
     return [b - mode[..., 0] for b, mode in zip(effects, elimination.solve(random, system, scores)[1])]
 
 

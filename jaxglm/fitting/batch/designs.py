@@ -27,7 +27,7 @@ def on_design(setup: Setup, data: Any) -> Setup:
 
 
 def with_same_correlation(setup: Setup, x: np.ndarray, new: Setup) -> np.ndarray:
-    """`x`, which is in the units of `new` but for the setup's residual structure, with that converted too."""
+    """`x` with its residual structure's parameters converted from the setup's units to those of `new`."""
     old, residuals, part = setup.problem.residuals, new.problem.residuals, new.problem.residual_part
     if old is None or setup.design is new.design:
         return x
@@ -45,6 +45,7 @@ def _converted(old: Residuals, new: Residuals, theta: Array) -> Array:
 
 
 def _design(setup: Setup, data: Any) -> Design:
+    """The setup's recipe on the table, with the table's own groups and a stand-in for the response."""
     recipe, observed, table = setup.design.recipe, setup.observed, as_table(data)
     if recipe.weights_column is not None:
         weights = table.column(recipe.weights_column)

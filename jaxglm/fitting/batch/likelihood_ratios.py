@@ -20,10 +20,12 @@ from jaxglm.solve.newton import Solution
 ROUNDING = 1e-5
 """Statistics closer than this are ties: those at 0 on a boundary, and those of equal discrete responses."""
 
+_MEAN = ()  # the key of the mean's predictor
+
 
 @dataclass(frozen=True, eq=False)
 class NestedPair:
-    """`carry` maps a change in the null's x to the like change in the full model's."""
+    """Two nested models. The matrix `carry` maps a change in the null's x to the same change in the full model's."""
 
     null: Refitter
     full: Refitter
@@ -66,36 +68,42 @@ def _replicate(draws: Draws, pair: NestedPair, indices: np.ndarray) -> tuple[np.
 
 
 def _pair(small: Setup, small_x: np.ndarray, big: Setup, big_x: np.ndarray, draws: Draws) -> NestedPair:
-    """The data say where the full model's estimates lie only for parameters that the null does not have."""
-    carry, n_rows = np.zeros((len(big_x), len(small_x))), small.design.n_rows
-    carried, theirs = np.zeros(len(big_x), bool), _predictors(small)
-    names, others = _other_parameters(small), _other_parameters(big)
-    for name, (own, places) in _predictors(big).items():
-        if name in theirs:
-            columns, sources = theirs[name]
+    """The responses come from the null, so the full model starts at the null's estimates wherever it can."""
+    (carry, carried), pilots = _carry(small, big), draws.pilots()
+    full = Refitter.of(big, np.where(carried, carry @ small_x, big_x), pilots)
+    # Padding the null's columns costs little, and saves a compilation when the models differ in nothing else.
+    are_alike = _other_parameters(small).keys() == _other_parameters(big).keys() and not big.problem.border
+    null = Refitter.of(small, small_x, pilots, len(big.columns[0].kept) if are_alike else 1)
+    return NestedPair(null, full, carry[np.ix_(full.positions, null.positions)])
+
+
+def _carry(small: Setup, big: Setup) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix that writes the null's x as the full model's, and which entries of the latter it sets."""
+    carry, n_rows = np.zeros((len(big.problem.free), len(small.problem.free))), small.design.n_rows
+    carried = np.zeros(len(carry), bool)
+    null_predictors, null_others = _predictors(small), _other_parameters(small)
+    for key, (own, places) in _predictors(big).items():
+        if key in null_predictors:
+            columns, sources = null_predictors[key]
             units = np.eye(len(sources))[: len(columns.kept)]
             changes = [(source, columns.times(unit, n_rows)) for source, unit in zip(sources, units)]
         else:  # a submodel where the null has one value
-            changes = [(names[name], np.ones(n_rows))] if name in names else []
+            changes = [(null_others[key], np.ones(n_rows))] if key in null_others else []
         for source, values in changes:
             if (same := own.coordinates_of(values)) is not None:
                 carry[places, source] = same
-        carried[places] = not name or bool(carry[places].any())
-    for name, position in others.items():
-        if name in names:
-            carry[position, names[name]], carried[position] = 1, True
-    if big.problem.border:  # whose columns are not orthogonal, and whose entries of x are only a start
-        carry[: big.problem.border.width], carried[: big.problem.border.width] = 0, False
-    pilots, width = draws.pilots(), len(big.columns[0].kept)
-    full = Refitter.of(big, np.where(carried, carry @ small_x, big_x), pilots)
-    # Spare columns cost little, and spare a compilation when the models differ in nothing else.
-    null = Refitter.of(small, small_x, pilots, width if names.keys() == others.keys() and not big.problem.border else 1)
-    return NestedPair(null, full, carry[np.ix_(full.positions, null.positions)])
+        carried[places] = key == _MEAN or bool(carry[places].any())
+    for key, position in _other_parameters(big).items():
+        if key in null_others:
+            carry[position, null_others[key]], carried[position] = 1, True
+    if border := big.problem.border:  # whose columns are not orthogonal, and whose entries of x are only a start
+        carry[: border.width], carried[: border.width] = 0, False
+    return carry, carried
 
 
 def _predictors(setup: Setup) -> dict[Any, tuple[Columns, np.ndarray]]:
     """Each predictor's columns and positions in x, by the key that its parameter would have without a submodel."""
-    keys = [(), *((name, 0) for name in setup.submodel_names)]
+    keys = [_MEAN, *((name, 0) for name in setup.submodel_names)]
     return dict(zip(keys, zip(setup.columns, setup.problem.positions.coefs)))
 
 

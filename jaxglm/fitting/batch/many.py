@@ -23,11 +23,12 @@ from jaxglm.solve.doubts import Doubt
 
 
 class Refits(NamedTuple):
-    """The first axis is the responses'.
+    """The results, with a first axis of responses in every array.
 
     Attributes:
         params: Every named parameter, the reported coefficients first. `se` and `df` are of those coefficients.
-        covariances: Of each grouping factor's effects.
+        covariances: The covariance matrix of each grouping factor's effects.
+        codes: Positions in `statuses.STATUSES`.
     """
 
     params: np.ndarray
@@ -89,7 +90,7 @@ def _gaps(values: np.ndarray) -> np.ndarray:
 
 
 def _filled(values: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """With the fit's own `y` in the gaps."""
+    """The responses with the fit's own `y` in their gaps, so that every density is finite."""
     return np.where(_gaps(values)[:, None] if values.ndim == 3 else np.isnan(values), y, values)
 
 
@@ -109,7 +110,10 @@ def _check(setup: Setup, values: np.ndarray, labels: pd.Index) -> None:
 def _batched(
     refitter: Refitter, column_root: np.ndarray, mapping: np.ndarray, has_gaps: bool, responses: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """x, the number of rows, SEs, degrees of freedom, the log-likelihood and the status, where doubt is failure."""
+    """Each response's x, number of rows, SEs, degrees of freedom, log-likelihood and status.
+
+    A response whose fit is in any doubt counts as not converged, and the caller then fits it alone.
+    """
     problem = refitter.problem
     y, n_rows = pad_rows(responses, problem.n_rows), responses.shape[-1]
     changes = {"y": _filled(y, problem.observations.y) if has_gaps else y}
@@ -142,6 +146,7 @@ def _in_turn(setup: Setup, n_coefs: int, progress: Any, values: np.ndarray) -> R
 
 
 def _one_by_one(setup: Setup, n_coefs: int, responses: np.ndarray) -> Refits:
+    """A single fit of each response, without the rows that it lacks."""
     names, n = pd.Index([row.name for row in parameters_of(setup)]), len(responses)
     blank = partial(np.full, fill_value=np.nan)
     covariances = [blank((n, len(group.columns), len(group.columns))) for group in setup.groups]

@@ -28,7 +28,7 @@ from jaxglm.solve.start import completed
 
 FOR_LIKELIHOODS, FOR_ESTIMATES, _PROBE = 1e-8, 1e-11, 1e-3  # tolerances on the Newton decrement
 _NEWTON_EVALUATIONS = 40
-_DRIFT = 4.0
+_DRIFT = 4.0  # an extra parameter this far from its start, on its link's scale, may be on a plateau
 _VAGUE = 25.0  # a variance of a correlation's parameter, on its unbounded scale
 _FLAT = 1e3  # a variance this large, in standardised units, belongs to an estimate on its way to infinity
 
@@ -36,7 +36,10 @@ _FLAT = 1e3  # a variance this large, in standardised units, belongs to an estim
 def _refit(
     problem: Problem, budget: Any, tolerance: Any, batch: Any, *, method: Method, chunk: int, completes: bool
 ) -> Solution:
-    """`completes` says that the starts may have NaN entries, which takes a larger program."""
+    """Climb from each replicate's start. `batch` holds the replicates and their positions, as `vectorise` takes them.
+
+    With `completes` the starts may have NaN entries, for automatic values, which takes a larger program.
+    """
 
     def one(replicate: tuple[Changes, Array, Array | None]) -> Solution:
         changes, start, inverse = replicate
@@ -63,8 +66,8 @@ class Refitter:
 
     Attributes:
         parent: The problem as single fits have it, whose program is compiled already.
-        problem: The same in tight shapes. Every x here is this one's.
-        positions: Of that x in the parent's.
+        problem: The same problem with less padding, from `tighten`. Every x in this class is this problem's.
+        positions: Where the entries of that x lie in the parent's.
         start: Where replicates start: never on the boundary, which is a stationary point.
         inverse: The inverse Hessian that they start with.
         chunk: The replicates in one call.
@@ -79,7 +82,10 @@ class Refitter:
 
     @staticmethod
     def of(setup: Setup, x: np.ndarray, pilots: Sequence[Changes] = ({},), width: int = 1) -> "Refitter":
-        """For replicates whose estimates lie around the setup's `x`. The `pilots` show the typical curvature there."""
+        """For replicates whose estimates lie around the setup's `x`.
+
+        The `pilots` are a few replicates, whose mean Hessian at x starts every search. `width` is as in `tighten`.
+        """
         problem, positions = tighten(setup, width)
         parent = setup.problem
         x = np.where(parent.free, x, 0.0)
@@ -138,7 +144,10 @@ class Refitter:
 
     @cached_property
     def _other_attempts(self) -> list[Attempt]:
-        """Those of a single fit's search, but for the long paths. Among rival starts, the automatic one counts too."""
+        """The attempts of a single fit's search after its first, without those that only rescue a failed one.
+
+        Where other starts are always tried, so is the automatic one from which a single fit begins.
+        """
         short = (Doubt.ALWAYS, Doubt.VARIANCE, Doubt.SMOOTHNESS)
         table = [a for a in attempts(self.problem, has_start=False) if a.doubt in short]
         return table if any(attempt.doubt == Doubt.ALWAYS for attempt in table[1:]) else table[1:]
@@ -156,7 +165,7 @@ class Refitter:
     def _keep_better(
         self, budget: int, tolerance: float, changes: Changes, other: Solution, found: Solution, rows: Any
     ) -> None:
-        """Finish the rough ends of another attempt for these `rows` of `found`, and keep what is better."""
+        """`other` is a roughly converged attempt for these `rows` of `found`. Finish it, and keep what is better."""
         # Most probes are plainly on their way back to the same point.
         near = (other.least_sds < NEAR_BOUNDARY).any(1) | (np.abs(other.x - found.x[rows]).max(1) < NEAR_BOUNDARY)
         if len(apart := np.flatnonzero(~(near & (other.value > found.value[rows]) & found.converged[rows]))):
@@ -168,7 +177,7 @@ class Refitter:
     def _descend(
         self, budget: int, tolerance: float, changes: Changes, start: np.ndarray, inverse: np.ndarray
     ) -> Solution:
-        """A chunk waits for its slowest member, so each round stops early and the next gathers the stragglers."""
+        """Climb in rounds. A chunk waits for its slowest member, so each round stops early and leaves the rest."""
         random = self.problem.random
         # Where maxima lie close together, only the same steps from the same starts end where a single fit does.
         method: Method = "newton" if random and random.rival_starts() and not is_large(self.parent) else "secant"
@@ -232,9 +241,9 @@ class Refitter:
         free, inverse = self.parent.free.copy(), self.inverse
         free[self.positions[positions]] = False
         parent, problem = replace(self.parent, free=free), replace(self.problem, free=free[self.positions])
-        inverse = (
-            inverse - inverse[:, positions] @ np.linalg.pinv(inverse[positions][:, positions]) @ inverse[positions]
-        )
+        # The inverse of the Hessian's other rows and columns is a Schur complement of the whole inverse.
+        held = inverse[positions]
+        inverse = inverse - inverse[:, positions] @ np.linalg.pinv(held[:, positions]) @ held
         inverse *= problem.free & problem.free[:, None]
         start = np.where(problem.free == self.problem.free, self.start, 0.0)
         return replace(self, parent=parent, problem=problem, start=start, inverse=inverse)
@@ -270,5 +279,6 @@ def _grams(problem: Problem, chunk: Changes) -> list[Array]:
 
 
 def _update(found: Solution, rows: Any, new: Solution) -> None:
+    """Overwrite these replicates of `found`."""
     for values, replacements in zip(jax.tree.leaves(found), jax.tree.leaves(new)):
         values[rows] = replacements

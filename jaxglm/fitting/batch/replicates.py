@@ -54,6 +54,7 @@ def as_response(setup: Setup, y: np.ndarray, trials: np.ndarray | None) -> Respo
 
 
 def with_response(setup: Setup, y: np.ndarray) -> Replicate:
+    """The setup's model and rows with another response."""
     design, observed = setup.design, setup.observed
     left = design.recipe.formula.left
     table = _Outdated(design.table, left.names if left else ())
@@ -62,7 +63,10 @@ def with_response(setup: Setup, y: np.ndarray) -> Replicate:
 
 
 def on_rows(replicate: Replicate, rows: np.ndarray, copied: Mapping[str, np.ndarray] | None = None) -> Replicate:
-    """These of the rows that were used, with the same columns. `copied` has new codes for some groups."""
+    """The replicate on these of its rows, which may repeat, with the same columns.
+
+    `copied` has new codes for the grouping variables in which each copy of a group counts as a new group.
+    """
     (spec, design), copied = replicate, copied or {}
     positions = rows if design.rows is None else design.rows[rows]
     arrays = {name: getattr(spec, name) for name in ("weights", "offset")}
@@ -90,7 +94,10 @@ def on_rows(replicate: Replicate, rows: np.ndarray, copied: Mapping[str, np.ndar
 
 
 def unfolded(fit: Record) -> Record:
-    """The fit, or where whole weights count identical rows, the same fit on that many rows, each of which is drawn."""
+    """The fit itself, unless its weights count identical rows: then the same fit with those rows written out.
+
+    A simulation must draw each of those rows on its own.
+    """
     setup = fit.likelihood.setup
     if not draws_ignore_weights(setup) or ((weights := np.asarray(setup.observed.weights)) % 1).any():
         return fit

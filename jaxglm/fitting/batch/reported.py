@@ -21,7 +21,7 @@ from jaxglm.solve.doubts import SINGULAR_SD
 
 
 def _correct_sigma(setup: Setup, x: np.ndarray, n_obs: Any) -> None:
-    """From the solver's log sigma, which is by maximum likelihood, to that of R's `lm`, `glm` and `nls`."""
+    """Change x in place from the solver's log sigma, by maximum likelihood, to that of R's `lm`, `glm` and `nls`."""
     conventions = Maximum(setup.problem, setup.design.n_rows, setup.columns[0].root)
     by_pearson = conventions.has_pearson_dispersion and not conventions.has_prior_on_extras
     if by_pearson and conventions.family.dispersion == "sigma":
@@ -58,7 +58,8 @@ def as_reported(setup: Setup, x: np.ndarray, n_obs: Any, singular: np.ndarray) -
         _correct_sigma(setup, x, n_obs)
     theta = problem.split(x).theta[:, : problem.residual_part.start]
     theta[singular[:, None] & (np.abs(theta) < SINGULAR_SD)] = 0
-    values, end, covariances = natural_rows(setup, x), sum(predictor.width for predictor in problem.predictors), []
+    values, covariances = natural_rows(setup, x), []
+    end = sum(predictor.width for predictor in problem.predictors)  # each factor's SDs and correlations come next
     for k in (len(group.columns) for group in setup.groups):
         spreads = values[:, end : (end := end + k * k)].reshape(-1, k, k)
         sds = np.diagonal(spreads, axis1=1, axis2=2)

@@ -52,10 +52,8 @@ def resampled(
         values, codes, pending = np.empty((n, len(estimate))), np.empty(n, int), np.arange(n)
     if len(pending):
         # The user's statistic need not be safe in threads, and single fits would gain little from them.
-        singly, remote = (
-            partial(_one_by_one, type(fit), setup, source, statistic, estimate.index),
-            statistic and executor,
-        )
+        singly = partial(_one_by_one, type(fit), setup, source, statistic, estimate.index)
+        remote = None if statistic is None else executor
         blocks = run_blocks(
             singly, len(pending), replicates.SINGLES, remote, progress, inputs=pending.take, threads=False
         )
@@ -78,9 +76,8 @@ def _batched(source: Source, refitter: Refitter, indices: np.ndarray) -> tuple[n
     problem, n = refitter.problem, len(indices)
     x, n_obs, codes = np.empty((n, len(refitter.start))), np.empty(n), np.empty(n, int)
     drawn = isinstance(source, Draws)
-    for rows, changes in (
-        [(np.arange(n), source(indices))] if isinstance(source, Draws) else source.batches(problem, indices)
-    ):
+    batches = [(np.arange(n), source(indices))] if isinstance(source, Draws) else source.batches(problem, indices)
+    for rows, changes in batches:
         found = refitter.fit(changes, FOR_ESTIMATES)
         sound = refitter.is_sound(found) & (drawn or refitter.has_full_rank(changes))
         x[rows], codes[rows] = found.x, statuses.judge(None, sound, found.least_sds)
@@ -91,6 +88,7 @@ def _batched(source: Source, refitter: Refitter, indices: np.ndarray) -> tuple[n
 def _one_by_one(
     kind: type[Record], setup: Setup, source: Source, statistic: Statistic | None, names: pd.Index, indices: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Each replicate's values and status, from a single fit."""
     if isinstance(source, Draws):
         samples = (replicates.with_response(setup, y) for y in source.responses(indices))
     else:

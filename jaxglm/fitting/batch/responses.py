@@ -40,7 +40,7 @@ def _draw(
     last: Array,
     indices: Array,
 ) -> Array:
-    """The padding repeats the row `last`, as that of the predictors does."""
+    """A response for each index. The rows of padding repeat the `last` real row, as the predictors' do."""
 
     def one(index: Array) -> Array:
         key = jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), index)
@@ -142,6 +142,7 @@ def with_trials(setup: Setup) -> Setup:
 
 
 def draws_ignore_weights(setup: Setup) -> bool:
+    """Whether there are weights that only multiply the log-density, so that no distribution of a row reflects them."""
     family, _, _, weights, *_ = setup.observed
     if weights is None or not family.has_sample or family.uses_weights or family.dispersion:
         return False

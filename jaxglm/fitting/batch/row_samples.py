@@ -26,8 +26,9 @@ class RowSamples:
     Attributes:
         members: The rows, ordered by cluster.
         sizes: The number of rows in each cluster.
-        inside: By position, the codes of each grouping factor whose groups lie within clusters. Each copy of such a
-            group is a new group. The groups of correlated residuals come after the grouping factors.
+        inside: The codes of each grouping factor whose groups lie within clusters, under the factor's position. Each
+            copy of such a group is a new group. The groups of correlated residuals count as one more factor.
+        words: The seed.
     """
 
     members: np.ndarray
@@ -115,6 +116,7 @@ def _ample(sizes: np.ndarray) -> int:
 def _regrouped(
     problem: Problem, rows: np.ndarray, copied: dict[int, np.ndarray], n_rows: int, n_groups: dict[int, int]
 ) -> Changes:
+    """The changes that put a problem on a resample's rows and groups, padded to the usual sizes where they fit."""
     assert problem.random is not None
     n_rows = n_rows if len(rows) <= n_rows else tiled(_power_of_two(len(rows)))
     padded, factors = pad_rows(rows, n_rows), []

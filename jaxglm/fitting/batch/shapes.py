@@ -18,7 +18,7 @@ Changes = dict[str, Any]
 
 
 def changed(problem: Problem, changes: Changes) -> Problem:
-    """What is not changed stays unbatched under `vmap`, and so is worked on once for a whole chunk."""
+    """One replicate's problem. What is not changed stays unbatched under `vmap`, so a whole chunk shares its work."""
     changes = {name: np.asarray(value) if isinstance(value, Resident) else value for name, value in changes.items()}
     observed = {name: value for name, value in changes.items() if name in Observations._fields}
     others = {name: value for name, value in changes.items() if name not in observed}
@@ -28,7 +28,10 @@ def changed(problem: Problem, changes: Changes) -> Problem:
 
 
 def tight_rows(n_rows: int) -> int:
-    """Every replicate pays for the padding, but a table with a few more rows should still find its program stored."""
+    """The padded number of rows in a batch.
+
+    It has little padding, which every replicate pays for, but enough that a few more rows need no new program.
+    """
     step = max(8, 1 << max(n_rows.bit_length() - 5, 0))
     return tiled(min(-(-n_rows // step) * step, bucket(n_rows)))
 
@@ -79,7 +82,7 @@ def widen(problem: Problem, changes: Changes) -> Problem:
 
 
 def off_boundary(problem: Problem, x: np.ndarray) -> np.ndarray:
-    """A start near each x with no variance near 0, from where no gradient leads away. A smooth has such a variance."""
+    """Each x with its variances, those of smooths included, moved away from 0, where their gradient vanishes."""
     least = problem.theta_start() / 4
     if problem.residuals is not None:
         least[problem.residual_part] *= problem.residuals.is_squared()

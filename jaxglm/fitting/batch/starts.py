@@ -14,7 +14,10 @@ def extra_entries(problem: Problem) -> np.ndarray:
 
 
 def common_start(pilots: list[Problem], x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A point near x that is on no plateau, and the pilots' mean Hessian there."""
+    """A start near x, and the pilots' mean Hessian there.
+
+    An extra parameter that lies on the plateau at an end of its range is drawn in until the likelihood curves in it.
+    """
     problem = pilots[0]
     x, extras = x.copy(), extra_entries(problem)
     for _ in range(8):
@@ -28,7 +31,7 @@ def common_start(pilots: list[Problem], x: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def first_inverse(problem: Problem, x: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-    """Made positive, and bounded so that a flat direction cannot throw the first step."""
+    """The inverse Hessian, made positive, and bounded so that the first step along a flat direction is not huge."""
     free, size = problem.searched, np.maximum(np.abs(x), 1)
     both = free & free[:, None]
     values, vectors = np.linalg.eigh(np.where(both, hessian * size * size[:, None], np.eye(len(x))))

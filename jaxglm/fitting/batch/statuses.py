@@ -14,7 +14,7 @@ _TOLERATED = 0.02
 
 
 def is_valid(y: np.ndarray) -> np.ndarray:
-    """Which of a batch of responses were drawn in full. In one of several columns, an open end is infinite."""
+    """Which of a batch of responses are valid draws. One of several columns may be infinite, as a censored end is."""
     y = np.asarray(y)
     return np.isfinite(y).all(1) if y.ndim == 2 else ~np.isnan(y).any((1, 2))
 

@@ -47,7 +47,7 @@ class TermTest:
     def of(
         fit: Record, term: str, names: Collection[str], params: Mapping[str, float], data: Any, seed: int
     ) -> "TermTest":
-        """Of the coefficients with these `names`, in the fit's design or that of `data`."""
+        """The test of the coefficients with these `names`, in the fit's design or that of `data`."""
         fit = unfolded(fit) if data is None else fit
         own, truth = fit.likelihood.setup, Truth.of(fit, params)
         setup, places = for_drawing(own if data is None else on_design(own, data)), []
@@ -85,13 +85,15 @@ class TermTest:
             statistics, codes = self.pair.statistics(changes)
             return special.chdtrc(n_tested, statistics), codes
         problem = self.pair.full.problem
-        test = self._deviance if self.name == "F test" and not (problem.is_linear or problem.penalty) else self._wald
+        by_deviance = self.name == "F test" and not (problem.is_linear or problem.penalty)
+        test = self._wald_in_border if problem.border else self._deviance if by_deviance else self._wald
         with np.errstate(all="ignore"):
-            chi_square, den_df, least_sds = (self._integrated if problem.border else test)(changes)
+            chi_square, den_df, least_sds = test(changes)
             p_values = special.fdtrc(n_tested, np.minimum(den_df, 1e12), chi_square.clip(0) / n_tested)
         return p_values, statuses.judge(changes["y"], ~np.isnan(p_values), least_sds)
 
     def _wald(self, changes: Changes) -> tuple[np.ndarray, ...]:
+        """Each replicate's chi-square, denominator degrees of freedom and `least_sds`, as the other two tests give."""
         full, start = self.pair.full, None
         if full.is_searched:
             rough = full.fit(changes, FOR_LIKELIHOODS)
@@ -107,7 +109,7 @@ class TermTest:
         df[usable] = rule.jointly(self.rows)[0] if len(self.rows) == len(self.tested) else np.inf
         return chi_square, df, found.least_sds
 
-    def _integrated(self, changes: Changes) -> tuple[np.ndarray, ...]:
+    def _wald_in_border(self, changes: Changes) -> tuple[np.ndarray, ...]:
         """Wald's test of a border's coefficients, whose covariance takes a pass of its own over each fit."""
         full, setup = self.pair.full, self.setup
         found, places = full.fit(changes, FOR_LIKELIHOODS), full.positions[self.tested]
@@ -124,6 +126,7 @@ class TermTest:
         return chi_square, df, found.least_sds
 
     def _deviance(self, changes: Changes) -> tuple[np.ndarray, ...]:
+        """R's F test for a glm: the fall in deviance over Pearson's estimate of the dispersion."""
         null, full = self.pair.fit(changes, FOR_ESTIMATES)
         small, big = (self._maxima(changes, found) for found in (null, full))
         chi_square, df = (small.deviance - big.deviance) / big.pearson_ratio, big.test_df

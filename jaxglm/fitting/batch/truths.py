@@ -28,10 +28,8 @@ class Truth(NamedTuple):
     def of(fit: Record, params: Mapping[str, float]) -> "Truth":
         """`params` are named like the rows of `confint`. The parameters that it leaves out keep their values."""
         table, x = ParameterTable(fit), reported_x(fit)
-        rows, coefs = (
-            dict(zip(table.names, table.rows)),
-            [own.finite.copy() for own in fit.estimates.predictors.values()],
-        )
+        rows = dict(zip(table.names, table.rows))
+        coefs = [own.finite.copy() for own in fit.estimates.predictors.values()]
         for name, value in params.items():
             if name not in rows and name in (fit.specification.fixed or ()):
                 raise InputError(f"This fit holds {name} fixed. Call fit.update(fixed={{{name!r}: {value}}}) first.")
@@ -51,6 +49,7 @@ class Truth(NamedTuple):
         return Truth(coefs, x[sum(predictor.width for predictor in fit.likelihood.problem.predictors) :])
 
     def x_in(self, setup: Setup) -> np.ndarray:
+        """The solver's x, for the fit's own setup or that of another design."""
         return np.concatenate([*(columns.part(coef) for columns, coef in zip(setup.columns, self.coefs)), self.others])
 
 
@@ -69,6 +68,7 @@ def _matching(setup: Setup, x: np.ndarray, wanted: dict[Parameter, float], given
     problem, positions, values = setup.problem, [row.position for row in wanted], np.array([*wanted.values()], float)
     start, moving = off_boundary(problem, x).copy(), np.asarray(problem.free).copy()
     moving[: sum(predictor.width for predictor in problem.predictors)] = False
+    # The misses are relative for SDs and extra parameters, which have units, and absolute for small correlations.
     sizes = np.where(values == 0, np.abs(natural_rows(setup, start[None])[0, positions]) + 1e-300, np.abs(values))
     sizes[[row.kind != "sd" and (row.kind != "extra" or value == 0) for row, value in wanted.items()]] = 1.0
     sizes = np.maximum(sizes, np.abs(values))

@@ -14,9 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxglm.fitting.posterior.priors import Prior
-from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.objectives import objective_of
-from jaxglm.model.penalty import Penalised
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.batches import stop_if_abandoned, take
 from jaxglm.runtime.programs import program
@@ -45,32 +43,17 @@ class Chain(NamedTuple):
     divergent: np.ndarray
 
 
-class _InSampledTerms:
-    """A target's likelihood as an objective in u, for gradients only. Each search for the modes starts afresh."""
-
-    def __init__(self, target: Target) -> None:
-        self.target, self.objective = target, objective_of(target.problem)
-
-    def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
-        warm, by_products = self.objective.cold(x, exact)
-        if self.target.eta is not None and warm.system is None:
-            warm = warm._replace(eta=self.target.eta, known=jnp.bool(True))
-        return warm, by_products
-
-    def evaluate(
-        self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
-    ) -> Evaluation:
-        solvers, pull_back = jax.vjp(lambda u: self.target.prior(u)[0], x)
-        at = self.objective.evaluate(solvers, False, self.cold(solvers, False)[0])
-        return at._replace(x=x, gradient=pull_back(at.gradient)[0])
-
-
 def _log_posterior(target: Target) -> Callable[[Array], Array]:
-    posterior = Penalised(_InSampledTerms(target), lambda u: -target.prior(u)[1], is_costly=True)
+    """As a function of w. Every search for the modes has the same start, so the value depends on w alone."""
+    objective = objective_of(target.problem)
 
     def with_gradient(w: Array) -> tuple[Array, Array]:
-        at = posterior.evaluate(target.mode + target.spread @ w, False)
-        return -at.value, -at.gradient @ target.spread
+        (x, log_prior), pull_back = jax.vjp(lambda w: target.prior(target.mode + target.spread @ w), w)
+        warm = objective.cold(x, False)[0]
+        if target.eta is not None and warm.system is None:
+            warm = warm._replace(eta=target.eta, known=jnp.bool(True))
+        at = objective.evaluate(x, False, warm)
+        return log_prior - at.value, pull_back((-at.gradient, jnp.ones_like(log_prior)))[0]
 
     # The likelihood comes with its exact gradient, so nothing is differentiated through it.
     log_posterior = jax.custom_vjp(lambda w: with_gradient(w)[0])
@@ -110,6 +93,7 @@ def _advance(
 
 
 def _restart(log_step_sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The fields of BlackJAX's `DualAveragingAdaptationState` for each chain, as tuning begins at these step sizes."""
     ones = np.ones(len(log_step_sizes), int)
     return log_step_sizes, log_step_sizes, ones, 0.0 * ones, log_step_sizes + np.log(10)
 
@@ -120,11 +104,11 @@ def run_chains(
     draws: int,
     accept: float,
     starts: list[tuple[tuple[np.ndarray, ...], int]],
-    report: Callable[[int], Any] = int,
+    report: Callable[[int], Any] = lambda count: None,
 ) -> list[Chain]:
-    """In step, each from its state and seed. A state is w with the log posterior and its gradient there.
+    """Run chains in step, each from its state and seed. A state is w with the log posterior and its gradient there.
 
-    `report` hears of each block.
+    After each block, `report` is called with the number of transitions that were made.
     """
     state = tuple(map(np.stack, zip(*(first for first, _ in starts))))
     randoms = [np.random.default_rng(seed) for _, seed in starts]
@@ -132,7 +116,7 @@ def run_chains(
 
     def run(count: int, adapt: bool) -> Chain:
         nonlocal state, tuning
-        blocks = [(variances[:, None][:, :0], np.zeros((len(starts), 0), bool))]
+        blocks = []
         for size in np.diff([*range(0, count, BLOCK), count]):
             stop_if_abandoned()
             keys = np.stack([random.integers(2**32, size=2, dtype=np.uint32) for random in randoms])

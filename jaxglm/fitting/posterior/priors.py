@@ -42,11 +42,15 @@ class Prior:
     """A normal prior on the head of u, and the covariance structures' priors on the rest.
 
     Attributes:
-        placement: Puts the head of u where the solver's x has it, and `held` is the rest of that part of x.
-        sigma: In a Gaussian model, picks log sigma out of the head; else zeros.
+        centre, precision: Of the normal prior. The *head* of u is its coefficients and extra parameters.
+        placement: A matrix that puts the head of u where the solver's x has it.
+        sigma: In a Gaussian model, the unit vector that picks log sigma out of the head; else zeros.
         unit: The size of a residual SD of 1 on the scale of u.
         sd_unit: Likewise for a random effect's, in standardised effects. There may be one for each term.
-        relative: Whether theta is relative to sigma.
+        terms: Each random term's structure and number of effects.
+        held: The values in x of the parameters that the caller has fixed, and 0 for the others.
+        relative: 1 if theta is relative to sigma, else 0.
+        residuals: The model's `Residuals`, if it has any.
         restated: The part of the prior that makes way for the caller's, if any (see `restated.py`).
     """
 
@@ -117,9 +121,8 @@ def _normal_part(fit: Record, n_head: int) -> tuple[np.ndarray, np.ndarray, dict
     likelihood, setup, problem = fit.likelihood, fit.likelihood.setup, fit.likelihood.problem
     (coefs, shared, _), family = problem.positions, problem.family
     centre, sds, words = _centre(problem)[:n_head], np.full(n_head, PRIOR_SCALE), {}
-    for index, (name, where) in enumerate(
-        [*zip([MEAN, *setup.submodel_names], coefs), *zip(setup.shared_names, shared[:, None])]
-    ):
+    parts = [*zip([MEAN, *setup.submodel_names], coefs), *zip(setup.shared_names, shared[:, None])]
+    for index, (name, where) in enumerate(parts):
         is_mean, link = index < likelihood.n_means, family.params.get(name, family.link)
         if curve_of(family) and is_mean or not (is_mean or link.unitless or family.ordinal):
             # Only the data know this parameter's units: take the information of a single row.
@@ -169,6 +172,7 @@ def _constant_mean(predictor: Any, observations: Any, offset: Array) -> Array:
 
 
 def _described(fit: Record, words: dict[str, str]) -> pd.Series:
+    """Each parameter's prior in words, given the `words` for each predictor and extra parameter."""
     problem, groups = fit.likelihood.problem, [group.name for group in fit.likelihood.groups]
 
     def text(row: Parameter) -> str:

@@ -29,8 +29,9 @@ class Restated:
     """A prior that is flat in some named parameters, but for a half-t on any SD among them that the caller leaves out.
 
     Attributes:
-        inverse_scales: Of those half-t's, and 0 for the other parameters.
-        places: Of the parameters in `natural_values`, and `entries` the equally many entries of u that they depend on.
+        inverse_scales: One over the scale of each such half-t, and 0 for the other parameters.
+        places: The parameters' positions in `natural_values`.
+        entries: The entries of u that they depend on, of which there are as many.
     """
 
     problem: Problem
@@ -40,7 +41,7 @@ class Restated:
     entries: tuple[int, ...] = field(metadata={"static": True})
 
     def log_density(self, default: Callable[[Array], tuple[Array, Array]], u: Array) -> Array:
-        """Of u. The default is a product, in which these entries' factor is a constant once they are held at 0."""
+        """The log prior of u. The default prior is a product, so holding the `entries` at 0 takes their factor out."""
         entries = np.array(self.entries)
 
         def named(own: Array) -> tuple[Array, Array]:
@@ -54,13 +55,19 @@ class Restated:
 
 
 def making_way(prior: Prior, words: pd.Series, setup: Setup) -> tuple[Prior, pd.Series]:
-    """For the prior that is the problem's `penalty`. A weak prior that cannot be taken apart stays as a factor."""
+    """The weak prior and its words, without the part that the caller's prior, the problem's `penalty`, replaces.
+
+    A weak prior that cannot be taken apart stays, and multiplies the caller's.
+    """
     from scipy.linalg import block_diag
 
     problem, rows, words = setup.problem, parameters_of(setup), words.copy()
     reads = [row for row in rows if row.name in problem.penalty.prior.reads and row.position >= 0]
-    groups = [group for group in _groups(prior, setup, rows) if any(row in reads for row in group[0])]
-    restated, scales = [row for group in groups for row in group[0]], []
+    restated, entries, scales = [], [], []
+    for own_rows, own_entries in _separable_sets(prior, setup, rows):
+        if any(row in reads for row in own_rows):
+            restated += own_rows
+            entries += own_entries
     for row in reads:
         words[row.name] = "log_prior" + ("" if row.kind == "coef" or row in restated else f", times {words[row.name]}")
     for row in restated:
@@ -73,14 +80,13 @@ def making_way(prior: Prior, words: pd.Series, setup: Setup) -> tuple[Prior, pd.
     combinations = block_diag(*problem.penalty.maps)
     prior = replace(prior, precision=_given(prior.precision, combinations @ prior.placement[: combinations.shape[1]]))
     if restated:
-        places, entries = tuple(row.position for row in restated), tuple(j for group in groups for j in group[1])
-        prior = replace(
-            prior, restated=Restated(problem, coefficient_maps(setup), 1 / np.array(scales), places, entries)
-        )
+        places = tuple(row.position for row in restated)
+        flat = Restated(problem, coefficient_maps(setup), 1 / np.array(scales), places, tuple(entries))
+        prior = replace(prior, restated=flat)
     return prior, words
 
 
-def _groups(prior: Prior, setup: Setup, rows: list[Parameter]) -> list[tuple[list[Parameter], list[int]]]:
+def _separable_sets(prior: Prior, setup: Setup, rows: list[Parameter]) -> list[tuple[list[Parameter], list[int]]]:
     """The sets of named parameters that correspond one to one with entries of u, each with those entries."""
     problem, found = setup.problem, []
     for row in (row for row in rows if row.kind == "extra" and not problem.family.ordinal):
@@ -88,11 +94,8 @@ def _groups(prior: Prior, setup: Setup, rows: list[Parameter]) -> list[tuple[lis
         found.append(([row], [int(prior.placement[position].argmax())]))
     for term in problem.random.terms() if problem.random else ():
         own, first = [row for row in rows if row.owner == setup.groups[term.factor].name], len(prior.centre)
-        spreads = [
-            row
-            for row in own
-            if row.kind in ("sd", "cor") and row.entry[0] in range(term.effects.start, term.effects.stop)
-        ]
+        effects = range(term.effects.start, term.effects.stop)
+        spreads = [row for row in own if row.kind in ("sd", "cor") and row.entry[0] in effects]
         entries = list(range(first + term.theta.start, first + term.theta.stop))
         if isinstance(within_groups(term.structure), BuiltIn):
             found.append((spreads, entries[: len(spreads)]))

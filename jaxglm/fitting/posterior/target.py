@@ -14,7 +14,7 @@ from jaxglm.errors import InputError
 from jaxglm.fitting.batch.shapes import footprint, tighten
 from jaxglm.fitting.log_prior import LogPrior
 from jaxglm.fitting.maximise import evaluate
-from jaxglm.fitting.parameters import Parameter, coefficient_maps, natural_values, parameters_of
+from jaxglm.fitting.naming import Parameter, coefficient_maps, natural_values, parameters_of
 from jaxglm.fitting.posterior.chains import Chain, Target, run_chains
 from jaxglm.fitting.posterior.priors import Prior, expand, prior_of, start_near
 from jaxglm.fitting.posterior.restated import making_way
