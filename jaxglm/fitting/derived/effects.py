@@ -1,27 +1,23 @@
 """The random effects given the data: their covariances, and what they add to the uncertainty of a row's predictor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxglm.design.row_products import RowFunction, runs
+from jaxglm.fitting.derived import effect_solves
+from jaxglm.fitting.derived.effect_solves import Solved, diagonal_blocks, explained_by, solved  # noqa: F401
+from jaxglm.fitting.derived.row_weights import row_weights  # noqa: F401
 from jaxglm.fitting.groups import Group
 from jaxglm.fitting.kriging import Links
 from jaxglm.fitting.setup import Setup
-from jaxglm.model import elimination
-from jaxglm.model.blocks import weigh
-from jaxglm.model.density import expansion, prepare_rows
-from jaxglm.model.latent import Latent, absorbed
 from jaxglm.model.layout import parents_of
-from jaxglm.model.problem import Problem
 from jaxglm.model.random_effects import MEAN_ONLY, RandomEffects
-from jaxglm.runtime.programs import program, to_device
+from jaxglm.runtime.programs import to_device
 from jaxglm.runtime.tiles import bucket, pad_rows
 
 _CHUNK_NUMBERS = 4_000_000
@@ -49,20 +45,6 @@ class FactorRows(NamedTuple):
 EffectRows = list[FactorRows]
 
 
-class Solved(NamedTuple):
-    """The solves for the columns of Z'WX, which are minus the derivatives of the modes in the coefficients.
-
-    Attributes:
-        kriging: The same for the related factors' kriging weights.
-        system: The factorisation, if there is only one factor or any is related.
-    """
-
-    effects: list[Any]
-    kriging: Any
-    explained: Any
-    system: Any
-
-
 class ConditionalModes:
     """The weighted least-squares problem whose solution is the modes, in the solver's units.
 
@@ -77,7 +59,7 @@ class ConditionalModes:
 
     @cached_property
     def _solved(self) -> Solved:
-        return _solve(self._setup.problem, self.weights, self.theta)
+        return effect_solves.solve_for_columns(self._setup.problem, self.weights, self.theta)
 
     @property
     def explained(self) -> np.ndarray:
@@ -106,7 +88,7 @@ class ConditionalModes:
 
     def covariance_gradients(self) -> list[np.ndarray]:
         """The derivatives in theta of each factor's covariance in the caller's units, shaped (k, k, theta)."""
-        return _covariance_gradients(self.random.without_rows(), self.theta)
+        return effect_solves.covariance_gradients(self.random.without_rows(), self.theta)
 
     def on_rows(self, groups: Sequence[Group]) -> EffectRows:
         """The groups of any design, as the other methods take them."""
@@ -157,10 +139,10 @@ class ConditionalModes:
         else:
             # A solve for each row is quadratic in the levels, where factorising again for all rows is cubic.
             are_few = self.random.is_related and rows is not self.fitted_rows and n_rows <= self.random.order
-            solved = np.logical_or.reduce([own.outside for own in rows]) | are_few
-            found = np.empty((len(self.targets),) * 2 + (n_rows,)) if solved.all() else self._by_derivative(rows)
-            if solved.any():
-                found[..., solved] = self._by_solving(rows, np.flatnonzero(solved))
+            singly = np.logical_or.reduce([own.outside for own in rows]) | are_few
+            found = np.empty((len(self.targets),) * 2 + (n_rows,)) if singly.all() else self._by_derivative(rows)
+            if singly.any():
+                found[..., singly] = self._by_solving(rows, np.flatnonzero(singly))
         return found[0, 0] if self.targets == MEAN_ONLY else found
 
     def _by_target(self, index: int, z: np.ndarray) -> np.ndarray:
@@ -195,7 +177,7 @@ class ConditionalModes:
         random, system, count = self.random, to_device(self._solved.system), len(self.targets)
         length = int(np.clip(_CHUNK_NUMBERS // (count * (self.weights.shape[-1] + random.n_effects)), 1, 256))
         length = min(length, max(random.order, 8))
-        sigmas, found = _level_covariances(random.without_rows(), self.theta), []
+        sigmas, found = effect_solves.level_covariances(random.without_rows(), self.theta), []
         for part in np.split(chosen, range(length, len(chosen), length)):
             prior, sides = np.zeros((count, count, len(part))), []
             for index, (own, factor, sigma) in enumerate(zip(rows, random.factors, sigmas)):
@@ -213,57 +195,13 @@ class ConditionalModes:
     # With `_solved`, these are all that depends on the row weights.
 
     def _blocks(self) -> list[np.ndarray]:
-        return _effect_covariances(self.random, self.weights, self.theta)
+        return effect_solves.effect_covariances(self.random, self.weights, self.theta)
 
     def _by_row(self, random: RandomEffects, weights: np.ndarray) -> np.ndarray:
-        return _row_variances(random, weights, self.theta)
+        return effect_solves.row_variances(random, weights, self.theta)
 
     def _explained_variances(self, system: Any, sides: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-        return _explained_variances(self.random, system, self.weights, sides)
-
-
-@program
-def _solve(problem: Problem, weights: Array, theta: Array) -> Solved:
-    random = problem.random
-    assert random is not None
-    system = elimination.factorise(random, weights, random.covariances(theta))
-    return solved(random, system, Latent(problem).links(weights, random.targets), theta)
-
-
-def solved(random: RandomEffects, system: Any, links: list[Array], theta: Array) -> Solved:
-    alpha, effects = elimination.solve(random, system, links)
-    kriging = jax.vmap(lambda a: random.kriging_weights(theta, a), -1, -1)(alpha) if random.is_related else None
-    is_needed = random.is_related or len(random.factors) == 1
-    return Solved(effects, kriging, absorbed(links, effects), system if is_needed else None)
-
-
-@program
-def _explained_variances(random: RandomEffects, system: Any, weights: Array, sides: list[tuple[Array, Array]]) -> Array:
-    pull = jax.vmap(lambda b: random.totals(weigh(weights, random.times(b))), -1, -1)
-    return explained_by(random, system, sides, pull)
-
-
-def explained_by(
-    random: RandomEffects, system: Any, sides: list[tuple[Array, Array]], pull: Callable[..., Any]
-) -> Array:
-    """s'Q s for some rows, given the map from s to A s.
-
-    In each factor s is the product of its side's (groups, rows) and (targets, rows, k).
-    """
-    count, length = sides[0][1].shape[:2]
-    s = [jnp.einsum("gi,tik->gkti", *side).reshape(len(side[0]), -1, count * length) for side in sides]
-    pairs = zip(s, elimination.solve(random, system, pull(s))[0])
-    parts = [jnp.einsum("gsi,gti->sti", *(a.reshape(-1, count, length) for a in pair)) for pair in pairs]
-    return sum(parts[1:], parts[0])
-
-
-_level_covariances = program(RandomEffects.level_covariances)
-
-
-@program
-def _covariance_gradients(random: RandomEffects, theta: Array) -> list[Array]:
-    derivatives = jax.jacfwd(random.level_covariances)(theta)
-    return [jnp.einsum("ia,abt,jb->ijt", f.scaling, slope, f.scaling) for f, slope in zip(random.factors, derivatives)]
+        return effect_solves.explained_variances(self.random, system, self.weights, sides)
 
 
 def _with_stand_ins(index: int, fitted: list[np.ndarray], new: list[np.ndarray]) -> np.ndarray:
@@ -277,36 +215,3 @@ def _with_stand_ins(index: int, fitted: list[np.ndarray], new: list[np.ndarray])
             a_row[fitted[other]] = np.arange(len(own))
             donors = np.where(new[other] >= 0, a_row[new[other]], donors)
     return np.where(new[index] >= 0, new[index], own[donors])
-
-
-@program
-def row_weights(problem: Problem, x: Array, effects: list[Array]) -> Array:
-    """The W of Z'WZ at the modes. In a Gaussian model it is relative to sigma, as theta is."""
-    assert problem.random is not None
-    _, _, weights, counts, _ = problem.observations
-    if problem.is_linear:
-        return counts if weights is None else counts * weights
-    etas = problem.with_effects(problem.linear_predictors(x), effects)
-    rows = prepare_rows(problem.family, problem.observations)
-    return expansion(problem, rows, etas, problem.split(x).shared)[2]
-
-
-@program
-def _effect_covariances(random: RandomEffects, weights: Array, theta: Array) -> list[Array]:
-    return diagonal_blocks(random, elimination.cross_products(random, weights), theta)
-
-
-def diagonal_blocks(random: RandomEffects, products: elimination.Products, theta: Array) -> list[Array]:
-    """Each group's conditional covariance: a diagonal block of (A + S^-1)^-1, which is d log det / dA there."""
-    covariances = random.covariances(theta)
-
-    def logdet(extra: list[Array]) -> Array:
-        return elimination.eliminate(random, products, elimination.by_group(random, covariances), extra).logdet
-
-    return jax.grad(logdet)([jnp.zeros((f.n_groups, f.width, f.width)) for f in random.factors])
-
-
-@program
-def _row_variances(random: RandomEffects, weights: Array, theta: Array) -> Array:
-    """The conditional variance of each row's Z b, which is d log det / dw. Rows of weight 0 may be new ones."""
-    return jax.grad(lambda w: elimination.factorise(random, w, random.covariances(theta)).logdet)(weights)

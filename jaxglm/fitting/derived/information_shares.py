@@ -18,9 +18,8 @@ from jax import Array
 
 from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.derived.expected_curvature import expected_curvature
+from jaxglm.fitting.derived.row_weights import row_weights
 from jaxglm.model import elimination
-from jaxglm.model.density import expansion, prepare_rows
-from jaxglm.model.independent import expected_weights
 from jaxglm.model.latent import Latent, absorbed
 from jaxglm.model.predictor import joint_gram
 from jaxglm.model.problem import Problem
@@ -73,11 +72,8 @@ class InformationShares:
     def weights(self) -> np.ndarray:
         """The W of I on the padded rows."""
         problem, solution = self.problem, self.solution
-        if problem.is_linear:
-            _, _, weights, counts, _ = problem.observations
-            return np.asarray(counts) * (1.0 if weights is None else np.asarray(weights))
         expected = not self._is_observed and problem.family.classical
-        weights = _weights(problem, solution.x, solution.by_products.effects, expected=expected)
+        weights = row_weights(problem, solution.x, solution.by_products.effects, expected=expected)
         if self._is_observed or expected:
             return weights
         rows, observed = self.maximum.rows, weights[: self.maximum.n_rows]
@@ -167,14 +163,6 @@ class InformationShares:
         solved = _solved(random, self._sums.products, t, self.theta[: random.n_params], sides)[factor]
         moves, given = np.split(solved.reshape(-1, solved.shape[2])[chosen], [self.border.width], axis=1)
         return given + moves @ self.at(t).covariance @ moves.T
-
-
-@program
-def _weights(problem: Problem, x: Array, effects: Any, *, expected: bool) -> Array:
-    etas, shared = problem.with_effects(problem.linear_predictors(x), effects), problem.split(x).shared
-    if expected:
-        return expected_weights(problem, etas, shared)
-    return expansion(problem, prepare_rows(problem.family, problem.observations), etas, shared)[2]
 
 
 @program

@@ -10,6 +10,23 @@ from jaxglm.errors import InputError
 _LETTERS = string.ascii_letters + "".join(filter(str.isalpha, map(chr, range(0xC0, 0x180))))
 
 
+def letters_by_tests(estimates: np.ndarray, p_values: np.ndarray, alpha: float) -> np.ndarray:
+    """Each mean's letters, from the p-values of all pairs in the order of `np.triu_indices`.
+
+    The least mean has "a". A mean that has no estimate, or that cannot be compared with the others, has no letter.
+    """
+    n_means = len(estimates)
+    by_pair, upper = np.zeros((n_means, n_means)), np.triu_indices(n_means, 1)
+    by_pair[upper] = by_pair[upper[::-1]] = p_values
+    order = np.argsort(estimates, kind="stable")[: np.isfinite(estimates).sum()]
+    # Leave out the means with the most untested pairs, until the rest can all be compared.
+    while (untested := np.isnan(by_pair[np.ix_(order, order)]).sum(1)).any():
+        order = order[untested < untested.max()]
+    letters = np.full(n_means, "", object)
+    letters[order] = letters_for(by_pair[np.ix_(order, order)] >= alpha)
+    return letters
+
+
 def letters_for(alike: np.ndarray) -> list[str]:
     """Each mean's letters, from the symmetric matrix that says which pairs do not differ. "a" goes to the first."""
     groups = _groups(alike | np.eye(len(alike), dtype=bool))

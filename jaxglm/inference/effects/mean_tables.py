@@ -13,29 +13,20 @@ from jaxglm.design import Factor
 from jaxglm.design.row_products import runs
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
-from jaxglm.errors import InputError, check_choice, check_level
+from jaxglm.errors import check_level
 from jaxglm.fitting import Record
-from jaxglm.inference import multiplicity
 from jaxglm.inference.effects.cell_means import ByRows, CellMeans
-from jaxglm.inference.effects.contrast_weights import DEFAULT_ADJUSTMENTS, Contrasts, cell_label
-from jaxglm.inference.effects.letter_display import letters_for
+from jaxglm.inference.effects.contrast_plans import ContrastPlan
+from jaxglm.inference.effects.contrast_weights import Contrasts
+from jaxglm.inference.effects.letter_display import letters_by_tests
 from jaxglm.inference.effects.response_scale import Scale
 from jaxglm.inference.estimands import Columns, each
 from jaxglm.inference.limits import within
-from jaxglm.inference.simultaneous import ADJUSTMENTS, adjusted
+from jaxglm.inference.simultaneous import adjusted
 
 _UNKNOWN = "A blank row is not estimable: it rests on an empty cell, an aliased column or an infinite coefficient."
 _OUTSIDE = "A mean with a test but no standard error lies outside the values that the response's transform can take."
 _FIXED = "A row with a standard error of 0 has no test."
-_HEADINGS = {
-    "pairwise": "Pairwise differences",
-    "trt.vs.ctrl": "Differences from the control",
-    "consec": "Consecutive differences",
-    "eff": "Differences from the average",
-    "poly": "Polynomial contrasts",
-    "custom": "Contrasts",
-    "interaction": "Interaction contrasts",
-}
 
 Method: TypeAlias = str | Mapping[str, Any] | pd.DataFrame
 
@@ -131,25 +122,18 @@ class MarginalMeans(Result):
         """
         alpha = 1 - self.level if alpha is None else alpha
         check_level(alpha, "alpha")
-        table, n_means = self.table, len(self._labels)
-        adjust = _adjustment(adjust, "pairwise")
-        pairs = self._adjusted([Contrasts.of("pairwise", self._labels, None, False, "")], adjust)
-        p_values = np.where(pairs["se"] == 0, pairs["estimate"] == 0, pairs["p_value"])
-        letters, upper = np.full((self._n_families, n_means), "", object), np.triu_indices(n_means, 1)
-        by_family = (np.reshape(values, (self._n_families, -1)) for values in (table["estimate"].to_numpy(), p_values))
-        for found, estimates, tests in zip(letters, *by_family):
-            p_value = np.zeros((n_means, n_means))
-            p_value[upper] = p_value[upper[::-1]] = tests
-            order = np.argsort(estimates, kind="stable")[: np.isfinite(estimates).sum()]
-            # Leave out the means with the most untested pairs, until the rest can all be compared.
-            while (untested := np.isnan(p_value[np.ix_(order, order)]).sum(1)).any():
-                order = order[untested < untested.max()]
-            found[order] = letters_for(p_value[np.ix_(order, order)] >= alpha)
+        table, plan = self.table, ContrastPlan.of(self._compared, "pairwise", None, None, False)
+        adjust = plan.adjustment(adjust)
+        pairs = self._adjusted(plan.factors(" - "), adjust)
+        # Two means whose difference has no error are alike only if they are equal.
+        p_values = np.where(pairs["se"] == 0, pairs["estimate"] == 0, pairs["p_value"]).reshape(self._n_families, -1)
+        estimates = table["estimate"].to_numpy().reshape(self._n_families, -1)
+        letters = np.concatenate([letters_by_tests(*family, alpha) for family in zip(estimates, p_values)])
         note = (
             f"Means{' in one group' * bool(self.n_by)} that share a letter do not differ at the {100 * alpha:g}% level "
             f"(adjustment: {adjust}). That does not show that they are equal."
         )
-        shown = table[["estimate", "se", "df", "lower", "upper"]].assign(letters=letters.ravel())
+        shown = table[["estimate", "se", "df", "lower", "upper"]].assign(letters=letters)
         return Table.of(shown, table.heading, [*table.notes, note])
 
     def plot(self, ax: Any = None) -> Any:
@@ -177,19 +161,18 @@ class MarginalMeans(Result):
         return plot_contrasts(table, self._with_order(self._families), ratios, ax)
 
     @cached_property
-    def _labels(self) -> list[str]:
-        """Of the means in one level of `by`."""
-        compared = self.cells.iloc[:, self.n_by :].drop_duplicates()
-        return [cell_label(cell) for cell in compared.itertuples(index=False, name=None)]
+    def _compared(self) -> pd.DataFrame:
+        """The values of the compared variables, for the means in one level of `by`."""
+        return self.cells.iloc[:, self.n_by :].drop_duplicates()
 
     @property
     def _families(self) -> pd.DataFrame:
         """The levels of `by`."""
-        return self.cells.iloc[:: len(self._labels), : self.n_by]
+        return self.cells.iloc[:: len(self._compared), : self.n_by]
 
     @property
     def _n_families(self) -> int:
-        return len(self.cells) // len(self._labels)
+        return len(self.cells) // len(self._compared)
 
     @property
     def _on_scale(self) -> str:
@@ -205,66 +188,25 @@ class MarginalMeans(Result):
 
     def _contrast(self, method: Any, adjust: Any, ref: Any, interaction: Any, reverse: bool) -> tuple[Table, bool]:
         """The table, and whether it holds ratios."""
-        if interaction is not None and method is not None:
-            raise InputError("Give either method or interaction=, which has a method for each variable.")
-        method = "pairwise" if method is None and interaction is None else method
-        plans = {"contrast": (method, self._labels, ref)} if interaction is None else self._crossed(interaction, ref)
-        names = [own if isinstance(own, str) else "custom" for own, _, _ in plans.values()]
-        if ref is not None and "trt.vs.ctrl" not in names:
-            raise InputError("ref= names the control of the method 'trt.vs.ctrl', and has no meaning for another.")
-
-        def built(operator: str) -> list[Contrasts]:
-            # One change of sign reverses an interaction.
-            return [
-                Contrasts.of(own, labels, control, reverse and not position, operator)
-                for position, (own, labels, control) in enumerate(plans.values())
-            ]
-
+        plan = ContrastPlan.of(self._compared, method, ref, interaction, reverse)
         ratios = self.scale.ratios if self.type == "response" else None
-        factors = built(" / " if ratios else " - ")
+        factors = plan.factors(" / " if ratios else " - ")
         if ratios and not any(factor.sum_to_zero for factor in factors):
-            ratios, factors = None, built(" - ")
-        kind = names[0] if interaction is None else "interaction"
-        adjust = _adjustment(adjust, kind)
-        columns = self._adjusted(factors, adjust)
-        heading = _HEADINGS[kind] + self._on_scale
+            ratios, factors = None, plan.factors(" - ")
+        adjust = plan.adjustment(adjust)
+        columns, heading = self._adjusted(factors, adjust), plan.heading + self._on_scale
         if ratios:
             heading, columns = f"{ratios[0]}, tested{self._on_scale}", _as_ratios(columns, ratios[1])
 
-        rows, repeats = {}, 1
-        for name, factor in zip(plans, factors):
-            rows[name] = np.resize(np.array(factor.labels, object).repeat(repeats), len(columns["df"]))
-            repeats *= len(factor.labels)
-        families = self._families.iloc[np.arange(self._n_families).repeat(repeats)].reset_index(drop=True)
-        count = f"{len(self._labels)} means" if kind == "pairwise" else f"{repeats} contrast{'s' * (repeats > 1)}"
-        notes = ["The polynomials take the levels as equally spaced."] * ("poly" in names)
-        notes += [f"Adjustment: {adjust}{f', for {count}' * (adjust != 'none')}."]
-        return self._finished(columns, pd.concat([families, pd.DataFrame(rows)], axis=1), heading, notes), bool(ratios)
-
-    def _crossed(self, interaction: Any, ref: Any) -> dict[str, tuple[Any, list[str], Any]]:
-        """For each compared variable: its method, the labels of its values, and its control."""
-        names = list(self.cells.columns[self.n_by :])
-        if isinstance(interaction, Mapping) and set(interaction) == set(names):
-            interaction = [interaction[name] for name in names]
-        methods = [interaction] * len(names) if isinstance(interaction, str) else interaction
-        if not isinstance(methods, list | tuple) or len(methods) != len(names):
-            raise InputError(
-                f"interaction needs a method for each of the compared variables ({', '.join(names)}), as in "
-                f"{['pairwise'] * len(names)}, not {interaction!r}."
-            )
-        controls = ref if isinstance(ref, Mapping) else dict.fromkeys(names, ref)
-        if unknown := [name for name in controls if name not in names]:
-            raise InputError(
-                f"ref names {unknown[0]!r}, which is not among the compared variables: {', '.join(names)}."
-            )
-        return {
-            f"{name}_{own if isinstance(own, str) else 'custom'}": (
-                own,
-                [cell_label(value) for value in self.cells[name].unique()],
-                controls.get(name),
-            )
-            for name, own in zip(names, methods)
-        }
+        labels = plan.labels(factors)
+        family, contrast = np.divmod(np.arange(self._n_families * len(labels)), len(labels))
+        parts = [self._families.iloc[family], labels.iloc[contrast]]
+        rows = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+        count = f"{len(labels)} contrast{'s' * (len(labels) > 1)}"
+        count = f"{len(self._compared)} means" if plan.kind == "pairwise" else count
+        notes = ["The polynomials take the levels as equally spaced."] if plan.uses("poly") else []
+        notes.append("Adjustment: none." if adjust == "none" else f"Adjustment: {adjust}, for {count}.")
+        return self._finished(columns, rows, heading, notes), bool(ratios)
 
     def _adjusted(self, factors: list[Contrasts], adjust: str) -> Columns:
         contrasts, uncertainty = self.means.contrasts(factors, self._n_families), self.fit.uncertainty(self.ddf)
@@ -291,14 +233,6 @@ class MarginalMeans(Result):
         notes += [_FIXED] * bool((columns["se"] == 0).any())
         notes += [_UNKNOWN] * bool((np.isnan(columns["estimate"]) & np.isnan(columns["df"])).any())
         return Table.of(columns, heading, notes, index)
-
-
-def _adjustment(given: Any, kind: str) -> str:
-    adjust = DEFAULT_ADJUSTMENTS.get(kind, "none") if given is None else multiplicity.method_name(given)
-    check_choice("adjust", adjust, ADJUSTMENTS)
-    if adjust == "tukey" and kind != "pairwise":
-        raise InputError("adjust='tukey' holds only for all pairs. Use adjust='mvt', which is exact for any contrasts.")
-    return adjust
 
 
 @np.errstate(over="ignore", invalid="ignore")
