@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from jaxglm.fitting import Record, Uncertainty, labels
+from jaxglm.fitting import MEAN, Record, Uncertainty, labels
 from jaxglm.inference.limits import critical_value
 
 _CANCELLED = 1e-6  # an infinite coefficient's computed variance is some 1e8 times a finite one's
@@ -24,11 +24,6 @@ class Estimands(NamedTuple):
 
     values: np.ndarray
     gradients: np.ndarray
-
-    @classmethod
-    def linear(cls, fit: Record, contrasts: np.ndarray, offsets: Any = 0.0, known: Any = True) -> Self:
-        """Linear functions of `fit.beta`, in which an aliased coefficient counts as 0."""
-        return cls(np.where(known & ~is_separated(fit, contrasts), contrasts @ fit.beta + offsets, np.nan), contrasts)
 
     def along(self, matrix: np.ndarray | None) -> Any:
         """The gradients times a matrix that has a row for each stacked parameter."""
@@ -90,6 +85,11 @@ def jointly(estimands: Estimands, uncertainty: Uncertainty) -> Test:
         shares, axes = np.linalg.eigh(np.eye(df) - lacking.T @ lacking)
         whitened = whitened @ axes / np.sqrt(np.where(shares > 0, shares, np.nan))
     return Test.of(scale * (whitened**2).sum(), df, float(den_df))
+
+
+def stacked_values(fit: Record) -> np.ndarray:
+    """The stacked parameters up to theta, in which an aliased coefficient counts as 0."""
+    return np.hstack([fit.estimates.predictors[MEAN].finite, *fit.estimates.raw_extras])
 
 
 def is_estimable(fit: Record, gradients: np.ndarray) -> np.ndarray:

@@ -76,9 +76,8 @@ def _residuals(fit: Likelihood) -> tuple[str, np.ndarray]:
         return "Residuals" if weights is None else "Weighted residuals", fit.row_statistics.pearson
     if fit.problem.residuals:
         (eta, (log_sigma,)), ratios = fit.predictors, row_sd_ratios(fit.problem, fit.solution.x, fit.n_rows)
-        return "Standardized residuals", (y - eta) * np.sqrt(1 if weights is None else weights) / np.exp(
-            log_sigma
-        ) / ratios
+        sds = np.exp(log_sigma) * ratios / np.sqrt(1 if weights is None else weights)
+        return "Standardized residuals", (y - eta) / sds
     if fit.is_classical:
         kind, values = "Deviance residuals", scaled_residuals(fit, "deviance")
     elif family.has_deviance and family.has_variance and not fit.problem.modelled:

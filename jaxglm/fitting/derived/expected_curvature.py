@@ -75,6 +75,5 @@ def _points(family: Family, centre: np.ndarray, spread: np.ndarray) -> tuple[np.
         shares = expit(logit(share) + scale * _STEPS)
         y, widths = low + (high - low) * shares, (high - low) * shares * (1 - shares) * scale * widths
     at_zero = float(family.traits.zero_mass)
-    return np.pad(y, [(0, 0), (0, 1)]), np.pad(
-        widths * ((y != 0) | (not at_zero)), [(0, 0), (0, 1)], constant_values=at_zero
-    )
+    widths, one_more = widths * ((y != 0) | (not at_zero)), [(0, 0), (0, 1)]
+    return np.pad(y, one_more), np.pad(widths, one_more, constant_values=at_zero)

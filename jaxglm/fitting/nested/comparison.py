@@ -55,10 +55,9 @@ def _check_restricted(*fits: Record) -> None:
 
 def refit_notes(fits: Sequence[Record], maxima: Sequence[Record]) -> list[str]:
     """What a table should say of the refits that `on_equal_terms` made."""
-    notes = [REFITTED] * any(fit.reml and not own.reml for fit, own in zip(fits, maxima))
-    notes += ["Likelihoods are restricted ones (REML), which compare as the fixed effects are the same."] * all(
-        own.reml and not own.is_additive for own in maxima
-    )
+    notes = [REFITTED] if any(fit.reml and not own.reml for fit, own in zip(fits, maxima)) else []
+    if all(own.reml and not own.is_additive for own in maxima):
+        notes.append("Likelihoods are restricted ones (REML), which compare as the fixed effects are the same.")
     if any(own.nagq != fit.nagq for own, fit in zip(maxima, fits)):
         notes.append(f"Likelihoods are those of refits that share one quadrature, nagq={max(m.nagq for m in maxima)}.")
     return notes
@@ -91,7 +90,7 @@ def listing(fits: Sequence[Record], names: Sequence[str]) -> str:
     families, lines = [f"{fit.family.name}, {fit.family.link.name} link" for fit in fits], []
     for label, fit, family in zip(names, fits, families):
         details = [family] * (len(set(families)) > 1) + [f"{name} {text}" for name, text in other_formulas(fit).items()]
-        details += [term.label for term in [fit.specification.term] if term]
+        details += [fit.specification.term.label] if fit.specification.term else []
         details += [f"relmat for {name}" for name in fit.specification.relmat or ()]
         details += [f"{name} = {value:g}" for name, value in (fit.specification.fixed or {}).items()]
         lines.append("; ".join([f"{label}: {fit.formula}", *details]))

@@ -11,7 +11,7 @@ from jaxglm.fitting.maximise import evaluate
 from jaxglm.fitting.naming import MEAN
 from jaxglm.fitting.nested.components import Component, columns_by_name
 from jaxglm.fitting.nested.fewer_columns import overlap
-from jaxglm.fitting.nested.nesting import offset_shift
+from jaxglm.fitting.nested.nesting import offset_shift, random_combination
 from jaxglm.fitting.record import Record
 
 
@@ -20,11 +20,8 @@ def constraints(small: Record, big: Record) -> tuple[np.ndarray, np.ndarray] | N
 
     None if some predictor of the smaller is not within the bigger's.
     """
-    own, theirs, n_rows = (
-        columns_by_name(small.likelihood.setup),
-        columns_by_name(big.likelihood.setup),
-        big.design.n_rows,
-    )
+    own, theirs = (columns_by_name(fit.likelihood.setup) for fit in (small, big))
+    n_rows = big.design.n_rows
     blocks = {name: _contrasts(own.get(name), columns, n_rows) for name, columns in theirs.items()}
     found = [Component((name,)).stacked(big, block) for name, block in blocks.items() if block is not None]
     if len(found) < len(blocks) or (shift := offset_shift(small, big, theirs[MEAN])) is None:
@@ -50,8 +47,7 @@ def lies_within(small: Record, big: Record, component: Component) -> bool:
     own, theirs = (columns_by_name(fit.likelihood.setup).get(component.names[0]) for fit in (small, big))
     if own is None or theirs is None or own.frame is theirs.frame:
         return True
-    probe = own.times(np.random.default_rng(0).normal(size=own.predictor.width), big.design.n_rows)
-    return not big.specification.firth and theirs.coordinates_of(probe) is not None
+    return not big.specification.firth and theirs.coordinates_of(random_combination(own, big.design.n_rows)) is not None
 
 
 def _embedding(small: Columns | None, big: Columns, n_rows: int) -> np.ndarray | None:
@@ -106,13 +102,13 @@ def score_statistic(small: Record, big: Record) -> float:
 def rao(model: Maximum, x: np.ndarray, gradient: np.ndarray, information: np.ndarray) -> Any:
     """The score statistic from the derivatives at x, of one model or of a batch."""
     free, width, is_exact = model.problem.free, model.width, model.problem.is_exact
-    if model.is_classical or (
-        is_exact and not model.problem.modelled
-    ):  # the expected information, in which the mean is orthogonal to the rest
+    if model.is_classical or (is_exact and not model.problem.modelled):
+        # These models use the expected information, in which the mean is orthogonal to the other parameters.
         plain = is_exact or model.family.has_canonical_link
         information = information[..., :width, :width] if plain else model.expected_information(x)
         free = free[:width]
-    elif is_exact:  # and likewise to sigma's coefficients, which may be the ones that are tested
+    elif is_exact:
+        # The mean is orthogonal to sigma's coefficients too, but those may be the ones that are tested.
         of_mean = np.arange(len(free)) < width
         information = information * (of_mean == of_mean[:, None])
     gradient = gradient[..., : len(free)]

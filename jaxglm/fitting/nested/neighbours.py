@@ -42,7 +42,8 @@ class Neighbours:
         new = tuple(term for term in more if term not in own)
         lacking, self._idle = survey(fit, component, new)
         new = tuple(term for term in new if term not in self._idle)
-        self._shares, self._only_drops = bool(new) and (len(new) <= _FEW if share is None else share), not new
+        self._only_drops = not new
+        self._shares = bool(new) and (len(new) <= _FEW if share is None else share)
         self.lost = len(lacking)
         if self.lost == fit.design.n_rows:
             raise InputError(
@@ -62,13 +63,11 @@ class Neighbours:
 
     def _build(self, terms: Terms, lacking: Any = ()) -> Setup:
         """A design of its own, on the rows in use but for those that are `lacking`."""
-        design, rows = self._setup.design, self._setup.design.rows
-        missing = design.missing_rows
+        design = self._setup.design
+        rows, missing = design.rows, design.missing_rows
         if len(lacking):
-            rows, missing = (
-                np.setdiff1d(design.kept(np.arange(design.table.n_rows)), lacking),
-                np.union1d(missing, lacking),
-            )
+            rows = np.setdiff1d(design.kept(np.arange(design.table.n_rows)), lacking)
+            missing = np.union1d(missing, lacking)
         setup = Setup.build(self.component.specification(self.fit, terms), design.table, rows).with_nodes(self.fit.nagq)
         return replace(setup, design=replace(setup.design, missing_rows=missing))
 
@@ -129,6 +128,7 @@ class Neighbours:
             return additions(self.here, terms, wanted, self.fit.reml, has_gaps, progress)
         if not progress and len(terms) <= _FEW:
             return (None for _ in terms)
+        # The blocks hold no work. Running through them draws the progress bar while the caller makes the single fits.
         return (None for block in run_blocks(list, len(terms), 1, None, progress, threads=False) for _ in block)
 
     def alone(self, term: Term) -> Self | None:

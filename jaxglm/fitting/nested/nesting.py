@@ -64,16 +64,21 @@ def same_fixed_effects(one: Record, other: Record) -> bool:
 
 def offset_shift(small: Record, big: Record, columns: Columns) -> np.ndarray | None:
     """The part of x with which `columns` make up for the difference of the offsets, as in `offset(x)` against `x`."""
-    own, theirs = (_offset(fit) for fit in (small, big))
-    is_same = np.allclose(own, theirs, 1e-12, 0)
-    return np.zeros(columns.predictor.width) if is_same else columns.coordinates_of(own - theirs)
+    shift = _offset_difference(small, big)
+    return np.zeros(columns.predictor.width) if shift is None else columns.coordinates_of(shift)
+
+
+def _offset_difference(small: Record, big: Record) -> np.ndarray | None:
+    """None if the two fits have the same offset."""
+    own, theirs = _offset(small), _offset(big)
+    return None if np.allclose(own, theirs, 1e-12, 0) else own - theirs
 
 
 def _offset(fit: Record) -> np.ndarray:
     return np.zeros(fit.design.n_rows) if fit.design.offset is None else fit.design.offset
 
 
-def _probe(columns: Columns, n_rows: int) -> np.ndarray:
+def random_combination(columns: Columns, n_rows: int) -> np.ndarray:
     """A random combination of columns, which lies in a span only if they all do."""
     return columns.times(np.random.default_rng(0).normal(size=columns.predictor.width), n_rows)
 
@@ -89,10 +94,9 @@ def _in_span(values: np.ndarray, *spans: Columns) -> bool:
 def _mean_within(small: Record, big: Record) -> bool:
     """A column that nominal thresholds have does the work of one in the mean, and more."""
     spans = [Component().span(big), *big.likelihood.setup.columns[1:2] * big.family.nominal]
-    shift = _offset(small) - _offset(big)
-    is_same = np.allclose(_offset(small), _offset(big), 1e-12, 0)
-    probe = _probe(small.likelihood.setup.columns[0], big.design.n_rows)
-    return _in_span(probe, *spans) and (is_same or _in_span(shift, *spans))
+    probe = random_combination(small.likelihood.setup.columns[0], big.design.n_rows)
+    shift = _offset_difference(small, big)
+    return _in_span(probe, *spans) and (shift is None or _in_span(shift, *spans))
 
 
 def _reproduces(small: Record, big: Record) -> bool:
@@ -116,7 +120,7 @@ def _submodels_within(small: Record, big: Record, on_trust: bool) -> bool:
         names -= {*small.family.means, *big.family.means}
     # Between the user's own families, a parameter can be followed only if it has one name in both.
     for name in names & set(big.family.extra_names) if on_trust else names:
-        values = _probe(own[name], big.design.n_rows) if name in own else np.ones(big.design.n_rows)
+        values = random_combination(own[name], big.design.n_rows) if name in own else np.ones(big.design.n_rows)
         if name in theirs:
             if not _in_span(values, theirs[name]):
                 return False

@@ -10,6 +10,7 @@ from scipy import special
 from jaxglm.display.results import Result
 from jaxglm.errors import InputError, check_choice
 from jaxglm.fitting import MEAN, Record, pointwise
+from jaxglm.inference.effects.new_rows import has_sd_ratios
 
 _LATENT = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 _NEWTON_STEPS = 100
@@ -91,7 +92,7 @@ def _variances(fit: Record, method: str | None, caller: str) -> _Variances:
             f"{caller} shares out the variance of one linear predictor, and this fit's mean has several. fit.varcorr "
             "has the variance of each."
         )
-    if (term := fit.specification.term) and (term.by_visit or term.arm):
+    if (term := fit.specification.term) and has_sd_ratios(fit):
         raise InputError(
             f"{caller} needs one residual variance, and {term.label} has several. Compare fit.varcorr with "
             "fit.residual_cov."

@@ -70,10 +70,8 @@ class CellMeans:
             thresholds = fit.family_params["thresholds"]
             shares = np.append(1, np.diff(thresholds)) * np.arange(len(thresholds), 0, -1) / len(thresholds)
             if np.isfinite([estimate for _, estimate, _ in fit.digest.extras]).all():
-                values, gradients = (
-                    values - totals * thresholds.mean(),
-                    np.hstack([gradients, -np.outer(totals, shares)]),
-                )
+                values = values - totals * thresholds.mean()
+                gradients = np.hstack([gradients, -np.outer(totals, shares)])
             else:
                 known &= totals == 0
         return Estimands(np.where(known, values, np.nan), gradients)

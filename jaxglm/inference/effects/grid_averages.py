@@ -17,10 +17,10 @@ from jaxglm.errors import InputError
 from jaxglm.fitting import MEAN, Record
 from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, typical_weight
 from jaxglm.inference.effects.predicted import Predicted
-from jaxglm.inference.effects.reference_grid import Grid, terms_of
+from jaxglm.inference.effects.reference_grid import Grid, read_by_offsets, terms_of
 from jaxglm.inference.effects.response_scale import Scale
 from jaxglm.inference.effects.row_predictors import RowPredictors
-from jaxglm.inference.estimands import Estimands
+from jaxglm.inference.estimands import Estimands, stacked_values
 
 _STEP = 1e-5  # in SDs of the variable, for the derivative of the model matrix
 
@@ -96,8 +96,8 @@ class GridAverages:
         fit = self.fit
         if self.offset is None and fit.design.offset is None:
             return np.zeros(self.grid.n_cells)
-        read = [fit.recipe.offset_column, *(name for node in fit.formula.offset_nodes for name in node.names)]
-        return self._average(lambda design: np.asarray(design.offset)[:, None], self.grid.varying(read), 1)[:, 0]
+        varying = self.grid.varying(read_by_offsets(fit))
+        return self._average(lambda design: np.asarray(design.offset)[:, None], varying, 1)[:, 0]
 
     def linear(self, predictor: str) -> Estimands:
         """A linear predictor without its offset.
@@ -140,7 +140,7 @@ class GridAverages:
                 "fit.predict(newdata, trials=)."
             )
         n_values = 1 if predicted.labels is None else len(predicted.labels)
-        width = 1 + len(fit.estimates.predictors[MEAN].finite) + sum(map(np.size, fit.estimates.raw_extras))
+        width = 1 + len(stacked_values(fit))
         weight = typical_weight(fit)
 
         def rows(design: Design) -> np.ndarray:

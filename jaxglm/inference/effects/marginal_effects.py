@@ -180,7 +180,7 @@ class _Averages:
         return self.predicted.rows(design, self.random)
 
     def _lost(self, rows: RowPredictors) -> np.ndarray:
-        return np.any([rows.lost(index) for index in range(len(self.fit.estimates.means))], axis=0)
+        return rows.lost(range(self.fit.family.n_means))
 
     def _evaluate(self, rows: RowPredictors, along: list[Any] | None = None) -> tuple[np.ndarray, list[np.ndarray]]:
         """The average in each group, and the derivatives of each row's part of it in the row's inputs."""

@@ -19,13 +19,14 @@ from jaxglm.inference.effects.dates import as_dates, example_date, with_dates
 from jaxglm.inference.effects.grid_averages import GridAverages, Trend, is_cut, padded
 from jaxglm.inference.effects.mean_tables import MarginalMeans
 from jaxglm.inference.effects.new_rows import has_sd_ratios, typical_weight
-from jaxglm.inference.effects.predicted import Predicted, parameter_names, response_name
+from jaxglm.inference.effects.predicted import Predicted, modelled_parameters, response_name
 from jaxglm.inference.effects.reference_grid import (
     WEIGHTS,
     Grid,
     find_variable,
     grid_values,
     read_by,
+    read_by_offsets,
     read_specs,
     terms_of,
 )
@@ -127,7 +128,7 @@ def emtrends(
     name = find_variable(fit, var, known)
     if known[name] is not None or is_cut(fit, name):
         raise InputError(f"The model reads {name} as levels, so it has no slope. Compare its values with jg.emmeans.")
-    if name not in _read_by(fit, predictor):
+    if name not in _can_move(fit, predictor):
         raise InputError(f"{name} is not in the formula of {predictor or 'the mean'}. Name its submodel in component=.")
     written = (node for term in terms_of(fit) for node in term.nodes if node.text == var.strip())
     type = "probs" if fit.family.multinomial and component == "response" else "link"
@@ -139,18 +140,18 @@ def _predictor(fit: Record, component: Any) -> str | None:
     """The key of a linear predictor, or None for the mean of the whole distribution."""
     if component is None:
         return None if fit.family.means else MEAN
-    names = parameter_names(fit)
-    known = {name: key for name, key in names.items() if key in fit.estimates.predictors}
+    known = modelled_parameters(fit)
     if isinstance(component, str) and component in fit.family.params and component not in known:
         raise InputError(f"{component} has no submodel, so it is the same everywhere. fit.confint() has its interval.")
     check_choice("For this fit component", component, (*known, "response"))
     return known.get(component)
 
 
-def _read_by(fit: Record, predictor: str | None) -> set[str | None]:
-    offsets = [fit.recipe.offset_column, *(name for node in fit.formula.offset_nodes for name in node.names)]
-    thresholds = read_by(fit) if fit.family.nominal and predictor == MEAN else ()
-    return {*read_by(fit, predictor), *thresholds, *(() if predictor else offsets)}
+def _can_move(fit: Record, predictor: str | None) -> set[str]:
+    """The columns in which a predictor, or for None the whole mean, can have a slope."""
+    if fit.family.nominal and predictor == MEAN:  # the latent scale is measured from thresholds that have terms too
+        return read_by(fit) | read_by_offsets(fit)
+    return read_by(fit, predictor) | (set() if predictor else read_by_offsets(fit))
 
 
 def _means(

@@ -165,10 +165,8 @@ class Mixtures:
         if whole:
             # The least count has no count below it, so its line is that from itself to the next.
             first = high == least
-            below, above = (
-                np.where(first, above, below),
-                np.where(first, self.cdf(np.minimum(high + 1, most), first), above),
-            )
+            below = np.where(first, above, below)
+            above = np.where(first, self.cdf(np.minimum(high + 1, most), first), above)
             below, above = ndtri(below.clip(0, 1)), ndtri(above.clip(0, 1 - 1e-15))
             between = np.maximum(high - 1, least) + (ndtri(p) - below) / np.where(above < 7, above - below, 1)
             high = np.fmin(np.fmax(between, np.nextafter(high - 1 + 1e-6, high)), high)

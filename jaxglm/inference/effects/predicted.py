@@ -35,6 +35,11 @@ def parameter_names(fit: Record) -> dict[str, str]:
     return first | {name: name for name in family.params if family.nominal or not family.ordinal}
 
 
+def modelled_parameters(fit: Record) -> dict[str, str]:
+    """Those of `parameter_names` that have a predictor of their own, so that `component=` can name them."""
+    return {name: key for name, key in parameter_names(fit).items() if key in fit.estimates.predictors}
+
+
 def response_name(fit: Record) -> str:
     """What a table calls the variable that runs over the response's levels or columns."""
     is_several = fit.family.response_width > 1 and "response" not in fit.recipe.variables
@@ -185,7 +190,7 @@ class Predicted:
 
     def lost(self, rows: RowPredictors, slopes: list[np.ndarray]) -> np.ndarray:
         """Whether separation leaves each value without a finite predictor, shaped (rows, k) or (rows, 1)."""
-        lost = np.any([rows.lost(index) for index in self.own], axis=0)[:, None]
+        lost = rows.lost(self.own)[:, None]
         if not (lost.any() and self.family.means):
             return lost
         # Infinite log odds can cancel, as they do where the first level never occurs, and leave a small variance.
@@ -193,7 +198,7 @@ class Predicted:
 
     def at_limit(self, rows: RowPredictors, values: np.ndarray) -> np.ndarray:
         """Whether separation leaves each value without an error, though perhaps with a limit."""
-        lost = np.any([rows.lost(index) for index in self.own], axis=0)[:, None]
+        lost = rows.lost(self.own)[:, None]
         if self.kind == "probs" and self.family.multinomial:  # the other levels share what is left as usual
             return lost & ~(values * (1 - values) > _VANISHED)
         return np.broadcast_to(lost, values.shape)

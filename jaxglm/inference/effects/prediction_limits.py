@@ -18,7 +18,7 @@ def estimates(rows: RowPredictors, predicted: Predicted, interval: str | None, l
     if predicted.is_constant:
         return [np.full((rows.n_rows, 1), rows.fit.family_params[predicted.name])]
     estimate, slopes = predicted.evaluate(rows, gradient=interval is not None)
-    lost = np.any([rows.lost(index) for index in predicted.own], axis=0)
+    lost = rows.lost(predicted.own)
     if lost.any():
         estimate = np.where(lost[:, None], _limits_of_separation(rows, predicted, estimate), estimate)
     if interval is None:
@@ -88,11 +88,12 @@ def prediction_limits(
 ) -> list[np.ndarray]:
     """Those of a new observation, which unless the rows are conditional comes from a new group."""
     fit, family = rows.fit, predicted.family
-    lost = np.any([rows.lost(index) for index in predicted.own], axis=0)
+    lost = rows.lost(predicted.own)
 
     def variance(derivatives: dict[int, Any]) -> np.ndarray:
-        (index, *others), plain = derivatives, all(np.ndim(slope) == 0 and slope == 1 for slope in derivatives.values())
-        found = rows.input_variance(index) if plain and not others else rows.variance(derivatives)
+        (index, slope), *others = derivatives.items()
+        is_one_input = not others and np.ndim(slope) == 0 and slope == 1
+        found = rows.input_variance(index) if is_one_input else rows.variance(derivatives)
         return np.where(lost, np.nan, found + (0.0 if rows.conditional else rows.unknown_variance(derivatives)))
 
     if _is_normal(rows, predicted):

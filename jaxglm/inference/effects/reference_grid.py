@@ -40,6 +40,12 @@ def read_by(fit: Record, predictor: str | None = None) -> set[str]:
     return own.union(*(term.columns for term in terms_of(fit, predictor)))
 
 
+def read_by_offsets(fit: Record) -> set[str]:
+    """The columns that `offset=` and the formula's offsets read."""
+    in_formula = {name for node in fit.formula.offset_nodes for name in node.names}
+    return in_formula if fit.recipe.offset_column is None else in_formula | {fit.recipe.offset_column}
+
+
 def find_variable(fit: Record, given: Any, known: Mapping[str, Any]) -> str:
     """The column that `given` names, by itself or as the formula writes it, as in `factor(z)`."""
     if isinstance(given, str):
@@ -119,8 +125,7 @@ def grid_values(fit: Record, at: Any, shown: list[str]) -> dict[str, Column]:
     grid = {}
     for name, levels in known.items():
         if name not in chosen and levels is None:
-            column = np.asarray(design.table.column(name))
-            column = design.kept(column)
+            column = design.kept(np.asarray(design.table.column(name)))
             if not (finite := np.isfinite(column)).any():  # as a limit of truncation may be
                 grid[name] = column[:1]
                 continue
@@ -152,7 +157,7 @@ class Grid:
         """The values of the kept variables in each cell."""
         return self._frame(self._crossed(self.kept, np.arange(self.n_cells)), self.n_cells)[self.kept]
 
-    def varying(self, names: Iterable[str | None]) -> tuple[str, ...]:
+    def varying(self, names: Iterable[str]) -> tuple[str, ...]:
         """Those among `names` that are averaged over."""
         names = set(names).difference(self.kept)
         return tuple(name for name, values in self.values.items() if name in names and len(values) > 1)

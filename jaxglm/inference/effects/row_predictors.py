@@ -1,5 +1,6 @@
 """A fit's predictors on the rows of any design, and the delta method for functions of them."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -122,12 +123,15 @@ class RowPredictors:
                 found &= product_lengths(self.design.submodels[name] if name else self.design.fixed, null) < 1
         return found
 
-    def lost(self, index: int = 0) -> np.ndarray:
-        """Whether separation leaves this input with no finite estimate on the row."""
-        matrix = self.matrices[index]
-        if matrix is None or not (self.fit.diagnostics.infinite and self.fit.separated):
-            return np.zeros(self.n_rows, bool)
-        return ~(product_lengths(matrix, self._parts(self.fit.cov_root)[index]) < LOST_SE**2)
+    def lost(self, inputs: Iterable[int]) -> np.ndarray:
+        """For each row, whether separation leaves any of the inputs at these positions with no finite estimate."""
+        found = np.zeros(self.n_rows, bool)
+        if not (self.fit.diagnostics.infinite and self.fit.separated):
+            return found
+        for index in inputs:
+            if (matrix := self.matrices[index]) is not None:
+                found |= ~(product_lengths(matrix, self._parts(self.fit.cov_root)[index]) < LOST_SE**2)
+        return found
 
     def _parts(self, stacked: np.ndarray) -> list[np.ndarray]:
         """The rows for each input, and last those of theta."""
@@ -211,7 +215,7 @@ class RowPredictors:
         """The fit's covariance, without the cost of its degrees of freedom."""
         return self._given_uncertainty or self.fit.uncertainty("asymptotic")
 
-    def input_variance(self, index: int = 0) -> np.ndarray:
+    def input_variance(self, index: int) -> np.ndarray:
         """The variance of one input."""
         if index not in self._variances:
             matrix = None if index == self.by_visit else self.matrices[index]

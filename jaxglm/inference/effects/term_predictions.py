@@ -9,7 +9,7 @@ from jaxglm.design import Matrix
 from jaxglm.design.row_products import dense_columns, runs
 from jaxglm.errors import check_choice
 from jaxglm.fitting import MEAN, Record, label
-from jaxglm.inference.effects.predicted import parameter_names
+from jaxglm.inference.effects.predicted import modelled_parameters
 from jaxglm.inference.effects.row_predictors import RowPredictors, input_of
 from jaxglm.inference.estimands import Estimands, each, is_separated
 from jaxglm.inference.wald.coefficients import ddf_of
@@ -32,7 +32,7 @@ def term_columns(rows: RowPredictors, component: str | None, level: float | None
 def _predictors(fit: Record, component: str | None) -> list[str]:
     if component is None:
         return list(fit.estimates.means)
-    known = {name: key for name, key in parameter_names(fit).items() if key in fit.estimates.predictors}
+    known = modelled_parameters(fit)
     check_choice("For this fit component", component, (*known, "all"))
     return [known[component]] if component in known else list(fit.estimates.predictors)
 

@@ -47,7 +47,8 @@ def confint(
         if not (isinstance(n, int | np.integer) and n >= 500):
             raise InputError(f"A percentile interval needs n of at least 500 draws, not {n!r}.")
         return bootstrap(self, n, seed=seed).confint(level).iloc[rows]
-    if method == "profile" or (method == "wald" and self.kind == "lm" and has_exact_sigma(self) and not is_robust):
+    # The profile of least squares has a closed form, which is the exact t interval that "wald" should give too.
+    if method == "profile" or (self.kind == "lm" and has_exact_sigma(self) and not is_robust):
         found = curves(table_to_profile(self))
         return interval_table(labels, [found[j] for j in rows], level)
     return pd.DataFrame(_wald(table, level)[rows], pd.Index(labels, object), ["lower", "upper"])

@@ -54,7 +54,8 @@ class Searched:
             text = "so the fit is only a local maximum. Refit with start="
             warn(f"The profile of {self.name} found a log-likelihood higher by {gain:.3g}, {text}.", ConvergenceWarning)
         if end == branch.bound:
-            zeta = side * min(abs(zeta), math.sqrt(2 * max(max(branch.points, key=lambda p: p.distance).height, 0)))
+            furthest = max(branch.points, key=lambda point: point.distance)
+            zeta = side * min(abs(zeta), math.sqrt(2 * max(furthest.height, 0)))
         return scale.natural(end), zeta
 
 
@@ -85,9 +86,8 @@ class Profile(Result):
             for side in (-1, 1):
                 for zeta in side * self._reach * np.arange(1, _POINTS_A_SIDE + 1) / _POINTS_A_SIDE:
                     value, reached = curve(zeta)
-                    points.setdefault(
-                        value, math.copysign(reached, value - estimate if np.isfinite(estimate) else side)
-                    )
+                    direction = value - estimate if np.isfinite(estimate) else side
+                    points.setdefault(value, math.copysign(reached, direction))
                     if reached != zeta or math.isnan(value):
                         break
             rows += sorted((name, value, zeta) for value, zeta in points.items() if np.isfinite(value))

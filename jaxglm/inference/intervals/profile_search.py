@@ -6,6 +6,7 @@ g's range, where its gradient vanishes, are ordinary minima.
 """
 
 import math
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxglm.runtime.trust_region import Landscape, Local, Surface, local_minimum
 
 _MAX_POINTS = 80
 _MAX_FAILURES = 6
+_distance = attrgetter("distance")
 
 
 class Point(NamedTuple):
@@ -52,8 +54,8 @@ class Branch:
         """The quantity at which the root of the deviance is `zeta`: `bound` if it never is, NaN if it is not found."""
         level, firmness, failures, longest, last_gap = zeta**2 / 2, 10.0, 0, math.inf, math.inf
         for _ in range(_MAX_POINTS):
-            inside = max((p for p in self.points if p.height <= level), key=lambda p: p.distance)
-            outside = min((p for p in self.points if p.distance > inside.distance), key=lambda p: p[0], default=None)
+            inside = max((p for p in self.points if p.height <= level), key=_distance)
+            outside = min((p for p in self.points if p.distance > inside.distance), key=_distance, default=None)
             near = inside
             if outside and not outside.pinned and outside.height - level < level - inside.height:
                 near = outside

@@ -21,9 +21,8 @@ _APPROXIMATE = (
 
 def check_conditional(fits: Sequence[Record]) -> None:
     """A gam's likelihood is that of its fitted random effects, where a mixed model's integrates them out."""
-    if any(fit.is_additive and fit.is_mixed for fit in fits) and any(
-        fit.is_mixed and not fit.is_additive for fit in fits
-    ):
+    mixed = [fit for fit in fits if fit.is_mixed]
+    if any(fit.is_additive for fit in mixed) and not all(fit.is_additive for fit in mixed):
         raise InputError(
             "A gam's likelihood takes its random effects as estimated, and that of lmer or glmer averages over them, "
             "so the two cannot be compared. Fit every model with jg.gam, which needs no smooth."

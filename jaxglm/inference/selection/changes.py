@@ -11,7 +11,7 @@ from jaxglm.errors import InputError, warn
 from jaxglm.fitting import Addition, DegreesOfFreedom, Neighbours, Record, lies_within
 from jaxglm.inference.estimands import Estimands, Test, jointly
 from jaxglm.inference.selection.three_tests import Method, likelihood_ratio, nested_test, scaled_test, wald_test
-from jaxglm.inference.wald.robust import robust
+from jaxglm.inference.wald.robust import as_requested
 
 R = TypeVar("R", bound=Record)
 
@@ -111,7 +111,7 @@ def robust_like(fit: Record, other: R) -> R:
     if (own := fit.estimates.robust) is None or other is fit:
         return other
     check_repeatable(fit)
-    return robust(other, own.request[0], list(own.request[1:]) or None)
+    return as_requested(other, own.request)
 
 
 def row_notes(models: Neighbours, advice: str = "") -> list[str]:

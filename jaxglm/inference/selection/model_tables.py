@@ -36,7 +36,7 @@ BOUNDARY = (
 
 
 def model_table(
-    fits: Sequence[Record], test: str | None, ddf: str | None, names: Any, nested: bool, refit: bool = True
+    fits: Sequence[Record], test: str | None, ddf: str | None, names: Any, nested: bool, refit: bool
 ) -> Table:
     """Mixed models are put in order of size, as in lme4; others keep the order given."""
     check_same_data(*fits)
@@ -90,9 +90,8 @@ def model_table(
             found = likelihood_ratio(maxima[small], maxima[big])
         rows[j] |= method.cells(found)
         if by_deviance:
-            rows[j]["sum_sq" if largest.is_linear or has_sums_of_squares(largest) else "deviance"] = max(
-                fits[small].deviance - fits[big].deviance, 0
-            )
+            column = "sum_sq" if largest.is_linear or has_sums_of_squares(largest) else "deviance"
+            rows[j][column] = max(fits[small].deviance - fits[big].deviance, 0)
         notes += [f"{pair}: {text}" for text in _doubts(maxima[small], maxima[big], method)]
         if _on_boundary(fits[small], fits[big]) and BOUNDARY not in notes:
             notes.append(BOUNDARY)

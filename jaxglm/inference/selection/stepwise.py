@@ -93,7 +93,8 @@ def step(
 
     by = f"{method.title} at {alpha:g}" if tests else criterion.upper()
     heading = f"Stepwise selection by {by}\nFrom: {part.describe(fit)}\nTo:   {part.describe(fit, models.terms)}"
-    notes += [*method_notes(fit, method if method.is_robust and tests else Method("lrt")), *[REFITTED] * fit.reml]
+    notes += method_notes(fit, method if method.is_robust and tests else Method("lrt"))
+    notes += [REFITTED] if fit.reml else []
     if method.is_robust and not tests:
         notes.append(f"{by} rests on the model's own variance. criterion='p' selects by the robust Wald tests.")
     return robust_like(fit, models.finish(type(fit), Table.of_rows(rows, heading, notes)))
@@ -124,7 +125,8 @@ def _best_change(
         gain = np.nan if method else getattr(change.here, criterion) - getattr(change.there, criterion)
         return _Option(term, change.test, gain)
 
-    def useful() -> list[_Option]:
+    def larger() -> list[_Option]:
+        """The additions that bring a new column and leave a residual degree of freedom."""
         changes = zip(adds, additions(models, adds, method, None), strict=True)
         return [option(term, change) for term, change in changes if change.test.df > 0 and change.there.df_resid > 0]
 
@@ -132,9 +134,9 @@ def _best_change(
     if aliased := [each for each in smaller if each.test.df == 0]:
         return aliased[-1]
     if method is None:
-        better = [each for each in smaller + useful() if each.gain > _LEAST_GAIN]
+        better = [each for each in smaller + larger() if each.gain > _LEAST_GAIN]
         return max(better, key=lambda each: each.gain, default=None)
     if weak := [each for each in smaller if each.test.p_value > alpha]:
         return max(weak, key=lambda each: each.test.p_value)
-    strong = [each for each in useful() if each.test.p_value < alpha]
+    strong = [each for each in larger() if each.test.p_value < alpha]
     return min(strong, key=lambda each: (each.test.p_value, -each.test.statistic), default=None)

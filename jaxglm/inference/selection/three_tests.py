@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.errors import InputError, check_choice
-from jaxglm.fitting import MEAN, Component, Record, check_likelihood, constraints, score_statistic
-from jaxglm.inference.estimands import Estimands, Test, is_separated, jointly
+from jaxglm.fitting import Component, Record, check_likelihood, constraints, score_statistic
+from jaxglm.inference.estimands import Estimands, Test, is_separated, jointly, stacked_values
 from jaxglm.inference.wald.coefficients import METHOD_NAMES, error_notes
 
 _SPELLINGS = {"lr": "lrt", "rao": "score"}
@@ -98,7 +98,7 @@ class Method(NamedTuple):
         ddf: str | None = self.ddf or "asymptotic"
         if self.is_robust and self.ddf:  # A robust covariance brings its own rule, which "residual" turns on.
             ddf = "residual"
-        stacked = np.hstack([fit.estimates.predictors[MEAN].finite, *fit.estimates.raw_extras])[: contrasts.shape[1]]
+        stacked = stacked_values(fit)[: contrasts.shape[1]]
         distances = np.where(is_separated(fit, contrasts), np.nan, contrasts @ stacked - values)
         return jointly(Estimands(distances, contrasts), fit.uncertainty(ddf))
 

@@ -71,9 +71,8 @@ def _components(fit: Record, component: str | None) -> list[str]:
     if isinstance(component, str) and component in named:
         return named[component]
     others = "".join(f"{name!r}, " for name in named if name != "all")
-    shared = f" {component} has no submodel here; fit.confint() has its interval." * (
-        component in list(fit.family_params)
-    )
+    is_shared = component in list(fit.family_params)
+    shared = f" {component} has no submodel here; fit.confint() has its interval." if is_shared else ""
     raise InputError(f"component must be {others}'all', or None for the mean, not {component!r}.{shared}")
 
 

@@ -88,10 +88,8 @@ def hypothesis(
     if uncertainty.df.name == "asymptotic":
         title, name = "Wald chi-square test", f"chi-square({test.df})"
     else:
-        title, name = (
-            f"F test with {METHOD_NAMES[uncertainty.df.name]}",
-            f"F({test.df}, {format_df(test.den_df, 'NaN')})",
-        )
+        title = f"F test with {METHOD_NAMES[uncertainty.df.name]}"
+        name = f"F({test.df}, {format_df(test.den_df, 'NaN')})"
     result = f"{name} = {format_number(test.statistic, 5, 'NaN')}, p-value {format_p(test.p_value, 'NaN')}"
     notes = error_notes(fit)
     if fit.separated and np.isnan(test.statistic):

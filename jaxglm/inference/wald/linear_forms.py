@@ -15,7 +15,7 @@ _NAME_GOES_ON = re.compile(r"[\w.:\[]")
 
 def read_equations(text: str, names: Sequence[str]) -> list[tuple[str, np.ndarray]]:
     """Each equation's text, and its left side minus its right: a weight for each name and then the constant."""
-    if not isinstance(text, str) or len(text) > MAX_LENGTH:
+    if len(text) > MAX_LENGTH:
         raise InputError(f"A hypothesis is text such as 'a = 2*b', of at most {MAX_LENGTH:,} characters.")
     return _Reader(text, names).equations()
 
@@ -108,9 +108,10 @@ class _Reader:
             if right[:-1].any() and (operator == "/" or left[:-1].any()):
                 raise self.error("The hypothesis is not linear in the coefficients; use fit.delta for any function")
             with np.errstate(all="ignore"):
-                left = (
-                    left / right[-1] if operator == "/" else right * left[-1] if right[:-1].any() else left * right[-1]
-                )
+                if operator == "/":
+                    left = left / right[-1]
+                else:  # one of the two is a constant
+                    left = right * left[-1] if right[:-1].any() else left * right[-1]
         return left
 
     def operand(self) -> np.ndarray:

@@ -80,6 +80,12 @@ def with_options(fit: R, cov: str | None, cluster: Any) -> R:
     return fit if cov is None and cluster is None else robust(fit, cov, cluster)
 
 
+def as_requested(fit: R, request: tuple[str, ...]) -> R:
+    """The fit, made robust by the `request` that another fit's `Uncertainty` records."""
+    kind, *columns = request
+    return robust(fit, kind, columns or None)
+
+
 def update(self: R, formula: str | None = None, **options: Any) -> R:
     """Refit with a changed formula, in which `.` is what stood there before, or with other options or `data`.
 
@@ -91,7 +97,7 @@ def update(self: R, formula: str | None = None, **options: Any) -> R:
     try:
         if not before.request:
             raise InputError("The clusters were an array and not a column, so call .robust(cluster=...) on it again.")
-        return robust(fit, before.request[0], list(before.request[1:]) or None)
+        return as_requested(fit, before.request)
     except InputError as error:
         warn(f"The updated fit has the model's own standard errors, not robust ones. {error}")
         return fit

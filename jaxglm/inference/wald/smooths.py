@@ -38,7 +38,5 @@ def smooth_table(self: Record) -> Table:
             "A smooth has no test if the other terms leave it nothing to fit, or if it is a random term with over "
             "2,000 effects or with correlated ones. Compare the AIC of fits with and without it."
         )
-    if self.estimates.robust is not None:
-        notes.append("These tests use the model's own covariance, and not the robust one.")
     kind = f"F tests on {format_df(self.df_resid)} residual df" if self.has_pearson_dispersion else "chi-square tests"
     return Table.of(columns, f"Smooth terms: approximate {kind}", notes, pd.Index(tests.labels, object))
