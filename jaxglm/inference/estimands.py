@@ -20,7 +20,10 @@ Columns = dict[str, np.ndarray]
 
 
 class Estimands(NamedTuple):
-    """A value is NaN where the data give none. `gradients` has a row for each, and may omit trailing zeros."""
+    """Some quantities and their gradients, one in each row. A gradient may leave out its trailing zeros.
+
+    A value is NaN where the data do not determine it.
+    """
 
     values: np.ndarray
     gradients: np.ndarray
@@ -40,7 +43,7 @@ class Test(NamedTuple):
 
     @classmethod
     def of(cls, chi_square: float, df: float, den_df: float = np.inf) -> Self:
-        """From a statistic on the chi-square scale. With no degrees of freedom there is no test."""
+        """The test of a statistic that is on the chi-square scale. With no degrees of freedom there is no test."""
         if df <= 0:
             return cls(df, np.nan, den_df, np.nan)
         chi_square = float(np.maximum(chi_square, 0))
@@ -70,7 +73,7 @@ def with_limits(columns: Columns, critical: np.ndarray) -> Columns:
 
 
 def jointly(estimands: Estimands, uncertainty: Uncertainty) -> Test:
-    """The test that all are 0. Their gradients must be independent."""
+    """The Wald test that all the estimands are 0. Their gradients must be linearly independent."""
     df, rule, loadings = len(estimands.values), uncertainty.df, estimands.along(uncertainty.root)
     if not df or not np.isfinite(estimands.values.sum() + loadings.sum()):
         return Test.of(np.nan, df, rule.value)
@@ -102,7 +105,10 @@ def is_estimable(fit: Record, gradients: np.ndarray) -> np.ndarray:
 
 
 def is_separated(fit: Record, gradients: np.ndarray) -> np.ndarray:
-    """Whether each has no finite value. Infinite coefficients can cancel, as a baseline's does elsewhere."""
+    """Whether separation leaves each linear function without a finite value.
+
+    Infinite coefficients can cancel: if only the reference level is separated, the other levels' means are finite.
+    """
     if fit.diagnostics.has_no_errors or not fit.diagnostics.infinite:
         return np.full(len(gradients), fit.diagnostics.has_no_errors)
     infinite = []
@@ -115,7 +121,7 @@ def is_separated(fit: Record, gradients: np.ndarray) -> np.ndarray:
 
 
 class Reported(NamedTuple):
-    """One predictor's reported coefficients: their `names` among all the parameters, and their stacked `positions`."""
+    """Reported coefficients, with their `names` among all the parameters and their stacked `positions`."""
 
     names: tuple[str, ...]
     positions: np.ndarray
@@ -125,7 +131,7 @@ class Reported(NamedTuple):
 
     @classmethod
     def of(cls, fit: Record, predictors: Iterable[str] | None = None) -> Self:
-        """Those of these predictors one after another; by default, of all."""
+        """The coefficients of these predictors, or by default of all, one predictor after another."""
         positions, parts = fit.estimates.positions(fit.family.extra_names), []
         for name in fit.estimates.predictors if predictors is None else predictors:
             own = fit.estimates.predictors[name]

@@ -23,7 +23,10 @@ def _ranks(p: np.ndarray) -> np.ndarray:
 
 
 def _hommel(p: np.ndarray) -> np.ndarray:
-    """The largest of Simes' p-values over the sets that hold each test; the m - 1 largest others make the worst."""
+    """For each test, the largest of Simes' p-values over all the sets that hold it.
+
+    Among the sets of size m, that of the test and the m - 1 largest other p-values has the largest.
+    """
     adjusted = p.copy()
     for m in range(2, len(p) + 1):
         np.maximum(adjusted, m * np.minimum(p, (p[-m:] / _ranks(p[-m:])).min()), out=adjusted)

@@ -22,7 +22,7 @@ Covariance = Callable[[np.ndarray], np.ndarray]
 
 
 def adjusted(columns: Columns, adjust: str, level: float, n_families: int, covariance: Covariance) -> Columns:
-    """With p-values and intervals adjusted within each of `n_families` equal runs of rows.
+    """The columns, with p-values and intervals adjusted within each of `n_families` equal runs of rows.
 
     An estimand without a test does not count. Methods that have no intervals of their own get Bonferroni's.
     """
@@ -52,7 +52,7 @@ def _by_size(families: list[np.ndarray]) -> Iterable[tuple[LargestT, np.ndarray]
 
 
 def _by_correlation(families: list[np.ndarray], covariance: Covariance) -> Iterable[tuple[LargestT, np.ndarray]]:
-    """Likewise for the multivariate t. The families of a balanced design share one."""
+    """Each multivariate t that is needed, and the rows that need it. The families of a balanced design share one."""
     found: dict[bytes, tuple[LargestT, list[np.ndarray]]] = {}
     for rows in families:
         if len(rows) > MOST_TESTS:
@@ -69,7 +69,7 @@ def _by_correlation(families: list[np.ndarray], covariance: Covariance) -> Itera
 
 
 def _correlation(covariance: np.ndarray) -> np.ndarray:
-    """With any negative eigenvalue set to 0, since a covariance clustered in two ways can have some."""
+    """The correlation matrix, with negative eigenvalues set to 0. A covariance clustered in two ways can have some."""
     sds = np.sqrt(np.diagonal(covariance)).clip(1e-150)
     correlation = covariance / sds / sds[:, None]
     np.fill_diagonal(correlation, 1.0)

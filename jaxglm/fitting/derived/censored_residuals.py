@@ -15,7 +15,7 @@ from jaxglm.fitting.pointwise import pointwise
 def _within(
     fit: Likelihood, wanted: tuple[str, ...], low: Any, high: Any, y: Any = None, rows: Any = slice(None)
 ) -> list[np.ndarray]:
-    """Quantities of these `rows` given low < Y <= high."""
+    """The family's `wanted` quantities on these `rows`, given that low < Y <= high."""
     family, (eta, raw) = truncate(fit.family.uncensored, "(low)", "(high)"), fit.predictors
     lower = np.floor(low) + 1 if family.discrete else np.where(low == 0, 1e-300, low)  # truncation includes its ends
     arguments = eta, (*raw, lower, high), y, fit.observed.trials
@@ -23,7 +23,7 @@ def _within(
 
 
 def censored_residuals(fit: Likelihood, type: str) -> np.ndarray:
-    """Of any type but "quantile". Deviance and working residuals are survreg's."""
+    """Residuals of any type but "quantile". Deviance and working residuals are those of R's `survreg`."""
     (low, high, entry), weights = fit.observed.y, fit.observed.weights
     if type == "deviance":
         score, slope = fit.pointwise("score", "mean_slope")

@@ -17,7 +17,10 @@ _NO_LEVERAGE, _FULL_LEVERAGE = 1e-14, 1 - 1e-8
 
 
 def corrected_scores(fit: Likelihood, bread: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, BellMcCaffrey]:
-    """A row for each cluster, along the columns of `bread`, a root of the inverse information; and the rule for df."""
+    """Each cluster's corrected score, and the rule for the degrees of freedom.
+
+    The scores are along the columns of `bread`, which is a root of the inverse information.
+    """
     if not (fit.problem.is_exact or fit.is_classical) or (fit.groups and fit.setup.specification.term):
         raise InputError(
             "CR2 corrects the residuals of a least-squares problem, so it is for lm, lmer without correlation=, gls, "
@@ -57,7 +60,10 @@ def corrected_scores(fit: Likelihood, bread: np.ndarray, codes: np.ndarray) -> t
 
 
 def _spectra(rows: np.ndarray, weighted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues, and the eigenvectors as rows, of each symmetric `rows' weighted` in the span of `rows`."""
+    """The eigenvalues of each cluster's symmetric M = X'(WX), and its eigenvectors as rows.
+
+    `rows` is X and `weighted` is WX. A cluster with fewer rows than columns is decomposed within the span of its rows.
+    """
     if rows.shape[1] >= rows.shape[2]:
         values, vectors = np.linalg.eigh(rows.mT @ weighted)
         return values, vectors.mT

@@ -26,7 +26,7 @@ _FULL_LEVERAGE = 1 - 1e-10
 
 
 class Working(NamedTuple):
-    """Each row's information about its predictor, and its score. A dispersion from the residuals is taken as 1.
+    """Each row's information about its predictor, and its score, at a dispersion of 1 if that comes from the residuals.
 
     A curve's value stands for the predictor, and `slopes` has its derivative in each parameter. Otherwise that is (1,).
     Correlated rows have scores but no weights of their own.
@@ -81,7 +81,7 @@ def working_scale(fit: Likelihood) -> float:
 
 
 def working_information(fit: Likelihood, working: Working) -> np.ndarray:
-    """X'WX for the means' part of x, where a curve's X holds its slopes in the coefficients."""
+    """X'WX for the part of x that makes the mean. For a curve, X holds its derivatives in the coefficients."""
     if not fit.family.means:
         return fit.setup.columns[0].gram(working.weights)
     root = tangent_root(fit.setup.columns[: fit.n_means], working.slopes * np.sqrt(working.weights))
@@ -89,8 +89,13 @@ def working_information(fit: Likelihood, working: Working) -> np.ndarray:
     return root.T @ root
 
 
-def working_loadings(fit: Likelihood, working: Working, root: np.ndarray, modes: Any = None) -> RowFunction:
-    """Each row's predictor along the columns of a root in x, less what the `modes` take up if there are any."""
+def working_loadings(
+    fit: Likelihood, working: Working, root: np.ndarray, modes: ConditionalModes | None = None
+) -> RowFunction:
+    """How each row's predictor changes along the columns of `root`, a matrix with a row for each entry of x.
+
+    With `modes`, the random effects follow the coefficients, and so take up a part of that change.
+    """
     padded = np.pad(root, [(0, len(fit.problem.free) - len(root)), (0, 0)])
     roots = [own.in_callers_units(padded[j]) for own, j in zip(fit.setup.columns, fit.problem.positions.coefs)]
     parts = [multiplier(matrix, own) for matrix, own in zip(fit.setup.model.matrices[: fit.n_means], roots)]
@@ -102,7 +107,7 @@ def working_loadings(fit: Likelihood, working: Working, root: np.ndarray, modes:
 
 
 def _modes(fit: Likelihood, working: Working) -> tuple[ConditionalModes, Any]:
-    """The random effects in the working problem, and what a row's predictor takes from each of their targets."""
+    """The random effects in the working problem, and each row's derivatives in the predictors that they move."""
     problem, random = fit.problem, fit.problem.random
     assert random is not None
     targets = tuple(sorted({*random.targets, *range(fit.n_means)}))
@@ -133,9 +138,11 @@ class Deletions:
     """The weighted least-squares problem at the estimate, with the variances and extra parameters held.
 
     Attributes:
-        dispersion: What the `weights`, `scores` and squared `residuals` have yet to be divided by.
+        dispersion: The divisor of the `weights`, `scores` and squared `residuals`, which are at a dispersion of 1.
         coef_root: R with R R' the covariance of `fit.beta` in that problem.
-        variances: Of each row's predictor.
+        loadings: How each row's predictor changes along the columns of that root.
+        variances: The variance of each row's fitted predictor.
+        hat: Each row's leverage.
         left: 1 - `hat`, or NaN where that is 0.
     """
 

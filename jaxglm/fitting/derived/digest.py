@@ -18,7 +18,7 @@ class Digest(NamedTuple):
     """Plain lists and numbers, so that JSON holds them.
 
     Attributes:
-        residual_kind: What `quantiles` are of, as a heading; empty if the model has no useful residuals.
+        residual_kind: The heading for the `quantiles` of the residuals; empty if the model has no useful residuals.
         extras: The name, estimate and standard error of each shared extra parameter or threshold.
         terms: By grouping factor, each random term's structure, number of effects and reported entries.
         n_missing: Rows dropped for a missing value.
@@ -56,7 +56,7 @@ def random_terms(fit: Likelihood) -> dict[str, list[tuple[str, int, list[tuple[i
 
 
 def _adjusted_r2(fit: Likelihood) -> float:
-    """From the variances of the response and of the response residuals, whatever the family."""
+    """mgcv's adjusted R², from the variances of the response and of the response residuals, whatever the family."""
     family, y, trials, weights, *_ = fit.observed
     if family.has_levels or family.response_width > 1 or fit.df_resid <= 0:
         return np.nan
@@ -67,6 +67,7 @@ def _adjusted_r2(fit: Likelihood) -> float:
 
 
 def _residuals(fit: Likelihood) -> tuple[str, np.ndarray]:
+    """The residuals that R's summary would show, under their heading. The heading is empty if there are none."""
     family, y, trials, weights, *_ = fit.observed
     if family.has_levels or family.response_width > 1 or fit.is_additive:
         return "", y
@@ -92,7 +93,7 @@ def _residuals(fit: Likelihood) -> tuple[str, np.ndarray]:
 
 
 def _extras(fit: Likelihood, reported: Estimates) -> list[tuple[str, float, float]]:
-    """Standard errors by the delta method. The slopes are differences, which need no further compilation."""
+    """The `extras` of a `Digest`. The delta method uses central differences, which need no further compilation."""
     problem, family = fit.problem, fit.family
     if family.is_linear or fit.has_pearson_dispersion or problem.n_shared == 0:
         return []
@@ -110,7 +111,7 @@ def _extras(fit: Likelihood, reported: Estimates) -> list[tuple[str, float, floa
 
     jacobian = np.array([values(shift) - values(-shift) for shift in _STEP * np.eye(len(index))]).T / (2 * _STEP)
     with np.errstate(all="ignore"):
-        if reported.robust is not None:  # that of R's families is of the coefficients alone
+        if reported.robust is not None:  # in R's families the sandwich covers the coefficients alone
             positions = reported.positions(family.extra_names)
             rows = np.concatenate([positions[name] for name in reported.family_params])
             covariance = reported.robust.covariance(lambda root: root[rows]) * (np.nan if fit.is_classical else 1.0)

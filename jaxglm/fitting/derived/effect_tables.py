@@ -17,7 +17,7 @@ def _undetermined(group: str, estimates: Estimates, found: Diagnostics) -> np.nd
 
 
 def covariances(estimates: Estimates, found: Diagnostics) -> dict[str, pd.DataFrame]:
-    """With NaN for an entry that the data do not determine."""
+    """The covariance matrix of each factor's effects, with NaN for an entry that the data do not determine."""
     return {
         name: pd.DataFrame(
             np.where(_undetermined(name, estimates, found), np.nan, own.covariance), own.names, own.names
@@ -27,7 +27,7 @@ def covariances(estimates: Estimates, found: Diagnostics) -> dict[str, pd.DataFr
 
 
 def by_level(values: Mapping[str, np.ndarray], estimates: Estimates, found: Diagnostics, recipe: Recipe) -> ByGroup:
-    """Values shaped (levels, effects), with NaN for an effect whose variance the data do not determine."""
+    """Label each factor's (levels, effects) values. An effect whose variance the data do not determine gets NaN."""
     tables = ByGroup()
     for name, own in estimates.groups.items():
         known = np.where(_undetermined(name, estimates, found).any(1), np.nan, values[name])

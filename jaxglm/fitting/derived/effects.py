@@ -24,12 +24,12 @@ _CHUNK_NUMBERS = 4_000_000
 
 
 class FactorRows(NamedTuple):
-    """Some rows in one factor.
+    """How some rows depend on one grouping factor's effects.
 
     Attributes:
-        codes: The solver's, and -1 for a level that it does not have.
+        codes: Each row's level as the solver numbers it, or -1 for a level that the fit had no rows of.
         z: The standardised (rows, k) columns. They are 0 for an unseen level that is related to no other.
-        links: Those of a related factor.
+        links: For a related factor, how the rows' levels are correlated with the fitted ones.
     """
 
     codes: np.ndarray
@@ -67,7 +67,7 @@ class ConditionalModes:
         return self._solved.explained
 
     def sds(self) -> dict[str, np.ndarray]:
-        """Of each level's effects in the caller's units, given the fixed effects."""
+        """The conditional SDs of each level's effects in the caller's units, given the fixed effects."""
         found, blocks = {}, self._blocks()
         for index, (group, factor) in enumerate(zip(self._setup.groups, self.random.factors)):
             fitted, scaling = group.fitted_levels, np.asarray(factor.scaling)
@@ -79,7 +79,7 @@ class ConditionalModes:
         return found
 
     def _variances_without_rows(self, index: int, levels: np.ndarray) -> np.ndarray:
-        """Each effect of these levels of a relmat is the random part of a row that has only that effect."""
+        """The variances for a relmat's levels that have no rows. Each effect counts as a row with only that effect."""
         scaling = np.asarray(self.random.factors[index].scaling)
         codes = levels.repeat(len(scaling))
         rows = [FactorRows(np.full(len(codes), -1), np.zeros((len(codes), f.width))) for f in self.random.factors]
@@ -91,7 +91,7 @@ class ConditionalModes:
         return effect_solves.covariance_gradients(self.random.without_rows(), self.theta)
 
     def on_rows(self, groups: Sequence[Group]) -> EffectRows:
-        """The groups of any design, as the other methods take them."""
+        """The rows of any design, from its grouping factors, in the form that `loadings` and `variances` take."""
         rows = []
         for index, (group, own, factor) in enumerate(zip(groups, self._setup.groups, self.random.factors)):
             codes, links = group.factor.codes, None
@@ -107,12 +107,13 @@ class ConditionalModes:
             return Links.of_levels(group.relmat.values, codes, group.fitted_levels)
         return Links.of_places(coordinates, group.places, self.random.relation_values(self.theta)[index][0], group.nu)
 
-    def loadings(self, fixed: RowFunction, root: Any, rows: EffectRows, target: int = 0) -> RowFunction:
-        """Those of a predictor's x'beta + z'b along the columns of a root of the covariance, from those of x'beta.
+    def loadings(self, fixed: RowFunction, roots: list[np.ndarray], rows: EffectRows, target: int) -> RowFunction:
+        """How the predictor x'beta + z'b changes along the columns of a root of the covariance, as the modes b follow.
 
-        `root` has the rows for the mean's coefficients, or is a list with those for each predictor.
+        `fixed` gives the same for x'beta alone, and `target` is the position of the predictor.
+        `roots` has, for each predictor, the rows of the root that belong to its coefficients.
         """
-        roots, parts = root if isinstance(root, list | tuple) else [root], []
+        parts = []
         for j in self.targets:
             columns = self._setup.columns[j]
             part = columns.root @ roots[j][columns.kept]
@@ -132,7 +133,10 @@ class ConditionalModes:
         return total
 
     def variances(self, rows: EffectRows) -> np.ndarray:
-        """The variance of z'b given the data and the parameters, shaped as row weights are."""
+        """The variance of each row's z'b given the data and the parameters.
+
+        With effects in several predictors it is a covariance, shaped (targets, targets, rows).
+        """
         n_rows = len(rows[0].codes)
         if len(rows) == 1 and not self.random.is_related:
             found = self._by_blocks(rows[0])
@@ -150,6 +154,7 @@ class ConditionalModes:
         return z[None] * np.equal.outer(self.targets, self.random.factors[index].targets)[:, None]
 
     def _by_blocks(self, rows: FactorRows) -> np.ndarray:
+        """With one factor of independent levels, each row needs only its own level's conditional covariance."""
         blocks = self._solved.system.steps[0].posterior
         found = np.empty((len(self.targets),) * 2 + (len(rows.codes),))
         for span in runs(len(rows.codes), blocks[0].size):
@@ -158,7 +163,7 @@ class ConditionalModes:
         return found
 
     def _by_derivative(self, rows: EffectRows) -> np.ndarray:
-        """New rows join the fitted ones, with a weight of 0."""
+        """The variances as derivatives of log det in the row weights. New rows are appended with a weight of 0."""
         random, weights, start, n_rows = self.random, self.weights, 0, len(rows[0].codes)
         if rows is not self.fitted_rows:
             start, factors = weights.shape[-1], []
@@ -192,7 +197,7 @@ class ConditionalModes:
             found.append(prior - self._explained_variances(system, sides)[..., : len(part)])
         return np.concatenate(found, axis=-1)
 
-    # With `_solved`, these are all that depends on the row weights.
+    # Only `_solved` and these methods use the row weights, so a model with correlated residuals overrides them.
 
     def _blocks(self) -> list[np.ndarray]:
         return effect_solves.effect_covariances(self.random, self.weights, self.theta)

@@ -16,11 +16,11 @@ from jaxglm.fitting.pointwise import pointwise
 
 _STEPS = np.sinh(np.linspace(-4.7, 4.7, 48))  # in SDs: close together at the centre, and out to 55 for heavy tails
 _SMALL_COUNTS = np.arange(12.0)
-_SHARES = np.linspace(0, 1, 14)[1:-1]  # of the way from those to the centre on the log scale, for skewed counts
+_SHARES = np.linspace(0, 1, 14)[1:-1]  # log-spaced nodes between those and the centre, for skewed counts
 
 
 def expected_curvature(family: Family, eta: np.ndarray, raw: tuple[Any, ...], trials: Any, weights: Any) -> np.ndarray:
-    """NaN on a row whose nodes miss its distribution, as where `mu` is not on the scale of the response."""
+    """It is NaN on a row where the nodes miss the distribution, as they can if `mu` is not on the response's scale."""
     rows, found = (eta, raw, trials, weights if family.uses_weights else None), np.empty(len(eta))
     for span in runs(len(eta), len(_STEPS) + len(_SMALL_COUNTS) + len(_SHARES)):
         found[span] = _average(family, *jax.tree.map(lambda a, span=span: a[span, None] if np.ndim(a) else a, rows))
@@ -29,7 +29,7 @@ def expected_curvature(family: Family, eta: np.ndarray, raw: tuple[Any, ...], tr
 
 @np.errstate(all="ignore")
 def _average(family: Family, eta: np.ndarray, raw: tuple[Any, ...], trials: Any, weights: Any) -> np.ndarray:
-    """The arguments are columns."""
+    """The mean curvature over each row's nodes. The arguments are shaped (rows, 1), to broadcast against the nodes."""
     base, of_base = family, raw
     while base.traits.inner is not None:
         base, of_base = base.traits.inner, base.inner_raw(of_base)
@@ -49,7 +49,7 @@ def _average(family: Family, eta: np.ndarray, raw: tuple[Any, ...], trials: Any,
 
 
 def _counts(family: Family, centre: np.ndarray, spread: np.ndarray, trials: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Whole numbers in order, and how many each stands for."""
+    """The nodes for a count, which are whole numbers in order, and how many counts each node stands for."""
     high = family.support.high if not family.uses_trials else 1.0 if trials is None else trials
     near = np.round(centre + np.nan_to_num(spread, nan=1.0, posinf=1.0).clip(1) * _STEPS)
     small = np.broadcast_to(_SMALL_COUNTS, (len(near), len(_SMALL_COUNTS)))

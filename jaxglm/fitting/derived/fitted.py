@@ -8,7 +8,7 @@ from jaxglm.fitting.pointwise import pointwise
 
 
 def fitted(fit: Likelihood) -> pd.Series | pd.DataFrame:
-    """Of the uncensored response, and for one trial."""
+    """The mean of the uncensored response. Where there are trials it is a proportion."""
     design, family, (_, _, trials, weights, *_) = fit.design, fit.family.uncensored, fit.observed
     if family.multinomial:
         trials = None

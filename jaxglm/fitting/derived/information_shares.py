@@ -31,7 +31,9 @@ _LEAST_VARIANCE = 1e-10
 
 
 class Shares(NamedTuple):
-    """In the solver's units, and in a linear model relative to sigma.
+    """The border's information and covariance, and the effective degrees of freedom.
+
+    They are in the solver's units, and in a linear model they are relative to sigma.
 
     Attributes:
         information: K, the information about the border's coefficients that the random effects leave.
@@ -55,7 +57,10 @@ class _Sums(NamedTuple):
 
 
 class InformationShares:
-    """Those of one maximum with a border. I is the expected information if that is asked for and has a meaning."""
+    """The `Shares` of one maximum that has a border.
+
+    I is the expected information if `expected` asks for it and the family has one, and otherwise the observed.
+    """
 
     def __init__(self, maximum: Maximum, expected: bool) -> None:
         problem, solution = maximum.problem, maximum.solution
@@ -113,7 +118,7 @@ class InformationShares:
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        """That of `at()`, with no pass over the rows where the search has left what it needs."""
+        """`plain.covariance`, with no pass over the rows if I is the observed information, which the search left."""
         if not self._is_observed:
             return self.plain.covariance
         return self._covariance(self.solution.by_products.precision * self.unit, self._variances())
@@ -123,7 +128,7 @@ class InformationShares:
         return self.at()
 
     def at(self, t: float = 1.0, factors: Any = 1.0) -> Shares:
-        """With I times t, and the penalty that each entry of theta stands for times its factor."""
+        """The shares when I is multiplied by t, and the penalty of each entry of theta by its factor."""
         variances, random = self._variances(factors), self.problem.random
         if random is None:
             information = t * self.gram

@@ -20,8 +20,9 @@ from jaxglm.runtime.tiles import map_tangents, map_wanted
 
 
 def kenward_roger(setup: Setup, fit: Maximum) -> Uncertainty:
-    """With U = V^-1 and G_i the directions of V, it rests on P_i = -X'U G_i UX and Q_ij = X'U G_i U G_j UX.
+    """Let V be the covariance of the response, U its inverse, and G_i its derivative in variance parameter i.
 
+    The method rests on P_i = -X'U G_i UX and Q_ij = X'U G_i U G_j UX.
     For the covariance C of the coefficients and W of the variance parameters, the inflated covariance is
     C + 2 C (sum of W_ij (Q_ij - P_i C P_j)) C. Terms in the second derivatives of V are left out.
     """
@@ -52,7 +53,7 @@ def _summed_along(problem: Problem, x: Array, axes: Array) -> Array:
 
 
 def _by_expected(fit: Maximum) -> tuple[np.ndarray, ...]:
-    """The same for `lmer`, where the variance parameters are the entries of V, with their expected information."""
+    """C, P, W and the sum of W_ij Q_ij, with W from the expected information, as in the package pbkrtest."""
     problem, rank = fit.problem, fit.rank
     assert problem.random is not None
     if any(factor.relation and factor.relation.names for factor in problem.random.factors):
@@ -76,7 +77,10 @@ def _by_expected(fit: Maximum) -> tuple[np.ndarray, ...]:
 
 
 def _tangent_point(problem: Problem, theta: np.ndarray) -> np.ndarray:
-    """A linear structure has the same tangents everywhere but on its boundary, so it takes them from inside."""
+    """The theta at which to take the G_i.
+
+    A linear structure's G_i span the same space everywhere but on its boundary, so they are taken from a point inside.
+    """
     assert problem.random is not None
     return np.concatenate(
         [t.structure.start(t.k) if t.structure.is_linear else theta[t.theta] for t in problem.random.terms()]

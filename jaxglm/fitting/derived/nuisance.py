@@ -10,7 +10,7 @@ from jaxglm.fitting.uncertainty import Uncertainty
 
 
 def with_nuisance(fit: Record, uncertainty: Uncertainty) -> Uncertainty:
-    """The same, with errors for any scale, shape and variances that had none.
+    """The `uncertainty`, extended to any scale, shape and variances that it took as known.
 
     A quantile depends on them where a mean does not. In these models they are orthogonal to the coefficients.
     """

@@ -1,4 +1,4 @@
-"""What a profile walks: the likelihood, and each parameter on a scale where its profile is near a parabola."""
+"""The functions that a profile needs: the likelihood, and each parameter on a scale where it is near a parabola."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -43,7 +43,7 @@ def landscape(fit: Record, holding_extras: bool = False) -> Landscape:
 
 
 def scale_of(table: ParameterTable, row: Parameter, size: np.ndarray) -> Scale:
-    """A parameter that is not aliased, as a function of the point of a `landscape`. `size` is a large change there."""
+    """A parameter that is not aliased, as a function of a `landscape`'s x. `size` is a large change in x."""
     setup = table.fit.likelihood.setup
     family, (coefs, shared, _) = setup.problem.family, setup.problem.positions
 
@@ -102,6 +102,7 @@ def _within_bounds(
 
 
 def _covariance_scale(table: ParameterTable, row: Parameter) -> Scale:
+    """An SD is profiled as log(1 + variance / a small variance), and a correlation as Fisher's z."""
     likelihood = table.fit.likelihood
     problem, random, solution = likelihood.problem, likelihood.problem.random, likelihood.solution
     assert random is not None
@@ -142,23 +143,20 @@ def _covariance_scale(table: ParameterTable, row: Parameter) -> Scale:
 
 
 def _on(where: np.ndarray, compiled: Callable[..., Any], *args: Any, **static: Any) -> Surface:
-    """A function of the entries `where` as one of the whole of x."""
+    """Turn a compiled function of the entries `where` of x, which returns `_derivatives`, into a `Surface` over x."""
 
     def quantity(x: np.ndarray) -> Local:
         packed = compiled(x[where], *args, **static)
         gradient, hessian = np.zeros(len(x)), np.zeros((len(x), len(x)))
-        gradient[where], hessian[where[:, None], where] = packed[1 : 1 + len(where)], _square(packed[1 + len(where) :])
+        gradient[where] = packed[1 : 1 + len(where)]
+        hessian[where[:, None], where] = packed[1 + len(where) :].reshape(len(where), -1)
         return Local(x, float(packed[0]), gradient, hessian)
 
     return quantity
 
 
-def _square(flat: np.ndarray) -> np.ndarray:
-    return flat.reshape(round(len(flat) ** 0.5), -1)
-
-
 def _derivatives(function: Callable[[Array], Array], at: Array, differentiate: Any = jax.grad) -> Array:
-    """The value, gradient and Hessian end to end: one array leaves a program sooner than three.
+    """The value, gradient and Hessian in one flat array, which a compiled program returns more quickly than three.
 
     Forward differentiation keeps the NaN slopes of values that the function does not use out of the result.
     """

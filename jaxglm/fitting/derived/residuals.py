@@ -15,7 +15,7 @@ from jaxglm.fitting.pointwise import pointwise
 
 
 def scaled_residuals(fit: Likelihood, type: str) -> np.ndarray:
-    """One for each row, or shaped (columns, rows) where the mean has several columns or levels."""
+    """Residuals of any type but "quantile". Where the mean has several columns or levels, they are (columns, rows)."""
     family, y, trials, weights, *_ = fit.observed
     if type == "normalized":
         return _normalized(fit)
@@ -31,7 +31,7 @@ def scaled_residuals(fit: Likelihood, type: str) -> np.ndarray:
     difference = y - mean
     if fit.problem.residuals and type in ("deviance", "pearson"):  # visits and arms may have SDs of their own
         return fit.row_statistics.pearson / row_sd_ratios(fit.problem, fit.solution.x, len(y))
-    if type == "deviance":  # a mean of several columns misses in no one direction
+    if type == "deviance":  # a residual of several columns has no sign
         return (np.sign(difference) if y.ndim == 1 else 1) * np.sqrt(np.maximum(fit.row_statistics.deviance, 0))
     if type == "pearson":
         if not family.has_variance:
@@ -51,7 +51,7 @@ def scaled_residuals(fit: Likelihood, type: str) -> np.ndarray:
 
 
 def _normalized(fit: Likelihood) -> np.ndarray:
-    """Independent with a variance of 1, under a Gaussian model and given its effects."""
+    """Residuals that are independent with a variance of 1 under a Gaussian model, given its random effects."""
     family = fit.family.traits.inner if fit.family.traits.curve else fit.family
     if family is None or family.traits.constructor != "gaussian":
         raise InputError("Normalized residuals are for uncensored Gaussian responses. Use type='quantile'.")
@@ -61,7 +61,7 @@ def _normalized(fit: Likelihood) -> np.ndarray:
 
 
 def quantile_residuals(fit: Likelihood, seed: int, rows: Any = slice(None)) -> np.ndarray:
-    """For these `rows` among those that were used, since a CDF is slow."""
+    """The normal quantiles of the fitted CDF at the responses. A CDF is slow, so a caller may choose some `rows`."""
     family, y, trials, weights, *_ = fit.observed
     eta, raw = fit.predictors
     if is_censored(family):

@@ -33,7 +33,10 @@ _INFINITE = 1e4  # in a separated fit, a variance of x above this is that of an 
 
 
 def sandwich(fit: Likelihood, kind: str, clusters: Sequence[np.ndarray]) -> Uncertainty:
-    """Of the `kind` "HC0" to "HC3" or "CR2". Each way to cluster gives every row a code, and uses all from 0 up."""
+    """The covariance of the `kind` "HC0" to "HC3" or "CR2".
+
+    `clusters` has an array for each way to cluster, with a code for every row. The codes run from 0 without gaps.
+    """
     _check_integrals(fit)
     _check_independence(fit, clusters)
     n, rank = fit.n_counted, fit.rank
@@ -62,7 +65,7 @@ def _stacked(fit: Likelihood, root: np.ndarray) -> np.ndarray:
 
 
 def _roots(fit: Likelihood, bread: np.ndarray, meat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The `root` and the `deficit` in x, from the meat along the columns of the bread's root."""
+    """The `root` and the `deficit` of the `Uncertainty` in x, from the meat along the columns of `bread`."""
     if not np.isfinite(meat).all():
         return bread + np.nan, bread[:, :0]
     dispersion = working_scale(fit)
@@ -128,7 +131,7 @@ def _check_independence(fit: Likelihood, clusters: Sequence[np.ndarray]) -> None
 
 
 def _count(fit: Likelihood, codes: np.ndarray) -> int:
-    """The clusters that have a row with any information."""
+    """The number of clusters that have a row with any information."""
     if (count := np.count_nonzero(np.bincount(codes, fit.rows.counts))) < 2:
         raise InputError("All rows are in only one cluster, and a cluster-robust covariance needs several.")
     return int(count)

@@ -38,7 +38,7 @@ _NO_TEST = _Test(np.nan, (np.nan,), np.ones(1))
 
 
 def smooth_tests(setup: Setup, smoothing: Smoothing) -> SmoothTests:
-    """Predictor by predictor, each in the order of its formula."""
+    """The smooths are listed predictor by predictor, each in the order of its formula."""
     labels, rows = [], []
     df = max(round(smoothing.df_resid), 1) if smoothing.has_scale else np.inf
     for label, edf, (ref_df, statistics, weights) in _tests(setup, smoothing):
@@ -61,7 +61,10 @@ def _tests(setup: Setup, smoothing: Smoothing) -> Iterator[tuple[str, float, _Te
 
 
 def _of_columns(smoothing: Smoothing, smooth: Smooth, columns: Columns, positions: np.ndarray) -> tuple[float, _Test]:
-    """In the smooth's own coefficients, which the solver's may mix with the parametric ones."""
+    """The edf and the test of a smooth with columns in X.
+
+    The solver's coefficients may mix the smooth's with the parametric ones, so they are mapped to its own first.
+    """
     own = np.flatnonzero((columns.kept >= smooth.columns.start) & (columns.kept < smooth.columns.stop))
     shares, (less, more) = smoothing.shares.plain, smoothing.neighbours
     to_coef, from_coef = (np.zeros((len(own), len(shares.covariance))) for _ in range(2))
@@ -83,7 +86,10 @@ def _of_columns(smoothing: Smoothing, smooth: Smooth, columns: Columns, position
 
 
 def _of_random_term(setup: Setup, smoothing: Smoothing, label: str, owner: str) -> tuple[float, _Test]:
-    """An `re` or `fs` smooth. Its test needs a dense matrix over its effects, so one with too many has none."""
+    """The edf and the test of an `re` or `fs` smooth.
+
+    The test needs a dense matrix over the smooth's effects, so one with too many effects has none.
+    """
     random, shares = setup.problem.random, smoothing.shares
     assert random is not None
     terms = zip((term for group in setup.groups for term in group.terms), random.terms())
@@ -111,7 +117,7 @@ def _of_random_term(setup: Setup, smoothing: Smoothing, label: str, owner: str) 
 
 
 def _fully_penalised(coef: np.ndarray, covariance: np.ndarray, sampling: np.ndarray) -> _Test:
-    """b'V^-1 b, where b has the covariance `sampling` under the hypothesis."""
+    """The test of a fully penalised smooth: b'V^-1 b, where b has the covariance `sampling` if the smooth is 0."""
     if not (used := (np.diagonal(covariance) > 0) & (np.diagonal(sampling) > 0)).any():
         return _NO_TEST
     sds, sizes = np.sqrt(np.diagonal(covariance)[used]), np.sqrt(np.diagonal(sampling)[used])
@@ -127,7 +133,9 @@ def _fully_penalised(coef: np.ndarray, covariance: np.ndarray, sampling: np.ndar
 def _partly_penalised(coef: np.ndarray, covariance: np.ndarray, gram: np.ndarray, ref_df: float) -> _Test:
     """A Wald test of the smooth's values on the rows, with a pseudo-inverse whose rank is the fraction `ref_df`.
 
-    The last two terms have a product, whose sign is that of an eigenvector. So there is a statistic for each sign.
+    With z the whitened values, k the whole part of the rank and f its fraction, the statistic is
+    z_1² + ... + z_k² + f z_(k+1)² + sqrt(2 f (1 - f)) z_k z_(k+1). The sign of the last term is that of an eigenvector
+    and so is arbitrary, so there is a statistic for each sign.
     """
     sizes = np.sqrt(np.abs(np.diagonal(gram))) + 1e-300
     values, axes = np.linalg.eigh(gram / sizes / sizes[:, None])

@@ -37,12 +37,12 @@ class Smoothing:
 
     @cached_property
     def neighbours(self) -> tuple[Shares, Shares]:
-        """With a little less information, and a little more."""
+        """The shares with a little less information and with a little more, for derivatives in log t."""
         return self.shares.at(np.exp(-STEP)), self.shares.at(np.exp(STEP))
 
     @property
     def _own_scale(self) -> float:
-        """The criterion's."""
+        """The scale at which the criterion is greatest, which need not be the one that is reported."""
         if self.family.dispersion is None or self.problem.modelled:
             return np.nan if self.family.dispersion else 1.0
         raw = self.problem.split(self.maximum.solution.x).shared[0]
@@ -80,7 +80,7 @@ class Smoothing:
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        """Of all of x. The border's block is Vp, which takes theta as known.
+        """The covariance of all of x. The border's block is mgcv's Vp, which takes theta as known.
 
         In R's families the extra parameter is orthogonal to the mean, and is taken as known too. Others, such as
         thresholds or a share of zeros, move the coefficients, and add their own uncertainty.

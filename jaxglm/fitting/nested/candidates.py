@@ -14,7 +14,7 @@ from jaxglm.design.sources import as_table
 from jaxglm.fitting.nested.components import Component, Terms
 from jaxglm.fitting.record import Record
 
-_CELLS = 1 << 20  # of the table, converted at once
+_CELLS = 1 << 20  # how many of the table's cells are converted at once
 _WIDEST = 32  # A candidate with more columns gains nothing from a batch.
 
 
@@ -26,7 +26,7 @@ class Candidate(NamedTuple):
 
 
 def toggled(terms: Terms, term: Term) -> Terms:
-    """With the term added or removed, in R's order."""
+    """The terms with this one added if it is absent and removed if it is present, in R's order."""
     if term in terms:
         return tuple(other for other in terms if other != term)
     return tuple(sorted((*terms, term), key=lambda each: len(each.key)))
@@ -67,7 +67,7 @@ def candidates(fit: Record, terms: Sequence[Term]) -> Iterator[Candidate | None]
 
 
 def _is_idle(term: Term, frame: Frame, intercept: bool) -> bool:
-    """A design refuses a factor with one level, but one such marker must not end a scan."""
+    """Whether the term has no rows or is a factor with one level. A design would refuse it, but a scan must go on."""
     value = frame.variables.get(term.label)
     return not frame.n_rows or (intercept and isinstance(value, Factor) and not np.ptp(frame.kept(value.codes)))
 

@@ -40,10 +40,12 @@ def with_formulas(fit: Record, formulas: dict[str, Formula], **changes: Any) -> 
 
 
 class Component(NamedTuple):
-    """A term is added to all of its predictors at once: to every level of a multinomial, or to every threshold.
+    """The predictors that share one formula.
+
+    A term is added to all of them at once: to every level of a multinomial, or to every threshold.
 
     Attributes:
-        names: Of the predictors. Each is `MEAN`, or that of an extra parameter.
+        names: The predictors' names. Each is `MEAN`, or that of an extra parameter.
         title: What the caller calls it; empty for the mean.
     """
 
@@ -52,7 +54,7 @@ class Component(NamedTuple):
 
     @staticmethod
     def of(fit: Record, name: Any = None) -> "Component":
-        """Check the caller's `component=`."""
+        """The component that the caller's `component=` names."""
         choices = _choices(fit)
         if isinstance(name, str) and name in choices:
             return choices[name]
@@ -98,7 +100,7 @@ class Component(NamedTuple):
         return columns_by_name(setup)[self.names[0]]
 
     def span(self, fit: Record) -> Columns:
-        """The columns, with those that the thresholds stand in for."""
+        """The estimated columns, together with any that an ordinal family's thresholds stand in for."""
         setup = fit.likelihood.setup
         columns = self.columns(setup)
         if not self.has_thresholds(fit):
@@ -121,18 +123,18 @@ class Component(NamedTuple):
                 setup = setup.with_columns(columns.select(positions), index)
         if not setup.specification.family.ordinal:
             return setup
-        # What the thresholds stand in for goes only now, so that it can alias other columns.
+        # The columns that the thresholds stand in for are dropped last, since other columns may be aliased with them.
         mean, *thresholds = setup.columns
         mean = mean if self.is_mean else mean.select(np.arange(len(mean.names)))
         return setup.with_columns(beside_thresholds(mean, thresholds, setup.design.n_rows))
 
     def specification(self, fit: Record, terms: Terms) -> Specification:
-        """The fit's, with these terms."""
+        """The fit's specification, with these terms in the component's formula."""
         changed = dict.fromkeys(self.names[:1] if self.is_mean else self.names, with_terms(self.formula(fit), terms))
         return with_formulas(fit, written_formulas(fit) | changed)
 
     def stacked(self, fit: Record, contrasts: np.ndarray) -> np.ndarray:
-        """Rows over one predictor's columns, repeated for each, as rows over the stacked parameters up to its last."""
+        """Turn contrasts of a predictor's columns into contrasts of the stacked parameters, once for each predictor."""
         if self.names == (MEAN,):
             return contrasts
         positions = [fit.estimates.positions(fit.family.extra_names)[name] for name in self.names]

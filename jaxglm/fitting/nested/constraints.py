@@ -43,7 +43,10 @@ def constraints_to(fit: Record, positions: np.ndarray, component: Component) -> 
 
 
 def lies_within(small: Record, big: Record, component: Component) -> bool:
-    """For two neighbours. Firth's penalties agree only if their columns come from one design."""
+    """Whether the smaller of two `Neighbours` lies within the bigger.
+
+    With Firth's penalty they must also take their columns from one design, or else their penalties differ.
+    """
     own, theirs = (columns_by_name(fit.likelihood.setup).get(component.names[0]) for fit in (small, big))
     if own is None or theirs is None or own.frame is theirs.frame:
         return True
@@ -82,7 +85,7 @@ def _contrasts(small: Columns | None, big: Columns, n_rows: int) -> np.ndarray |
 
 
 def score_statistic(small: Record, big: Record) -> float:
-    """Rao's statistic, at unit dispersion. Only the setup of `big` is used."""
+    """Rao's statistic at a dispersion of 1. The estimates of `big` are not used, only its model."""
     own, theirs, n_rows = small.likelihood.setup, big.likelihood.setup, big.design.n_rows
     coefs, shared, theta = own.problem.split(small.likelihood.solution.x)
     values = dict(zip([MEAN, *own.submodel_names, *own.shared_names], [*coefs, *shared[:, None]]))

@@ -31,7 +31,10 @@ def same_covariance(small: Record, big: Record) -> bool:
 
 
 def covariance_within(small: Record, big: Record, on_trust: bool) -> bool:
-    """`on_trust` is the user's word for the residual structures."""
+    """Whether `big` can give the rows every covariance that `small` can.
+
+    With `on_trust`, the residual structures are taken to be nested without a check.
+    """
     own, theirs = _random_terms(small), _random_terms(big)
     if small.specification.term or big.specification.term:
         setups = small.likelihood.setup, big.likelihood.setup
@@ -56,7 +59,7 @@ def _random_terms(fit: Record) -> list[_Term]:
 
 
 def _same_term(a: _Term, b: _Term) -> bool:
-    """The columns may be in other units, which follow from the fixed part."""
+    """Whether two terms are the same up to the units of their columns, which depend on the fixed part of the model."""
     if (a.structure, a.targets) != (b.structure, b.targets) or not np.array_equal(a.codes, b.codes):
         return False
     if not _same_relation(a.between, b.between):
@@ -73,7 +76,10 @@ def _same_relation(a: Any, b: Any) -> bool:
 
 
 def _between(term: _Term, totals: np.ndarray) -> np.ndarray:
-    """K times a value for each level. A field's K is taken at a range that follows from its places alone."""
+    """K times a value for each level, where K is the correlation between the levels.
+
+    A field's K is taken at a range that depends only on its places, so that it is the same in both models.
+    """
     if isinstance(term.between, tuple):
         nu, places = term.between
         return correlation(distances(places, places), Matern.of(places, nu).unit, nu) @ totals

@@ -35,7 +35,7 @@ def needs_largest(setup: Setup) -> bool:
 
 
 def with_only(positions: np.ndarray, largest: Record, near: Record, component: Component) -> Record:
-    """`refit` with only these columns of the largest model, which is by ML. `near` is one that was fitted so."""
+    """The fit by ML with only these columns of the `largest` model. `near` is another such fit, to start from."""
     setup = largest.likelihood.setup
     return refit(component.restricted(setup, positions), largest if needs_largest(setup) else near)
 
@@ -87,7 +87,7 @@ def _maximum(setup: Setup, near: Record) -> Solution:
 
 
 def _record(setup: Setup, solution: Solution, **known: float) -> Record:
-    """`known` holds the statistics that need not, or must not, be computed from the rows."""
+    """A refit as a record. `known` holds the statistics that need not, or must not, be computed from the rows."""
     if not (solution.converged or solution.decrement < 1e-3):
         text = "A refit with other terms did not converge, so the tests and criteria that use it are not reliable."
         warn(text, ConvergenceWarning)
@@ -102,7 +102,7 @@ def _gram(largest: Record) -> np.ndarray:
 
 
 def _statistics(squares: float, rank: int, n: int, log_weights: float) -> dict[str, Any]:
-    """Those of a least-squares fit, from its sum of squares."""
+    """The statistics of a least-squares fit, from its sum of squares."""
     with np.errstate(divide="ignore"):
         loglik = (log_weights - n * (1 + np.log(2 * np.pi * squares / n))) / 2
     loglik, dispersion = (loglik, squares / (n - rank)) if n > rank else (np.inf, np.nan)
@@ -115,7 +115,7 @@ def _log_weights(fit: Record) -> float:
 
 
 def _least_squares(setup: Setup, largest: Record) -> Record:
-    """The sum of squares is exactly quadratic, so no row is read."""
+    """A smaller least-squares fit. Its sum of squares is exactly quadratic in x, so no row is read."""
     width, rank, n = setup.columns[0].predictor.width, len(setup.columns[0].kept), largest.nobs
     mapping, x = overlap(setup.columns[0], largest.likelihood.setup.columns[0])[:rank], largest.likelihood.solution.x
     gram = _gram(largest)
@@ -169,7 +169,7 @@ class Omissions:
         return Record(fit.specification, fit.recipe, None, known=known)
 
     def contrasts(self, positions: np.ndarray) -> np.ndarray:
-        """Those that are 0 in a model that `keeping` gave."""
+        """The contrasts that are 0 in the model with only these columns, if `keeping` gave that model."""
         return 1.0 * (np.setdiff1d(self._own.kept, positions)[:, None] == np.arange(len(self._beta)))
 
 

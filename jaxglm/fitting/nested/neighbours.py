@@ -21,8 +21,8 @@ from jaxglm.runtime.batches import run_blocks
 
 R = TypeVar("R", bound=Record)
 
-_FEW = 32  # new terms, for one design to hold them all
-_MANY = 100  # candidates, to repay the compilation of a batch
+_FEW = 32  # Up to this many new terms are put in one design.
+_MANY = 100  # From this many candidates, a batch repays its compilation.
 _WITHOUT_EFFECTS = {"lmer": "lm", "glmer": "glm", "nlmer": "nls"}
 
 
@@ -30,13 +30,16 @@ class Neighbours:
     """A current model, and those that one more term or one fewer gives. No neighbour is kept, so memory is bounded.
 
     Attributes:
-        terms: Those of the current model, in the component that changes.
-        here: Its maximum likelihood.
+        terms: The current model's terms, in the component that changes.
+        here: The current model, fitted by ML.
         lost: The number of the fit's rows that every model leaves out.
     """
 
     def __init__(self, fit: Record, component: Component, more: Sequence[Term] = (), share: bool | None = None) -> None:
-        """`more` are the terms that may be added. If they `share` a design, as a few do, refits only mask columns."""
+        """`more` are the terms that may be added.
+
+        If they `share` one design, every refit only masks columns of it. By default they do so if they are few.
+        """
         self.fit, self.component, self.terms = fit, component, component.formula(fit).terms
         own, self._setup = set(self.terms), fit.likelihood.setup
         new = tuple(term for term in more if term not in own)
@@ -114,7 +117,7 @@ class Neighbours:
 
     @cached_property
     def omissions(self) -> Omissions | None:
-        """Of the current model, if that is a least-squares fit."""
+        """The closed forms for dropping terms from the current model, if that is a least-squares fit."""
         if not is_least_squares(self._setup) or (positions := self._positions(self.terms)) is None:
             return None
         return Omissions(self.here, positions, self._largest)

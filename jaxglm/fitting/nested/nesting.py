@@ -92,7 +92,7 @@ def _in_span(values: np.ndarray, *spans: Columns) -> bool:
 
 
 def _mean_within(small: Record, big: Record) -> bool:
-    """A column that nominal thresholds have does the work of one in the mean, and more."""
+    """Whether the smaller mean is within the bigger. A column of nominal thresholds can stand for one in the mean."""
     spans = [Component().span(big), *big.likelihood.setup.columns[1:2] * big.family.nominal]
     probe = random_combination(small.likelihood.setup.columns[0], big.design.n_rows)
     shift = _offset_difference(small, big)
@@ -143,7 +143,10 @@ def _same_columns(small: Record, big: Record) -> bool:
 
 
 def _family_within(small: Family, big: Family, any_link: bool = False) -> bool:
-    """A curve is left to `_reproduces`, and takes the place of a link."""
+    """Whether the smaller family is the bigger or one of its limits.
+
+    Curves are compared by `_reproduces` and not here. A curve takes the place of a link, so there `any_link` will do.
+    """
     own, theirs = small.traits, big.traits
     if own.curve or theirs.curve:
         small, big = (family.traits.inner if family.traits.curve else family for family in (small, big))  # type: ignore[assignment]

@@ -32,7 +32,7 @@ from jaxglm.runtime.tiles import pad_rows
 from jaxglm.solve.doubts import Doubt
 from jaxglm.solve.newton import Solution
 
-_CELLS = 1 << 22  # of the predictors that are held at once
+_CELLS = 1 << 22  # how many numbers the predictors of one batch may hold
 
 
 class Addition(NamedTuple):
@@ -144,6 +144,7 @@ class _Scan:
         return changes
 
     def _additions(self, refitter: Refitter, members: list[Any]) -> list[Addition | None]:
+        """Fit candidates that add equally many columns. One whose maximum is in any doubt gets None."""
         here, changes, exact = self.here, self._changes(refitter.problem, members), self.wanted == "wald"
         room = refitter.problem.predictors[0].width - here.rank
         found = _maxima(refitter, changes, exact and not self.reml)
@@ -216,7 +217,10 @@ class _Scan:
 
 
 class _Grown(Maxima):
-    """The problem keeps zeros in place of the new columns, whose part of each predictor is added here."""
+    """The maxima of a batch of models with new columns.
+
+    The shared problem has zeros in place of those columns, so each member's own are added to its predictor here.
+    """
 
     def __init__(self, here: Record, refitter: Refitter, changes: Changes, found: Solution) -> None:
         rank = int(refitter.problem.split(refitter.problem.free).coefs[0].sum())
@@ -231,7 +235,7 @@ class _Grown(Maxima):
 
 
 def _maxima(refitter: Refitter, changes: Changes, exact: bool, start: np.ndarray | None = None) -> Solution:
-    """`exact` asks for the Hessian. Without random effects it is cheap, and Newton's steps are the quicker way."""
+    """Fit a batch, with its Hessians if `exact`. Without random effects those are cheap, so Newton's method is used."""
     if refitter.problem.random is None and not refitter.has_rival_starts:
         return refitter.fit_by_newton(changes, np.tile(refitter.start, (len(changes["predictors"][0].basis), 1)))
     found = refitter.fit(changes, FOR_LIKELIHOODS, start)

@@ -45,7 +45,10 @@ def check_basis(self: Record, n: int = 400, seed: int = 0) -> Table:
 
 
 def _residuals(fit: Record, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """By predictor, those in which too stiff a smooth of it would leave a pattern."""
+    """For each predictor, the residuals in which too stiff a smooth would leave a pattern.
+
+    They are signed residuals for the mean, and their centred sizes for a submodel.
+    """
     family, owners = fit.family, list(fit.estimates.predictors)
     if family.multinomial:
         return dict(zip(owners, scaled_residuals(fit.likelihood, "pearson")[1:, rows]))

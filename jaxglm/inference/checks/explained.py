@@ -98,7 +98,8 @@ def _variances(fit: Record, method: str | None, caller: str) -> _Variances:
             "fit.residual_cov."
         )
     groups, observation_level, undetermined = {}, 0.0, fit.diagnostics.undetermined
-    confounded = fit.diagnostics.undetermined_sigma or len(undetermined) > 1  # else z'Sz is known on the fitted rows
+    # If only one factor's covariance is undetermined, its z'Sz is still known on the fitted rows.
+    confounded = fit.diagnostics.undetermined_sigma or len(undetermined) > 1
     for group in (group for group in fit.likelihood.groups if MEAN in group.targets):
         variance = float(_row_variances(fit, group, MEAN).mean())
         if group.name in fit.diagnostics.separated_groups or (confounded and group.name in undetermined):

@@ -13,12 +13,14 @@ from jaxglm.inference.estimands import Estimands, is_estimable, is_separated
 _ROUNDING = 1e-13  # a sum that is this small beside its terms is 0
 
 ByRows = Callable[[Any], Estimands]
-"""Gives some of a long list of estimands, so that the gradients of them all need never be held."""
+"""A function that gives some rows of a long list of estimands, so that all their gradients are never held at once."""
 
 
 @dataclass(frozen=True, eq=False)
 class CellMeans:
-    """The `values` of linear functions are finite even where the data do not determine them, as a contrast may.
+    """A value and its gradient in the stacked parameters, for each cell.
+
+    A linear function's value is kept finite even if it is not estimable, since a contrast of such values may be.
 
     Attributes:
         offsets: The part of `values` that depends on no parameter.
@@ -59,7 +61,10 @@ class CellMeans:
         return by_rows
 
     def _estimands(self, values: np.ndarray, gradients: np.ndarray, totals: np.ndarray, sizes: np.ndarray) -> Estimands:
-        """From combinations whose weights have these sums, and these sums of absolute values."""
+        """Combinations of the cells as estimands, with NaN for those that the data do not determine.
+
+        `totals` is the sum of each combination's weights, and `sizes` the sum of their absolute values.
+        """
         fit = self.fit
         if not self.linear:
             return Estimands(values, gradients)

@@ -20,7 +20,7 @@ _MOST_CONTRASTS = 5_000_000
 
 
 class Contrasts(NamedTuple):
-    """Those among the means of one variable, or of several that are taken as one.
+    """The contrasts among the means of one variable, or of several variables that are taken as one.
 
     Attributes:
         weights: A sparse matrix with a row for each contrast and a column for each mean.
@@ -96,7 +96,7 @@ def _pairs(method: str, means: list[str], ref: Any, reverse: bool) -> tuple[np.n
 
 
 def cell_label(cell: Any) -> str:
-    """That of a value, or of a tuple with one for each of several variables."""
+    """The label of a value, or of a tuple with a value for each of several variables."""
     return " ".join(map(label_of, cell)) if isinstance(cell, tuple) else label_of(cell)
 
 
@@ -111,7 +111,7 @@ def _positions(given: Sequence[Any], means: list[str], role: str) -> np.ndarray:
 
 
 def _own_weights(name: Any, given: Any, means: list[str]) -> np.ndarray:
-    """Matched by label where they have labels, and otherwise by position."""
+    """The caller's weights for one contrast, matched to the means by label if they have labels and else by position."""
     labelled = isinstance(given, Mapping) or (isinstance(given, pd.Series) and not _is_unlabelled(given.index))
     try:
         weights = np.array([weight for _, weight in given.items()] if labelled else given, float)

@@ -19,7 +19,7 @@ def example_date(table: Table, name: str) -> Any:
 
 
 def as_dates(days: Any, example: Any) -> pd.DatetimeIndex:
-    """In the example's time zone, and to the millisecond, since days hold no more than about a microsecond."""
+    """Days as dates in the example's time zone, rounded to the millisecond to hide the rounding error of the days."""
     ticks = np.round(np.asarray(days, float) * 86_400_000).astype(np.int64).astype("datetime64[ms]")
     return pd.DatetimeIndex(ticks, tz="UTC").tz_convert(getattr(example, "tzinfo", None))
 

@@ -71,7 +71,7 @@ def slopes(
     effects = dict(effect for item in _requests(fit, averages.table, variables) for effect in averages.effects(*item))
 
     columns = each(Estimands(*map(np.concatenate, zip(*effects.values()))), predicted.uncertainty(), level)
-    # A change that nothing can make has no test, and neither has an artefact of an approximation.
+    # An effect that is 0 whatever the parameters has no test. Nor has any effect of a fit without valid errors.
     untested = (columns["se"] == 0) | fit.diagnostics.has_no_errors
     for name in ("statistic", "p_value", *["se", "lower", "upper"] * fit.diagnostics.has_no_errors):
         columns[name] = np.where(untested, np.nan, columns[name])
@@ -249,7 +249,7 @@ class _Averages:
         return self._blanked(effect, blank, blank)
 
     def _blanked(self, effect: Estimands, no_value: np.ndarray, no_error: np.ndarray) -> Estimands:
-        """With NaN in the groups that have no value, or no standard error."""
+        """The effect, with NaN in the groups that have no value or no standard error."""
         no_value, no_error = (groups.repeat(self.shape[1]) for groups in (no_value, no_error))
         return Estimands(
             np.where(no_value, np.nan, effect.values), np.where(no_error[:, None], np.nan, effect.gradients)
@@ -266,10 +266,11 @@ class _Averages:
 
 
 def _slope(low: Any, high: Any, gap: np.ndarray) -> np.ndarray | None:
-    """Of an input, or None if it stays as it is."""
+    """The derivative of an input in the variable, or None if the input does not change."""
     return None if np.array_equal(low, high) else (high - low) / gap
 
 
 def _distances(old: Matrix, new: Matrix, right: np.ndarray) -> np.ndarray:
+    """The length of each row of (new - old) @ right."""
     before, after = multiplier(old, right), multiplier(new, right)
     return np.sqrt(squared_lengths(lambda span: after(span) - before(span), old.n_rows, len(right)))

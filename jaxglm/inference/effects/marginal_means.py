@@ -252,7 +252,7 @@ def _titles(fit: Record, predictor: str | None, type: str, scale: Scale, trend: 
 
 
 def _text(fit: Record, name: str, values: Column) -> str:
-    """Of a variable's first value."""
+    """A variable's first value, as a note shows it."""
     if isinstance(values, Factor):
         return values.levels[values.codes[0]]
     if (example := example_date(fit.design.table, name)) is None:

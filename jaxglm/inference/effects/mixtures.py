@@ -19,7 +19,9 @@ _MOST_OUTER_NODES = 512
 
 
 class NewRows(NamedTuple):
-    """The predictor's mean and SD; then the `raw` parameters, trials and precisions, as a family takes them.
+    """The distribution of a new observation on each row.
+
+    The predictor is normal, with the mean `eta` and the SD `sd`. The other fields are as a family takes them.
 
     If some of `raw` vary too, `spread` is the change of eta and each of them along independent standard normal
     variables, shaped (rows, inputs, variables), and `sd` is what is left for eta alone.
@@ -34,7 +36,7 @@ class NewRows(NamedTuple):
 
     @staticmethod
     def around(inputs: list[Any], covariance: dict[tuple[int, int], Any], trials: Any, weights: Any) -> "NewRows":
-        """From eta and `raw`, and the lower triangle of the covariance of some of them, by their positions."""
+        """From the `inputs` eta and `raw`, and their covariance's lower triangle, keyed by pairs of their positions."""
         eta, *raw = inputs
         order = [*(i for i, j in covariance if i == j and i), 0]
         zero = np.zeros(len(eta))
@@ -64,7 +66,11 @@ class NewRows(NamedTuple):
 
 
 def outer_rule(family: Family, rows: NewRows) -> Rule:
-    """The distribution turns slowly with a scale or a shape, but may turn sharply with a curve's parameters."""
+    """The nodes for the variables of `spread`.
+
+    A distribution changes slowly with a scale or a shape, but can change sharply with a curve's parameters, so a curve
+    gets many more.
+    """
     size = 0 if rows.spread is None else rows.spread.shape[2]
     if not size:
         return np.zeros((1, 0)), np.ones(1)
@@ -93,6 +99,8 @@ class Mixtures:
             overlap = np.sqrt(variance[0]) / np.abs(slope) / rows.sd if variance else np.full(n_rows, 0.2)
         # Where the moments are infinite they say nothing of that.
         overlap = np.where(np.isfinite(overlap) | (slope == 0), np.nan_to_num(overlap, nan=np.inf), 0.2)
+        # A row whose predictor varies little takes Gauss's rule. The others take 2 reach + 1 evenly spaced nodes. All
+        # the rows' nodes lie in one flat array, and `owners` says which row each belongs to.
         by_gauss = (overlap > 3) & ~(family.link.unitless & (rows.sd > 0.5))
         reach = np.ceil(_TAIL / np.clip(overlap / 3, 0.02, 0.7)).astype(int)
         sizes = np.where(rows.sd == 0, 1, np.where(by_gauss, len(_GAUSS[0]), 2 * reach + 1))
@@ -120,7 +128,7 @@ class Mixtures:
         return list(found)
 
     def cdf(self, y: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """Of each `wanted` row at its y, and NaN for the others."""
+        """P(Y <= y) on each `wanted` row, and NaN on the others."""
         return self._average("cdf", y, wanted)
 
     def survival(self, y: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from jaxglm.fitting import Record
 
 
 def mean_needs_trials(fit: Record) -> bool:
-    """Without its zeros, or once truncated, the mean proportion depends on the number of trials."""
+    """Whether the mean proportion depends on the number of trials, as it does in a hurdle or truncated binomial."""
     family: Family | None = fit.family if fit.family.uses_trials else None
     while family is not None and family.traits.constructor not in ("hurdle", "zero_truncated", "truncated"):
         family = family.traits.inner
@@ -44,7 +44,7 @@ def row_trials(fit: Record, design: Design, fitted: bool, given: Any) -> np.ndar
 
 
 def row_precisions(fit: Record, design: Design, fitted: bool, given: Any) -> np.ndarray | None:
-    """Likewise, the weights of a model in which they divide the dispersion, or whose mean reads them."""
+    """The weights as `given`, or as the fit read its own. None unless they divide the dispersion or move the mean."""
     if not (fit.family.uses_weights or fit.family.mean_uses_weights or fit.has_pearson_dispersion):
         return None
     if given is None and fitted:

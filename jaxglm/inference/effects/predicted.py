@@ -25,7 +25,7 @@ Values = tuple[np.ndarray, list[np.ndarray]]
 _SPELLINGS = {"prob": "probs", "probabilities": "probs", "zprob": "zi"}
 _ARGUMENTS = {"quantile": "p", "survival": "at"}
 _VANISHED = 1e-6  # a probability this small is one that separation has taken to 0
-_STEP = 0.01  # of a difference, in standard errors
+_STEP = 0.01  # the step of a central difference, in standard errors
 
 
 def parameter_names(fit: Record) -> dict[str, str]:
@@ -60,8 +60,8 @@ class Predicted:
     Attributes:
         kind: "linear" for inputs as they are; "parameter" for an extra one; "response", "probs" or "curve"; or
             "quantile" or "survival".
-        own: The positions of the inputs that it is, or else of those that make the mean.
-        labels: Of the k values, unless there is only one.
+        own: Positions among the `RowPredictors.inputs`: that of a single parameter, or else those that make the mean.
+        labels: The labels of the k values; None if there is only one.
     """
 
     def __init__(self, fit: Record, type: Any, p: Any = None, at: Any = None) -> None:
@@ -128,7 +128,7 @@ class Predicted:
         return False if not reached or (random == "marginal" and self.kind == "linear") else random
 
     def on(self, design: Design, fitted: bool, trials: Any = None, weights: Any = None) -> Self:
-        """With what it needs of these rows beyond their variables. `fitted` says that the table is the fit's."""
+        """A copy with these rows' trials, weights and `p` or `at`. `fitted` says that the table is the fit's own."""
         fit, bound, of_mean = self.fit, copy(self), self.kind == "response"
         if self.of_distribution or (of_mean and mean_needs_trials(fit)):
             bound.trials = row_trials(fit, design, fitted, trials)
@@ -146,7 +146,7 @@ class Predicted:
         return with_nuisance(self.fit, uncertainty) if self.of_distribution else uncertainty
 
     def rows(self, design: Design, random: Random, *, with_errors: bool = True, spread: bool = False) -> RowPredictors:
-        """`spread` asks for the inputs that a new observation's spread needs, whether or not the quantity does."""
+        """The predictors on a design's rows. `spread` adds what a prediction interval needs, such as a visit's SD."""
         ratios = has_sd_ratios(self.fit) and (spread or self.of_distribution or self.kind == "parameter")
         uncertainty = self.uncertainty("asymptotic") if with_errors and self.of_distribution else None
         return RowPredictors(self.fit, design, random, uncertainty, ratios)
@@ -154,7 +154,10 @@ class Predicted:
     def evaluate(
         self, rows: RowPredictors, inputs: list[Any] | None = None, along: Any = None, *, gradient: bool = False
     ) -> Values:
-        """At the rows' inputs or others. With `along`, a change or None for each, the derivative in that direction."""
+        """The quantity at the rows' own inputs, or at other `inputs`.
+
+        `along` has a change, or None, for each input. It replaces the quantity by its derivative in that direction.
+        """
         inputs = rows.inputs if inputs is None else inputs
         if self.kind == "linear":
             chosen = [(inputs if along is None else along)[j] for j in self.own]
@@ -204,7 +207,7 @@ class Predicted:
         return np.broadcast_to(lost, values.shape)
 
     def _by_differences(self, rows: RowPredictors, inputs: list[Any], along: Any, gradient: bool) -> Values:
-        """A distribution function need have no derivatives in JAX: `betainc` has none in its shapes."""
+        """`evaluate` by central differences, since JAX cannot differentiate every CDF, as `betainc` in its shapes."""
 
         def at(inputs: list[Any]) -> np.ndarray:
             covariance = dict(zip(rows.pairs, inputs[rows.n_plain :]))
@@ -244,7 +247,7 @@ def by_value(slopes: list[np.ndarray]) -> list[dict[int, Any]]:
 
 
 def _response_columns(fit: Record) -> pd.Index | None:
-    """Their names, if a user's family has a mean for each column of the response."""
+    """The names of the response's columns, if a user's family has a mean for each of them."""
     family, left = fit.family, fit.formula.left
     shape = jax.eval_shape(family.expected, 0.0, (0.0,) * (len(family.extra_names) + len(family.columns))).shape
     if not shape:

@@ -86,7 +86,7 @@ def _margin(
 def prediction_limits(
     rows: RowPredictors, predicted: Predicted, trials: Any, precisions: Any, level: float
 ) -> list[np.ndarray]:
-    """Those of a new observation, which unless the rows are conditional comes from a new group."""
+    """The prediction limits for a new observation. Unless the rows are conditional, it comes from a new group."""
     fit, family = rows.fit, predicted.family
     lost = rows.lost(predicted.own)
 

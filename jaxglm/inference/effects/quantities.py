@@ -17,7 +17,8 @@ from jaxglm.runtime.tiles import bucket, pad_rows
 _TAIL = 6.5  # SDs of the normal beyond which nothing is left to integrate
 _MOST_NODES = 16_384
 _NODES_IN_MANY_DIMENSIONS = 8192
-_SETTLED = 1e-7, 1e-3  # the change between two rules that ends the search for a step, and that which earns a warning
+_SETTLED = 1e-7  # A relative change between two rules that is below this ends the search for a step.
+_UNSETTLED = 1e-3  # One that is still above this at the finest step gives a warning.
 _PROBED_ROWS = 48
 
 
@@ -131,10 +132,10 @@ def _settled_step(by_step: Callable[[float], np.ndarray], step: float, finest: f
         shorter = max(step / 2, finest)
         finer = by_step(shorter)
         change = np.nanmax(np.abs(finer - values), initial=0) / (np.nanmax(np.abs(finer), initial=0) or 1.0)
-        if change < _SETTLED[0]:
+        if change < _SETTLED:
             return step
         step, values = shorter, finer
-    if change > _SETTLED[1]:
+    if change > _UNSETTLED:
         warn(
             "The average over the random effects does not settle, so it may not exist: the mean may have a pole among "
             "their values. Use random=False, or put the effects on the log of the parameter."

@@ -13,12 +13,13 @@ from jaxglm.inference.limits import carried, mean_range
 
 
 class Scale(NamedTuple):
-    """A link, if it is not the identity, of the response after some steps.
+    """The scale link(steps(y)), where the `steps` are a transform of the response y such as `log(y + 1)`.
 
     Attributes:
-        name: For a heading; empty if this is the response's own scale.
-        response: What is left when all is undone.
-        bounds: Of the mean, before the steps are undone.
+        name: The scale's name in a heading; empty if this is the response's own scale.
+        response: The name of y, which is what is left when the link and the steps are undone.
+        link: None for the identity.
+        bounds: The range of the mean, before the steps are undone.
     """
 
     name: str
@@ -29,7 +30,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, fit: Record, predictor: str | None, *, to_undo: bool) -> Self:
-        """That of the mean's predictor or of a submodel; for None, that of the family's mean."""
+        """The scale of the mean's predictor or of a submodel's. For None it is the scale of the family's mean."""
         family = fit.family.uncensored
         link = family.params[predictor] if predictor else family.link
         if family.means and predictor in fit.estimates.means:

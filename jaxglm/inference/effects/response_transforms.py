@@ -80,7 +80,7 @@ class Transform(NamedTuple):
 
 
 def transform_of(fit: Record) -> Transform:
-    """Counts of successes, proportions of them and labels are never a transform of something else."""
+    """The transform in the fit's response. Counts of successes, proportions of them and labels never have one."""
     left, response = fit.formula.left, fit.design.response
     assert left is not None and response is not None
     if fit.family.mean_is_probability or fit.response_levels is not None or response.values.ndim > 1:
@@ -98,7 +98,7 @@ class _Reader:
         self.design, self.recipe = fit.design, fit.recipe
 
     def columns(self, node: Node) -> set[str]:
-        """Those by which the value varies from row to row. A summary such as `mean(y)` is a constant."""
+        """The columns by which the value varies from row to row. A summary such as `mean(y)` is a constant."""
         if node.kind == "name":
             return {node.value} & self.recipe.memory.kinds.keys()
         if "value" in self.recipe.memory.constants.get(node.text, ()):

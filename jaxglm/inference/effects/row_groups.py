@@ -16,7 +16,7 @@ from jaxglm.inference.effects.row_predictors import RowPredictors
 
 
 class RowGroups(NamedTuple):
-    """Without any column there is one group.
+    """The groups of rows that `by=` makes. Without `by`, all the rows are one group.
 
     Attributes:
         codes: Each row's group.
@@ -53,7 +53,7 @@ class RowGroups(NamedTuple):
         return len(self.levels[0]) if self.levels else 1
 
     def sums(self, values: np.ndarray) -> np.ndarray:
-        """Of each column in each group."""
+        """The sum of each column of `values` in each group."""
         return np.column_stack([np.bincount(self.codes, column, self.n_groups) for column in values.T])
 
     def any(self, rows: np.ndarray) -> np.ndarray:
@@ -61,7 +61,7 @@ class RowGroups(NamedTuple):
         return np.bincount(self.codes[rows & (self.shares > 0)], minlength=self.n_groups) > 0
 
     def gradients(self, rows: RowPredictors, derivatives: list[np.ndarray]) -> np.ndarray:
-        """Of each group's sum in the stacked parameters, from the derivatives in each row's inputs."""
+        """The gradient of each group's sum in the stacked parameters, from the derivatives in each row's inputs."""
         from scipy.sparse import coo_array
 
         total = rows.total_gradient(derivatives)

@@ -52,7 +52,7 @@ class RowPredictors:
 
     Attributes:
         mixed: The positions of the inputs that have random effects.
-        pairs: The two of those that each entry of the triangle belongs to.
+        pairs: For each entry of the triangle, the positions of the two inputs whose covariance it is.
         by_visit: The position of log sigma if it is to include each visit's or arm's own ratio, and otherwise None.
     """
 
@@ -134,11 +134,11 @@ class RowPredictors:
         return found
 
     def _parts(self, stacked: np.ndarray) -> list[np.ndarray]:
-        """The rows for each input, and last those of theta."""
+        """Split a matrix over the stacked parameters into the rows for each input, and last those for theta."""
         return np.split(stacked, np.cumsum([1 if m is None else m.n_columns for m in self.matrices]))
 
     def _theta_gradients(self, pair: tuple[int, int], span: slice) -> np.ndarray:
-        """Of one entry of the random parts' covariance on these rows."""
+        """The gradient in theta of one entry of the random parts' covariance, on these rows."""
         total: Any = 0.0
         for (group, of_group, z, own), slopes in zip(self._effects, self._covariance_gradients):
             first, second = own[pair[0]], own[pair[1]]
@@ -147,7 +147,7 @@ class RowPredictors:
         return total * self.fit.likelihood.effects_scale**2
 
     def theta_gradients(self, derivatives: list[np.ndarray], span: slice) -> np.ndarray:
-        """Of a quantity on these rows, from its derivatives in each input, if `reads_theta`."""
+        """The gradient in theta of a quantity on these rows, from its derivatives in each input, if `reads_theta`."""
         listed = zip(self.pairs, derivatives[self.n_plain :])
         found = [by_row[span, None] * self._theta_gradients(pair, span) for pair, by_row in listed]
         if self.by_visit:
@@ -161,7 +161,7 @@ class RowPredictors:
         return self.fit.likelihood.conditional_modes().covariance_gradients()
 
     def _loadings(self, index: int, stacked: np.ndarray, *, moving_modes: bool = True) -> RowFunction:
-        """Those of one input. The modes move with the coefficients, unless they are held."""
+        """The loadings of one input. The modes move with the coefficients, unless `moving_modes` is False."""
         parts = self._parts(stacked)
         if index >= self.n_plain:
             return lambda span: self._theta_gradients(self.pairs[index - self.n_plain], span) @ parts[-1]
@@ -207,7 +207,7 @@ class RowPredictors:
         return _quadratic(derivatives, self._mode_covariance)
 
     def unknown_variance(self, derivatives: dict[int, Any]) -> Any:
-        """What the effects that are not known add to it."""
+        """What the random effects that are not known, such as those of a new group, add to a quantity's variance."""
         return _quadratic(derivatives, self.unknown_covariance)
 
     @cached_property
@@ -240,7 +240,7 @@ class RowPredictors:
         return variance + self.mode_variance(derivatives) + (self.unknown_variance(derivatives) if has_unseen else 0.0)
 
     def degrees_of_freedom(self, derivatives: dict[int, Any]) -> Any:
-        """Those of the same quantity with the modes held: one number, or one for each row."""
+        """The degrees of freedom of a quantity with the modes held: one number, or one for each row."""
         is_lm = self.fit.is_linear and not self.fit.is_mixed
         if self.fit.recipe.memory.old_rules and not is_lm and self.fit.estimates.robust is None:
             return np.inf  # files of format 1 keep their normal intervals
@@ -257,7 +257,10 @@ class RowPredictors:
         return np.where(np.isnan(found), self.fit.df_resid, found)
 
     def total_gradient(self, derivatives: list[np.ndarray]) -> np.ndarray:
-        """Of a sum over the rows in the stacked parameters, from its derivatives in each input. The modes are held."""
+        """The gradient of a sum over the rows in the stacked parameters, from its derivatives in each input.
+
+        The modes are held.
+        """
         parts: list[Any] = [
             [by_row.sum()] if matrix is None else totals(matrix, by_row) if by_row.any() else np.zeros(matrix.n_columns)
             for matrix, by_row in zip(self.matrices, derivatives)

@@ -38,7 +38,7 @@ def delta(self: Record, f: Callable[[dict[str, Any]], Any], level: float = 0.95)
 
 
 def robust_df(table: ParameterTable, gradients: np.ndarray) -> Any:
-    """Of functions with these gradients in the table's parameters. As in R, infinite unless the fit is robust."""
+    """The degrees of freedom of functions with these gradients. As in R, they are infinite unless the fit is robust."""
     if table.fit.estimates.robust is None:
         return np.inf
     rule, mean = table.fit.uncertainty().df, table.fit.estimates.coefficients
@@ -48,7 +48,7 @@ def robust_df(table: ParameterTable, gradients: np.ndarray) -> Any:
 
 
 def errors(variances: np.ndarray) -> np.ndarray:
-    """A robust variance can be negative, and then gives no standard error."""
+    """The standard errors. A robust variance can be negative, and then gives none."""
     return np.sqrt(np.where(variances < 0, np.nan, variances))
 
 

@@ -16,7 +16,10 @@ from jaxglm.inference.limits import critical_value
 from jaxglm.runtime.trust_region import Landscape, Scale
 
 Curve = Callable[[float], tuple[float, float]]
-"""From zeta to the value that has it, and zeta again; or to the end of the range, and the smaller zeta there."""
+"""A profile, as a function from zeta (the signed root of the rise in deviance) to the parameter's value and that zeta.
+
+If the profile never rises so far, it returns the end of the parameter's range and the smaller zeta that it has there.
+"""
 
 _POINTS_A_SIDE = 10
 

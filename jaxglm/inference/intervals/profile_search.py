@@ -51,7 +51,11 @@ class Branch:
         return self.bound if distance >= self.room else self.origin + self.side * distance
 
     def end(self, zeta: float) -> float:
-        """The quantity at which the root of the deviance is `zeta`: `bound` if it never is, NaN if it is not found."""
+        """The quantity at which the root of the deviance is `zeta`: `bound` if it never is, NaN if it is not found.
+
+        Each round takes the furthest point below the level and the nearest one above it. It aims at the level along a
+        parabola, or bisects if that makes poor progress. The `firmness` of the penalty grows when a probe falls short.
+        """
         level, firmness, failures, longest, last_gap = zeta**2 / 2, 10.0, 0, math.inf, math.inf
         for _ in range(_MAX_POINTS):
             inside = max((p for p in self.points if p.height <= level), key=_distance)
@@ -127,7 +131,7 @@ class Branch:
 
 
 def _point(distance: float, height: float, slope: float, spread: np.ndarray, added: float, f: Local, g: Local) -> Point:
-    """`spread` is a root of the inverse Hessian, to which the penalty has `added` curvature along g."""
+    """A probe's point. `spread` is a root of its inverse Hessian, to which the penalty `added` curvature along g."""
     variance = float(((g.gradient @ spread) ** 2).sum())
     at_rest = np.abs(g.gradient).max() < 1e-4 * np.abs(g.hessian).max()
     if variance > 0 and not at_rest:

@@ -123,7 +123,10 @@ def _searches(table: ParameterTable) -> list[Curve]:
 
 
 def _unless_idle(correlation: Curve, scale: Scale, curve_at: Callable[[int], Curve]) -> Curve:
-    """Beside an SD of 0 a correlation can be anything, so its profile is nowhere above that SD's at 0."""
+    """A correlation's profile, allowing for an SD that can vanish.
+
+    Where an SD is 0 its correlations can be anything, so their profiles never rise above that SD's profile at 0.
+    """
 
     def curve(zeta: float) -> tuple[float, float]:
         ends = [curve_at(j)(-abs(zeta)) for j in scale.sds]

@@ -9,7 +9,7 @@ from jaxglm.fitting import independent_rows
 def undetermined_terms(
     terms: tuple[Term, ...], columns: np.ndarray, assign: np.ndarray, averages_nested: bool = False
 ) -> list[int]:
-    """The numbers, from 1, of the terms that lose degrees of freedom to the interactions that contain them.
+    """The positions, counted from 1, of the terms that lose degrees of freedom to the interactions that contain them.
 
     What would be left to test compares some cells with some others, and is not the term's effect.
 

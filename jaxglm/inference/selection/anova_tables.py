@@ -132,7 +132,10 @@ def _term_rows(fit: Record, part: Component, kind: int, method: Method) -> tuple
 
 
 def _undetermined(fit: Record, part: Component, aliases: np.ndarray, averages: bool) -> list[str]:
-    """A test that `averages` over levels has the hypotheses of sum contrasts, whatever the fit's coding."""
+    """The labels of the terms that have no type 3 test.
+
+    A test that `averages` over levels has the hypotheses of sum contrasts, whatever the fit's coding.
+    """
     matrix = part.matrix(fit.design)
     columns, assign = recoded(matrix, fit.likelihood, "sum") if averages else (aliases, matrix.assign)
     return [matrix.terms[own - 1].label for own in undetermined_terms(matrix.terms, columns, assign, averages)]
@@ -151,7 +154,7 @@ def _pairs(fit: Record, part: Component, kind: int, with_intercept: bool) -> _Pa
 
 
 def _positions(fit: Record, part: Component, terms: tuple[int, ...]) -> np.ndarray:
-    """A smooth's columns are in every model."""
+    """The columns of the model with only these terms. A smooth's columns are in every model."""
     matrix = part.matrix(fit.design)
     return np.flatnonzero(np.isin(matrix.assign, terms) | (matrix.assign > len(matrix.terms)))
 
@@ -194,7 +197,8 @@ def _residual(fit: Record) -> dict[str, float]:
 
 
 def _wald_rows(fit: Record, part: Component, pairs: _Pairs, kind: int, method: Method) -> _Rows:
-    # Type 1 keeps the hypotheses of the model's own table. Type 2 follows `car::Anova`, whose depend on the covariance.
+    # The hypotheses of types 1 and 2 depend on a covariance. For a robust fit, type 1 uses the model's own, so that
+    # they are those of the plain table, and type 2 uses the robust one, as `car::Anova` does.
     own = fit.estimates.robust
     root, deficit = (fit.likelihood.cov_root, None) if own is None or kind == 1 else (own.root, own.deficit)
     rows = []
@@ -207,7 +211,10 @@ def _wald_rows(fit: Record, part: Component, pairs: _Pairs, kind: int, method: M
 
 
 def _beside(whole: np.ndarray, within: np.ndarray, root: np.ndarray, deficit: np.ndarray | None) -> np.ndarray | None:
-    """The combinations of the `whole` contrasts that are uncorrelated with those `within` their span, if determined."""
+    """The combinations of the `whole` contrasts that are uncorrelated with the contrasts `within`, which they span.
+
+    The covariance is given by its `root` and `deficit`. The result is None if that does not determine them.
+    """
     if not len(within):
         return whole
     own, theirs = (rows @ root[: rows.shape[1]] for rows in (whole, within))

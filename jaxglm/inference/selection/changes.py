@@ -25,7 +25,7 @@ class Change(NamedTuple):
 
 
 def deletions(models: Neighbours, terms: Sequence[Term], method: Method | None) -> Iterator[Change]:
-    """Without a `method` there are no tests."""
+    """The change that dropping each term makes. Without a `method` there are no tests."""
     here = models.here
     whole = robust_like(models.fit, models.wald_fit) if terms and method and method.is_wald else here
     for term in terms:
@@ -41,7 +41,7 @@ def deletions(models: Neighbours, terms: Sequence[Term], method: Method | None) 
 def additions(
     models: Neighbours, terms: Sequence[Term], method: Method | None, progress: bool | None, alone: bool = False
 ) -> Iterator[Change]:
-    """`alone` puts each term in a design of its own with the model, on the rows that have it."""
+    """The change that adding each term makes. With `alone`, each is fitted and tested on the rows that have it."""
     wanted = "wald" if method and method.is_wald else None
     if method and method.test == "score" and not (models.fit.is_linear and models.fit.has_pearson_dispersion):
         wanted = "score"

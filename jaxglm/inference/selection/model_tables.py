@@ -30,8 +30,8 @@ from jaxglm.inference.selection.three_tests import (
 )
 
 BOUNDARY = (
-    "A variance or a limiting family is tested on the boundary of its range, where the chi-square is conservative: the "
-    "p-value is too large, by about half for one parameter. jg.bootstrap_lrt gives an accurate one."
+    "A variance or a limiting family is tested on the boundary of its range, where the chi-square is conservative: for "
+    "one parameter the p-value is about twice what it should be. jg.bootstrap_lrt gives an accurate one."
 )
 
 

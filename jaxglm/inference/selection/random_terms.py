@@ -57,7 +57,7 @@ def ranova(fit: Record, reduce_terms: bool = True) -> Table:
 
 
 def _reductions(bar: Bar, bars: tuple[Bar, ...]) -> Iterator[tuple[str, str]]:
-    """Each one's label, and what is left of the term."""
+    """For each way to reduce a random term: its label in the table, and the text of what is left of the term."""
     if not bar.terms or bar.structure not in ("us", "diag") or bar.nu is not None:
         yield bar.label, ""
         return

@@ -16,7 +16,7 @@ from jaxglm.fitting import Component, Record
 
 Terms = tuple[Term, ...]
 
-_AT_ONCE = 500  # pieces of a scope, which then stay within the limits of one formula
+_AT_ONCE = 500  # A scope is parsed this many terms at a time, to stay within the limits of one formula.
 
 
 def scope_terms(fit: Record, component: Component, scope: str | Formula | Iterable[str]) -> Terms:
@@ -55,7 +55,7 @@ def _formulas(fit: Record, scope: Any) -> list[str]:
 
 
 def _margins(terms: Sequence[Term]) -> Iterator[tuple[Term, Term]]:
-    """Each of the terms with each that contains it. Only those that share its rarest variable are looked at."""
+    """Every pair of a term and another that contains it. Only terms that share its rarest variable are looked at."""
     holders = defaultdict(list)
     for term in terms:
         for variable in term.key:
@@ -67,13 +67,13 @@ def _margins(terms: Sequence[Term]) -> Iterator[tuple[Term, Term]]:
 
 
 def droppable(terms: Terms) -> list[Term]:
-    """Those that no other term contains."""
+    """The terms that no other term contains."""
     contained = {inner for inner, _ in _margins(terms)}
     return [term for term in terms if term not in contained]
 
 
 def addable(terms: Terms, upper: Terms) -> list[Term]:
-    """Those of `upper` that are absent, and whose margins in `upper` are all present."""
+    """The terms of `upper` that are absent, and whose margins in `upper` are all present."""
     present = set(terms)
     absent = [term for term in upper if term not in present]
     waiting = {outer for _, outer in _margins(absent)}

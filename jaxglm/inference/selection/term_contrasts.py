@@ -1,7 +1,7 @@
 """The hypotheses of types 1, 2 and 3 for the terms of a linear mixed model, as SAS and lmerTest define them.
 
-Satterthwaite's denominator depends on the rows chosen for a hypothesis and not only on their span, so the rows are
-theirs too.
+Satterthwaite's denominator depends on the rows chosen for a hypothesis and not only on their span, so this chooses the
+same rows as they do.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ def term_contrasts(matrix: Matrix, fit: Likelihood, type: int) -> list[np.ndarra
     if type == 2:  # lmerTest takes what R holds as a matrix for a factor here
         calls = (node for term in matrix.terms for node in term.nodes if node.kind == "call")
         crossing |= {node.text for node in calls if node.value in ("poly", "scale", "ns", "bs", "cbind")}
-    # Only further factors make a container: `x:f` contains `x`, but not `f`.
+    # One term contains another only if all its further variables are factors: `x:f` contains `x`, but not `f`.
     above = {
         own: [j for j, other in zip(positions, matrix.terms) if term.key < other.key <= term.key | crossing]
         for own, term in zip(positions, matrix.terms)

@@ -21,7 +21,13 @@ _TITLES = {
 
 
 class Method(NamedTuple):
-    """A test by its plain name. The F test of `lmer` or of a robust fit is Wald's, and has a kind of denominator."""
+    """Which test to make.
+
+    Attributes:
+        test: One of "f", "lrt", "chisq", "score" and "wald".
+        ddf: The rule for the denominator, if this is the Wald F test that `lmer` and robust fits have. It is None for
+            an F test that compares deviances, and for every other test.
+    """
 
     test: str
     ddf: str | None = None
@@ -164,7 +170,7 @@ def likelihood_ratio(small: Record, big: Record) -> Test:
 
 
 def nested_test(small: Record, big: Record, test: str, scale: Record, score: Callable[[], float] | None = None) -> Test:
-    """Any test but Wald's, from two maxima. Any dispersion from the residuals is that of `scale`."""
+    """Any test but Wald's, from two maxima. A dispersion that is estimated from the residuals is taken from `scale`."""
     df, score = big.n_params - small.n_params, score or (lambda: score_statistic(small, big))
     if test != "f" and not (big.has_pearson_dispersion and small.has_pearson_dispersion):
         return Test.of(score() if df else np.nan, df) if test == "score" else likelihood_ratio(small, big)

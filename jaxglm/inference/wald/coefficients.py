@@ -77,7 +77,10 @@ def _components(fit: Record, component: str | None) -> list[str]:
 
 
 def _tests(fit: Record, own: Reported, ddf: str | None, level: float, is_mean: bool) -> Columns:
-    """A coefficient's gradient is a row of the identity, so it picks a row of the covariance's root with no product."""
+    """The columns of the table.
+
+    A coefficient's gradient is a row of the identity, so this indexes the covariance's root where `each` multiplies it.
+    """
     if ddf is None and is_mean:
         return t_tests(own.estimate, own.se, fit.coefficient_df, level)
     if fit.has_residual_structure and not fit.estimates.robust and (of_sigma := own.positions >= len(fit.beta)).any():
@@ -109,7 +112,7 @@ def _title(fit: Record, chosen: list[str], exponentiate: bool) -> str:
 
 
 def ddf_of(fit: Record, component: str | None, ddf: str | None) -> str | None:
-    """The `ddf` that a component's tests have."""
+    """The `ddf` for a component's tests. Small-sample rules are for the mean, so sigma's coefficients get z tests."""
     is_sigma = fit.has_residual_structure and component not in (None, "all")
     return "asymptotic" if is_sigma else ddf
 
@@ -137,6 +140,7 @@ def error_notes(fit: Record) -> list[str]:
 
 
 def _gaps(fit: Record, own: Reported) -> list[str]:
+    """The notes that say why some cells of the table are blank."""
     notes = []
     if fit.separated:
         drop1 = "jg.drop1" + " of the fit from before .robust()" * (fit.estimates.robust is not None)

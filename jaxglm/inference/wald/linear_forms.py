@@ -21,7 +21,7 @@ def read_equations(text: str, names: Sequence[str]) -> list[tuple[str, np.ndarra
 
 
 def read_names(given: Sequence[str], names: Sequence[str]) -> np.ndarray:
-    """The form of each `given` name alone."""
+    """For each `given` name, the weights that pick out its coefficient, laid out as in `read_equations`."""
     spellings, forms = _spellings(names), np.zeros((len(given), len(names) + 1))
     for row, word in enumerate(given):
         if word not in spellings:
