@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
+from jaxglm.errors import warn
 from jaxglm.fitting import MEAN, Record, Uncertainty, labels
 from jaxglm.inference.limits import critical_value
 
@@ -78,6 +79,8 @@ def jointly(estimands: Estimands, uncertainty: Uncertainty) -> Test:
     if not df or not np.isfinite(estimands.values.sum() + loadings.sum()):
         return Test.of(np.nan, df, rule.value)
     den_df, scale = rule.jointly(estimands.along(rule.basis))
+    if rule.name == "kenward-roger":
+        _warn_of_breakdown(df, den_df, scale)
     sizes = np.linalg.norm(loadings, axis=1) + 1e-300
     axes, sds, _ = np.linalg.svd(loadings / sizes[:, None], full_matrices=False)
     if len(sds) < df or sds[-1] <= uncertainty.resolution * sds[0]:  # as with fewer clusters than constraints
@@ -88,6 +91,20 @@ def jointly(estimands: Estimands, uncertainty: Uncertainty) -> Test:
         shares, axes = np.linalg.eigh(np.eye(df) - lacking.T @ lacking)
         whitened = whitened @ axes / np.sqrt(np.where(shares > 0, shares, np.nan))
     return Test.of(scale * (whitened**2).sum(), df, float(den_df))
+
+
+def _warn_of_breakdown(df: int, den_df: float, scale: float) -> None:
+    """Kenward and Roger match the mean of an F distribution, which is infinite on 2 degrees of freedom.
+
+    Near there, their `scale` of the statistic falls to 0 and then has no solution. It counts as having collapsed below
+    half of the scale of Hotelling's T², which is what a wholly unknown covariance would call for.
+    """
+    if df > 1 and not scale * (1 + (df - 1) / den_df) > 0.5:
+        result = "gives no p-value" if np.isnan(scale) else "its p-value may be far too large"
+        warn(
+            f"Kenward and Roger's F test of {df} constraints breaks down, and {result}: the variances rest on only "
+            "about 2 degrees of freedom. Test one constraint at a time, or use jg.bootstrap_lrt."
+        )
 
 
 def stacked_values(fit: Record) -> np.ndarray:

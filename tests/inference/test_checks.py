@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from datasets import load
 from numpy.testing import assert_allclose
+from scipy.stats import chi2_contingency
 
 import jaxglm as jg
 
@@ -29,6 +31,21 @@ def test_overdispersion_of_a_mixed_model():
     result = fit.check_overdispersion()
     assert (result.statistic, result.df) == (pytest.approx(63.077992, rel=1e-4), 51)
     assert "No evidence" in repr(result)
+
+
+def test_overdispersion_of_multinomial_counts():
+    """Without terms it is Pearson's test that the rows of the table are alike."""
+    counts = pd.DataFrame({"a": [9, 2, 4, 7, 3], "b": [3, 8, 5, 1, 6], "c": [2, 6, 9, 4, 3]})
+    result, wanted = (
+        jg.glm("cbind(a, b, c) ~ 1", counts, "multinomial").check_overdispersion(),
+        chi2_contingency(counts),
+    )
+    assert_allclose([result.statistic, result.df, result.p_value], [wanted.statistic, 8, wanted.pvalue], rtol=1e-6)
+
+
+def test_quantile_residuals_refuse_a_bad_seed():
+    with pytest.raises(jg.InputError, match="seed"):
+        jg.glm("am ~ wt", load("mtcars"), "binomial").residuals("quantile", seed=-1)
 
 
 @pytest.mark.parametrize(("family", "message"), [("binomial", "0s and 1s"), ("gaussian", "its own dispersion")])

@@ -178,3 +178,9 @@ def test_rows_are_clusters_of_one_with_a_submodel_and_a_shared_parameter():
     fit = jg.glm("mpg ~ wt", MTCARS, "student", submodels={"sigma": "~ am"})
     alone = fit.coef_table(cov="HC0", cluster=np.arange(32)).se
     assert_allclose(fit.coef_table(cov="HC0").se, alone * np.sqrt(31 / 32), rtol=1e-6)
+
+
+def test_a_cumulative_cloglog_model_does_not_call_its_coefficients_hazard_ratios():
+    """P(Y <= k) = 1 - exp(-exp(threshold - eta)), so the hazard ratio is exp(-coefficient)."""
+    fit = jg.glm("rating ~ temp", load("wine"), jg.families.ordinal("cloglog"))
+    assert fit.coef_table(exponentiate=True).heading.startswith("Reciprocals of hazard ratios")

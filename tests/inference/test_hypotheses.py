@@ -89,3 +89,20 @@ def test_a_submodels_coefficients_are_reached_by_name_matrix_or_label():
         assert_allclose(jg.hypothesis(fit, constraint).statistic, 13.96244, rtol=1e-3)
     assert_allclose(jg.hypothesis(fit, "zi:(Intercept)").table.se, fit.submodel_se["zi"]["Intercept"])
     assert_allclose(jg.hypothesis(fit, [0, 0, 0, 1]).table.se, fit.se["ment"])
+
+
+@pytest.mark.filterwarnings("ignore::jaxglm.SingularFitWarning")
+def test_kenward_and_rogers_joint_test_says_when_it_breaks_down():
+    """Five studies leave about 2 degrees of freedom for a moderator, where F has no mean to match."""
+    data = {
+        "study": np.arange(15) // 3,
+        "effect": np.arange(15),
+        "x": [1.5, 2.3, 0.8, 0.8, -0.5, 0.2, -0.7, -0.9, 1.9, 0.8, -0.1, -0.2, 0.3, 0.9, -2.3],
+        "z": np.repeat([0.8, -0.3, 0.2, 0.0, 0.9], 3),
+        "y": [-0.09, 0.04, 0.11, -0.41, 0.55, 0.13, 0.14, 0.11, 0.07, 0.32, -0.56, 0.35, 0.74, 0.69, 0.31],
+        "w": 100 / np.array([21, 15, 16, 10, 23, 11, 13, 29, 5, 29, 18, 13, 18, 3, 4]),
+    }
+    fit = jg.lmer("y ~ x + z + (1 | study) + (1 | effect)", data, weights="w", fixed={"sigma": 1})
+    with pytest.warns(UserWarning, match="breaks down, and gives no p-value"):
+        test = jg.hypothesis(fit, "x, z", ddf="kenward-roger")
+    assert np.isnan(test.p_value) and test.table.p_value.notna().all()

@@ -124,3 +124,15 @@ def test_latent_means_are_measured_from_the_mean_threshold():
     table = jg.emmeans(jg.glm("rating ~ temp + contact", load("wine"), "ordinal"), "temp").table
     # emmeans(polr(ordered(rating) ~ temp + contact, wine, Hess = TRUE), "temp")
     assert_allclose(table[["estimate", "se"]].T, [[-1.331031, 1.172072], [0.3629773, 0.3454496]], rtol=1e-4)
+
+
+def test_nested_factors_give_the_mean_of_the_cells_that_have_rows_or_no_mean():
+    data = {"a": list("AAAABBBBBB"), "b": list("ppqqrrsstt"), "y": [1.0, 2, 4, 5, 3, 5, 8, 9, 6, 8]}
+    fit = jg.lm("y ~ a + b", data)
+    blank = jg.emmeans(fit, "a").table
+    assert blank.estimate.isna().all() and "weights='cells'" in blank.notes[-1]
+    assert_allclose(jg.emmeans(fit, "a", weights="cells").table.estimate, [3, 6.5])
+    with pytest.raises(jg.InputError, match="flat list"):
+        jg.emmeans(fit, "a", at={"b": [["p"]]})
+    with pytest.raises(jg.InputError, match="not one of the variables"):
+        jg.slopes(fit, 5)

@@ -147,6 +147,11 @@ def test_a_robust_mixed_model_predicts_with_its_sandwich():
     assert_allclose([found.se**2, (found.upper - found.estimate) / found.se], [variance, stats.t.ppf(0.975, 49)])
 
 
+def test_the_advice_names_the_outermost_grouping_factor():
+    with pytest.raises(jg.InputError, match="pass cluster='Diet'"):
+        jg.lmer("weight ~ Time + (1 | Chick) + (1 | Diet)", CHICKS).robust()
+
+
 def test_update_stays_robust_or_says_why_not(growth):
     smaller = growth.robust("CR2", "Chick").update(". ~ . - Diet")
     assert_allclose(smaller.coef_table(), growth.update(". ~ . - Diet").coef_table(cov="CR2", cluster="Chick"))

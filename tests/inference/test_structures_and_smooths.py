@@ -60,3 +60,9 @@ def test_a_separated_level_leaves_a_smooth_its_test():
     with pytest.warns(jg.SeparationWarning):
         fit = jg.gam("y ~ am + s(hp)", cars, "poisson")
     assert fit.smooth_table().p_value.item() == pytest.approx(0.04707, rel=1e-2)
+
+
+def test_a_gam_of_multinomial_counts_has_a_degree_of_freedom_for_each_free_count():
+    counts = pd.DataFrame(np.random.default_rng(1).multinomial(20, [0.2, 0.3, 0.5], 30), columns=list("abc"))
+    fit = jg.gam("cbind(a, b, c) ~ s(x, k=4)", counts.assign(x=np.arange(30.0)), "multinomial")
+    assert fit.df_resid == pytest.approx(60 - fit.edf)

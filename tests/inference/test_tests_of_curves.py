@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from datasets import load
+from numpy.testing import assert_allclose
 
 import jaxglm as jg
 
@@ -54,3 +55,10 @@ def test_the_summary_reads_as_that_of_nls(pooled):
     text = str(pooled.summary())
     assert "Formula: rate ~ SSmicmen(conc, Vm, K)" in text and "R-squared" not in text
     assert f"Residual standard error: {pooled.sigma:.2f} on 21 degrees of freedom" in text
+
+
+def test_a_parameter_is_predicted_without_the_columns_that_only_the_curve_reads():
+    fit = jg.nls(CURVE, ENZYME, submodels={"Vm": "~ state", "K": "~ state"})
+    found = fit.predict({"state": ["treated", "untreated"]}, type="K", interval="confidence")
+    assert_allclose(found.estimate, fit.coef.filter(like="K:").cumsum())
+    assert_allclose(found.se.iloc[0], fit.se["K:Intercept"])

@@ -5,7 +5,7 @@ Each is B S B, where the bread B is the inverse information and the meat S a sum
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -120,14 +120,27 @@ def _check_independence(fit: Likelihood, clusters: Sequence[np.ndarray]) -> None
                 "covariance. Use fit.bootstrap(1000)."
             )
         dependent[":".join(node.title for node in term.groups if node is not term.arm)] = groups.codes
+    if dependent and not clusters:
+        _ask_for_clusters(fit, dependent)
     for name, own in dependent.items():
-        if not clusters:
-            raise InputError(f"Rows are not independent within {name}, so pass cluster={name!r}.")
         if any(parents_of(own, codes) is None for codes in clusters):
             raise InputError(
                 f"Levels of {name} span several clusters, so the clusters are not independent. Cluster by a "
                 "column in which every grouping factor is nested."
             )
+
+
+def _ask_for_clusters(fit: Likelihood, dependent: dict[str, np.ndarray]) -> NoReturn:
+    """Name the outermost of the groupings within which rows are `dependent`, since only that one will do."""
+    name = min(dependent, key=lambda name: dependent[name].max())
+    if any(parents_of(own, dependent[name]) is None for own in dependent.values()):
+        raise InputError(
+            f"Rows are not independent within {' or '.join(dependent)}, and none of those contains the others. Pass "
+            "cluster= a column in which they are all nested, or use fit.bootstrap(1000)."
+        )
+    has_name = name in fit.design.table or any(group.name == name for group in fit.groups)
+    way = f"cluster={name!r}" if has_name else "cluster= a column with a label for each of those groups"
+    raise InputError(f"Rows are not independent within {name}, so pass {way}.")
 
 
 def _count(fit: Likelihood, codes: np.ndarray) -> int:

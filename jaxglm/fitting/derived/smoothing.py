@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.fitting.conventions import Maximum
+from jaxglm.fitting.conventions import Maximum, free_counts
 from jaxglm.fitting.derived.information_shares import InformationShares, Shares
 from jaxglm.fitting.information import invert_information
 from jaxglm.fitting.maximise import evaluate
@@ -33,7 +33,12 @@ class Smoothing:
 
     @property
     def df_resid(self) -> float:
-        return float(self.maximum.nobs - self.edf)
+        return self._n_numbers - self.edf
+
+    @property
+    def _n_numbers(self) -> float:
+        """How many free numbers the response has. A row of multinomial counts has several."""
+        return float(self.maximum.nobs * free_counts(self.family))
 
     @cached_property
     def neighbours(self) -> tuple[Shares, Shares]:
@@ -152,7 +157,7 @@ class Smoothing:
     @property
     def test_df(self) -> float:
         """The residual degrees of freedom by which `anova.gam` compares fits."""
-        return float(self.maximum.nobs - self.ref_df - (self.corrected_edf - self.edf))
+        return self._n_numbers - self.ref_df - (self.corrected_edf - self.edf)
 
     def _through_the_modes(self) -> float:
         """tr(J A^+ J' I), for the derivatives J of all coefficients in the searched parameters, and their Hessian A."""

@@ -9,7 +9,7 @@ from scipy import special
 from jaxglm.display.numbers import format_p
 from jaxglm.display.results import Result
 from jaxglm.errors import InputError
-from jaxglm.fitting import Record
+from jaxglm.fitting import Record, scaled_residuals
 from jaxglm.inference.checks.leverage import has_own_error
 
 
@@ -77,13 +77,18 @@ class Overdispersion(Result):
 def check_overdispersion(self: Record) -> Overdispersion:
     """Compare Pearson's chi-square with the residual degrees of freedom, for counts and proportions.
 
-    A quasi family is tested against a dispersion of 1. With small counts or random effects the chi-square
-    distribution is rough, and `check_residuals` is better.
+    A multinomial response must be counts, as in `cbind(a, b, c)`. A quasi family is tested against a dispersion of 1.
+    With small counts or random effects the chi-square distribution is rough, and `check_residuals` is better.
     """
     family, y, trials, *_ = self.observed
     if family.uncensored is not family:
         raise InputError("Pearson's chi-square needs every response, and some are censored. Use fit.check_residuals().")
-    if not family.is_count:
+    if family.multinomial and (family.response_width == 1 or y.sum(0).max() <= 1):
+        raise InputError(
+            "A response of one level a row cannot be overdispersed, since its probabilities fix its variance. Add up "
+            "the rows that share their predictors, and fit a count for each level, as in cbind(a, b, c)."
+        )
+    if not (family.is_count or family.multinomial):
         reason = "has levels, not counts" if family.has_levels else "estimates its own dispersion"
         raise InputError(
             f"Overdispersion is defined for counts and proportions; the {family.name} family {reason}. "
@@ -98,5 +103,9 @@ def check_overdispersion(self: Record) -> Overdispersion:
         raise InputError("The model has no residual degrees of freedom, so its dispersion cannot be estimated.")
     if not family.has_variance:
         self.likelihood.pointwise("variance")  # raises, saying what to add
-    statistic, df = self.likelihood.pearson_chisq, self.df_resid
+    if family.multinomial:
+        statistic = float((scaled_residuals(self.likelihood, "pearson") ** 2).sum())
+    else:
+        statistic = self.likelihood.pearson_chisq
+    df = self.df_resid
     return Overdispersion(statistic / df, statistic, df, float(special.chdtrc(df, statistic)))

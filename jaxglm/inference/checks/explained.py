@@ -9,6 +9,7 @@ from scipy import special
 
 from jaxglm.display.results import Result
 from jaxglm.errors import InputError, check_choice
+from jaxglm.families.curve import curve_of
 from jaxglm.fitting import MEAN, Record, pointwise
 from jaxglm.inference.effects.new_rows import has_sd_ratios
 
@@ -86,7 +87,8 @@ def r2_nakagawa(self: Record, method: str | None = None) -> NakagawaR2:
 
 def _variances(fit: Record, method: str | None, caller: str) -> _Variances:
     if not fit.is_mixed:
-        raise InputError(f"{caller} is for a model with random effects. This one has fit.r2.")
+        has_r2 = not (fit.specification.term or curve_of(fit.family))
+        raise InputError(f"{caller} is for a model with random effects." + " This one has fit.r2." * has_r2)
     if fit.family.means:
         raise InputError(
             f"{caller} shares out the variance of one linear predictor, and this fit's mean has several. fit.varcorr "

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from jaxglm.errors import check_choice
+from jaxglm.errors import InputError, check_choice
 from jaxglm.fitting import Record, quantile_residuals, scaled_residuals
 
 
@@ -21,11 +22,20 @@ def residuals(self: Record, type: str = "deviance", seed: int = 0) -> Any:
         seed: For quantile residuals, which are drawn at random within each jump of a discrete CDF.
     """
     check_choice("type", type, ("deviance", "pearson", "response", "working", "quantile", "martingale", "normalized"))
-    values = (
-        quantile_residuals(self.likelihood, seed) if type == "quantile" else scaled_residuals(self.likelihood, type)
-    )
+    if type == "quantile":
+        values = quantile_residuals(self.likelihood, _checked(seed))
+    else:
+        values = scaled_residuals(self.likelihood, type)
     if values.ndim == 1:
         return self.design.on_index(values, "residuals")
     response = self.design.response
     names: Any = self.observed.levels or (response.names if response else None) or range(len(values))
     return pd.concat([self.design.on_index(column, name) for name, column in zip(names, values)], axis=1)
+
+
+def _checked(seed: Any) -> Any:
+    try:
+        np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"seed must be a whole number of at least 0, not {seed!r}.") from error
+    return seed

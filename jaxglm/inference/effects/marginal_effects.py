@@ -98,7 +98,8 @@ def _requests(fit: Record, table: Table, variables: Any) -> list[tuple[str, Colu
         # A limit of truncation may be infinite on some rows, and then has no slope.
         variables = [name for name in known if name in read and not np.isinf(numeric.get(name, 0.0)).any()]
     if not isinstance(variables, Mapping):
-        variables = dict.fromkeys([variables] if isinstance(variables, str) else variables)
+        names = variables if pd.api.types.is_list_like(variables) else [variables]
+        variables = dict.fromkeys(find_variable(fit, name, known) for name in names)
     if not variables:
         raise InputError(f"There is no variable to take the effect of in {fit.formula}.")
     requests = []

@@ -24,7 +24,10 @@ from jaxglm.inference.estimands import Columns, each
 from jaxglm.inference.limits import within
 from jaxglm.inference.simultaneous import adjusted
 
-_UNKNOWN = "A blank row is not estimable: it rests on an empty cell, an aliased column or an infinite coefficient."
+_UNKNOWN = (
+    "A blank row is not estimable: it rests on an empty cell, an aliased column or an infinite coefficient. If one "
+    "factor is nested in another, weights='cells' averages over only the cells that have rows."
+)
 _OUTSIDE = "A mean with a test but no standard error lies outside the values that the response's transform can take."
 _FIXED = "A row with a standard error of 0 has no test."
 

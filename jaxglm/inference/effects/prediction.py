@@ -1,5 +1,6 @@
 """Predictions on the fitted rows or on new data, with confidence and prediction intervals."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -77,8 +78,11 @@ def predict(
 
     asked = check_random(random)
     random = False if by_term else asked if asked is True and interval == "prediction" else predicted.effective(asked)
+    # Only the mean and the distribution depend on the columns that a family reads, so otherwise new rows may lack them.
+    needs_columns = fitted or predicted.kind not in ("linear", "parameter")
+    recipe = self.recipe if needs_columns else replace(self.recipe, columns={})
     design = self.design if fitted and offset is None else None
-    design = design or self.recipe.apply(
+    design = design or recipe.apply(
         self.design.table if fitted else newdata,
         random=random is not False or interval == "prediction",
         grouped=random is True,

@@ -98,7 +98,10 @@ def _names(given: Any, known: Mapping[str, Any]) -> list[Any]:
 
 def variable_values(table: Table, name: str, levels: tuple[str, ...] | None, given: Any) -> Column:
     """The caller's value or values for a variable, which has these `levels` or is numeric."""
-    values = list(dict.fromkeys(given)) if pd.api.types.is_list_like(given) else [given]
+    values = list(given) if pd.api.types.is_list_like(given) else [given]
+    if any(map(pd.api.types.is_list_like, values)):
+        raise InputError(f"The values of {name} must be one value or a flat list of them, not {given!r}.")
+    values = list(dict.fromkeys(values))
     if levels is None:
         is_plain = all(isinstance(value, Real) for value in values)
         if not is_plain and (example := example_date(table, name)) is not None:

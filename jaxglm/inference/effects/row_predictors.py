@@ -97,7 +97,7 @@ class RowPredictors:
             effects = of_group.effects_on(group)
             for index, columns in own.items():
                 values[index] += np.einsum("ik,ik->i", z[:, columns], effects[:, columns])
-        values += [self.design.columns[name] for name in self.fit.family.columns]
+        values += [self.design.columns.get(name, np.ones(self.n_rows)) for name in self.fit.family.columns]
         return [*values, *self.unknown_covariance.values()] if self.marginal else values
 
     @cached_property

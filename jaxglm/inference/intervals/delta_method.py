@@ -32,6 +32,8 @@ def delta(self: Record, f: Callable[[dict[str, Any]], Any], level: float = 0.95)
         `estimate, se, lower, upper`, with a row for each number. A result that depends on a parameter with no
         standard error (aliased, separated or on its boundary) has none itself.
     """
+    if not callable(f):
+        raise InputError(f"f must be a function of the parameters, such as lambda p: p['a'] / p['b'], not {f!r}.")
     table = ParameterTable(self)
     values, joint, df = table.values, table.covariance(), partial(robust_df, table)
     return propagate(lambda flat: f(Named(zip(table.names, flat))), values, joint, level, df)
@@ -70,6 +72,8 @@ def propagate(
             arrays = {str(name): jnp.asarray(value, float) for name, value in entries}
         except (TypeError, ValueError) as error:
             raise InputError(f"f must return a number, an array or a dict of them: {error}") from error
+        if not arrays:
+            raise InputError("f returned an empty dict, so there is nothing to estimate.")
         labels[:] = [label for name, array in arrays.items() for label in element_names(name, array.shape)]
         return jnp.concatenate([array.ravel() for array in arrays.values()])
 

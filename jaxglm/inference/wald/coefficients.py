@@ -108,6 +108,8 @@ def _title(fit: Record, chosen: list[str], exponentiate: bool) -> str:
         return plain if name == MEAN else f"{plain} of {name} ({link} link)"
     if link == "log":
         return f"Ratios of {name or 'means'}"
+    if link == "cloglog" and fit.family.ordinal and name == MEAN:
+        return "Reciprocals of hazard ratios"  # the predictor is subtracted from the thresholds
     return _RATIOS.get(link, plain) + f" of {name}" * (name != MEAN)
 
 
