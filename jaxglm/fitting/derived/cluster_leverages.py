@@ -48,15 +48,9 @@ def corrected_scores(fit: Likelihood, bread: np.ndarray, codes: np.ndarray) -> t
         corrected[clusters] = (scores[members][:, None] @ own @ directions.mT * factors[:, None] @ directions)[:, 0]
         found.append((directions[kept], leverages[kept], clusters.repeat(kept.sum(1))))
     directions, leverages, clusters = map(np.concatenate, zip(*found))
-    basis = np.pad(bread, [(0, len(fit.problem.free) - len(bread)), (0, 0)])
-    return corrected, BellMcCaffrey(
-        "bell-mccaffrey",
-        np.nan,
-        fit.setup.in_callers_units(basis),
-        directions=directions,
-        leverages=leverages,
-        clusters=clusters,
-    )
+    basis = fit.setup.in_callers_units(bread)
+    rule = BellMcCaffrey("bell-mccaffrey", np.nan, basis, directions=directions, leverages=leverages, clusters=clusters)
+    return corrected, rule
 
 
 def _spectra(rows: np.ndarray, weighted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

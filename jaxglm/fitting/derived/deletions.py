@@ -46,7 +46,7 @@ def working_values(fit: Likelihood) -> Working:
     if fit.setup.specification.term:
         return Working(None, over_covariance(fit, (y - eta)[:, None])[:, 0])
     if fit.has_pearson_dispersion:
-        raw = (*raw[: fit.dispersion_place], 0.0, *raw[fit.dispersion_place + 1 :])
+        raw = fit.with_dispersion(raw, 0.0)
     if family.traits.curve and (inner := family.traits.inner):
         (eta, slopes, _), raw = curve_at(family, eta, raw), family.inner_raw(raw)
         family = inner.with_precisions() if family.traits.precisions else inner

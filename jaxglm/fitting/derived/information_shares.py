@@ -99,7 +99,7 @@ class InformationShares:
     def _precisions(self, factors: np.ndarray) -> np.ndarray:
         """The diagonal of P, with each penalty multiplied by the factor of its entry of theta."""
         part = self.problem.smoothing_part
-        return factors[part] / (np.sinh(self.theta[part]) ** 2 + _LEAST_VARIANCE) @ np.asarray(self.border.penalties)
+        return self.border.precisions(self.theta[part], _LEAST_VARIANCE, factors[part])
 
     def _variances(self, factors: Any = 1.0) -> np.ndarray:
         """As `Border.variances`. A coefficient that is held has none."""

@@ -29,7 +29,7 @@ def kenward_roger(setup: Setup, fit: Maximum) -> Uncertainty:
     covariance, p, spread, weighted_q = (_by_expected if fit.problem.residuals is None else _by_observed)(fit)
     moved = covariance @ p
     bias = weighted_q - (p @ np.tensordot(spread, moved, 1)).sum(0)
-    basis = setup.in_callers_units(np.eye(len(fit.problem.free), fit.rank))
+    basis = setup.in_callers_units(np.eye(fit.rank))
     df = KenwardRoger("kenward-roger", np.nan, basis, covariance=covariance, slopes=-moved @ covariance, spread=spread)
     return Uncertainty(basis @ covariance_root(covariance + covariance @ (bias + bias.T) @ covariance), df)
 

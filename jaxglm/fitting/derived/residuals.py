@@ -69,8 +69,7 @@ def quantile_residuals(fit: Likelihood, seed: int, rows: Any = slice(None)) -> n
     if fit.problem.is_exact:
         return _normalized(fit)[rows]
     if fit.has_pearson_dispersion and fit.dispersion > 0:
-        position = fit.dispersion_place
-        raw = (*raw[:position], family.raw_dispersion(fit.dispersion), *raw[position + 1 :])
+        raw = fit.with_dispersion(raw, family.raw_dispersion(fit.dispersion))
     eta, y, trials, weights, raw = jax.tree.map(
         lambda a: a[..., rows] if np.ndim(a) else a, (eta, y, trials, weights, raw)
     )

@@ -54,14 +54,11 @@ def sandwich(fit: Likelihood, kind: str, clusters: Sequence[np.ndarray]) -> Unce
     else:
         meat = bread.T @ _meat(fit, None, _row_factors(fit, kind)) @ bread
         rule = DegreesOfFreedom("residual", fit.df_resid)
-    root, deficit = (_stacked(fit, part) for part in _roots(fit, bread, meat))
+    root, deficit = (fit.setup.in_callers_units(part) for part in _roots(fit, bread, meat))
     if fit.problem.residuals:  # The variances get no robust errors, which must not pass for errors of 0.
-        deficit = np.hstack([deficit, _stacked(fit, np.eye(len(fit.problem.free))[:, fit.width :] * _VANISHING)])
+        of_variances = np.eye(len(fit.problem.free))[:, fit.width :] * _VANISHING
+        deficit = np.hstack([deficit, fit.setup.in_callers_units(of_variances)])
     return Uncertainty(root, rule, resolution=1e-7, deficit=deficit if deficit.size else None)
-
-
-def _stacked(fit: Likelihood, root: np.ndarray) -> np.ndarray:
-    return fit.setup.in_callers_units(np.pad(root, [(0, len(fit.problem.free) - len(root)), (0, 0)]))
 
 
 def _roots(fit: Likelihood, bread: np.ndarray, meat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -31,7 +31,7 @@ def check_basis(self: Record, n: int = 400, seed: int = 0) -> Table:
     n, random, design = check_count(n, 1, "n"), np.random.default_rng(seed_words(seed)), self.design
     rows = np.sort(random.choice(design.n_rows, min(design.n_rows, _MOST_ROWS), replace=False))
     residuals, tests, found = _residuals(self, rows), self.smooth_tests, {}
-    for owner, matrix in {MEAN: design.fixed, **design.submodels}.items():
+    for owner, matrix in design.matrices.items():
         for smooth in matrix.smooths:
             found[label(owner, smooth.label)] = smooth.width, *_index(residuals[owner], _pairs(smooth, rows), n, random)
     for term in design.random:

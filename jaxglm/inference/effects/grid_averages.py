@@ -14,7 +14,7 @@ from jaxglm.design.evaluate import Evaluator
 from jaxglm.design.row_products import dense_columns
 from jaxglm.design.syntax import Node
 from jaxglm.errors import InputError
-from jaxglm.fitting import MEAN, Record
+from jaxglm.fitting import Record
 from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, typical_weight
 from jaxglm.inference.effects.predicted import Predicted
 from jaxglm.inference.effects.reference_grid import Grid, read_by_offsets, terms_of
@@ -106,7 +106,7 @@ class GridAverages:
         """
         fit, grid = self.fit, self.grid
         positions = fit.estimates.positions(fit.family.extra_names)[predictor]
-        matrix = fit.design.fixed if predictor == MEAN else fit.design.submodels[predictor]
+        matrix = fit.design.matrices[predictor]
         reads: list[Any] = [term.columns for term in matrix.terms]
         # A smooth lists its variables but not its `by`, so smooths are averaged over all that any of them reads.
         smoothed = [name for term in terms_of(fit, predictor)[len(reads) :] for name in term.columns]
@@ -115,10 +115,7 @@ class GridAverages:
             terms[grid.varying(names)].append(number)
 
         def columns_over(names: tuple[str, ...], columns: np.ndarray) -> np.ndarray:
-            def rows(design: Design) -> np.ndarray:
-                return dense_columns(design.fixed if predictor == MEAN else design.submodels[predictor], columns)
-
-            return self._average(rows, names, len(columns))
+            return self._average(lambda design: dense_columns(design.matrices[predictor], columns), names, len(columns))
 
         gradients = np.zeros((grid.n_cells, positions.max(initial=-1) + 1))
         for names, numbers in terms.items():

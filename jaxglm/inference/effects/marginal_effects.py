@@ -229,8 +229,7 @@ class _Averages:
         found = ~self.rows.estimable
         for name, own in self.fit.estimates.predictors.items():
             if own.null_space.size:
-                before, after = (design.submodels[name] if name else design.fixed for design in (old, new))
-                found |= _distances(before, after, own.null_space) * scale > 1
+                found |= _distances(old.matrices[name], new.matrices[name], own.null_space) * scale > 1
         return found
 
     def _runs_away(self, old: Design, new: Design, scale: Any) -> np.ndarray:
@@ -239,8 +238,8 @@ class _Averages:
             return np.zeros(self.groups.n_groups, bool)
         positions, found = self.fit.estimates.positions(self.fit.family.extra_names), np.zeros(old.n_rows, bool)
         for name in self.fit.estimates.means:
-            before, after = (design.submodels[name] if name else design.fixed for design in (old, new))
-            found |= _distances(before, after, self.fit.cov_root[positions[name]]) * scale > LOST_SE
+            root = self.fit.cov_root[positions[name]]
+            found |= _distances(old.matrices[name], new.matrices[name], root) * scale > LOST_SE
         return self.groups.any(found)
 
     def _where_estimable(self, name: str, effect: Estimands, inestimable_rows: np.ndarray) -> Estimands:

@@ -120,7 +120,7 @@ class RowPredictors:
         found = np.ones(self.n_rows, bool)
         for name, own in self.fit.estimates.predictors.items():
             if (null := own.null_space).size:
-                found &= product_lengths(self.design.submodels[name] if name else self.design.fixed, null) < 1
+                found &= product_lengths(self.design.matrices[name], null) < 1
         return found
 
     def lost(self, inputs: Iterable[int]) -> np.ndarray:
