@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design import Design, Factor, Levels, Recipe, as_table
+from jaxglm.design import Design, Factor, Recipe, as_table
 from jaxglm.design.columns import to_column
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.relmat import Relmat
@@ -91,7 +91,7 @@ def read_rows(
     arrays = {role: archive.array(name, n_rows) for role, name in stored["arguments"].items()}
     spec = replace(spec, weights=arrays.get("weights", spec.weights), offset=arrays.get("offset", spec.offset))
     if relmats := stored.get("relmat"):
-        spec = replace(spec, relmat={name: _read_relmat(archive, name, own) for name, own in relmats.items()})
+        spec = replace(spec, relmat={name: _read_relmat(archive, name, own, recipe) for name, own in relmats.items()})
     subset = stored["subset"] and archive.array(stored["subset"], None, kinds="i")
     saved = as_table(table, old_rules=recipe.memory.old_rules)
     saved.has_labels = bool(labels["has_labels"])
@@ -100,8 +100,9 @@ def read_rows(
     return spec, spec.design_on(saved, subset, smooths=recipe.smooths)
 
 
-def _read_relmat(archive: Archive, name: str, stored: dict[str, Any]) -> Relmat:
-    levels = Levels(list(map(str, stored["levels"])))
+def _read_relmat(archive: Archive, name: str, stored: dict[str, Any], recipe: Recipe) -> Relmat:
+    """With its labels as the fit matched them, since "1.0" would not match the category 1, saved as "1"."""
+    levels = recipe.groups[name]
     return Relmat(name, levels, archive.array(stored["values"], len(levels), len(levels)))
 
 

@@ -45,3 +45,11 @@ def test_a_curves_own_function_is_asked_for(tmp_path):
     assert reloaded(fit, tmp_path, False, functions=own).formula == fit.formula
     with pytest.raises(jg.InputError, match="your own saturate"):
         jg.load(tmp_path / "fit.jaxglm")
+
+
+def test_a_relmat_read_from_a_file_still_matches_categories_that_are_numbers(tmp_path):
+    data = DATA.assign(line=pd.Categorical(pd.factorize(DATA.g)[0]))
+    labels = [f"{line}.0" for line in range(9)]
+    fit = jg.lmer("gaussian ~ x + (1 | line)", data, relmat={"line": pd.DataFrame(np.eye(9) + 0.3, labels, labels)})
+    fit.save(tmp_path / "fit.jaxglm")
+    assert jg.load(tmp_path / "fit.jaxglm").update().loglik == pytest.approx(fit.loglik)
