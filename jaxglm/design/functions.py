@@ -40,7 +40,8 @@ def _round(x: Any, digits: float = 0) -> Any:
     def nearer(x: np.ndarray) -> np.ndarray:
         # 3.15 is stored just below the tie, so R gives 3.1; np.round scales it onto the tie and gives 3.2.
         down, up = np.floor(x * unit) / unit, np.ceil(x * unit) / unit
-        return np.select([x - down < up - x, x - down > up - x], [down, up], np.round(x * unit) / unit)
+        chosen = np.select([x - down < up - x, x - down > up - x], [down, up], np.round(x * unit) / unit)
+        return chosen if unit >= 1 else np.round(chosen)  # 1 / 1e-5 is just below 100000
 
     return elementwise(nearer, x)
 
