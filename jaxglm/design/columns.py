@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from jaxglm.design.syntax import quote_name
 from jaxglm.errors import InputError
 
 Column = np.ndarray | Factor
-PandasColumn = pd.Series | np.ndarray | pd.api.extensions.ExtensionArray  # a Series, or the array inside one
+PandasColumn: TypeAlias = pd.Series | np.ndarray | pd.api.extensions.ExtensionArray  # a Series or its array
 
 _CONTENT_BY_KIND = {"b": "boolean", "f": "floating", "i": "integer", "u": "integer", "M": "datetime", "m": "timedelta"}
 _NUMBER_TYPES = {"integer", "floating", "mixed-integer-float", "integer-na", "decimal", "empty"}
@@ -27,7 +27,7 @@ _LEVELS_SAMPLED = 200
 
 def to_column(stored: PandasColumn, name: str) -> Column:
     """Numbers, dates and durations as float64 (times in days), and anything else as a factor."""
-    values = _array(stored)
+    values = array_of(stored)
     if isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
         return np.asarray(values, dtype=np.float64)
     content = _content(values)
@@ -41,12 +41,12 @@ def to_column(stored: PandasColumn, name: str) -> Column:
 
 
 def holds_dates(stored: PandasColumn) -> bool:
-    return _content(_array(stored)) in _DATE_TYPES
+    return _content(array_of(stored)) in _DATE_TYPES
 
 
 def to_factor(stored: PandasColumn, name: str) -> Factor:
     """Any column as a factor. A categorical keeps its order, and other values sort as pandas sorts them."""
-    values = _array(stored)
+    values = array_of(stored)
     content = _content(values)
     if content == "categorical":
         values = values if isinstance(values, pd.Categorical) else values.__arrow_array__().to_pandas().array
@@ -59,11 +59,16 @@ def to_factor(stored: PandasColumn, name: str) -> Factor:
     if content.startswith("mixed") and content not in _NUMBER_TYPES or content == "unknown-array":
         if not all(map(pd.api.types.is_scalar, values)):
             raise InputError(f"Column {name!r} holds lists or other containers; a model needs one value in each row.")
-        values, content = _array(_series(values).map(label_of, na_action="ignore")), "string"
-    return factorize(values, "text" if content == "string" else "factor")
+        values, content = array_of(_series(values).map(label_of, na_action="ignore")), "string"
+    if isinstance(values, np.ndarray) and not values.dtype.isnative:  # pandas hashes only this machine's byte order
+        values = values.astype(values.dtype.newbyteorder("="))
+    try:
+        return factorize(values, "text" if content == "string" else "factor")
+    except TypeError as error:
+        raise InputError(f"Column {name!r} cannot be sorted: {error}. Convert its values to one type.") from error
 
 
-def _array(stored: PandasColumn) -> Any:
+def array_of(stored: PandasColumn) -> Any:
     """The array inside a Series. It is NumPy's for a NumPy dtype, except that times keep pandas' own type."""
     if not isinstance(stored, pd.Series):
         return stored
@@ -85,7 +90,7 @@ def _filled(values: Any, dtype: type, missing: Any) -> np.ndarray:
 def _in_days(times: pd.Series, content: str) -> np.ndarray:
     """Durations, or the time since 1970 of dates."""
     if content == "period":
-        times = times.dt.to_timestamp()
+        times = pd.Series(pd.PeriodIndex(times).to_timestamp())
     if content in _DATE_TYPES:
         times = pd.to_datetime(times, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
     return (pd.to_timedelta(times) / pd.Timedelta(days=1)).to_numpy(dtype=np.float64, na_value=np.nan)

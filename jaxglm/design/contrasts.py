@@ -34,11 +34,11 @@ class Coding:
     scheme: Any
     column_names: tuple[str, ...] | None = None
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.scheme if isinstance(self.scheme, str) else "custom"
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self.scheme.shape[1] if self.name == "custom" else len(self.levels) - (self.name != "full")
 

@@ -36,7 +36,7 @@ class Levels(Sequence[str]):
     """The labels of a factor, made on demand from an array of distinct values. Equal to the tuple of them."""
 
     def __init__(self, values: Any) -> None:
-        # Text is converted here all at once, since pandas would take it out of Arrow's storage a string at a time.
+        # Text is read several times, so it is taken out of Arrow's storage once, here.
         is_text = isinstance(values, list | tuple) or values.dtype.type is str
         self.values = np.asarray(values, dtype=object) if is_text else values
 

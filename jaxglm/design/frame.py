@@ -214,9 +214,9 @@ def _any_in_row(mask: Any) -> np.ndarray:
     return mask if mask.ndim == 1 else mask.any(axis=1)
 
 
-@np.errstate(invalid="ignore", over="ignore")
 def _sum(values: np.ndarray) -> float:
-    return np.add.reduce(values, axis=None)
+    """Quicker than NumPy's `sum`, whose accuracy is not needed to see whether it is finite, and with no warnings."""
+    return np.einsum("i->" if values.ndim == 1 else "ij->", values)
 
 
 def _argument_title(role: str, given: Any) -> str:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import array
 import copy
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxglm.design.columns import Column, PandasColumn
+from jaxglm.design.columns import Column, PandasColumn, array_of
 from jaxglm.design.factor import Factor, Levels
 from jaxglm.design.labels import tidy
 from jaxglm.design.sharing import is_private
@@ -22,6 +22,43 @@ from jaxglm.errors import InputError
 _ALWAYS_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 _SMALL_TABLE = 1_000_000  # cells, which take a few milliseconds to copy
 _COLUMN_OVERHEAD = 5_000  # handling one more column takes as long as copying this many cells
+
+
+class _CopiedTable(Table):
+    """A copy of every column of a pandas table."""
+
+    def __init__(self, frame: pd.DataFrame, *, has_labels: bool = True) -> None:
+        super().__init__(tuple(map(str, np.asarray(frame.columns, dtype=object))), len(frame))
+        self.index, self.advice, self.has_labels = frame.index.view(), _index_advice(frame.index), has_labels
+        self._arrays = dict(zip(self.names, map(_copied_array, _arrays_of(frame))))
+
+    def _series(self, name: str) -> pd.Series:
+        return pd.Series(self._arrays[name], self.index, self._arrays[name].dtype, copy=False)
+
+    def _stored(self, name: str) -> PandasColumn:
+        return self._arrays[name]
+
+
+def _arrays_of(frame: pd.DataFrame) -> Iterable[Any]:
+    # The public way makes a Series of each column, which costs many times more than copying a short one.
+    if hasattr(frame, "_iter_column_arrays"):
+        return frame._iter_column_arrays()
+    return (array_of(series) for _, series in frame.items())
+
+
+def _copied_array(values: Any) -> Any:
+    # pandas takes Arrow's memory to be immutable, so its own copy would share it.
+    is_arrow = isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind in "fiumM"
+    return values.take(np.arange(len(values))) if is_arrow else values.copy()
+
+
+def _copied(series: pd.Series) -> pd.Series:
+    return pd.Series(_copied_array(array_of(series)), series.index.view(), series.dtype, series.name, copy=False)
+
+
+def _index_advice(index: pd.Index) -> str:
+    labels = [str(name) for name in index.names if name is not None]
+    return f" The index ({Levels(labels).preview()}) can be used after data.reset_index()." if labels else ""
 
 
 class _Source(Table):
@@ -51,44 +88,26 @@ class _Source(Table):
     def _may_share(self, name: str) -> bool: ...
 
 
-def _copied(series: pd.Series) -> pd.Series:
-    # pandas takes Arrow's memory to be immutable, so its own copy would share it.
-    is_arrow = isinstance(series.dtype, pd.ArrowDtype) and series.dtype.kind in "fiumM"
-    return pd.Series(series.array.take(np.arange(len(series))), series.index) if is_arrow else series.copy()
+class _LargePandasTable(_Source):
+    """A shallow copy of the caller's frame, which pandas' copy-on-write protects."""
 
-
-class _PandasTable(_Source):
-    def __init__(self, frame: pd.DataFrame, *, is_copy: bool, has_labels: bool = True) -> None:
+    def __init__(self, frame: pd.DataFrame) -> None:
         self._keys = frame.columns.tolist()
-        super().__init__(frame, tuple(map(str, self._keys)))
-        self._is_copy, self.has_labels = is_copy, has_labels
+        super().__init__(frame.copy(deep=False), tuple(map(str, self._keys)))
+        self.index, self.advice, self.has_labels = self._frame.index, _index_advice(frame.index), True
         self._private: set[str] | None = None
-        if labels := [str(name) for name in frame.index.names if name is not None]:
-            self.advice = f" The index ({Levels(labels).preview()}) can be used after data.reset_index()."
 
-    @cached_property
-    def index(self) -> pd.Index:
-        return self._frame.index
-
-    def _stored(self, name: str) -> PandasColumn:
-        # Making a Series costs many times more than reading a short column, and pandas has no public way around it.
-        if name in self._copies or not hasattr(self._frame, "_get_column_array"):
-            return self._series(name)
-        return self._frame._get_column_array(self._positions[name])
+    def detach(self, names: Iterable[str]) -> None:
+        names = [name for name in dict.fromkeys(names) if name in self]
+        if self._private is None:  # only during the first fit is the caller's frame sure to exist
+            self._private = {name for name in names if is_private(self._shared(self._checked(name)))}
+        super().detach(name for name in names if name not in self._private)
 
     def _shared(self, name: str) -> pd.Series:
         return self._frame[self._keys[self._positions[name]]]
 
-    def detach(self, names: Iterable[str]) -> None:
-        if not self._is_copy:
-            names = [name for name in dict.fromkeys(names) if name in self]
-            if self._private is None:  # only during the first fit is the caller's frame sure to exist
-                self._private = {name for name in names if is_private(self._shared(self._checked(name)))}
-            names = [name for name in names if name not in self._private]
-        super().detach(names)
-
     def _may_share(self, name: str) -> bool:
-        return self._is_unique(name) and (not self._is_copy or isinstance(self._stored(name).dtype, pd.ArrowDtype))
+        return self._is_unique(name)
 
 
 class _ArrowTable(_Source):
@@ -178,11 +197,11 @@ def as_table(data: Any, *, old_rules: bool = False) -> Table:
 def _snapshot(data: Any) -> Table:
     if isinstance(data, pd.DataFrame):
         shallow_is_safe = _ALWAYS_COPY_ON_WRITE or pd.options.mode.copy_on_write is True
-        deep = not shallow_is_safe or len(data) * len(data.columns) < _SMALL_TABLE
-        return _PandasTable(data.copy(deep=deep), is_copy=deep)
+        is_large = math.prod(data.shape) >= _SMALL_TABLE
+        return _LargePandasTable(data) if is_large and shallow_is_safe else _CopiedTable(data)
     if isinstance(data, Mapping):
         has_labels = any(isinstance(column, pd.Series) for column in data.values())
-        return _PandasTable(_frame_of(data), is_copy=True, has_labels=has_labels)
+        return _CopiedTable(_frame_of(data), has_labels=has_labels)
     import narwhals as nw
 
     frame = nw.from_native(data, pass_through=True)
@@ -201,7 +220,7 @@ def _frame_of(columns: Mapping[str, Any]) -> pd.DataFrame:
     indexes = [column.index for column in columns.values() if isinstance(column, pd.Series)]
     index = _all_labels(indexes) if indexes else pd.RangeIndex(1) if one_row else None
     try:
-        frame = pd.DataFrame(columns, index=index, copy=True)
+        frame = pd.DataFrame(columns, index=index, copy=False)
     except (TypeError, ValueError) as error:
         sizes = {
             name: np.shape(column) if getattr(column, "ndim", 1) != 1 else len(column)

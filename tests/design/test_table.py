@@ -90,6 +90,8 @@ def test_other_pandas_dtypes():
         {
             "zoned": pd.to_datetime(["1970-01-02 09:00", "1970-01-03 21:00"]).tz_localize("Asia/Tokyo"),
             "month": pd.period_range("1970-01", periods=2, freq="M"),
+            "month objects": pd.period_range("1970-01", periods=2, freq="M").astype(object),
+            "big-endian": np.array([2, 1], ">i4"),
             "narrow": np.float32([0.1, 0.2]),
             "mixed": [1.0, "1"],
             "bins": pd.cut([1, 5], [0, 2, 6]),
@@ -100,7 +102,8 @@ def test_other_pandas_dtypes():
     )
     table = as_table(data)
     assert table.column("zoned").tolist() == [1, 2.5]
-    assert table.column("month").tolist() == [0, 31]
+    assert table.column("month").tolist() == table.column("month objects").tolist() == [0, 31]
+    assert values_of(table.factor("big-endian")) == ["2", "1"]
     assert table.factor("narrow").levels == ("0.1", "0.2")
     assert table.factor("mixed").levels == ("1",)
     assert table.column("bins").levels == ("(0, 2]", "(2, 6]")
@@ -183,6 +186,17 @@ def test_unusable_tables(data, words):
 def test_a_column_in_a_dict_keeps_its_level_order(column):
     factor = as_table({"v": column}).column("v")
     assert list(factor.levels) == ["low", "high"] and values_of(factor) == ["low", "high", None]
+
+
+def test_labels_that_cannot_be_sorted():
+    with pytest.raises(InputError, match="'day' cannot be sorted"):
+        build("~ (1 | day)", {"day": [DAYS[0], TIMES[2]]})
+
+
+def test_rounding_to_large_units_gives_whole_labels():
+    # round(c(100001, 240000, 690000), -5)
+    design = build("~ (1 | round(x, -5))", {"x": [100_001, 240_000, 690_000]})
+    assert design.random[0].factor.levels == ("100000", "200000", "700000")
 
 
 def test_integers_of_128_bits():
