@@ -169,4 +169,10 @@ def _rearranged(residuals: Residuals, source: Source, design: Design) -> Residua
             f"The parameters of {source.term.label} belong to the visits and arms of the fit, so the table needs "
             "rows in all of those and in no others. Hold out whole groups, and enough of them."
         )
+    ours, theirs = ([each.name for each in own.structure.named(visits.labels)] for own in (residuals, built))
+    if ours != theirs:  # a correlation is named after its step where that is long
+        raise InputError(
+            f"The times of this table have another step than those of the fit, so {source.term.label} would have "
+            f"{theirs[0]} in place of {ours[0]}. Number the times in steps of 1 in both tables."
+        )
     return replace(built, guess=residuals.guess)

@@ -71,6 +71,14 @@ def test_a_range_means_the_same_in_held_out_series():
         model.take([0, 1])
 
 
+def test_a_correlation_for_one_long_step_does_not_serve_another():
+    data = DATA.assign(time=3600 * DATA.groupby("g").cumcount())
+    model = jg.Model.from_formula("gaussian ~ x", data, correlation="ar1(time | g)")
+    assert len(model.on(data[data.g > 3]).y) == (data.g > 3).sum()
+    with pytest.raises(jg.InputError, match=r"rho\(7200\) in place of rho\(3600\)"):
+        model.on(data[data.time % 7200 == 0])
+
+
 def test_the_columns_of_random_slopes_may_be_traced():
     def loglik(x):
         columns = jnp.stack([jnp.ones(90), x], axis=1)
