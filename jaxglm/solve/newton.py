@@ -22,6 +22,8 @@ Method = Literal["newton", "information", "scoring", "secant"]
 or BFGS alone from a given inverse Hessian, which factorises nothing and suits refits in a batch."""
 
 _ROUNDING_FLOOR = 1e-5  # a search that can go no further has converged if the decrement is below this
+_FAR = 0.02  # after a longer relative step, a new information matrix is better than one carried along by BFGS
+_LAST_STEP = 1e-5  # the longest that is added without an evaluation
 _EIGEN_LIMIT = 48  # for more parameters than this, try Cholesky first
 
 
@@ -125,7 +127,7 @@ def minimise(
         best, length = search.best, search.length
         first, promised, x = xp.isinf(best.value), -(best.gradient * best.step).sum(), best.x + length * best.step
         taken = xp.abs(length * best.step / xp.maximum(xp.abs(x), 1)).max()
-        far = first | (taken > 0.15)  # too far for BFGS to carry the curvature along
+        far = first | (taken > _FAR)
         trial = objective.evaluate(x, exact, search.warm, moving, curved or far)
         gradient = xp.where(free, trial.gradient, 0)
         size = xp.maximum(xp.abs(trial.x), 1)
@@ -165,7 +167,10 @@ def minimise(
             stuck = (
                 (decrement < _ROUNDING_FLOOR) & (decrement > 0.7 * best.decrement) & (best.value - trial.value < 1e-9)
             )
-            converged = (decrement < tolerance + xp.minimum(10 * trial.rounding, 1e-3)) & ~saddle
+            wanted = tolerance
+            if method == "scoring":  # it converges slowly, so it goes on until its last step is short enough to add
+                wanted = xp.where(xp.abs(step).max() < _LAST_STEP, tolerance, tolerance / 100)
+            converged = (decrement < wanted + xp.minimum(10 * trial.rounding, 1e-3)) & ~saddle
             found = (trial.x, trial.value, gradient, curvature, inverse, step, decrement, count, converged)
             allowed = xp.minimum(1, radius / xp.abs(step / size).max())
             return _Search(
@@ -204,7 +209,7 @@ def minimise(
     exhausted = (end.stalls >= 8) | (end.length <= 1e-18)
     # A longer last step lies along a flat direction. It is rounding error over nothing, which differs by processor,
     # and would take x away from where the by-products were computed.
-    polish = best.converged & moving & (xp.abs(best.step).max() < 1e-5)
+    polish = best.converged & moving & (xp.abs(best.step).max() < _LAST_STEP)
     return best._replace(
         x=best.x + xp.where(polish, best.step, 0),
         converged=best.converged | exhausted & (best.decrement < _ROUNDING_FLOOR),
