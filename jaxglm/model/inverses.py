@@ -15,7 +15,8 @@ from jaxglm.runtime.devices import on_cpu
 
 # On a CPU, a program that calls LAPACK makes JAX import SciPy's linear algebra, which takes longer than many a fit.
 _SWEPT = 6  # up to here, the sweeps are unrolled
-_LEAF = 31  # above about this, products of halves beat a loop of sweeps
+_LEAF = 31  # above about this, sweeping a block at a time is quicker
+_HALVED = 288  # and above this, products of halves, which do a third less arithmetic
 _ROTATED = 8
 _PIVOTED = 12
 
@@ -150,6 +151,25 @@ def _by_sweeping(matrix: Array) -> tuple[Array, Array]:
     return jnp.where(jnp.isfinite(logdet), -matrix, jnp.nan), logdet
 
 
+def _by_sweeping_blocks(matrix: Array) -> tuple[Array, Array]:
+    """With R the pivot's rows, but for -I in place of the pivot P, each sweep clears those and subtracts R' P^-1 R."""
+    n_blocks = -(-len(matrix) // _LEAF)
+    width = -(-len(matrix) // n_blocks)
+    block_of = np.arange(n_blocks * width) // width
+
+    def sweep(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        (swept, logdet), is_pivot = state, j == block_of
+        rows = lax.dynamic_slice_in_dim(swept, j * width, width)
+        inverse, own = _by_sweeping(lax.dynamic_slice_in_dim(rows, j * width, width, 1))
+        rows = lax.dynamic_update_slice_in_dim(rows, -jnp.eye(width), j * width, 1)
+        return jnp.where(is_pivot[:, None] | is_pivot[None], 0, swept) - rows.T @ (inverse @ rows), logdet + own
+
+    spare = len(block_of) - len(matrix)
+    padded = block_diagonal([matrix, jnp.eye(spare)]) if spare else matrix
+    swept, logdet = lax.fori_loop(0, n_blocks, sweep, (padded, jnp.zeros(())))
+    return -swept[: len(matrix), : len(matrix)], logdet
+
+
 @jax.custom_jvp
 def invert_positive(matrix: Array) -> tuple[Array, Array]:
     """Inverse and log-determinant of a positive definite matrix; NaN if it is not."""
@@ -158,6 +178,8 @@ def invert_positive(matrix: Array) -> tuple[Array, Array]:
         return _by_sweeping(matrix)
     if not on_cpu():
         return _by_cholesky(matrix)
+    if size <= _HALVED:
+        return _by_sweeping_blocks(matrix)
     if size % 2:
         inverse, logdet = invert_positive(block_diagonal([matrix, jnp.ones((1, 1))]))
         return inverse[:-1, :-1], logdet

@@ -9,7 +9,7 @@ from jaxglm.runtime.programs import program
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("size", [5, 77])
+@pytest.mark.parametrize("size", [5, 77, 301])
 def test_positive_inverse(size):
     half = np.random.default_rng(size).normal(size=(size, size))
     matrix = half @ half.T + np.eye(size)
