@@ -50,6 +50,15 @@ def matmul(a: Array, b: Array) -> Array:
     return reduce(operator.add, terms)
 
 
+def times_transposed(a: Array, b: Array) -> Array:
+    """a b' for blocks shaped (groups, k, m). With few rows, one fused reduction is far quicker than a product."""
+    n_groups, k, m = a.shape
+    if k > _UNROLLED or m <= _UNROLLED:
+        return matmul(a, b.mT)
+    shape = (n_groups, k, k, m)
+    return (lax.broadcast_in_dim(a, shape, (0, 1, 3)) * lax.broadcast_in_dim(b, shape, (0, 2, 3))).sum(3)
+
+
 def block_diagonal(blocks: list[Array]) -> Array:
     """Matrices along the diagonal of one."""
     if len(blocks) == 1:

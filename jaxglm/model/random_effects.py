@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxglm.model.blocks import block_diagonal, contract, matmul, sum_by, take
+from jaxglm.model.blocks import block_diagonal, contract, matmul, sum_by, take, times_transposed
 from jaxglm.model.covariances import Covariance
 from jaxglm.model.covariances.relation import Kronecker
 from jaxglm.model.inverses import invert
@@ -259,7 +259,7 @@ class RandomEffects:
         `left` and `right` are shaped (groups, k, m) in each factor.
         """
         return [
-            (own + matmul(a, b.mT)).sum(0) if f.relation is None else s.gradient(f.relation, own, a, b)
+            (own + times_transposed(a, b)).sum(0) if f.relation is None else s.gradient(f.relation, own, a, b)
             for f, s, own, a, b in zip(self.factors, covariances, by_group, left, right)
         ]
 

@@ -16,15 +16,22 @@ from jaxglm.runtime.devices import for_programs, is_cpu, refuse_a_fork
 from jaxglm.runtime.executables import Executable, Foresee, Request, build
 
 MAX_PROGRAMS = 96
+# XLA would split each long sum into a tree of kernels, or hand it to YNNPACK. One vectorised loop compiles sooner than
+# the first, and over a short axis it runs many times faster than the second.
+_PLAIN_SUMS = "tree_reduction_rewriter"
 WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has them
 # For programs that run side by side, whose kernels would otherwise queue for each other's threads.
 ONE_CORE: dict[str, Any] = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_disable_hlo_passes": f"cpu-parallel-task-assigner,{_PLAIN_SUMS}",
 }
 # Compilation is most of a small fit's time. These halve it, and the programs run as fast.
-COMPILER_OPTIONS = WIDE_VECTORS | {"xla_backend_optimization_level": 1}
+COMPILER_OPTIONS = WIDE_VECTORS | {
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_disable_hlo_passes": _PLAIN_SUMS,
+}
 if jax.__version_info__ < (0, 11):
     COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 

@@ -1,6 +1,7 @@
 """What gets compiled, what is kept, and fitting from several threads."""
 
 import gc
+import re
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -50,21 +51,26 @@ def test_another_formula_compiles_nothing(fit, compilations):
     assert not compilations
 
 
+def n_operations(module, function="main"):
+    """With each call written out, as XLA inlines it. Which functions the text shares depends on what JAX has cached."""
+    body = re.search(rf"func\.func \w+ @{re.escape(function)}\((.*?)(?=func\.func|\Z)", module, re.DOTALL)[1]
+    return body.count("stablehlo.") + sum(n_operations(module, name) for name in re.findall(r"\bcall @(\S+?)\(", body))
+
+
 @pytest.mark.parametrize(
     ("formula", "family", "most"),
     [
-        ("binomial ~ x", "binomial", 600),
-        ("gaussian ~ x + (x | g)", "gaussian", 1295),
-        ("binomial ~ x + (1 | g)", "binomial", 1625),
+        ("binomial ~ x", "binomial", 615),
+        ("gaussian ~ x + (x | g)", "gaussian", 1325),
+        ("binomial ~ x + (1 | g)", "binomial", 1790),
     ],
 )
 def test_the_plain_programs_stay_small(formula, family, most):
     """Compilation takes about a millisecond an operation, so a model must not pay for features that it lacks."""
     problem = Setup.build(Specification.of("model", formula, family, nagq=1), table()).problem
-    jax.clear_caches()  # how many of JAX's own functions are written out twice depends on what it has kept
     with programs.own_settings():
         lowered = jax.jit(partial(descend, method="newton")).lower(problem, np.zeros(len(problem.free)), 1, 0.0, 1)
-    assert lowered.as_text().count("stablehlo.") <= most
+    assert n_operations(lowered.as_text()) <= most
 
 
 def test_threads_agree_with_serial_fits():
