@@ -6,7 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from jaxglm.design import Matrix
-from jaxglm.fitting.frames import ALIASED, frame_by_cholesky, frame_by_qr, gram_schmidt, least_lengths, mean_products
+from jaxglm.fitting.frames import (
+    ALIASED,
+    LARGE_BUFFER,
+    frame_by_cholesky,
+    frame_by_qr,
+    gram_schmidt,
+    least_lengths,
+    mean_products,
+)
 from jaxglm.model.predictor import Predictor, Stored
 from jaxglm.runtime.devices import side_by_side
 from jaxglm.runtime.programs import program, to_device
@@ -15,7 +23,6 @@ from jaxglm.runtime.triangular import upper_inverse, upper_times
 
 _WIDE_FACTOR = 16
 _LONG_TABLE = 8192
-_LARGE_BUFFER = 2_000_000  # numbers; threads then share the cost of touching new memory
 
 _weighted_gram = program(Predictor.gram)
 
@@ -186,10 +193,10 @@ class Columns:
 
     def null_space(self, spanning: np.ndarray) -> np.ndarray:
         """A direction that changes no fitted row for each column outside `spanning`, in units of rounding error."""
+        if len(spanning) == len(self.names):
+            return np.zeros((len(self.names), 0))
         aliased = np.setdiff1d(np.arange(len(self.names)), spanning)
         directions, dependent = np.zeros((len(self.names), len(aliased))), self.coordinates[:, aliased]
-        if not len(aliased):
-            return directions
         own, constant = self.coordinates[:, spanning], self.coordinates[:, : int(self.intercept)]
         inverse = self.to_coef[:, : len(self.kept)] / self.predictor.unit
         if not np.array_equal(spanning, self.kept):
@@ -210,7 +217,7 @@ def _penalties(matrix: Matrix) -> np.ndarray:
 
 
 def _write(matrix: Matrix, buffer: np.ndarray, written: np.ndarray) -> None:
-    if buffer.size < _LARGE_BUFFER:
+    if buffer.size < LARGE_BUFFER:
         matrix.write(buffer, written)
     else:
         ends = np.linspace(0, matrix.n_rows, 5).astype(int)

@@ -87,7 +87,7 @@ class Estimates:
             covariance = _reported(block[shown, shown], estimate, found)
             predictors[name] = Coefficients(
                 matrix.names[shown],
-                np.nan_to_num(values),
+                np.where(np.isnan(values), 0, values),
                 estimate,
                 np.sqrt(np.diagonal(covariance)),
                 columns.null_space(spanning),

@@ -48,6 +48,7 @@ def maximise(
         refining: Whether `start` ended a whole search of nearly this problem, so that only doubts call for others.
     """
     plan, table = stages(problem, start is not None), attempts(problem, start is not None)
+    on_host = is_large(problem)
     has_modes = bool(problem.random or problem.border) and not problem.is_exact
     needs_hessian = not problem.firth and hessian and (not problem.is_linear or _may_repeat(problem))
 
@@ -56,7 +57,7 @@ def maximise(
             sound = solution.converged and not solution.doubts[Doubt.VARIANCE]
             return bool((sound and not needs_hessian) or (solution.converged and solution.value > rival - 1e-7))
 
-        if not is_large(problem):
+        if not on_host:
             return climb(problem, start, int(budget), _descend, enough, plan)
         objective = HostObjective(problem, start, plan[0].method)
 

@@ -12,11 +12,11 @@ from jaxglm.model.inverses import invert_positive
 from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.predictor import Gram, Stored
 from jaxglm.model.problem import Problem
-from jaxglm.runtime.tiles import fold_rows
+from jaxglm.runtime.tiles import EVERY_TILE, Share, fold_rows
 
 
 def row_sums(
-    problem: Problem, rows: Rows, x: Array, order: int, stride: Any = 1, shift: Any = None
+    problem: Problem, rows: Rows, x: Array, order: int, share: Share = EVERY_TILE, shift: Any = None
 ) -> tuple[Array, ...]:
     """Minus the log-likelihood and its derivatives up to `order` (1 or 2) in all of x but theta.
 
@@ -54,7 +54,7 @@ def row_sums(
     stored, bases = [p.stored for p in problem.predictors], [jnp.asarray(p.basis) for p in problem.predictors]
     basis = block_diagonal(bases + [jnp.eye(len(shared))] * bool(len(shared)))
     zeros: Any = (jnp.zeros(()), jnp.zeros(len(basis)), Gram.zeros(stored), jnp.zeros((len(basis), len(shared))))
-    value, gradient, *second = fold_rows(add, zeros[: 2 * order], (rows, stored, problem.offset, shift), stride)
+    value, gradient, *second = fold_rows(add, zeros[: 2 * order], (rows, stored, problem.offset, shift), share)
     if order == 1:
         return value, gradient @ basis
     hessian, border = second[0].matrix(), second[1]
@@ -91,10 +91,10 @@ def firth_penalty(problem: Problem, x: Array) -> Array:
 
 
 class Independent:
-    """The objective of a GLM. A `stride` above 1 uses that fraction of a long table, for a cheap start."""
+    """The objective of a GLM. A `share` of a long table gives a cheap start, or one thread's part of the sum."""
 
-    def __init__(self, problem: Problem, rows: Rows, stride: Any = 1) -> None:
-        self.problem, self.rows, self.stride = problem, rows, stride
+    def __init__(self, problem: Problem, rows: Rows, share: Share = EVERY_TILE) -> None:
+        self.problem, self.rows, self.share = problem, rows, share
 
     def cold(self, x: Array, exact: bool) -> tuple[Any, ByProducts]:
         return (), ByProducts()
@@ -103,9 +103,9 @@ class Independent:
         self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
     ) -> Evaluation:
         problem = self.problem
-        value, gradient, *hessian = row_sums(problem, self.rows, x, 1 + exact, self.stride)
+        value, gradient, *hessian = row_sums(problem, self.rows, x, 1 + exact, self.share)
 
         def curvature() -> Array:
-            return hessian[0] if exact else row_sums(problem, self.rows, x, 2, self.stride)[2]
+            return hessian[0] if exact else row_sums(problem, self.rows, x, 2, self.share)[2]
 
         return Evaluation(x, value, gradient, curvature, (), ByProducts())

@@ -105,6 +105,11 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def thread_count() -> int:
+    """How many threads one fit uses. Each needs its own working memory."""
+    return min(core_count(), 4)
+
+
 def side_by_side(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """`map` on a few threads, for work outside the interpreter. They use this thread's device."""
     device = jax.default_device.value
@@ -113,5 +118,5 @@ def side_by_side(function: Callable[[Any], Any], items: Iterable[Any]) -> list[A
         with jax.default_device(device):
             return function(item)
 
-    with ThreadPoolExecutor(min(core_count(), 4)) as pool:  # each needs its own working memory
+    with ThreadPoolExecutor(thread_count()) as pool:
         return list(pool.map(call, items))

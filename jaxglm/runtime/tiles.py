@@ -1,7 +1,8 @@
 """Padded sizes, and passes over the rows in cache-sized tiles. Rows are always the last axis."""
 
+import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,19 @@ _UNTILED_ROWS = 4 * TILE
 _TANGENT_BUDGET = 200_000  # numbers per temporary; beyond the cache, one tangent at a time is quicker
 
 Carry = TypeVar("Carry")
+
+
+class Share(NamedTuple):
+    """Some of the tiles: every `stride`-th, from the `first`."""
+
+    first: Any = 0
+    stride: Any = 1
+
+    def split(self, n_parts: int) -> list["Share"]:
+        return [Share(self.first + part * self.stride, self.stride * n_parts) for part in range(n_parts)]
+
+
+EVERY_TILE = Share()
 
 
 def bucket(size: int, coarse_below: int = 512) -> int:
@@ -38,25 +52,25 @@ def pad_rows(rows: Any, n_padded: int) -> Any:
 
 def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
     """A float64 buffer on a 64-byte boundary, which JAX on a CPU adopts without a copy."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     raw = np.empty(size + 8)
     start = -raw.ctypes.data % 64 // 8
     return raw[start : start + size].reshape(shape)
 
 
-def fold_rows(update: Callable[[Carry, Any], Carry], carry: Carry, rows: Any, stride: Any = 1) -> Carry:
-    """Apply `carry = update(carry, tile)` to every `stride`-th tile of the pytree `rows`.
+def fold_rows(update: Callable[[Carry, Any], Carry], carry: Carry, rows: Any, share: Share = EVERY_TILE) -> Carry:
+    """Apply `carry = update(carry, tile)` to a share of the tiles of the pytree `rows`.
 
-    An accelerator takes all of the rows as one tile, whatever the stride: each serial step would cost it as much.
+    An accelerator takes all of the rows as one tile, whatever the share: each serial step would cost it as much.
     """
     n_rows = jax.tree.leaves(rows)[0].shape[-1]
     if n_rows <= _UNTILED_ROWS or not on_cpu():
         return update(carry, rows)
 
     def visit(index: Any, carry: Carry) -> Carry:
-        return update(carry, _tile(rows, index * stride * TILE))
+        return update(carry, _tile(rows, (share.first + index * share.stride) * TILE))
 
-    return jax.lax.fori_loop(0, (n_rows // TILE + stride - 1) // stride, visit, carry)
+    return jax.lax.fori_loop(0, (n_rows // TILE - share.first + share.stride - 1) // share.stride, visit, carry)
 
 
 def fold_weighted(update: Callable[[Carry, Any, Any], Carry], carry: Carry, rows: Any, weights: Any) -> Carry:

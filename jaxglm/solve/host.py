@@ -16,8 +16,9 @@ from jaxglm.model.modes import Warm
 from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.objectives import objective_of, precomputed
 from jaxglm.model.problem import Problem
-from jaxglm.runtime.devices import side_by_side
+from jaxglm.runtime.devices import for_programs, is_cpu, side_by_side, thread_count
 from jaxglm.runtime.programs import compiling, foreseeing, program, to_device
+from jaxglm.runtime.tiles import EVERY_TILE, TILE, Share
 from jaxglm.solve.doubts import reviewed
 from jaxglm.solve.newton import Method, Solution, minimise
 from jaxglm.solve.stages import is_large, scaled_tolerance
@@ -26,6 +27,7 @@ from jaxglm.solve.start import completed
 _STEP = 1e-6  # of a standardised parameter; the Hessian's relative error is about the same
 _NEAR = 2e-5  # a little more than the last step that the optimiser adds without an evaluation
 _ALL_CORES = 3000  # a dense matrix of this order keeps every core busy, and two at once only take more memory
+_LEAST_SHARED_ROWS = 16 * TILE
 _INFLATED = 1e3  # of a variance, by the other parameters
 
 
@@ -41,14 +43,14 @@ class _Begun(NamedTuple):
 def _begin(problem: Problem, start: Array) -> _Begun:
     problem = problem.eased()
     work = precomputed(problem)
-    return _Begun(*completed(problem, start), work, *objective_of(problem, 1, work).cold(start, False))
+    return _Begun(*completed(problem, start), work, *objective_of(problem, work=work).cold(start, False))
 
 
 @program
 def _evaluate(
-    problem: Problem, work: Any, stride: Any, x: Array, warm: Any, profile: Any, wanted: Any, *, exact: bool
+    problem: Problem, work: Any, share: Share, x: Array, warm: Any, profile: Any, wanted: Any, *, exact: bool
 ) -> Evaluation:
-    at = objective_of(problem.eased(), stride, work).evaluate(x, exact, warm, profile)
+    at = objective_of(problem.eased(), share, work).evaluate(x, exact, warm, profile)
     curvature: Any = (
         at.curvature() if exact else jax.lax.cond(wanted, at.curvature, lambda: jnp.zeros((len(x), len(x))))
     )
@@ -66,11 +68,12 @@ class HostObjective:
 
         def compile_the_rest(begun: _Begun) -> None:
             exact = method == "newton"
-            compiling(_evaluate, problem, begun.work, 1, start, _flagged(begun.warm, False), True, True, exact=exact)
+            flags = _flagged(begun.warm, False), True, True
+            compiling(_evaluate, problem, begun.work, EVERY_TILE, start, *flags, exact=exact)
             compiling(_reviewed, problem, _essentials(start, True, begun.by_products))
 
         self.problem, self.begun = problem, to_device(foreseeing(compile_the_rest, _begin, problem, start))
-        self.stride, self.by_differences, self.warm, self.last = 1, False, self.begun.warm, np.nan
+        self.shares, self.by_differences, self.warm, self.last = [EVERY_TILE], False, self.begun.warm, np.nan
         self.begun = self.begun._replace(warm=None)  # it can hold a factorisation as large as any
 
     def cold(self, x: Any, exact: bool) -> tuple[Any, ByProducts]:
@@ -78,7 +81,15 @@ class HostObjective:
 
     def _at(self, x: Any, exact: bool, warm: Any, profile: Any, wanted: Any, adjacent: bool = False) -> Any:
         flags = (_flagged(warm, adjacent), bool(profile), bool(wanted))
-        return _evaluate(self.problem, self.begun.work, self.stride, x, *flags, exact=exact)
+
+        def of_share(share: Share) -> Evaluation:
+            return _evaluate(self.problem, self.begun.work, share, x, *flags, exact=exact)
+
+        if len(self.shares) == 1:
+            return of_share(self.shares[0])
+        parts = side_by_side(of_share, self.shares)
+        sums = {name: sum(getattr(part, name) for part in parts) for name in ("value", "gradient", "curvature")}
+        return parts[0]._replace(**sums)
 
     def evaluate(
         self, x: Any, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
@@ -103,13 +114,21 @@ class HostObjective:
         self, start: np.ndarray, max_evaluations: Any, tolerance: float, stride: int, *, method: Method
     ) -> Solution:
         """As `stages.descend`, for this problem. NaN entries of `start` take the values found at the beginning."""
-        self.stride, free, searched = stride, np.asarray(self.problem.free), np.asarray(self.problem.searched)
+        self.shares = Share(0, stride).split(_n_threads(self.problem))
+        free, searched = np.asarray(self.problem.free), np.asarray(self.problem.searched)
         start = np.where(np.isnan(start), self.begun.start, start)
         fallback = np.where(np.isnan(self.begun.fallback) | ~free, start, self.begun.fallback)
         end = minimise(
             self, start, fallback, searched, method, max_evaluations, scaled_tolerance(self.problem, tolerance)
         )
         return with_doubts(self.problem, end)
+
+
+def _n_threads(problem: Problem) -> int:
+    """A sum over independent rows is shared out by tiles, unless each thread's own Hessian would cost more."""
+    is_sum = not (problem.random or problem.border or problem.is_exact or problem.firth or problem.penalty)
+    is_long = problem.n_rows >= max(_LEAST_SHARED_ROWS, len(problem.free) ** 3 / 100)
+    return thread_count() if is_sum and is_long and is_cpu(for_programs()) else 1
 
 
 def differences(problem: Problem, x: np.ndarray, gradient: Callable[[Any], Any], base: Any = None) -> np.ndarray:

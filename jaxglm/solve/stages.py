@@ -12,6 +12,7 @@ from jaxglm.model.objectives import objective_of
 from jaxglm.model.problem import Problem
 from jaxglm.model.residuals.objective import has_cheap_hessian, hessian_size
 from jaxglm.runtime.control import namespace
+from jaxglm.runtime.tiles import Share
 from jaxglm.solve.doubts import reviewed
 from jaxglm.solve.newton import Method, Solution, minimise
 from jaxglm.solve.start import completed
@@ -35,7 +36,7 @@ def descend(
     problem = problem.eased()
     start, fallback = completed(problem, start)
     tolerance = scaled_tolerance(problem, jnp.asarray(tolerance))  # under `estimate` only the weights are traced
-    objective = objective_of(problem, stride)
+    objective = objective_of(problem, Share(0, stride))
     return reviewed(problem, minimise(objective, start, fallback, problem.searched, method, max_evaluations, tolerance))
 
 

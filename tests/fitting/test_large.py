@@ -7,7 +7,8 @@ from simulated import table
 
 import jaxglm as jg
 from jaxglm.fitting import columns
-from jaxglm.solve import stages
+from jaxglm.fitting.frames import mean_products
+from jaxglm.solve import host, stages
 
 
 def test_a_subsampled_start_and_a_wide_factor_kept_as_codes(monkeypatch):
@@ -31,3 +32,19 @@ def test_scoring_then_one_hessian(family, monkeypatch):
     assert fits[0].loglik == pytest.approx(fits[1].loglik, abs=1e-6)
     np.testing.assert_allclose(fits[0].se, fits[1].se, rtol=1e-4)
     np.testing.assert_allclose(fits[0].varcorr["g"], fits[1].varcorr["g"], rtol=1e-4, atol=1e-6)
+
+
+def test_threads_share_out_the_rows_of_a_long_table(monkeypatch):
+    data, fits = table(40_000, 30), []
+    monkeypatch.setattr(stages, "_SUBSAMPLE_ROWS", 4_000)  # so few tiles that one thread has none
+    for count in (1, 3):
+        monkeypatch.setattr(host, "thread_count", lambda count=count: count)
+        fits.append(jg.glm("poisson ~ x * f + z", data, "poisson"))
+    assert fits[0].loglik == pytest.approx(fits[1].loglik, rel=1e-12)
+    pd.testing.assert_frame_equal(fits[0].coef_table(), fits[1].coef_table(), rtol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(0, 9), (3, 50), (12, 5_000), (30, 70_001), (41, 500)])
+def test_products_of_columns_in_pieces(shape):
+    dense = np.random.default_rng(0).normal(size=shape)
+    np.testing.assert_allclose(mean_products(dense, []), dense @ dense.T / shape[1], atol=1e-13)
