@@ -10,6 +10,7 @@ from jaxglm.families.censored import is_censored
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.correlation.diagnosis import failure_advice
+from jaxglm.fitting.curves.identification import unconverged_advice
 from jaxglm.fitting.pointwise import natural, pointwise
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.checks import most_nodes
@@ -128,8 +129,8 @@ def failure(setup: Setup, maximum: Maximum) -> str:
         )
     elif setup.specification.term:
         cure = failure_advice(setup)
-    elif curve_of(problem.family):
-        cure = "The curve may have a kink, or more parameters than the data support: simplify it, or change start=."
+    elif curve := curve_of(problem.family):
+        cure = unconverged_advice(curve)
     elif problem.family.is_own:
         cure = (
             "Check that the density is twice differentiable in every parameter (abs and max are not), or pass start=."

@@ -21,8 +21,7 @@ expected_information_at = program(expected_information)
 
 def is_classical(family: Family, n_submodels: int) -> bool:
     """Whether R's `glm`, `glm.nb` or `nls` fits this family, given no random effects."""
-    inner = family.traits.inner if family.traits.curve else family
-    return bool(inner and inner.classical and n_submodels == family.n_means - 1)
+    return bool(family.without_curve.classical and n_submodels == family.n_means - 1)
 
 
 def free_counts(family: Family) -> int:

@@ -14,8 +14,9 @@ from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.correlation import estimates as correlation
 from jaxglm.fitting.correlation.modes import CorrelatedModes
 from jaxglm.fitting.correlation.sd_ratios import LogRatios, log_ratios_on
-from jaxglm.fitting.derived.effects import ConditionalModes, row_weights
+from jaxglm.fitting.derived.effects import ConditionalModes
 from jaxglm.fitting.derived.kenward_roger import kenward_roger
+from jaxglm.fitting.derived.row_weights import row_weights
 from jaxglm.fitting.derived.smooth_tests import SmoothTests, smooth_tests
 from jaxglm.fitting.derived.smoothing import Smoothing
 from jaxglm.fitting.diagnosis import Diagnostics, diagnose
