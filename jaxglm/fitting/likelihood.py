@@ -230,8 +230,16 @@ class Likelihood(Maximum):
         """The random effects given the data, for the fit's row weights or for others."""
         if self.setup.specification.term:
             return CorrelatedModes(self.setup, self.solution.x)
-        padded = self.row_weights if weights is None else np.pad(weights, (0, self.problem.n_rows - self.n_rows))
+        if weights is not None:
+            padded = np.pad(weights, (0, self.problem.n_rows - self.n_rows))
+        else:
+            padded = self.smoothing.shares.weights if self.is_additive else self.row_weights
         return ConditionalModes(self.setup, self.problem.split(self.solution.x).theta, padded)
+
+    @property
+    def modes_scale(self) -> float:
+        """What turns a variance of `conditional_modes` into the caller's. In a gam it gives mgcv's Vp."""
+        return self.smoothing.scale if self.is_additive else self.effects_scale**2
 
     @cached_property
     def null_deviance(self) -> float:

@@ -240,7 +240,7 @@ class Record(Findings):
     def mode_sds(self) -> dict[str, np.ndarray]:
         if "mode_sds" in self.known or not self.is_mixed:
             return self.known.get("mode_sds", {})
-        sds, scale = self.likelihood.conditional_modes().sds(), self.likelihood.effects_scale
+        sds, scale = self.likelihood.conditional_modes().sds(), self.likelihood.modes_scale**0.5
         return {name: scale * sds[name] * own.covariance.any(0) for name, own in self.estimates.groups.items()}
 
     def group_coef(self) -> dict[str, pd.DataFrame]:
