@@ -25,7 +25,7 @@ from jaxglm.fitting.response import FamilyResponse, read_response
 from jaxglm.fitting.specification import Specification
 from jaxglm.model.arrays import ModelArrays, as_problem
 from jaxglm.model.border import Border
-from jaxglm.model.checks import check_options, most_nodes
+from jaxglm.model.checks import check_options, check_random_effects, most_nodes
 from jaxglm.model.problem import Problem
 from jaxglm.model.quadrature import Rule, finest_factor
 from jaxglm.model.random_effects import RandomEffects
@@ -190,11 +190,12 @@ def _model(spec: Specification, design: Design, observed: FamilyResponse, groups
     family, submodels = spec.family, design.submodels
     nagq: Any = 1 if spec.nagq == "auto" else spec.nagq
     is_additive = spec.kind == "gam"
-    check_options(family, tuple(submodels), None, spec.reml or is_additive, nagq)
+    check_options(family, tuple(submodels), spec.reml or is_additive, nagq)
     predictors = ["", *(name for name in family.extra_names if name in submodels)]
     factors = [factor_columns(group, spec, predictors) for group in groups]
     random = RandomEffects.build(factors, _pad_groups) if groups else None
-    check_options(family, (), random, False, nagq)
+    if random is not None:
+        check_random_effects(family, random, nagq)
     if (
         observed.weights is not None
         and (spec.is_classical or not (groups or submodels or spec.has_residual_structure))

@@ -25,7 +25,7 @@ from jaxglm.jax_layer.checks import as_named, as_numbers, as_response, as_rows, 
 from jaxglm.jax_layer.groups import random_effects
 from jaxglm.jax_layer.other_rows import Source, at_positions, on_table
 from jaxglm.jax_layer.prepared import TracedArrays
-from jaxglm.model.checks import check_options
+from jaxglm.model.checks import check_options, check_random_effects
 from jaxglm.model.params import Params
 
 
@@ -96,14 +96,15 @@ class Model(TracedArrays):
         if np.ndim(X) != 2 or not 0 < np.shape(X)[1] <= np.shape(X)[0]:
             raise InputError(f"X must be a matrix with at least as many rows as columns, but has shape {np.shape(X)}.")
         n_rows, submodels, columns = np.shape(X)[0], submodels or {}, columns or {}
-        check_options(family, tuple(submodels), None, reml, nagq)
+        check_options(family, tuple(submodels), reml, nagq)
         if lacking := [name for name in family.columns if name not in columns]:
             raise InputError(f"The {family.name} family reads {lacking[0]!r}. Pass columns={{{lacking[0]!r}: ...}}.")
         extras = dict.fromkeys(family.means[1:] if family.multinomial else ()) | dict.fromkeys(submodels)
         held, is_linear = held_values(fixed, family, extras), family.is_linear and not extras
         predictors = ["", *(name for name in family.extra_names if name in extras)]
         random = random_effects(groups, n_rows, family, predictors, is_linear and not held)
-        check_options(family, (), random, False, nagq)
+        if random is not None:
+            check_random_effects(family, random, nagq)
         model = Model(as_rows("X", X, n_rows, 2), None, None, None, None, extras, random, family, reml, nagq, held=held)
         arrays = {"trials": trials, "weights": weights, "offset": offset, "submodels": submodels, "columns": columns}
         model = model.replace(X=X, y=y, **arrays)

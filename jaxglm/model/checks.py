@@ -28,9 +28,7 @@ def scalar_params(family: Family) -> list[str]:
     return [] if family.quasi or family.has_levels else [name for name in family.params if name not in family.means]
 
 
-def check_options(
-    family: Family, submodels: Sequence[str], random: RandomEffects | None, reml: bool, nagq: Any
-) -> None:
+def check_options(family: Family, submodels: Sequence[str], reml: bool, nagq: Any) -> None:
     """Refuse the combinations that define no model."""
     scalars = scalar_params(family)
     for name in submodels:
@@ -40,23 +38,27 @@ def check_options(
                 f"submodels names {name!r}, but the {family.name} family has "
                 + (f"only these extra parameters: {', '.join(known)}." if known else "no such parameter.")
             )
-    if family.quasi and random is not None:
-        raise InputError(
-            f"The {family.name} family has no likelihood to integrate random effects over. For overdispersion use "
-            "nbinom2, betabinomial, or a random intercept for each row."
-        )
     if isinstance(nagq, bool) or not isinstance(nagq, int | np.integer) or not 1 <= nagq <= MAX_NODES:
         raise InputError(f"nagq must be 'auto' or a whole number from 1 to {MAX_NODES}, not {nagq!r}.")
     if reml and nagq > 1 and (submodels or not family.is_linear):
         raise InputError(
             "gam and reml=True integrate the coefficients out by Laplace's approximation, so they take no nagq above 1."
         )
-    if random is not None and nagq > 1 and random.factors[finest_factor(random)].relation is not None:
+
+
+def check_random_effects(family: Family, random: RandomEffects, nagq: int) -> None:
+    """Refuse those that cannot be integrated out for this family, or with this many nodes."""
+    if family.quasi:
+        raise InputError(
+            f"The {family.name} family has no likelihood to integrate random effects over. For overdispersion use "
+            "nbinom2, betabinomial, or a random intercept for each row."
+        )
+    if nagq > 1 and random.factors[finest_factor(random)].relation is not None:
         raise InputError(
             f"nagq={nagq} integrates each level apart, but the levels of a relmat or matern term are correlated. "
             "Use nagq=1, which is Laplace's approximation."
         )
-    if random is not None and nagq > (most := most_nodes(random)):
+    if nagq > (most := most_nodes(random)):
         raise InputError(
             f"With {random.factors[finest_factor(random)].width} effects a group, nagq={nagq} makes a grid of "
             f"more than {_MAX_GRID:,} nodes, which is the limit. Use nagq={most} or less."
