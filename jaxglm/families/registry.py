@@ -38,6 +38,10 @@ _ALIASES = {
     "beta_family": "beta",
     "t": "student",
     "t_family": "student",
+    "nb": "nbinom2",
+    "tw": "tweedie",
+    "betar": "beta",
+    "scat": "student",
 }
 _ZERO_COMBINATORS = ("zero_inflated", "hurdle", "zero_truncated")
 _COMBINATORS: dict[str, Callable[..., Family]] = {name: partial(wrap, name) for name in _ZERO_COMBINATORS}

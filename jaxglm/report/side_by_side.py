@@ -210,14 +210,16 @@ def _other_parameters(fit: Record, digits: int) -> Iterator[tuple[tuple[str, str
         extras = [("sigma", fit.sigma)]
     elif fit.has_pearson_dispersion:
         extras = [("dispersion", fit.dispersion)]
-    yield from ((("family", name), cell(value, value)) for name, value in fit.correlation_params.items())
+    # Where visits or arms have SDs of their own, sigma is only the first, so their ratios are shown too.
+    for name, value in (fit.correlation_params | fit.structure_params).items():
+        yield ("family", name), cell(value, value)
     for name, value in extras:
         yield ("family", f"threshold({name})" if fit.family.ordinal else name), cell(value, value)
 
 
 def _model(fit: Record) -> Iterator[tuple[tuple[str, str], list[str]]]:
     yield ("", "Response"), [event(fit) or str(fit.formula.response)]
-    yield ("", "Family"), [f"{fit.family.name} ({fit.family.link.name})"]
+    yield ("", "Family"), [f"{fit.family.uncensored.name} ({fit.family.link.name})"]
 
 
 def _criteria(fit: Record) -> Iterator[tuple[tuple[str, str], list[str]]]:

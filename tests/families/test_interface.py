@@ -275,3 +275,8 @@ def test_own_parts_must_be_passed_again_to_rebuild():
         from_spec(to_spec(wrapped), family="gaussian")
     with pytest.raises(InputError, match="used the link 'log'"):
         from_spec(to_spec(families.poisson()), link="sqrt")
+
+
+def test_mgcvs_names_for_families_are_understood():
+    found = [resolve(name).name for name in ("nb()", "tw()", "betar(link = 'probit')", "scat")]
+    assert found == ["nbinom2", "tweedie", "beta", "student"]

@@ -183,3 +183,11 @@ def test_extreme_units_keep_their_digits():
 def test_bad_arguments(cars, options, message):
     with pytest.raises(jg.InputError, match=message):
         jg.regression_table(cars, **options)
+
+
+def test_visits_with_their_own_sds_show_their_ratios_beside_sigma():
+    data = load("sleepstudy").query("Days < 3")
+    fit = jg.mmrm("Reaction ~ Days + csh(visit | Subject)", data.assign(visit=pd.Categorical(data.Days)))
+    sds = np.sqrt(np.diagonal(fit.residual_cov))
+    shown = [float(row.split("|")[-1]) for row in rows(jg.regression_table(fit)) if row.startswith("sd_ratio")]
+    np.testing.assert_allclose(shown, sds[1:] / sds[0], atol=5e-4)
