@@ -133,9 +133,13 @@ def _load(folder: Path | None, key: str, device: Any) -> Executable | None:
         return None
     try:
         (code, inputs, outputs), results, uses_lapack = pickle.loads(content)
+        lapack = threading.Thread(target=_start_lapack if uses_lapack else None, name="jaxglm-lapack")
+        lapack.start()  # loading leaves the interpreter free for LAPACK's imports, which take as long
+        compiled = deserialize_and_load(code, inputs, outputs, device.client, [device])
+        lapack.join()
         if uses_lapack:
-            _start_lapack()
-        return Executable(deserialize_and_load(code, inputs, outputs, device.client, [device]), results, entry=key)
+            _start_lapack()  # at no cost, unless it failed on the other thread
+        return Executable(compiled, results, entry=key)
     except Exception:  # the entry is then compiled again, and replaced
         return None
 
