@@ -28,7 +28,7 @@ NAMES = {
     "rsquared_adj adj_r_squared": "fit.adj_r2",
     "fvalue": "fit.f_statistic",
     "df_residual": "fit.df_resid",
-    "scale": "fit.dispersion, or fit.sigma for the scale of R's survreg",
+    "scale": "fit.dispersion or fit.sigma",
     "theta zeta": "fit.family_params",
     "fittedvalues": "fit.fitted",
     "resid resid_deviance": "fit.residuals()",

@@ -5,6 +5,7 @@ import copy
 import inspect
 import pickle
 import re
+from contextlib import suppress
 
 import pytest
 from datasets import load
@@ -95,7 +96,8 @@ def test_every_spelling_exists(fit):
     for code in [*habits.NAMES.values(), *calls]:
         for node in ast.walk(ast.parse(code)):
             if isinstance(node, ast.Attribute):
-                eval(ast.unparse(node), {"jg": jg, "fit": fit})
+                with suppress(jg.InputError):  # it exists, and is for another kind of fit
+                    eval(ast.unparse(node), {"jg": jg, "fit": fit})
             if isinstance(node, ast.Call):
                 function = eval(ast.unparse(node.func), {"jg": jg, "fit": fit})
                 inspect.signature(function).bind(*node.args, **{keyword.arg: 0 for keyword in node.keywords})

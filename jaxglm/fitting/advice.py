@@ -64,23 +64,20 @@ def separation(setup: Setup, infinite: dict[str, float]) -> str:
             "no finite estimate and no Wald test. The other coefficients and the log-likelihood are those of the "
             "limiting model. Consider a simpler submodel, or a family without that parameter."
         )
-    if setup.specification.kind == "gam":
-        return (
-            f"Separation: {', '.join(infinite)} can predict some rows perfectly, so there is no finite estimate and no "
-            "Wald test. The other coefficients and the log-likelihood are valid. Compare fits with and without the "
-            "term (jg.anova), or give a parametric term a log_prior=."
-        )
-    if is_censored(family):
+    if is_censored(family) and setup.specification.kind != "gam":
         return (
             f"The rows that determine {', '.join(infinite)} are all censored on one side, so there is no finite "
             "estimate and no Wald test. The other coefficients and the log-likelihood are valid. Merge those levels "
             "with others, or use a likelihood-ratio test (jg.drop1) or a profile interval (fit.confint())."
         )
-    firth = setup.specification.is_classical and not family.extra_names
+    way = "Use a likelihood-ratio test (jg.drop1) or a profile interval (fit.confint())"
+    if setup.specification.kind == "gam":
+        way = "Compare fits with and without the term (jg.anova), or give a parametric term a log_prior="
+    elif setup.specification.is_classical and not family.extra_names:
+        way += ", or refit with firth=True"
     return (
         f"Separation: {', '.join(infinite)} can predict some rows perfectly, so there is no finite estimate and no "
-        "Wald test. The other coefficients and the log-likelihood are valid. Use a likelihood-ratio test (jg.drop1) "
-        "or a profile interval (fit.confint())" + (", or refit with firth=True." if firth else ".")
+        f"Wald test. The other coefficients and the log-likelihood are valid. {way}."
     )
 
 
@@ -166,7 +163,7 @@ def no_start(setup: Setup, maximum: Maximum) -> InputError:
     extras = natural(tuple(float(r[row] if np.ndim(r) else r) for r in raw), family=family)
     mu = program(family.link.inverse)(float(eta[row]))
     shown = [
-        f"y = {y[row]:g}",
+        "y = " + ", ".join(f"{value:g}" for value in np.ravel(y[..., row])),
         f"mu = {mu:g}",
         f"eta = {eta[row]:g}",
         *(f"{k} = {v.round(6)}" for k, v in extras.items()),

@@ -41,8 +41,7 @@ def expect_a_check(setup: Setup) -> None:
     """Start compiling the check of Laplace's approximation, beside the fit's own program."""
     if ladder := _ladder(setup):
         problem = setup.with_nodes(ladder[0]).problem
-        effects = [np.zeros((factor.n_groups, factor.width)) for factor in problem.random.factors]  # type: ignore[union-attr]
-        compiling(drift, problem, np.zeros(len(problem.free)), effects)
+        compiling(drift, problem, np.zeros(len(problem.free)), problem.random and problem.random.zeros(np))
 
 
 def _ladder(setup: Setup) -> tuple[int, ...]:

@@ -236,9 +236,9 @@ class RandomEffects:
             for f, own, within in zip(self.factors, self.relation_thetas(theta), self.level_covariances(theta))
         ]
 
-    def zeros(self) -> list[Array]:
+    def zeros(self, xp: Any = jnp) -> list[Array]:
         """Effects of 0."""
-        return [jnp.zeros((f.n_groups, f.width)) for f in self.factors]
+        return [xp.zeros((f.n_groups, f.width)) for f in self.factors]
 
     def effects(self, covariances: Sequence[Any], alpha: Sequence[Array]) -> list[Array]:
         """b = S alpha."""

@@ -33,7 +33,7 @@ def is_worth_working(problem: Problem) -> bool:
 
 def working_start(problem: Problem, start: np.ndarray) -> np.ndarray:
     """A start near the maximum, or the given one if the iteration does not settle."""
-    x, effects = start, problem.random and [np.zeros((f.n_groups, f.width)) for f in problem.random.factors]
+    x, effects = start, problem.random and problem.random.zeros(np)
     for _ in range(_MOST_PASSES):
         x, effects, change = _improved(problem, x, effects)
         if not change > _SETTLED:

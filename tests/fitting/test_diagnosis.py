@@ -94,3 +94,10 @@ def test_a_hurdle_says_nothing_of_the_counts_in_a_level_of_zeros():
     with pytest.warns(jg.SeparationWarning, match=r"f\[T.c\]"):
         fit = jg.glm("y ~ x + f", DATA.assign(y=DATA.poisson * (DATA.f != "c")), jg.families.hurdle("poisson"))
     assert fit.coef.isna().tolist() == fit.se.isna().tolist() == [False, False, False, True]
+
+
+def test_a_density_that_is_never_finite_names_a_row_of_several_columns():
+    family = jg.Family(lambda y, mu: jnp.log(y[0] - y[1]) - (y[0] - mu) ** 2, "identity", response_width=2)
+    data = {"a": np.arange(9.0), "b": np.where(np.arange(9) == 5, 7.5, -1.0)}
+    with pytest.raises(jg.InputError, match=r"at row 5 \(y = 5, 7.5, mu"):
+        jg.glm("cbind(a, b) ~ 1", data, family)
