@@ -230,13 +230,12 @@ def _beside(whole: np.ndarray, within: np.ndarray, root: np.ndarray, deficit: np
 
 
 def _mixed_f_rows(fit: Record, kind: int, method: Method) -> _Rows:
-    matrix = fit.design.fixed
-    tests = (method.wald(fit, contrasts) for contrasts in term_contrasts(matrix, fit.likelihood, kind))
+    tests = (method.wald(fit, contrasts) for contrasts in term_contrasts(fit, kind))
 
     def squares(test: Test) -> dict[str, float]:
         return _squares(test.statistic * test.df * fit.dispersion, test.df) if fit.is_linear else {}
 
-    return [(term.label, method.cells(test) | squares(test)) for term, test in zip(matrix.terms, tests)]
+    return [(term.label, method.cells(test) | squares(test)) for term, test in zip(fit.design.fixed.terms, tests)]
 
 
 def _coding_notes(fit: Record, part: Component) -> list[str]:

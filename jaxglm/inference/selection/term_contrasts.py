@@ -1,7 +1,7 @@
 """The hypotheses of types 1, 2 and 3 for the terms of a linear mixed model, as SAS and lmerTest define them.
 
 Satterthwaite's denominator depends on the rows chosen for a hypothesis and not only on their span, so this chooses the
-same rows as they do.
+same rows as they do. With a residual structure, type 1 is nlme's.
 """
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 from jaxglm.design import Matrix
 from jaxglm.design.contrasts import Coding
 from jaxglm.design.matrix import FactorPart, NumericPart, Part
-from jaxglm.fitting import Likelihood, independent_rows
+from jaxglm.fitting import Likelihood, Record, independent_rows
 
 
-def term_contrasts(matrix: Matrix, fit: Likelihood, type: int) -> list[np.ndarray]:
+def term_contrasts(record: Record, type: int) -> list[np.ndarray]:
     """For each term, independent rows over all columns of the model matrix."""
+    fit, matrix = record.likelihood, record.design.fixed
     assign, positions = matrix.assign[fit.estimated], range(1, len(matrix.terms) + 1)
     crossing = {label for label, is_factor in matrix.is_factor.items() if is_factor}
     if type == 2:  # lmerTest takes what R holds as a matrix for a factor here
@@ -25,22 +26,30 @@ def term_contrasts(matrix: Matrix, fit: Likelihood, type: int) -> list[np.ndarra
         for own, term in zip(positions, matrix.terms)
     }
     if type == 1 or len(matrix.terms) < 2:
-        return [_adjusted(fit, assign == own, assign > own) for own in positions]
+        # nlme's sequential tests allow for the covariance of the rows, where lmerTest's use the plain columns.
+        as_nlme = record.has_residual_structure and len(matrix.terms) > 1 and not record.diagnostics.has_no_errors
+        root = _information_root(fit) if as_nlme else fit.column_root
+        return [_adjusted(fit, root, assign == own, assign > own) for own in positions]
     if type == 3 and crossing:
         return _type_3(matrix, fit, above)
-    identity = np.eye(fit.design.fixed.n_columns)[fit.estimated]
+    identity, root = np.eye(matrix.n_columns)[fit.estimated], fit.column_root
     return [
-        _adjusted(fit, assign == own, np.isin(assign, containers)) if containers else identity[assign == own]
+        _adjusted(fit, root, assign == own, np.isin(assign, containers)) if containers else identity[assign == own]
         for own, containers in above.items()
     ]
 
 
-def _adjusted(fit: Likelihood, own: np.ndarray, later: np.ndarray) -> np.ndarray:
-    """The term's rows of Doolittle's factor of X'X, with the `later` columns after it and all others before."""
+def _information_root(fit: Likelihood) -> np.ndarray:
+    """R with R'R = X'V^-1 X, which is the inverse of the estimated coefficients' covariance."""
+    return np.linalg.inv(np.linalg.qr(fit.cov_root[fit.estimated].T).R.T)
+
+
+def _adjusted(fit: Likelihood, root: np.ndarray, own: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """The term's rows of Doolittle's factor of root'root, with the `later` columns after it and all others before."""
     order = np.argsort(own + 2 * later, kind="stable")
-    root = np.linalg.qr(fit.column_root[:, order], mode="r")
+    triangle = np.linalg.qr(root[:, order], mode="r")
     contrasts = np.zeros((own.sum(), fit.design.fixed.n_columns))
-    contrasts[:, fit.estimated[order]] = (root / np.diagonal(root)[:, None])[own[order]]
+    contrasts[:, fit.estimated[order]] = (triangle / np.diagonal(triangle)[:, None])[own[order]]
     return contrasts
 
 
