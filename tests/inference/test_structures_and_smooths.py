@@ -66,3 +66,21 @@ def test_a_gam_of_multinomial_counts_has_a_degree_of_freedom_for_each_free_count
     counts = pd.DataFrame(np.random.default_rng(1).multinomial(20, [0.2, 0.3, 0.5], 30), columns=list("abc"))
     fit = jg.gam("cbind(a, b, c) ~ s(x, k=4)", counts.assign(x=np.arange(30.0)), "multinomial")
     assert fit.df_resid == pytest.approx(60 - fit.edf)
+
+
+def test_sequential_tests_with_correlated_residuals_are_those_of_nlme():
+    # anova(gls(Reaction ~ Days + I(Days^2), sleep, corAR1(form = ~ as.integer(factor(Days)) | Subject)))
+    sleep = load("sleepstudy").query("Days % 3 == 0").reset_index(drop=True).drop([3, 6, 11])
+    fit = jg.mmrm("Reaction ~ Days + I(Days^2) + ar1(visit | Subject)", sleep.assign(visit=pd.Categorical(sleep.Days)))
+    np.testing.assert_allclose(jg.anova(fit).statistic, [33.56438, 0.2458399], 1e-4)
+
+
+def test_a_gamma_gams_random_effects_have_the_errors_and_leverages_of_mgcv():
+    # m <- gam(y ~ x + s(g, bs = "re"), Gamma("log"), data, method = "REML"); predict(m, se.fit = TRUE)$se.fit; m$hat
+    x = [27, 37, 57, 91, 20, 90, 94, 66, 63, 6, 21, 18, 69, 38, 77, 50, 72, 99, 38, 78, 93, 21, 65, 13]
+    y = [93, 91, 132, 173, 12, 3, 31, 32, 294, 196, 271, 288, 100, 37, 297, 98, 306, 340, 108, 131, 751, 162, 105, 377]
+    data = {"g": np.repeat(list("abcdef"), 4), "x": np.divide(x, 100), "y": np.divide(y, 100)}
+    fit = jg.gam("y ~ x + s(g, bs='re')", data, "gamma", link="log")
+    se, hat = fit.predict(type="link", interval="confidence").se, fit.influence()["hat"]
+    np.testing.assert_allclose(se[:3], [0.2731569, 0.2592554, 0.2508711], 1e-4)
+    np.testing.assert_allclose([*hat[:3], hat.sum()], [0.2793610, 0.2516501, 0.2356365, fit.edf], 1e-4)

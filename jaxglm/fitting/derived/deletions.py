@@ -151,7 +151,9 @@ class Deletions:
         self.fit, working, width = fit, working_values(fit), fit.width
         self.weights, self.scores = working.weights, working.scores
         self.dispersion = working_scale(fit)
-        modes, slopes = _modes(fit, working) if fit.groups else (None, np.ones(1))
+        # A gamma or quasi gam's variances are not relative to its dispersion, so its weights must include that.
+        unit = self.dispersion / fit.modes_scale if fit.is_additive and not fit.problem.is_linear else 1.0
+        modes, slopes = _modes(fit, working._replace(weights=self.weights / unit)) if fit.groups else (None, np.ones(1))
         if fit.is_additive or fit.problem.penalty:  # the fit's own covariance has the penalty
             root = covariance_root(fit.x_cov[:width, :width] / self.dispersion)
         else:
@@ -165,10 +167,11 @@ class Deletions:
         else:
             self.variances = product_lengths(fit.design.fixed, self.coef_root)
         if modes:
-            by_target = modes.variances(modes.fitted_rows)
-            self.variances += (
-                slopes**2 * by_target if by_target.ndim == 1 else (slopes * slopes[:, None] * by_target).sum((0, 1))
-            )
+            by_target = modes.variances(modes.fitted_rows) / unit
+            if by_target.ndim == 1:
+                self.variances += slopes**2 * by_target
+            else:
+                self.variances += (slopes * slopes[:, None] * by_target).sum((0, 1))
         self.hat = (self.weights * self.variances).clip(0, 1)
         self.left = np.where(self.hat < _FULL_LEVERAGE, 1 - self.hat, np.nan)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxglm.fitting.correlation.estimates import row_sd_ratios
+from jaxglm.fitting.correlation.sd_ratios import row_sd_ratios
 from jaxglm.fitting.derived.residuals import scaled_residuals
 from jaxglm.fitting.estimates import Estimates
 from jaxglm.fitting.likelihood import Likelihood

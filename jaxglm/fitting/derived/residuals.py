@@ -8,7 +8,8 @@ from scipy.special import ndtri
 
 from jaxglm.errors import InputError
 from jaxglm.families.censored import is_censored
-from jaxglm.fitting.correlation.estimates import normalized, row_sd_ratios
+from jaxglm.fitting.correlation.estimates import normalized
+from jaxglm.fitting.correlation.sd_ratios import row_sd_ratios
 from jaxglm.fitting.derived.censored_residuals import censored_quantile_residuals, censored_residuals
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.pointwise import pointwise
@@ -52,8 +53,7 @@ def scaled_residuals(fit: Likelihood, type: str) -> np.ndarray:
 
 def _normalized(fit: Likelihood) -> np.ndarray:
     """Residuals that are independent with a variance of 1 under a Gaussian model, given its random effects."""
-    family = fit.family.traits.inner if fit.family.traits.curve else fit.family
-    if family is None or family.traits.constructor != "gaussian":
+    if fit.family.without_curve.traits.constructor != "gaussian":
         raise InputError("Normalized residuals are for uncensored Gaussian responses. Use type='quantile'.")
     if fit.problem.residuals:
         return normalized(fit.problem, fit.solution.x, fit.observed.y - fit.row_statistics.mean)

@@ -40,8 +40,7 @@ def has_other_curve(small: Record, big: Record) -> bool:
 
 def same_distribution(small: Record, big: Record) -> bool:
     """Whether the responses vary about their means in the same way, with the same parameters held."""
-    own, theirs = (fit.family.traits.inner if fit.family.traits.curve else fit.family for fit in (small, big))
-    assert own is not None and theirs is not None
+    own, theirs = small.family.without_curve, big.family.without_curve
     own = own.with_link(theirs.link) if has_other_curve(small, big) else own
     return own == theirs and small.likelihood.setup.model.held == big.likelihood.setup.model.held
 
@@ -149,8 +148,7 @@ def _family_within(small: Family, big: Family, any_link: bool = False) -> bool:
     """
     own, theirs = small.traits, big.traits
     if own.curve or theirs.curve:
-        small, big = (family.traits.inner if family.traits.curve else family for family in (small, big))  # type: ignore[assignment]
-        return _family_within(small, big, True)
+        return _family_within(small.without_curve, big.without_curve, any_link=True)
     small = small.with_link(big.link) if any_link else small
     if small == big or (small.ordinal and big.ordinal and small.link == big.link):
         return True

@@ -197,7 +197,7 @@ class RowPredictors:
     def _mode_covariance(self) -> dict[tuple[int, int], np.ndarray]:
         modes, rows = self._modes
         targets = [self._modelled[target] for target in modes.targets]
-        found = modes.variances(rows).reshape(len(targets), len(targets), -1) * self.fit.likelihood.effects_scale**2
+        found = modes.variances(rows).reshape(len(targets), len(targets), -1) * self.fit.likelihood.modes_scale
         return {(i, j): found[targets.index(i), targets.index(j)] for i, j in self.pairs}
 
     def mode_variance(self, derivatives: dict[int, Any]) -> Any:

@@ -39,7 +39,7 @@ def robust(self: R, cov: str | None = None, cluster: Any = None) -> R:
     named = all(isinstance(way, str) for way in ways)
     how = "robust" if not ways else f"clustered by {' and '.join(ways)}" if named else "clustered"
     notes: tuple[str, ...] = (f"Standard errors are {how} ({kind}).",)
-    notes += ("The variances and their submodel have no robust errors.",) * self.has_residual_structure
+    notes += ("Only the mean's coefficients have robust errors.",) * self.has_residual_structure
     fit = self.with_uncertainty(replace(found, notes=notes, request=(kind, *ways) if named else ()))
     pairs = list(zip(self.estimates.predictors.values(), fit.estimates.predictors.values()))
     pairs = pairs[:1] if self.has_residual_structure else pairs
