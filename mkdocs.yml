@@ -25,7 +25,6 @@ nav:
       - Nonlinear models: nonlinear.md
       - Correlated residuals: residuals.md
       - Relatives, places and studies: related.md
-      - Correlated residuals: residuals.md
       - Smooths: smooths.md
       - Priors and penalties: priors.md
       - Warnings: warnings.md
