@@ -1,7 +1,7 @@
 """The likelihood-ratio statistic of two nested models, for a batch of responses."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,19 +31,36 @@ class NestedPair:
     full: Refitter
     carry: np.ndarray
 
-    def fit(self, changes: Changes, tolerance: float = FOR_LIKELIHOODS) -> tuple[Solution, Solution]:
-        """Both models, the full one starting from where the null ends."""
-        null = self.null.fit(changes, tolerance)
+    def fit(self, changes: Changes, tolerance: float, *, values_only: bool = False) -> tuple[Solution, Solution]:
+        """Both models, the full one starting from where the null ends. The options are those of `Refitter.fit`."""
+        null = self.null.fit(changes, tolerance, values_only=values_only)
         self.null.retry(changes, null, ~null.converged)
-        moved = np.where(self.null.is_sound(null)[:, None], null.x - self.null.start, 0)
-        start = self.full.start + moved @ self.carry.T * self.full.problem.free
-        full = self.full.fit(changes, tolerance, off_boundary(self.full.problem, start))
+        sound = self.null.is_sound(null)
+        moved = np.where(sound[:, None], null.x - self.null.start, 0)
+        start = off_boundary(self.full.problem, self.full.start + moved @ self.carry.T * self.full.problem.free)
+        full = self.full.fit(changes, tolerance, start, self._inverses(null, sound), values_only=values_only)
         self.full.retry(changes, full, ~full.converged | (full.value > null.value + ROUNDING))
         return null, full
 
+    def _inverses(self, null: Solution, sound: np.ndarray) -> np.ndarray | None:
+        """The full model's first inverse Hessians, with what BFGS has learnt of each replicate's in the null.
+
+        By block inversion, the full model's is the null's plus a positive part for the coefficients that it adds.
+        None where it adds variances or extra parameters, which change the curvature in everything else.
+        """
+        small, big, carry = self.null.problem, self.full.problem, self.carry
+        n_others = [problem.n_shared + len(problem.positions.theta) for problem in (small, big)]
+        if n_others[0] != n_others[1] or big.border:
+            return None
+        values, vectors = np.linalg.eigh(self.full.inverse - carry @ self.null.inverse @ carry.T)
+        is_usable = sound & np.isfinite(null.inverse).all((1, 2))
+        learnt = np.where(is_usable[:, None, None], null.inverse, self.null.inverse)
+        moves = np.diagonal(self.full.inverse) > 0
+        return (carry @ learnt @ carry.T + vectors * values.clip(0) @ vectors.T) * (moves & moves[:, None])
+
     def statistics(self, changes: Changes) -> tuple[np.ndarray, np.ndarray]:
         """The statistics and the statuses. Separation is no failure here, since the likelihood has a finite limit."""
-        null, full = self.fit(changes)
+        null, full = self.fit(changes, FOR_LIKELIHOODS, values_only=True)
         with np.errstate(invalid="ignore"):
             statistics = 2 * (null.value - full.value)
         # A smooth can have a local maximum that is lower than its line, which is then the full model's best fit.
@@ -59,7 +76,7 @@ def null_statistics(
     null, full = unfolded(null), unfolded(full)
     small, big = for_drawing(null.likelihood.setup), for_drawing(full.likelihood.setup)
     draws = Draws.of(small, null.likelihood.solution.x, seed)
-    pair = _pair(small, null.likelihood.solution.x, big, full.likelihood.solution.x, draws)
+    pair = _pair(small, null.likelihood.solution.x, big, full.likelihood.solution.x, draws, is_local=executor is None)
     return concatenate(run_blocks(partial(_replicate, draws, pair), n, pair.full.chunk, executor, progress))
 
 
@@ -67,10 +84,10 @@ def _replicate(draws: Draws, pair: NestedPair, indices: np.ndarray) -> tuple[np.
     return pair.statistics(draws(indices))
 
 
-def _pair(small: Setup, small_x: np.ndarray, big: Setup, big_x: np.ndarray, draws: Draws) -> NestedPair:
+def _pair(small: Setup, small_x: np.ndarray, big: Setup, big_x: np.ndarray, draws: Draws, is_local: bool) -> NestedPair:
     """The responses come from the null, so the full model starts at the null's estimates wherever it can."""
-    (carry, carried), pilots = _carry(small, big), draws.pilots()
-    full = Refitter.of(big, np.where(carried, carry @ small_x, big_x), pilots)
+    (carry, carried), pilots = _carry(small, big), cache(draws.pilots)
+    full = Refitter.of(big, np.where(carried, carry @ small_x, big_x), pilots, compile_now=is_local)
     # Padding the null's columns costs little, and saves a compilation when the models differ in nothing else.
     are_alike = _other_parameters(small).keys() == _other_parameters(big).keys() and not big.problem.border
     null = Refitter.of(small, small_x, pilots, len(big.columns[0].kept) if are_alike else 1)

@@ -1,6 +1,6 @@
 """Refitting one model to a batch of replicates: a quick pass for all, then more care for those that need it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -19,7 +19,8 @@ from jaxglm.model.independent import expected_information
 from jaxglm.model.objectives import objective_of
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.batches import call_size, chunk_size, in_chunks, stop_if_abandoned, take, to_host, vectorise
-from jaxglm.runtime.programs import COMPILER_OPTIONS, ONE_CORE, WIDE_VECTORS, program, to_device
+from jaxglm.runtime.devices import on_cpu
+from jaxglm.runtime.programs import COMPILER_OPTIONS, ONE_CORE, WIDE_VECTORS, compiling, program, to_device
 from jaxglm.solve.doubts import EXTREME_SD, NEAR_BOUNDARY, Doubt, reviewed
 from jaxglm.solve.newton import Method, Solution, minimise
 from jaxglm.solve.search import Attempt, Origin, Outcome, attempts
@@ -27,6 +28,7 @@ from jaxglm.solve.stages import is_large
 from jaxglm.solve.start import completed
 
 FOR_LIKELIHOODS, FOR_ESTIMATES, _PROBE = 1e-8, 1e-11, 1e-3  # tolerances on the Newton decrement
+_FOR_VALUES = 1e-6  # the same, where the value alone is wanted and the gain of the last step is added to it
 _NEWTON_EVALUATIONS = 40
 _DRIFT = 4.0  # an extra parameter this far from its start, on its link's scale, may be on a plateau
 _VAGUE = 25.0  # a variance of a correlation's parameter, on its unbounded scale
@@ -47,7 +49,7 @@ def _refit(
         start, fallback = completed(own, start) if completes else (start, start)
         end = minimise(objective_of(own), start, fallback, own.searched, method, budget, tolerance, inverse)
         end = reviewed(own, end)
-        unused: dict[str, Any] = dict.fromkeys(("gradient", "step", "decrement", "evaluations", "roots", "at_edge"))
+        unused: dict[str, Any] = dict.fromkeys(("gradient", "step", "evaluations", "roots", "at_edge"))
         return end._replace(by_products=end.by_products._replace(effects=None, information=None), **unused)
 
     return vectorise(one, batch[0], batch[1], chunk)
@@ -81,19 +83,30 @@ class Refitter:
     chunk: int
 
     @staticmethod
-    def of(setup: Setup, x: np.ndarray, pilots: Sequence[Changes] = ({},), width: int = 1) -> "Refitter":
+    def of(
+        setup: Setup,
+        x: np.ndarray,
+        pilots: Callable[[], Sequence[Changes]] = lambda: [{}],
+        width: int = 1,
+        *,
+        compile_now: bool = False,
+    ) -> "Refitter":
         """For replicates whose estimates lie around the setup's `x`.
 
-        The `pilots` are a few replicates, whose mean Hessian at x starts every search. `width` is as in `tighten`.
+        `pilots` gives a few replicates, whose mean Hessian at x starts every search. `width` is as in `tighten`.
+        With `compile_now`, the program that `fit` needs for new responses compiles while the pilots' own does.
         """
-        problem, positions = tighten(setup, width)
-        parent = setup.problem
+        parent, (problem, positions) = setup.problem, tighten(setup, width)
+        size, chunk = len(positions), chunk_size(footprint(problem))
+        refitter = Refitter(to_host(parent), problem, positions, np.zeros(size), np.zeros((size, size)), chunk)
+        if compile_now and on_cpu():  # elsewhere the size of a call depends on the number of replicates
+            refitter._start_compiling()
         x = np.where(parent.free, x, 0.0)
         if parent.held is not None:
             x[parent.positions.shared] += np.nan_to_num(parent.held)
-        x, hessian = common_start([widen(parent, pilot) for pilot in pilots], off_boundary(parent, x))
+        x, hessian = common_start([widen(parent, pilot) for pilot in pilots()], off_boundary(parent, x))
         inverse = first_inverse(problem, x[positions], hessian[np.ix_(positions, positions)])
-        return Refitter(to_host(parent), problem, positions, x[positions], inverse, chunk_size(footprint(problem)))
+        return replace(refitter, start=x[positions], inverse=inverse)
 
     def widened(self, x: np.ndarray) -> np.ndarray:
         """Each row of x as the parent's."""
@@ -101,27 +114,59 @@ class Refitter:
         full[:, self.positions] = x
         return full
 
-    def _run(self, method: Method, budget: int, tolerance: float, *replicates: Any) -> Solution:
+    def _program(self, method: Method) -> tuple[Callable[..., Solution], dict[str, Any]]:
+        """The compiled `_refit`, and its static arguments."""
         refit = _refit_optimised if self.problem.random and not self.problem.is_linear else _refit_quickly
-        call = partial(
-            refit,
-            to_device(self.problem),
-            np.int32(budget),
-            tolerance,
-            method=method,
-            chunk=self.chunk,
-            completes=method == "newton" or self.has_rival_starts,
-        )
+        return refit, {"method": method, "chunk": self.chunk, "completes": method == "newton" or self.has_rival_starts}
+
+    def _start_compiling(self) -> None:
+        (refit, static), size = self._program(self._method), call_size(self.chunk)
+        one = {"y": self.problem.observations.y}, self.start, self.inverse
+        replicates = jax.tree.map(lambda own: jax.ShapeDtypeStruct((size, *own.shape), np.float64), one)
+        compiling(refit, self.problem, np.int32(0), 0.0, (replicates, np.arange(size)), **static)
+
+    def _run(self, method: Method, budget: int, tolerance: float, *replicates: Any) -> Solution:
+        refit, static = self._program(method)
+        call = partial(refit, to_device(self.problem), np.int32(budget), tolerance, **static)
         positions = np.arange(len(jax.tree.leaves(replicates)[0]))
         return in_chunks(call, (replicates, positions), call_size(self.chunk))
 
-    def fit(self, changes: Changes, tolerance: float, start: np.ndarray | None = None) -> Solution:
-        """Maximise by BFGS, from the common start or one for each replicate."""
+    @property
+    def _method(self) -> Method:
+        """Where maxima lie close together, only the same steps from the same starts end where a single fit does."""
+        random = self.problem.random
+        return "newton" if random and random.rival_starts() and not is_large(self.parent) else "secant"
+
+    @property
+    def _budget(self) -> int:
+        """The evaluations that are enough for about nine replicates in ten."""
+        return max(8, 7 + len(self.problem.positions.theta))
+
+    def fit(
+        self,
+        changes: Changes,
+        tolerance: float,
+        start: np.ndarray | None = None,
+        inverse: np.ndarray | None = None,
+        *,
+        values_only: bool = False,
+    ) -> Solution:
+        """Maximise by BFGS, from the common start and inverse Hessian or from each replicate's own.
+
+        With `values_only`, the search may stop a step before x is within the tolerance.
+        """
         n = len(jax.tree.leaves(changes)[0])
         start = np.broadcast_to(self.start, (n, len(self.start))) if start is None else start
-        inverse = np.broadcast_to(self.inverse, (n, *self.inverse.shape))
-        budget = max(8, 7 + len(self.problem.positions.theta))  # evaluations, enough for about nine replicates in ten
-        found = self._descend(budget, tolerance, changes, start, inverse)
+        common = np.broadcast_to(self.inverse, (n, *self.inverse.shape))
+        # A linear model's steps cost too little to be worth saving, and a smooth's likelihood is too flat.
+        is_hasty = values_only and not (self.problem.is_exact or self.problem.border)
+        saved = 2 * is_hasty + (inverse is not None)  # the evaluations by which most replicates finish sooner
+        state = changes, start, common if inverse is None else inverse
+        found = self._descend(_FOR_VALUES if is_hasty else tolerance, *state, first_budget=self._budget - saved)
+        if is_hasty:  # near a boundary or under separation, the decrement says little about what is left to gain
+            rows = np.flatnonzero(found.converged & (found.doubts[:, Doubt.VARIANCE] | ~self.is_sound(found)))
+            if len(rows):
+                _update(found, rows, self._descend(tolerance, *take((changes, found.x, found.inverse), rows)))
         doubts, previous = found.doubts.copy(), found.x
         for attempt in self._other_attempts:
             if not len(rows := np.flatnonzero(doubts[:, attempt.doubt])):
@@ -130,11 +175,13 @@ class Refitter:
             start = origins.get(attempt.origin, found.x + np.nan)[rows]
             start = np.where(self.problem.free, attempt.moved(self.problem, start), found.x[rows])
             eased = replace(self, problem=replace(self.problem, easing=attempt.easing))
-            other = eased._descend(budget, _PROBE, take(changes, rows), start, inverse[: len(rows)])
+            other = eased._descend(_PROBE, take(changes, rows), start, common[: len(rows)])
             if attempt.outcome == Outcome.LEADS_ON:
                 previous = other.x
             else:
-                self._keep_better(budget, tolerance, take(changes, rows), other, found, rows)
+                self._keep_better(tolerance, take(changes, rows), other, found, rows)
+        if is_hasty:
+            found.value[found.converged] -= found.decrement[found.converged] / 2
         # Whatever needs more than another start is left to a single fit.
         found.converged[found.doubts[:, Doubt.POLE]] = False
         if not self.problem.is_linear:
@@ -162,26 +209,22 @@ class Refitter:
         """Whether steps by BFGS from the parent's estimates should come before any by Newton's method."""
         return bool(len(self.problem.positions.theta) or self.has_rival_starts or self.problem.family.traits.curve)
 
-    def _keep_better(
-        self, budget: int, tolerance: float, changes: Changes, other: Solution, found: Solution, rows: Any
-    ) -> None:
+    def _keep_better(self, tolerance: float, changes: Changes, other: Solution, found: Solution, rows: Any) -> None:
         """`other` is a roughly converged attempt for these `rows` of `found`. Finish it, and keep what is better."""
         # Most probes are plainly on their way back to the same point.
         near = (other.least_sds < NEAR_BOUNDARY).any(1) | (np.abs(other.x - found.x[rows]).max(1) < NEAR_BOUNDARY)
         if len(apart := np.flatnonzero(~(near & (other.value > found.value[rows]) & found.converged[rows]))):
             rows, other = rows[apart], take(other, apart)
-            other = self._descend(budget, tolerance, take(changes, apart), other.x, other.inverse)
+            other = self._descend(tolerance, take(changes, apart), other.x, other.inverse)
             better = (other.value < found.value[rows] - 1e-7) | ~found.converged[rows] & other.converged
             _update(found, rows[better], take(other, better))
 
     def _descend(
-        self, budget: int, tolerance: float, changes: Changes, start: np.ndarray, inverse: np.ndarray
+        self, tolerance: float, changes: Changes, start: np.ndarray, inverse: np.ndarray, first_budget: int = 0
     ) -> Solution:
         """Climb in rounds. A chunk waits for its slowest member, so each round stops early and leaves the rest."""
-        random = self.problem.random
-        # Where maxima lie close together, only the same steps from the same starts end where a single fit does.
-        method: Method = "newton" if random and random.rival_starts() and not is_large(self.parent) else "secant"
-        found = self._run(method, budget, tolerance, changes, start, inverse)
+        method, budget = self._method, self._budget
+        found = self._run(method, first_budget or budget, tolerance, changes, start, inverse)
         for factor in (1, 2, 6):
             if len(rows := np.flatnonzero(~found.converged & np.isfinite(found.value))):
                 state = take((changes, found.x, found.inverse), rows)

@@ -42,7 +42,10 @@ def resampled(
         source = RowSamples.of(setup, cluster_codes(setup, cluster) if kind == "cluster" else None, seed)
     estimate = named_estimates(fit) if statistic is None else _as_series(statistic(fit))
     if statistic is None and _suits_a_batch(setup, kind):
-        refitter = Refitter.of(setup, x, source.pilots() if isinstance(source, Draws) else [{}])
+        if isinstance(source, Draws):
+            refitter = Refitter.of(setup, x, source.pilots, compile_now=executor is None)
+        else:
+            refitter = Refitter.of(setup, x)
         solutions, n_obs, codes = concatenate(
             run_blocks(partial(_batched, source, refitter), n, refitter.chunk, executor, progress)
         )

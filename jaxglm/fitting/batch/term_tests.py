@@ -65,7 +65,7 @@ class TermTest:
             raise InputError(f"The design has {n_rows} rows for {len(mean.kept)} coefficients, which leaves no test.")
         x = with_same_correlation(own, truth.x_in(setup), setup)
         draws = Draws.of(setup, x, seed, censored_like=own)
-        full = Refitter.of(setup, x, draws.pilots())
+        full = Refitter.of(setup, x, draws.pilots)
         tested = np.searchsorted(full.positions, places)
         pair = NestedPair(full.holding(tested), full, np.eye(len(full.start)))
         rows = mean.to_coef[tested[tested < len(mean.kept)], : len(mean.kept)]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxglm.fitting.derived import effects
+from jaxglm.fitting.derived import effect_solves, effects
 from jaxglm.fitting.setup import Setup
 from jaxglm.model import elimination
 from jaxglm.model.problem import Problem
@@ -26,7 +26,7 @@ class CorrelatedModes(effects.ConditionalModes):
         self.problem, self.x = setup.problem, x
 
     @cached_property
-    def _solved(self) -> effects.Solved:
+    def _solved(self) -> effect_solves.Solved:
         return _solve(self.problem, self.x)
 
     def _blocks(self) -> list[np.ndarray]:
@@ -55,16 +55,16 @@ def _whitened(problem: Problem, x: Array) -> tuple[Placed, Any, Array]:
 
 
 @program
-def _solve(problem: Problem, x: Array) -> effects.Solved:
+def _solve(problem: Problem, x: Array) -> effect_solves.Solved:
     whitened, random, theta = _whitened(problem, x)
     system, links = whitened.factorise(theta)
-    return effects.solved(random, system, links, theta)._replace(system=system)
+    return effect_solves.solved(random, system, links, theta)._replace(system=system)
 
 
 @program
 def _blocks(problem: Problem, x: Array) -> list[Array]:
     whitened, random, theta = _whitened(problem, x)
-    return effects.diagonal_blocks(random, whitened.cross_products()[1], theta)
+    return effect_solves.diagonal_blocks(random, whitened.cross_products()[1], theta)
 
 
 @program
@@ -82,6 +82,6 @@ def _row_variances(problem: Problem, x: Array, rows: RandomEffects, weights: Arr
 @program
 def _explained_variances(problem: Problem, x: Array, system: Any, sides: list[tuple[Array, Array]]) -> Array:
     whitened, random, _ = _whitened(problem, x)
-    return effects.explained_by(
+    return effect_solves.explained_by(
         random, system, sides, lambda s: whitened._replace(columns=whitened.times(s)).cross_products()[2]
     )
