@@ -21,7 +21,7 @@ class BootstrapTest(Result):
     """The result of `bootstrap_lrt`.
 
     Attributes:
-        statistic: Twice the observed gain in log-likelihood.
+        statistic: Twice the observed gain in log-likelihood. It can be negative if the null has smooths.
         df: The difference in the number of parameters, where a smooth counts by its effective degrees of freedom.
         samples: The statistic of each replicate; NaN where it failed.
         status: What became of each replicate.
@@ -50,10 +50,10 @@ class BootstrapTest(Result):
 
     @property
     def chi_square_p_value(self) -> float:
-        """The usual large-sample p-value, for comparison. It is NaN where smooths leave no degrees of freedom."""
+        """The usual large-sample p-value, for comparison. Between smooths it is NaN without a gain or a positive df."""
         if not self.statistic:
             return 1.0
-        return float(chdtrc(self.df, self.statistic)) if self.df else np.nan
+        return float(chdtrc(self.df, self.statistic)) if self.df and self.statistic > 0 else np.nan
 
     def plot(self) -> Any:
         """The simulated statistics beside the chi-square density."""
@@ -104,11 +104,20 @@ def bootstrap_lrt(
     _check_pair(null, full, nested)
     with using(device, executor):
         samples, codes = null_statistics(null, full, n, seed, executor, progress)
-    statistic = float(2 * (full.likelihood.criterion - null.likelihood.criterion))
+    statistic = 2 * (full.likelihood.criterion - null.likelihood.criterion)
     status = statuses.as_series(codes)
     statuses.warn_of_failures(status)
     df = max(full.n_params - null.n_params, 0)
-    return BootstrapTest(statistic if statistic > ROUNDING else 0.0, df, samples, status)
+    return BootstrapTest(float(_rounded(statistic, null)), df, _rounded(samples, null), status)
+
+
+def _rounded(statistics: Any, null: Record) -> np.ndarray:
+    """With 0 for those that show no gain, unless the null has smooths and the loss is more than rounding.
+
+    A curve for each level does not have one common curve as a special case of its prior. When the null is true its
+    likelihood is usually the lower one, and the test must tell a small loss from a large one.
+    """
+    return np.where((np.abs(statistics) if null.recipe.smooths else statistics) < ROUNDING, 0.0, statistics)
 
 
 def _check_pair(null: Record, full: Record, nested: bool) -> None:

@@ -61,6 +61,17 @@ def test_a_smooth_is_tested_against_a_line_with_its_smoothness_chosen_again():
     assert test.samples.max() > 0
 
 
+def test_curves_by_level_are_tested_against_a_common_curve_although_their_likelihood_is_lower():
+    random = np.random.default_rng(1)
+    x, f = random.uniform(size=200), np.tile(list("ab"), 100)
+    table = {"x": x, "f": f, "y": np.sin(6 * x) + 0.35 * (f == "b") * np.cos(6 * x) + random.normal(0, 0.5, 200)}
+    common, by_level = (jg.gam(f"y ~ f + {smooth}", table, reml=False) for smooth in ("s(x)", "s(x, by=f)"))
+    test = jg.bootstrap_lrt(common, by_level, n=40)
+    assert np.median(test.samples) < test.statistic < -1
+    assert test.p_value < 0.5
+    assert np.isnan(test.chi_square_p_value)
+
+
 def test_correlated_rows_are_resampled_only_in_their_groups():
     fit = jg.gls("Reaction ~ Days", SLEEP, correlation="ar1(Days | Subject)")
     with pytest.raises(jg.InputError, match="cannot be resampled apart"):

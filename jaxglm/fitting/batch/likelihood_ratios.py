@@ -63,16 +63,15 @@ class NestedPair:
         null, full = self.fit(changes, FOR_LIKELIHOODS, values_only=True)
         with np.errstate(invalid="ignore"):
             statistics = 2 * (null.value - full.value)
-        # A smooth can have a local maximum that is lower than its line, which is then the full model's best fit.
+        # With smooths the full model's likelihood can truly be the lower one. Otherwise that is a failed search.
         usable = null.converged & full.converged & ((statistics > -1e-3) | bool(self.full.problem.border))
-        statistics = np.where(usable, np.where(statistics < ROUNDING, 0.0, statistics), np.nan)
-        return statistics, statuses.judge(changes["y"], usable, full.least_sds)
+        return np.where(usable, statistics, np.nan), statuses.judge(changes["y"], usable, full.least_sds)
 
 
 def null_statistics(
     null: Record, full: Record, n: int, seed: int, executor: Any, progress: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The statistic and the status of `n` responses drawn from the null."""
+    """The statistic and the status of `n` responses drawn from the null. A statistic may be just below 0."""
     null, full = unfolded(null), unfolded(full)
     small, big = for_drawing(null.likelihood.setup), for_drawing(full.likelihood.setup)
     draws = Draws.of(small, null.likelihood.solution.x, seed)

@@ -83,7 +83,7 @@ class TermTest:
         changes, n_tested = self.draws(indices), len(self.tested)
         if self.name == _BY_LIKELIHOOD:
             statistics, codes = self.pair.statistics(changes)
-            return special.chdtrc(n_tested, statistics), codes
+            return special.chdtrc(n_tested, statistics.clip(0)), codes
         problem = self.pair.full.problem
         by_deviance = self.name == "F test" and not (problem.is_linear or problem.penalty)
         test = self._wald_in_border if problem.border else self._deviance if by_deviance else self._wald
