@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxglm.design.row_products import RowFunction, runs
 from jaxglm.fitting.derived import effect_solves
-from jaxglm.fitting.derived.effect_solves import Solved, diagonal_blocks, explained_by, solved  # noqa: F401
+from jaxglm.fitting.derived.effect_solves import Solved
 from jaxglm.fitting.groups import Group
 from jaxglm.fitting.kriging import Links
 from jaxglm.fitting.setup import Setup
