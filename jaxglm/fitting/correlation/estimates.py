@@ -9,7 +9,6 @@ from jax import Array
 from jaxglm.design import Factor
 from jaxglm.design.factor import cross
 from jaxglm.errors import InputError
-from jaxglm.fitting.correlation.sd_ratios import row_sd_ratios as row_sd_ratios
 from jaxglm.fitting.correlation.visits import Visits, named_parameters, visits_of
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.problem import Problem
