@@ -20,6 +20,7 @@ from jaxglm.design.table import Table
 from jaxglm.design.terms import Places, Term
 from jaxglm.design.values import is_labelled, numbers
 from jaxglm.errors import InputError
+from jaxglm.habits import model_advice
 
 _NO_ROWS = np.empty(0, dtype=np.intp)
 
@@ -105,6 +106,8 @@ class Frame:
         title = _argument_title(role, given)
         if isinstance(given, str) and given not in self.table and not set(given).isdisjoint("(/*^"):
             way = f"Write offset({given}) in the formula" if role == "offset" else "Compute it and pass the array"
+            if given.startswith("var"):  # one of nlme's variance functions
+                way = model_advice(given.partition("(")[0]).strip(" .") or way
             raise InputError(f"{role}= takes a column's name, and the table has no column {given!r}. {way}.")
         if isinstance(given, str):
             column = self.evaluator.column(given)

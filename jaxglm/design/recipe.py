@@ -26,7 +26,7 @@ from jaxglm.design.response import Response, evaluate_response, kept_response
 from jaxglm.design.smooths import Smooths
 from jaxglm.design.sources import as_table
 from jaxglm.design.syntax import Node
-from jaxglm.design.table import Table
+from jaxglm.design.table import Table, unknown_column
 from jaxglm.design.terms import Bar, Places, Term
 from jaxglm.errors import InputError
 
@@ -195,6 +195,10 @@ class Recipe:
         bars, left = self.bars if random else (), self.formula.left
         observed = evaluate_response(left, frame) if response and left else None
         expressions = self.expressions if (response if variables is None else variables) else ()
+        if grouped and not (response or new_levels or more_levels):
+            for node in (node for bar in bars for node in bar.grouping.nodes):
+                if node.kind == "name" and node.value not in frame.table:
+                    raise unknown_column(node.value, frame.table.names, " Pass random=False to ignore the groups.")
         add_predictors(frame, self.formulas, self.smooths, bars, grouped=grouped)
         columns, further = evaluate_further(frame, self.columns, expressions)
         offsets = frame.offset(self.formula.offset_nodes, self.offset_column if offset is None else offset)

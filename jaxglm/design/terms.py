@@ -167,7 +167,11 @@ class _Expander:
             inner = node.children[0]
             return self.bars(inner) if _is_bar(inner) else self.visit(inner, adding)
         if _is_bar(node):
-            raise self.error(node, "A random effect needs its own brackets, as in y ~ x + (1 | g)")
+            raise self.error(
+                node,
+                "A random effect needs its own brackets, as in y ~ x + (1 | g). For nlme's varIdent(form = ~ 1 | g), "
+                'which is no random effect, write submodels={"sigma": "~ g"}',
+            )
         if node.kind == "call" and node.value not in FUNCTIONS and node.children and _is_bar(node.children[0]):
             if node.value == "matern":
                 return self.field(node)
