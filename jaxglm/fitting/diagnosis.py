@@ -189,12 +189,18 @@ def _at_limit(setup: Setup, solution: Solution) -> dict[str, float]:
         saturated = sum(group.n_levels * len(group.columns) for group in setup.groups) >= setup.design.n_rows
         vanished = saturated and max(np.abs(root).max() for root in solution.roots) > 300
         return {"sigma": -np.inf} if vanished else {}
+
+    def is_unfelt(name: str, value: float, curvature: float) -> bool:
+        if abs(value) <= 15:
+            return False
+        large_change = 1.0 if problem.family.params[name].unitless else value
+        return abs(curvature) * large_change**2 < 1e-6
+
     ends = (problem.split(vector).shared for vector in (solution.x, solution.step, np.diagonal(solution.curvature)))
     return {
         name: float(np.sign(value) * np.inf)
         for name, value, move, curvature in zip(setup.shared_names, *ends)
-        if name not in setup.model.held
-        and (move * np.sign(value) > _LONG_STEP or (abs(value) > 15 and abs(curvature) * value**2 < 1e-6))
+        if name not in setup.model.held and (move * np.sign(value) > _LONG_STEP or is_unfelt(name, value, curvature))
     }
 
 

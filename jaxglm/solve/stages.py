@@ -19,6 +19,7 @@ from jaxglm.solve.start import completed
 
 MAX_EVALUATIONS = 300
 _CHEAP_HESSIAN = 500_000  # below this many numbers, a Hessian at every step of a compiled loop is quickest
+_NO_SLOPE = 1e-12  # relative to the value
 _SUBSAMPLE_ROWS = 40_000
 _ROWS_A_COLUMN = 300
 
@@ -106,4 +107,11 @@ def climb(
         start, spent = solution.x, spent + solution.evaluations
         if method == "scoring" and enough(solution):
             break
-    return solution._replace(evaluations=spent)
+    return solution._replace(evaluations=spent, converged=solution.converged | _is_on_plateau(solution))
+
+
+def _is_on_plateau(solution: Solution) -> Any:
+    """There the decrement is a ratio of two rounding errors and may never be small, so the gradient decides."""
+    xp = namespace(solution.gradient)
+    rounding = _NO_SLOPE * xp.minimum(xp.abs(solution.value), 1e5)
+    return (xp.abs(solution.gradient) < rounding).all() & xp.isfinite(solution.value)

@@ -101,3 +101,13 @@ def test_a_density_that_is_never_finite_names_a_row_of_several_columns():
     data = {"a": np.arange(9.0), "b": np.where(np.arange(9) == 5, 7.5, -1.0)}
     with pytest.raises(jg.InputError, match=r"at row 5 \(y = 5, 7.5, mu"):
         jg.glm("cbind(a, b) ~ 1", data, family)
+
+
+def test_poisson_counts_of_any_size_take_theta_to_infinity_or_leave_it_moderate():
+    """Far out, the derivatives in theta are rounding errors, which grow with the counts."""
+    rng = np.random.default_rng(0)
+    for log_mean in [0, 5] * 40:
+        x = rng.normal(size=180)
+        fit = jg.glm("y ~ x", {"x": x, "y": rng.poisson(np.exp(log_mean + 0.3 * x))}, "nbinom2")
+        assert fit.converged
+        assert not 1e10 < fit.family_params["theta"] < np.inf
