@@ -83,7 +83,13 @@ def jointly(estimands: Estimands, uncertainty: Uncertainty) -> Test:
         _warn_of_breakdown(df, den_df, scale)
     sizes = np.linalg.norm(loadings, axis=1) + 1e-300
     axes, sds, _ = np.linalg.svd(loadings / sizes[:, None], full_matrices=False)
-    if len(sds) < df or sds[-1] <= uncertainty.resolution * sds[0]:  # as with fewer clusters than constraints
+    is_singular = len(sds) < df or sds[-1] <= uncertainty.resolution * sds[0]
+    if uncertainty.notes and df > 1 and (is_singular or np.isnan(den_df)) and rule.name != "kenward-roger":
+        warn(
+            f"There is no joint test of these {df} constraints: the robust covariance rests on too few clusters or "
+            "rows to tell them apart. Test fewer at a time."
+        )
+    if is_singular:
         return Test.of(np.nan, df, float(den_df))
     whitened = estimands.values / sizes @ axes / sds
     if uncertainty.deficit is not None:

@@ -110,7 +110,8 @@ def test_a_variance_that_is_0_by_construction_gives_no_test(cov, family):
     assert np.isnan([test.p_value, test.table.se.iloc[0]]).all()
     assert fit.predict({"cyl": [4, 4], "wt": [wt, 5]}, interval="confidence").se.isna().tolist() == [True, False]
     assert fit.delta(lambda p: p["Intercept"] + wt * p["wt"]).se.isna().all()
-    assert np.isnan(jg.hypothesis(fit, "factor(cyl)6, factor(cyl)8").p_value)
+    with pytest.warns(UserWarning, match="no joint test of these 2 constraints"):
+        assert np.isnan(jg.hypothesis(fit, "factor(cyl)6, factor(cyl)8").p_value)
 
 
 def test_a_level_of_one_row_has_no_robust_error():
