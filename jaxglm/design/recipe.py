@@ -197,6 +197,8 @@ class Recipe:
         expressions = self.expressions if (response if variables is None else variables) else ()
         if grouped and not (response or new_levels or more_levels):
             for node in (node for bar in bars for node in bar.grouping.nodes):
+                is_wrapped = node.kind == "call" and node.value == "factor" and node.children
+                node = node.children[0] if is_wrapped else node
                 if node.kind == "name" and node.value not in frame.table:
                     raise unknown_column(node.value, frame.table.names, " Pass random=False to ignore the groups.")
         add_predictors(frame, self.formulas, self.smooths, bars, grouped=grouped)

@@ -50,20 +50,22 @@ def _histogram(ax: Axes, values: np.ndarray) -> None:
 
 def plot_null(result: Any) -> Figure:
     """A bootstrap's null distribution beside the chi-square: their densities, and the p-values that each gives."""
-    samples, observed, df = np.sort(_finite(result.samples)).clip(0), result.statistic, result.df
+    samples, observed, df = np.sort(_finite(result.samples)), result.statistic, result.df
     figure, (density, tail) = panels(2, size=(4.6, 3.6))
     top = max(samples.max(initial=1.0), chdtri(max(df, 1), 0.005))
     within = observed <= 2 * top
     top = 1.05 * max(top, observed) if within else top
-    edges, grid = np.linspace(0, top, 41), np.linspace(0, top, 200)
-    heights = np.histogram(samples, edges)[0] / max(len(samples), 1) / edges[1]
+    bottom = 1.05 * min(samples.min(initial=0.0), observed)  # below 0 only between two gams
+    edges, grid = np.linspace(bottom, top, 41), np.linspace(0, top, 200)
+    width = edges[1] - edges[0]
+    heights = np.histogram(samples, edges)[0] / max(len(samples), 1) / width
     handles: list[Any] = [density.stairs(heights, edges, fill=True, alpha=0.45)]
     names = [f"{len(samples):,} simulated"]
     ranks = spread_ranks(len(samples), MAX_POINTS)
     tail.step(samples[ranks], 1 - ranks / max(len(samples), 1), where="pre", color=INK)
     if df > 0:
         # Averaged over the same bins, since the density itself is infinite at 0 for one degree of freedom.
-        handles += density.plot(edges[1:] - edges[1] / 2, np.diff(chdtr(df, edges)) / edges[1], color="k")
+        handles += density.plot(edges[1:] - width / 2, np.diff(chdtr(df, edges.clip(0))) / width, color="k")
         names.append(f"Chi-square, {df:g} df")
         tail.plot(grid, chdtrc(df, grid), color="k")
     handles.append(density.axvline(observed, color=ACCENT))
@@ -72,7 +74,7 @@ def plot_null(result: Any) -> Figure:
     reference_line(tail, y=0.05)
     legend(density, handles, names)
     for ax, label in ((density, "Density"), (tail, "Probability of a larger statistic")):
-        ax.set(xlim=(0, top), xlabel="Likelihood-ratio statistic", ylabel=label)
+        ax.set(xlim=(bottom, top), xlabel="Likelihood-ratio statistic", ylabel=label)
     tail.set(yscale="log", ylim=(0.5 / max(len(samples), 20), 1.1))
     failed = f"; {result.n_failed:,} refits failed" if result.n_failed else ""
     figure.suptitle(f"p = {result.p_value:.3g} (Monte Carlo SE {result.mc_se:.2g}{failed})")
