@@ -19,6 +19,7 @@ from jaxglm.fitting.response import FamilyResponse
 from jaxglm.fitting.setup import Setup
 from jaxglm.fitting.specification import Specification
 from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
+from jaxglm.runtime.blas import one_blas_thread
 
 _DDF = ("satterthwaite", "kenward-roger", "residual", "asymptotic")
 
@@ -73,7 +74,10 @@ class Findings:
 
     @cached_property
     def estimates(self) -> Estimates:
-        return self._estimates or Estimates.of(self.likelihood)
+        if self._estimates:
+            return self._estimates
+        with one_blas_thread(self.likelihood.width, self.likelihood.n_rows):
+            return Estimates.of(self.likelihood)
 
     def _statistic(self, name: str) -> Any:
         value = self.known[name] if name in self.known else getattr(self.likelihood, name)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from jaxglm.design import Coded
+from jaxglm.runtime.blas import THREADED_ORDER
 from jaxglm.runtime.devices import side_by_side
 from jaxglm.runtime.triangular import sparse_times, upper_inverse
 
 ALIASED = 1e-7  # R's tolerance, but relative to the centred column, so that a shift changes nothing
 _CHUNK = 16_384
 _PANEL = 64
-_NARROW, _UNTHREADED = 40, 200_000  # columns, and multiplications in one product
 LARGE_BUFFER = 2_000_000  # numbers; threads then share a pass over them, and the cost of touching new memory
 
 
@@ -28,22 +28,14 @@ def mean_products(dense: np.ndarray, wide: list[Coded]) -> np.ndarray:
 
 
 def _products(dense: np.ndarray) -> np.ndarray:
-    """Narrow columns go in pieces too small for BLAS's threads, which would go on spinning and slow the fit."""
-    width, n_rows = dense.shape
-    step = _UNTHREADED // width**2 if 0 < width <= _NARROW else n_rows
-
     @np.errstate(over="ignore", invalid="ignore")
     def of_rows(part: np.ndarray) -> np.ndarray:
-        if part.shape[1] <= step:
-            return part @ part.T
-        whole = part.shape[1] // step * step
-        pieces = part[:, :whole].reshape(width, -1, step).swapaxes(0, 1)
-        return (pieces @ pieces.mT).sum(0) + of_rows(part[:, whole:])
+        return part @ part.T
 
-    if width > _NARROW or dense.size < LARGE_BUFFER:
+    if dense.size < LARGE_BUFFER or len(dense) >= THREADED_ORDER:
         return of_rows(dense)
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.sum(side_by_side(of_rows, _chunks(dense)), axis=0)
+        return np.sum(side_by_side(of_rows, np.array_split(dense, 4, axis=1)), axis=0)
 
 
 def frame_by_cholesky(gram: np.ndarray, loading: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

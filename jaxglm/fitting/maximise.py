@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.model.problem import Problem
+from jaxglm.runtime.blas import one_blas_thread
 from jaxglm.runtime.programs import program
 from jaxglm.solve.doubts import Doubt
 from jaxglm.solve.host import HostObjective, is_well_conditioned
@@ -74,9 +75,11 @@ def maximise(
     if max_iter is not None or refining:
         table = [row for row in table if row.origin == Origin.GIVEN or (max_iter is None and row.doubt != Doubt.ALWAYS)]
     start = np.full(len(problem.free), np.nan) if start is None else np.asarray(start, float)
-    if np.isnan(start).all() and is_worth_working(problem):
-        start = working_start(problem, start)
-    return search(problem, start, min(max_iter or MAX_EVALUATIONS, 10**9), from_start, table)
+    related_order = problem.random.order if problem.random and problem.random.is_related else 0
+    with one_blas_thread(max(len(start), related_order), problem.n_rows):
+        if np.isnan(start).all() and is_worth_working(problem):
+            start = working_start(problem, start)
+        return search(problem, start, min(max_iter or MAX_EVALUATIONS, 10**9), from_start, table)
 
 
 def _may_repeat(problem: Problem) -> bool:

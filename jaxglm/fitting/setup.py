@@ -31,6 +31,7 @@ from jaxglm.model.quadrature import Rule, finest_factor
 from jaxglm.model.random_effects import RandomEffects
 from jaxglm.model.rotated import with_spectrum
 from jaxglm.runtime.batches import to_host
+from jaxglm.runtime.blas import one_blas_thread
 from jaxglm.runtime.programs import to_device
 from jaxglm.runtime.tiles import bucket, tiled
 
@@ -66,7 +67,8 @@ class Setup:
         if spec.submodels:  # with any `.` expanded, so that adding or dropping a term changes only the mean
             spec = replace(spec, submodels=dict(written_submodels(spec.family, design.recipe)))
         model = _model(spec, design, observed, groups)
-        columns = _columns(model, tiled(bucket(design.n_rows)), near)
+        with one_blas_thread(max(matrix.n_columns for matrix in model.matrices), design.n_rows):
+            columns = _columns(model, tiled(bucket(design.n_rows)), near)
         if spec.has_residual_structure:
             model = replace(model, residuals=residuals_of(spec.term, design, model, columns[0]))
         penalties = [own.solvers_penalties for own in columns[: model.integrated]]

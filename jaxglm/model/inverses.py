@@ -16,7 +16,7 @@ from jaxglm.runtime.devices import on_cpu
 # On a CPU, a program that calls LAPACK makes JAX import SciPy's linear algebra, which takes longer than many a fit.
 _SWEPT = 6  # up to here, the sweeps are unrolled
 _LEAF = 31  # above about this, sweeping a block at a time is quicker
-_HALVED = 288  # and above this, products of halves, which do a third less arithmetic
+_HALVED = 256  # and above this, products of halves, which do a third less arithmetic
 _ROTATED = 8
 _PIVOTED = 12
 

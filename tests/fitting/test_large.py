@@ -44,7 +44,7 @@ def test_threads_share_out_the_rows_of_a_long_table(monkeypatch):
     pd.testing.assert_frame_equal(fits[0].coef_table(), fits[1].coef_table(), rtol=1e-8)
 
 
-@pytest.mark.parametrize("shape", [(0, 9), (3, 50), (12, 5_000), (30, 70_001), (41, 500)])
+@pytest.mark.parametrize("shape", [(0, 9), (3, 50), (30, 70_001)])
 def test_products_of_columns_in_pieces(shape):
     dense = np.random.default_rng(0).normal(size=shape)
     np.testing.assert_allclose(mean_products(dense, []), dense @ dense.T / shape[1], atol=1e-13)
