@@ -3,6 +3,7 @@
 At a maximum found with one rule, one Newton step under a finer rule shows how far the estimates are from that rule's.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -33,6 +34,7 @@ _SETTLED = 0.02  # for a finer fit, whose likelihood goes into tests
 _MISLEADING = 0.4  # for a second factor, where one step shows only about a third of the whole error
 _MISLEADING_ALONE = 1.0  # where no factor is corrected, and one step shows the whole
 
+_UNEQUAL_ERRORS = 0.5  # in log-likelihood, between fits that are compared; it is 1 of AIC
 _FEW_ROWS = 12  # for each effect; with more, a costly check has nothing to find
 _ROUGH, _FINE = 1e-2, 1e-10  # Newton decrements: for a rule that may yet be left behind, and for the last
 
@@ -116,6 +118,26 @@ def uncorrected_groups(setup: Setup, solution: Solution) -> tuple[str, ...]:
     return tuple(names)
 
 
+def for_comparing(maxima: Sequence[tuple[Setup, Solution]]) -> int:
+    """The nodes that these mixed fits need for their likelihoods to be compared, or 1 if they have enough.
+
+    A rule that is good enough for the estimates can still be wrong in the log-likelihood. That cancels between similar
+    models, but not between two families, or beside a model without the effects, whose own error is 0.
+    """
+    mixed = [(setup, solution) for setup, solution in maxima if setup.groups and not setup.problem.is_exact]
+    if not all(setup.specification.nagq == "auto" and _ladder(setup) and end.converged for setup, end in mixed):
+        return 1
+    n_nodes = min((_ladder(setup)[1] for setup, _ in mixed), default=1)
+    if len(maxima) < 2 or any(setup.problem.nagq >= n_nodes for setup, _ in mixed):
+        return 1
+
+    def correction(problem: Problem, end: Solution) -> float:
+        return 0.0 if problem.rule is None else float(drift(problem, end.x, end.by_products.effects)[0])
+
+    errors = [correction(own.with_nodes(n_nodes).problem, end) - correction(own.problem, end) for own, end in mixed]
+    return n_nodes if np.ptp(errors + [0.0] * (len(maxima) - len(mixed))) > _UNEQUAL_ERRORS else 1
+
+
 def _largest_sd(setup: Setup, solution: Solution) -> float:
     assert setup.problem.rule is not None
     return np.abs(solution.roots[setup.problem.rule.factor]).max()
@@ -127,7 +149,7 @@ def _has_small_groups(setup: Setup, index: int) -> bool:
 
 
 def _drift(problem: Problem, solution: Solution) -> np.ndarray:
-    return drift(problem, solution.x, solution.by_products.effects) * problem.searched
+    return drift(problem, solution.x, solution.by_products.effects)[1] * problem.searched
 
 
 def _in_standard_errors(setup: Setup, solution: Solution, gradient: np.ndarray) -> float:

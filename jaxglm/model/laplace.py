@@ -128,18 +128,17 @@ class Laplace:
         value, gradient = quadrature.correction(rule, factor, densities, *inputs)
         return value, pull_back(gradient)
 
-    def drift(self, x: Array, effects: list[Array]) -> Array:
-        """What the quadrature's correction adds to the objective's gradient, given the random effects' modes at x."""
+    def drift(self, x: Array, effects: list[Array]) -> tuple[Array, Array]:
+        """What the quadrature's correction adds to the objective and to its gradient, given the modes at x."""
         problem, latent = self.problem, self.latent
         _, shared, theta = problem.split(x)
         priors, to_theta = jax.vjp(latent.priors, theta)
         etas = problem.with_effects(problem.linear_predictors(x), effects)
         local, to_rows = jax.vjp(lambda *at: expansion(problem, self.rows, *at), etas, shared)
-        slopes = self.correction(etas, shared, theta, local)[1]
+        correction, slopes = self.correction(etas, shared, theta, local)
         system, zeros = latent.factorise(local[2], priors), jax.tree.map(jnp.zeros_like, latent.by_group(priors))
-        return self._along_modes(
-            _Point(system, latent.totals(local[1]), priors, to_theta, to_rows), slopes, zeros, 0.0
-        )[0]
+        point = _Point(system, latent.totals(local[1]), priors, to_theta, to_rows)
+        return -correction.sum(), self._along_modes(point, slopes, zeros, 0.0)[0]
 
     def _along_modes(self, point: _Point, slopes: Any, d_groups: Any, joint: float) -> tuple[Array, list[Array]]:
         """The gradients in x and in the priors of minus (A + `joint` times the joint log-density), by the adjoint.

@@ -23,8 +23,8 @@ _MAX_EVALUATIONS = 40
 
 
 @program
-def drift(problem: Problem, x: Array, effects: list[Array]) -> Array:
-    """What the problem's rule adds to the gradient of Laplace's approximation, at x and the modes there."""
+def drift(problem: Problem, x: Array, effects: list[Array]) -> tuple[Array, Array]:
+    """What the problem's rule adds to Laplace's approximation and to its gradient, at x and the modes there."""
     return Laplace(problem).drift(x, effects)
 
 

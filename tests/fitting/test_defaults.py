@@ -124,3 +124,17 @@ def test_new_timestamps_need_a_zone_if_the_fits_had_one():
     assert_allclose(fit.predict({"when": times.tz_convert("UTC")}), fit.fitted)
     with pytest.raises(jg.InputError, match="Asia/Tokyo"):
         fit.predict({"when": times.tz_localize(None)})
+
+
+def test_likelihoods_are_compared_with_nodes_where_only_the_estimates_do_without():
+    rng, g = np.random.default_rng(0), np.arange(1200) // 2
+    data = {"y": rng.poisson(np.exp(1 + rng.normal(0, 1.2, 600)[g])), "g": g}
+    fit, exact = (jg.glmer("y ~ (1 | g)", data, "poisson", nagq=nagq) for nagq in ("auto", 50))
+    assert fit.nagq == 1 and abs(fit.loglik - exact.loglik) > 0.5
+    plain = jg.glm("y ~ 1", data, "poisson")
+    statistic = pytest.approx(2 * (exact.loglik - plain.loglik), abs=0.01)
+    assert jg.anova(plain, fit)["statistic"].iloc[1] == statistic
+    assert jg.ranova(fit)["statistic"].iloc[1] == statistic
+    assert jg.compare(plain, fit)["loglik"].max() == pytest.approx(exact.loglik, abs=0.01)
+    laplace = fit.update(nagq=1)
+    assert jg.anova(plain, laplace)["loglik"].iloc[1] == laplace.loglik

@@ -11,6 +11,7 @@ from jaxglm.families.curve import curve_of
 from jaxglm.fitting.level_predictors import written_submodels
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.nested.nesting import same_fixed_effects
+from jaxglm.fitting.nodes import for_comparing
 from jaxglm.fitting.record import Record
 
 R = TypeVar("R", bound=Record)
@@ -31,11 +32,14 @@ def comparable(*fits: R, refit: bool = True) -> tuple[R, ...]:
 
 
 def on_equal_terms(*fits: R, refit: bool = True) -> tuple[R, ...]:
-    """Each fit itself, or its refit by ML with the most nodes that any of them uses."""
+    """Each fit itself, or its refit by ML with the most nodes that any of them uses or that their comparison needs."""
     if not refit and any(fit.reml for fit in fits):
         _check_restricted(*fits)
         return fits
-    return tuple(by_ml(fit, max(fit.nagq for fit in fits)) for fit in fits)
+    n_nodes = max(fit.nagq for fit in fits)
+    if any(fit.is_mixed and not fit.is_linear for fit in fits):
+        n_nodes = max(n_nodes, for_comparing([(fit.likelihood.setup, fit.likelihood.solution) for fit in fits]))
+    return tuple(by_ml(fit, n_nodes) for fit in fits)
 
 
 def _check_restricted(*fits: Record) -> None:

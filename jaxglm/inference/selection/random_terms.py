@@ -8,7 +8,7 @@ from jaxglm.design.terms import Bar
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
 from jaxglm.families.curve import curve_of
-from jaxglm.fitting import Record, check_fits, with_random_terms
+from jaxglm.fitting import Record, check_fits, on_equal_terms, refit_notes, with_random_terms
 from jaxglm.inference.selection.model_tables import BOUNDARY
 from jaxglm.inference.selection.scopes import droppable
 from jaxglm.inference.selection.three_tests import Method, check_refitted, likelihood_ratio
@@ -40,18 +40,23 @@ def ranova(fit: Record, reduce_terms: bool = True) -> Table:
     def description(model: Record) -> dict[str, float]:
         return {"n_params": model.n_params, "loglik": model.loglik, "aic": model.aic}
 
-    rows = [("<none>", description(fit))]
+    labels, reduced = [], []
     for bar in bars:
         for label, rest in _reductions(bar, bars) if reduce_terms else [(bar.label, "")]:
-            labels = defaultdict(list)
+            terms = defaultdict(list)
             for other in bars:
                 if text := rest if other is bar else other.label:
-                    labels[other.target].append(text)
-            small, owner = with_random_terms(fit, labels), bar.target or (curve_of(fit.family) and fit.family.means[0])
-            label = f"{owner}: {label}" if owner else label
-            rows.append((label, description(small) | method.cells(likelihood_ratio(small, fit))))
-            if not (small.converged and fit.converged) or fit.loglik < small.loglik - 1e-3:
-                notes.append(f"{label}: a model has not reached its maximum, so the test is not reliable.")
+                    terms[other.target].append(text)
+            owner = bar.target or (curve_of(fit.family) and fit.family.means[0])
+            labels.append(f"{owner}: {label}" if owner else label)
+            reduced.append(with_random_terms(fit, terms))
+    full, *smaller = (fit, *reduced) if fit.reml else on_equal_terms(fit, *reduced)
+    notes += refit_notes([fit], [full]) if full is not fit else []
+    rows = [("<none>", description(full))]
+    for label, small in zip(labels, smaller):
+        rows.append((label, description(small) | method.cells(likelihood_ratio(small, full))))
+        if not (small.converged and full.converged) or full.loglik < small.loglik - 1e-3:
+            notes.append(f"{label}: a model has not reached its maximum, so the test is not reliable.")
     heading = f"Reductions of the random effects: {method.title}{' by REML' * fit.reml}\n{fit.formula}"
     return Table.of_rows(rows, heading, notes, method.columns)
 
