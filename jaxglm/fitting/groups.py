@@ -16,7 +16,7 @@ from jaxglm.model.covariances.known import Known
 from jaxglm.model.covariances.matern import POLYNOMIALS, Matern
 from jaxglm.model.covariances.relation import Relation
 from jaxglm.model.layout import MAX_DENSE_BLOCK
-from jaxglm.model.random_effects import FactorColumns
+from jaxglm.model.random_factor import FactorColumns
 
 MAX_FIELD_EFFECTS = 7_000  # a field's search holds up to 14 matrices of this order, which then fit in 8 GB
 

@@ -23,7 +23,7 @@ from jaxglm.model.density import expansion, prepare_rows
 from jaxglm.model.latent import Latent, inner
 from jaxglm.model.modes import Warm, find_modes
 from jaxglm.model.problem import Problem
-from jaxglm.model.random_effects import MEAN_ONLY
+from jaxglm.model.random_factor import MEAN_ONLY
 from jaxglm.runtime.programs import program
 from jaxglm.solve.newton import Solution
 

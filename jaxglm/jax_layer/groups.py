@@ -15,7 +15,8 @@ from jaxglm.jax_layer.checks import as_rows, is_concrete
 from jaxglm.jax_layer.prepared import triangles
 from jaxglm.model.checks import check_levels
 from jaxglm.model.covariances import STRUCTURES, Covariance
-from jaxglm.model.random_effects import FactorColumns, RandomEffects, RandomFactor
+from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.random_factor import FactorColumns, RandomFactor
 
 
 def random_effects(

@@ -13,7 +13,7 @@ from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 from jaxglm.errors import InputError
 from jaxglm.families import Family
 from jaxglm.model.problem import Observations, Problem
-from jaxglm.model.random_effects import MEAN_ONLY
+from jaxglm.model.random_factor import MEAN_ONLY
 from jaxglm.runtime.programs import snapshot
 
 _COSTLY = {"lgamma", "digamma", "log", "log1p", "exp", "expm1", "pow", "scan", "while"}

@@ -27,7 +27,8 @@ from jaxglm.model.blocks import add_at, block_diagonal, matmul, sum_by, take
 from jaxglm.model.covariances.relation import Kronecker
 from jaxglm.model.dense_block import covariance_times, invert_block, join_rows, split_rows, subtract_groups
 from jaxglm.model.inverses import invert
-from jaxglm.model.random_effects import RandomEffects, RandomFactor
+from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.random_factor import RandomFactor
 from jaxglm.model.related_step import RelatedStep, couplings
 
 

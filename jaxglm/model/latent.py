@@ -15,7 +15,7 @@ from jaxglm.model.border import Eliminated
 from jaxglm.model.penalty import with_derivatives
 from jaxglm.model.predictor import joint_gram
 from jaxglm.model.problem import Problem
-from jaxglm.model.random_effects import MEAN_ONLY
+from jaxglm.model.random_factor import MEAN_ONLY
 
 
 class System(NamedTuple):

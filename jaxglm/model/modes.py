@@ -20,7 +20,7 @@ from jaxglm.model.blocks import weigh
 from jaxglm.model.density import Rows, expansion
 from jaxglm.model.inverses import eigen
 from jaxglm.model.latent import Latent, System, inner
-from jaxglm.model.random_effects import MEAN_ONLY
+from jaxglm.model.random_factor import MEAN_ONLY
 
 _MAX_STEPS = 150
 _COSTLY_BLOCK = 100  # from this order of the dense block, steps keep a factorisation as long as it works well

@@ -13,7 +13,8 @@ from jaxglm.families import Family
 from jaxglm.model.border import Border
 from jaxglm.model.predictor import Predictor
 from jaxglm.model.quadrature import Rule
-from jaxglm.model.random_effects import MEAN_ONLY, RandomEffects
+from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.random_factor import MEAN_ONLY
 
 
 class Observations(NamedTuple):

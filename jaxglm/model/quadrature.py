@@ -22,7 +22,8 @@ from jax.tree_util import register_dataclass
 
 from jaxglm.model.blocks import contract, matmul, sum_by, take, weigh
 from jaxglm.model.elimination import own_products
-from jaxglm.model.random_effects import RandomEffects, RandomFactor
+from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.random_factor import RandomFactor
 
 MAX_NODES = 100
 

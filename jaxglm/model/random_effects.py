@@ -20,8 +20,6 @@ from jaxglm.model.random_factor import MEAN_ONLY, FactorColumns, RandomFactor
 from jaxglm.model.spectrum import Spectrum
 from jaxglm.runtime.control import namespace
 
-__all__ = ["MEAN_ONLY", "FactorColumns", "RandomEffects", "RandomFactor", "TermPlace"]
-
 _FEW_PLACES = 256  # with more related levels, a second maximum is rare and a second climb is costly
 
 

@@ -68,7 +68,7 @@ class Minimum(NamedTuple):
     spread: np.ndarray
 
 
-def principal_axes(hessian: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def curvature_axes(hessian: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The curvatures in units of `size`, their axes in units of x, and the curvatures made positive."""
     moving = size > 0
     values, vectors = np.linalg.eigh((hessian * size * size[:, None])[moving][:, moving])
@@ -93,7 +93,7 @@ def local_minimum(surface: Surface, at: Local, size: np.ndarray, radius: float =
     for _ in range(_MAX_EVALUATIONS):
         if not at.finite:
             return None
-        values, axes, positive = principal_axes(at.hessian, size)
+        values, axes, positive = curvature_axes(at.hessian, size)
         slopes = at.gradient @ axes
         newton = -slopes / positive
         decrement, length = -slopes @ newton, np.sqrt(newton @ newton)

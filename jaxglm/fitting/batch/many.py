@@ -11,7 +11,8 @@ import pandas as pd
 from jaxglm.errors import InputError
 from jaxglm.families.censored import is_censored, kinds_in, kinds_of, with_censoring
 from jaxglm.fitting.batch import replicates, statuses
-from jaxglm.fitting.batch.refitter import FOR_LIKELIHOODS, Maxima, Refitter
+from jaxglm.fitting.batch.maxima import Maxima
+from jaxglm.fitting.batch.refitter import FOR_LIKELIHOODS, Refitter
 from jaxglm.fitting.batch.reported import as_reported, is_undetermined
 from jaxglm.fitting.batch.responses import weights_are_copies, with_trials
 from jaxglm.fitting.naming import coefficient_maps, parameters_of

@@ -12,10 +12,8 @@ from jax import Array
 from jaxglm.fitting.batch.shapes import Changes, changed, footprint, off_boundary, tighten, widen
 from jaxglm.fitting.batch.starts import common_start, extra_entries, first_inverse
 from jaxglm.fitting.batch.statuses import is_valid
-from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.maximise import maximise
 from jaxglm.fitting.setup import Setup
-from jaxglm.model.independent import expected_information
 from jaxglm.model.objectives import objective_of
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.batches import call_size, chunk_size, in_chunks, stop_if_abandoned, take, to_host, vectorise
@@ -290,26 +288,6 @@ class Refitter:
         inverse *= problem.free & problem.free[:, None]
         start = np.where(problem.free == self.problem.free, self.start, 0.0)
         return replace(self, parent=parent, problem=problem, start=start, inverse=inverse)
-
-
-class Maxima(Maximum):
-    """A batch of refits by Newton's method, with the statistics that single fits would have."""
-
-    def __init__(
-        self, refitter: Refitter, changes: Changes, found: Solution, n_rows: int, column_root: np.ndarray
-    ) -> None:
-        super().__init__(changed(refitter.problem, changes), n_rows, column_root)
-        self.refitter, self.changes, self.solution = refitter, changes, found
-
-    def expected_information(self, x: np.ndarray) -> np.ndarray:
-        return in_chunks(
-            partial(_informations, to_device(self.refitter.problem)), (self.changes, x), self.refitter.chunk
-        )
-
-
-@program
-def _informations(problem: Problem, chunk: tuple[Changes, Array]) -> Array:
-    return jax.vmap(lambda changes, x: expected_information(changed(problem, changes), x))(*chunk)
 
 
 @program

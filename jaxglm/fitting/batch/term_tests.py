@@ -11,7 +11,8 @@ from jaxglm.errors import InputError
 from jaxglm.fitting.batch import statuses
 from jaxglm.fitting.batch.designs import on_design, with_same_correlation
 from jaxglm.fitting.batch.likelihood_ratios import NestedPair
-from jaxglm.fitting.batch.refitter import FOR_ESTIMATES, FOR_LIKELIHOODS, Maxima, Refitter
+from jaxglm.fitting.batch.maxima import Maxima
+from jaxglm.fitting.batch.refitter import FOR_ESTIMATES, FOR_LIKELIHOODS, Refitter
 from jaxglm.fitting.batch.replicates import unfolded
 from jaxglm.fitting.batch.responses import Draws, for_drawing
 from jaxglm.fitting.batch.shapes import Changes, widen

@@ -15,7 +15,8 @@ from jaxglm.fitting.groups import Group
 from jaxglm.fitting.kriging import Links
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.layout import parents_of
-from jaxglm.model.random_effects import MEAN_ONLY, RandomEffects
+from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.random_factor import MEAN_ONLY
 from jaxglm.runtime.programs import to_device
 from jaxglm.runtime.tiles import bucket, pad_rows
 

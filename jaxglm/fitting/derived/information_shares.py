@@ -23,7 +23,8 @@ from jaxglm.model import elimination
 from jaxglm.model.latent import Latent, absorbed
 from jaxglm.model.predictor import joint_gram
 from jaxglm.model.problem import Problem
-from jaxglm.model.random_effects import MEAN_ONLY, RandomEffects
+from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.random_factor import MEAN_ONLY
 from jaxglm.runtime.programs import program
 
 # The search's last step can take a vanishing variance far below the one at which it found the coefficients.

@@ -15,8 +15,9 @@ import numpy as np
 from jax import Array
 
 from jaxglm.design import Term
-from jaxglm.fitting.batch.refitter import FOR_LIKELIHOODS, Maxima, Refitter, off_boundary
-from jaxglm.fitting.batch.shapes import Changes, changed, footprint
+from jaxglm.fitting.batch.maxima import Maxima
+from jaxglm.fitting.batch.refitter import FOR_LIKELIHOODS, Refitter
+from jaxglm.fitting.batch.shapes import Changes, changed, footprint, off_boundary
 from jaxglm.fitting.information import covariance_root
 from jaxglm.fitting.nested.candidates import candidates
 from jaxglm.fitting.nested.components import Component

@@ -20,13 +20,13 @@ from jaxglm.fitting.posterior.priors import Prior, expand, prior_of, start_near
 from jaxglm.fitting.posterior.restated import making_way
 from jaxglm.fitting.record import Record
 from jaxglm.model.problem import Problem
-from jaxglm.model.random_effects import MEAN_ONLY
+from jaxglm.model.random_factor import MEAN_ONLY
 from jaxglm.runtime.arguments import seed_words
 from jaxglm.runtime.batches import chunk_size, run_blocks
 from jaxglm.runtime.devices import on_cpu
 from jaxglm.runtime.programs import program
 from jaxglm.runtime.tiles import pad_rows
-from jaxglm.runtime.trust_region import Local, Surface, local_minimum, principal_axes
+from jaxglm.runtime.trust_region import Local, Surface, curvature_axes, local_minimum
 
 _ACCEPTANCE_RATES = (0.9, 0.99)
 _QUIET_SECONDS = 10
@@ -89,7 +89,7 @@ def _laplace_approximation(surface: Surface, start: np.ndarray) -> tuple[Local, 
     if not at.finite:
         raise InputError("The posterior is not finite near the fit's estimates, so there is nowhere to start a chain.")
     at = found.at if (found := local_minimum(surface, at, np.ones(len(start)))) else at
-    _, axes, curvatures = principal_axes(at.hessian, (np.abs(np.diagonal(at.hessian)) + 1e-300) ** -0.5)
+    _, axes, curvatures = curvature_axes(at.hessian, (np.abs(np.diagonal(at.hessian)) + 1e-300) ** -0.5)
     # The symmetric root keeps each axis close to one parameter, so that a skewed one can be rescaled alone.
     return at, axes / np.sqrt(curvatures) @ (axes / np.linalg.norm(axes, axis=1, keepdims=True)).T
 

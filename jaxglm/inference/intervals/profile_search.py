@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxglm.runtime.trust_region import Landscape, Local, Surface, local_minimum, principal_axes
+from jaxglm.runtime.trust_region import Landscape, Local, Surface, curvature_axes, local_minimum
 
 _MAX_POINTS = 80
 _MAX_FAILURES = 6
@@ -44,7 +44,7 @@ class Branch:
         self.likelihood, self.quantity, self.side, self.bound = likelihood, quantity, side, bound
         start = quantity(likelihood.best.x)
         self.origin, self.room = float(start.value), side * (bound - float(start.value))
-        _, axes, curvatures = principal_axes(likelihood.best.hessian, likelihood.size)
+        _, axes, curvatures = curvature_axes(likelihood.best.hessian, likelihood.size)
         self.points = [_point(0.0, 0.0, 0.0, axes / np.sqrt(curvatures), 0.0, likelihood.best, start)]
 
     def value_at(self, distance: float) -> float:

@@ -14,7 +14,8 @@ from jax import Array
 from jaxglm.errors import InputError
 from jaxglm.model.covariances import Covariance
 from jaxglm.model.layout import MAX_DENSE_BLOCK, Layout, parents_of
-from jaxglm.model.random_effects import MEAN_ONLY, RandomEffects, RandomFactor
+from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.random_factor import MEAN_ONLY, RandomFactor
 from jaxglm.runtime.tiles import bucket
 
 MAX_LINKS = 50_000_000

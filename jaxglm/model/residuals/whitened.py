@@ -13,7 +13,8 @@ from jaxglm.model import elimination
 from jaxglm.model.blocks import contract, sum_by, take
 from jaxglm.model.linear import Linear, Sums
 from jaxglm.model.problem import Problem
-from jaxglm.model.random_effects import RandomEffects, RandomFactor
+from jaxglm.model.random_effects import RandomEffects
+from jaxglm.model.random_factor import RandomFactor
 from jaxglm.model.residuals.structure import Whitener
 
 
