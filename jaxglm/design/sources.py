@@ -48,7 +48,8 @@ def _arrays_of(frame: pd.DataFrame) -> Iterable[Any]:
 
 def _copied_array(values: Any) -> Any:
     # pandas takes Arrow's memory to be immutable, so its own copy would share it.
-    is_arrow = isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind in "fiumM"
+    dtype = values.dtype
+    is_arrow = isinstance(dtype, pd.ArrowDtype) and (dtype.kind in "fiumM" or str(dtype).startswith("dictionary"))
     return values.take(np.arange(len(values))) if is_arrow else values.copy()
 
 

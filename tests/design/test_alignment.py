@@ -90,6 +90,9 @@ SHARING = {
     "pandas": lambda columns: pd.DataFrame(columns, copy=False),
     "arrow-backed pandas": lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
     "categorical": lambda c: pd.DataFrame(c | {"g": pd.Categorical.from_codes(c["g"], list("abc"))}, copy=False),
+    "arrow dictionary": lambda c: pa.table(c | {"g": pa.DictionaryArray.from_arrays(c["g"], list("abc"))}).to_pandas(
+        types_mapper=pd.ArrowDtype
+    ),
     "polars": pl.DataFrame,
     "arrow": pa.table,
     "dict": dict,
