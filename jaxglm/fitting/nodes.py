@@ -123,6 +123,9 @@ def for_comparing(maxima: Sequence[tuple[Setup, Solution]]) -> int:
 
     A rule that is good enough for the estimates can still be wrong in the log-likelihood. That cancels between similar
     models, but not between two families, or beside a model without the effects, whose own error is 0.
+
+    Nodes correct only one factor of each fit. If the errors of the others differ too, nodes would undo what does
+    cancel, so the answer is then 1 as well.
     """
     mixed = [(setup, solution) for setup, solution in maxima if setup.groups and not setup.problem.is_exact]
     if not all(setup.specification.nagq == "auto" and _ladder(setup) and end.converged for setup, end in mixed):
@@ -131,11 +134,27 @@ def for_comparing(maxima: Sequence[tuple[Setup, Solution]]) -> int:
     if len(maxima) < 2 or any(setup.problem.nagq >= n_nodes for setup, _ in mixed):
         return 1
 
-    def correction(problem: Problem, end: Solution) -> float:
-        return 0.0 if problem.rule is None else float(drift(problem, end.x, end.by_products.effects)[0])
+    exact = [0.0] * (len(maxima) - len(mixed))
+    errors = [_correction(own.with_nodes(n_nodes).problem, end) - _correction(own.problem, end) for own, end in mixed]
+    if not np.ptp(errors + exact) > _UNEQUAL_ERRORS:
+        return 1
+    return n_nodes if np.ptp([_error_of_other_factors(*each) for each in mixed] + exact) <= _UNEQUAL_ERRORS else 1
 
-    errors = [correction(own.with_nodes(n_nodes).problem, end) - correction(own.problem, end) for own, end in mixed]
-    return n_nodes if np.ptp(errors + [0.0] * (len(maxima) - len(mixed))) > _UNEQUAL_ERRORS else 1
+
+def _correction(problem: Problem, solution: Solution) -> float:
+    return 0.0 if problem.rule is None else float(drift(problem, solution.x, solution.by_products.effects)[0])
+
+
+def _error_of_other_factors(setup: Setup, solution: Solution) -> float:
+    """About how wrong the log-likelihood stays with any number of nodes, or NaN where no rule can show that."""
+    random, error = setup.problem.random, 0.0
+    assert random is not None
+    for index, (group, factor) in enumerate(zip(setup.groups, random.factors)):
+        if group.is_related or factor.width not in _LADDERS:
+            return np.nan
+        if index != finest_factor(random):
+            error += _correction(replace(setup.problem, rule=Rule.of(_LADDERS[factor.width][0], index)), solution)
+    return error
 
 
 def _largest_sd(setup: Setup, solution: Solution) -> float:

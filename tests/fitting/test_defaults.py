@@ -126,9 +126,14 @@ def test_new_timestamps_need_a_zone_if_the_fits_had_one():
         fit.predict({"when": times.tz_localize(None)})
 
 
+def counts_in_pairs():
+    rng, row = np.random.default_rng(0), np.arange(1200)
+    y = rng.poisson(np.exp(1 + rng.normal(0, 1.2, 600)[row // 2]))
+    return {"y": y, "g": row // 2, "row": row, "h": row % 30}
+
+
 def test_likelihoods_are_compared_with_nodes_where_only_the_estimates_do_without():
-    rng, g = np.random.default_rng(0), np.arange(1200) // 2
-    data = {"y": rng.poisson(np.exp(1 + rng.normal(0, 1.2, 600)[g])), "g": g}
+    data = counts_in_pairs()
     fit, exact = (jg.glmer("y ~ (1 | g)", data, "poisson", nagq=nagq) for nagq in ("auto", 50))
     assert fit.nagq == 1 and abs(fit.loglik - exact.loglik) > 0.5
     plain = jg.glm("y ~ 1", data, "poisson")
@@ -138,3 +143,20 @@ def test_likelihoods_are_compared_with_nodes_where_only_the_estimates_do_without
     assert jg.compare(plain, fit)["loglik"].max() == pytest.approx(exact.loglik, abs=0.01)
     laplace = fit.update(nagq=1)
     assert jg.anova(plain, laplace)["loglik"].iloc[1] == laplace.loglik
+    for pair in [(plain, fit.update(reml=True)), (jg.gam("y ~ 1", data, "poisson"), fit)]:
+        assert jg.compare(*pair)["loglik"].max() == pytest.approx(exact.loglik, abs=0.01)
+
+
+def test_likelihoods_get_no_nodes_that_would_correct_a_factor_in_only_one_of_them():
+    small = jg.glmer("y ~ (1 | g)", counts_in_pairs(), "poisson")
+    big = small.update("y ~ (1 | g) + (1 | row)")
+    assert jg.anova(small, big)["statistic"].iloc[1] == pytest.approx(2 * (big.loglik - small.loglik))
+    assert big.loglik > small.loglik
+
+
+@pytest.mark.filterwarnings("ignore::jaxglm.SingularFitWarning")
+def test_ranova_checks_the_likelihoods_of_reductions_that_are_still_mixed():
+    data = counts_in_pairs()
+    table = jg.ranova(jg.glmer("y ~ (1 | g) + (1 | h)", data, "poisson"))
+    exact = jg.glmer("y ~ (1 | g)", data, "poisson", nagq=50)
+    assert table["loglik"]["(1 | h)"] == pytest.approx(exact.loglik, abs=0.01)

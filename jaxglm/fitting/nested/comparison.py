@@ -19,8 +19,10 @@ R = TypeVar("R", bound=Record)
 REFITTED = "Likelihoods are those of refits by ML, since REML criteria are not comparable."
 
 
-def comparable(*fits: R, refit: bool = True) -> tuple[R, ...]:
+def comparable(*fits: R, refit: bool = True, beside: Sequence[Record] = ()) -> tuple[R, ...]:
     """The fits, with those by REML refitted by ML if `refit`, and all with the finest quadrature that any has.
+
+    `beside` are more fits in the same comparison, which stay as they are.
 
     Raises:
         InputError: If their rows, responses or weights differ, or a family has no likelihood.
@@ -28,17 +30,19 @@ def comparable(*fits: R, refit: bool = True) -> tuple[R, ...]:
     check_same_data(*fits)
     for fit in fits:
         check_likelihood(fit)
-    return on_equal_terms(*fits, refit=refit)
+    return on_equal_terms(*fits, refit=refit, beside=beside)
 
 
-def on_equal_terms(*fits: R, refit: bool = True) -> tuple[R, ...]:
+def on_equal_terms(*fits: R, refit: bool = True, beside: Sequence[Record] = ()) -> tuple[R, ...]:
     """Each fit itself, or its refit by ML with the most nodes that any of them uses or that their comparison needs."""
     if not refit and any(fit.reml for fit in fits):
         _check_restricted(*fits)
         return fits
+    fits = tuple(map(by_ml, fits))  # only then can a fit take nodes
     n_nodes = max(fit.nagq for fit in fits)
     if any(fit.is_mixed and not fit.is_linear for fit in fits):
-        n_nodes = max(n_nodes, for_comparing([(fit.likelihood.setup, fit.likelihood.solution) for fit in fits]))
+        maxima = [(fit.likelihood.setup, fit.likelihood.solution) for fit in (*fits, *beside)]
+        n_nodes = max(n_nodes, for_comparing(maxima))
     return tuple(by_ml(fit, n_nodes) for fit in fits)
 
 

@@ -187,7 +187,8 @@ def with_random_terms(fit: Record, labels: Mapping[str, Sequence[str]]) -> Recor
     kind = "gls" if kind == "lm" and fit.has_residual_structure else kind
     left = {bar.group for formula in formulas.values() for bar in formula.random}
     relmat = {name: matrix for name, matrix in (fit.specification.relmat or {}).items() if name in left}
-    spec = with_formulas(fit, formulas, kind=kind, nagq=1, relmat=relmat or None)
+    nagq = "auto" if fit.specification.nagq == "auto" else 1  # a comparison adds nodes only where none were chosen
+    spec = with_formulas(fit, formulas, kind=kind, nagq=nagq, relmat=relmat or None)
     setup = Setup.build(spec, fit.design.table, fit.design.rows).with_nodes(fit.nagq)
     likelihood = Likelihood.maximised(setup, keep_nodes=True)
     # Without random terms, `loglik` would follow the conventions of R's glm.

@@ -43,8 +43,8 @@ def _weigh(fits: Sequence[Record], criterion: str, names: Any, refit: bool = Tru
     check_same_data(*fits)
     check_conditional(fits)
     # A gam's AIC is that of its fitted values, whichever criterion chose the smoothness.
-    others = [fit for fit in fits if not fit.is_additive]
-    refits = iter(comparable(*others, refit=refit or len(others) < len(fits)) if others else ())
+    gams, others = [fit for fit in fits if fit.is_additive], [fit for fit in fits if not fit.is_additive]
+    refits = iter(comparable(*others, refit=refit or bool(gams), beside=gams) if others else ())
     maxima, labels = tuple(fit if fit.is_additive else next(refits) for fit in fits), model_names(fits, names)
     for fit in maxima:
         check_likelihood(fit)
