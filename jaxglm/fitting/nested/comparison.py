@@ -41,8 +41,8 @@ def on_equal_terms(*fits: R, refit: bool = True, beside: Sequence[Record] = ()) 
     fits = tuple(map(by_ml, fits))  # only then can a fit take nodes
     n_nodes = max(fit.nagq for fit in fits)
     if any(fit.is_mixed and not fit.is_linear for fit in fits):
-        maxima = [(fit.likelihood.setup, fit.likelihood.solution) for fit in (*fits, *beside)]
-        n_nodes = max(n_nodes, for_comparing(maxima))
+        compared: list[Record] = [*fits, *beside]
+        n_nodes = max(n_nodes, for_comparing([(fit.likelihood.setup, fit.likelihood.solution) for fit in compared]))
     return tuple(by_ml(fit, n_nodes) for fit in fits)
 
 
