@@ -218,3 +218,13 @@ def test_the_least_correlation_of_cs_depends_on_the_groups_sizes_and_not_on_thei
 def test_a_structure_of_ones_own_is_checked(make, words):
     with pytest.raises(jg.InputError, match=words):
         make()
+
+
+@pytest.mark.parametrize("days", [14, 364])
+def test_ar1_at_even_lags_without_a_positive_correlation_ends_at_0(days):
+    noise, row = np.random.default_rng(0).normal(size=181), np.arange(180)
+    data = {"y": noise[1:] - 0.5 * noise[:-1], "x": row % 10, "t": row % 10 * days, "id": row // 10}
+    with pytest.warns(jg.SingularFitWarning, match="rho ran to 0.*no such correlation"):
+        fit = jg.gls("y ~ x", data, correlation="ar1(t | id)")
+    assert fit.correlation_params == {"rho": 0}
+    assert fit.loglik == pytest.approx(jg.gls("y ~ x", data).loglik, abs=1e-6)

@@ -38,7 +38,11 @@ def judge(setup: Setup, solution: Solution) -> Finding:
     unseen = tuple(each.name for each, missing in zip(named, is_unseen) if missing)
     if not may_be_flat:
         return Finding(limits, unseen)
-    ends, undetermined, sigma = _along_flat_directions(setup, solution, named, is_unseen | is_zero)
+    is_faded, positions = np.zeros_like(is_zero), visits_of(setup).positions
+    faded = np.concatenate([residuals.structure.has_faded(theta, positions) for theta in residuals.split(x[own])[0]])
+    is_faded[: len(faded)] = faded
+    ends, undetermined, sigma = _along_flat_directions(setup, solution, named, is_unseen | is_zero | is_faded)
+    ends |= {each.name: 0.0 for each, gone in zip(named, is_faded) if gone}
     return Finding(limits | ends, unseen, undetermined, sigma)
 
 
@@ -122,7 +126,7 @@ def warnings_of(setup: Setup, found: Finding, sound: bool) -> list[str]:
 
 def _advice_at(ends: dict[str, float], moves_sigma: bool) -> str:
     is_all_nugget = any(name.endswith("nugget") for name in ends)  # a nugget of 0 is not among the ends
-    if is_all_nugget or all(name.endswith("range") and end == 0 for name, end in ends.items()):
+    if is_all_nugget or all((name.endswith("range") or "rho" in name) and end == 0 for name, end in ends.items()):
         return "The residuals show no such correlation, so the fit is the same without it."
     if all(-1 < end < 0 for end in ends.values()):  # only compound symmetry has such an end
         return (

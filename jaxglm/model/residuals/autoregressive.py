@@ -14,6 +14,7 @@ from jaxglm.model.residuals.positions import Positions
 from jaxglm.model.residuals.series import Series
 from jaxglm.model.residuals.structure import LARGEST_START, Arrangement, Named, Structure
 
+_FADED = 1e-5  # a correlation of the nearest two rows
 _LONG_STRIDE = 1_000
 _LONGEST_LAG = 10**12  # in strides; over a longer one, rho is too near 1 for 64 bits to tell its values apart
 
@@ -67,6 +68,11 @@ class Autoregressive(Structure):
         found = -at_odd_lags if at_odd_lags < 0 else positions.neighbours_correlation(residuals)
         size = np.clip(found, 0.05, LARGEST_START) ** (1 / steps)
         return np.arctanh([-size if at_odd_lags < 0 else size])
+
+    def has_faded(self, theta: np.ndarray, positions: Positions) -> np.ndarray:
+        """Even lags allow no negative correlation. The search then heads for 0, and stops once rho^lag is nothing."""
+        steps = positions.lags[~positions.first].min(initial=np.inf) / self.stride
+        return (np.abs(np.tanh(theta)) ** steps < _FADED) & (1 < steps < np.inf)
 
     def named(self, visits: Sequence[str]) -> list[Named]:
         return [Named("rho" if self.stride == 1 else f"rho({self.stride})")]

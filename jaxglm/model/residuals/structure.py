@@ -81,6 +81,10 @@ class Structure:
         """Marks the parameters that act through their squares, so that 0 is the end of their natural range."""
         return np.zeros(self.size, bool)
 
+    def has_faded(self, theta: np.ndarray, positions: Positions) -> np.ndarray:
+        """Marks the parameters that are as good as 0, because the rows are too far apart to feel them."""
+        return np.zeros(self.size, bool)
+
     def rival_starts(self) -> list[np.ndarray]:
         """Starts that every search tries, for a structure whose likelihood often has several maxima."""
         return []
