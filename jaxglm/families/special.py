@@ -185,4 +185,5 @@ def log_rising(t: Real, count: Real) -> Real:
     """log(Gamma(t + count) / (Gamma(t) t^count)), which tends to 0 as t grows."""
     if is_constant(count, 0):
         return 0.0
+    t = jnp.minimum(t, 1e40)  # the powers of 1 / t in the derivatives would underflow
     return (t + count - 0.5) * jnp.log1p(count / t) - count + (stirling_error(t + count) - stirling_error(t))

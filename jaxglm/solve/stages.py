@@ -19,7 +19,8 @@ from jaxglm.solve.start import completed
 
 MAX_EVALUATIONS = 300
 _CHEAP_HESSIAN = 500_000  # below this many numbers, a Hessian at every step of a compiled loop is quickest
-_NO_SLOPE = 1e-12  # relative to the value
+_NO_SLOPE = 1e-11  # relative to the value
+_SETTLED = 1e-8  # of the decrement in one parameter
 _SUBSAMPLE_ROWS = 40_000
 _ROWS_A_COLUMN = 300
 
@@ -107,11 +108,18 @@ def climb(
         start, spent = solution.x, spent + solution.evaluations
         if method == "scoring" and enough(solution):
             break
-    return solution._replace(evaluations=spent, converged=solution.converged | _is_on_plateau(solution))
+    return _accepting_a_plateau(solution)._replace(evaluations=spent)
 
 
-def _is_on_plateau(solution: Solution) -> Any:
-    """There the decrement is a ratio of two rounding errors and may never be small, so the gradient decides."""
+def _accepting_a_plateau(solution: Solution) -> Solution:
+    """A search has also converged where the likelihood no longer feels some parameter, and the others have settled.
+
+    The decrement and the step are then ratios of rounding errors, and may never be small.
+    """
     xp = namespace(solution.gradient)
-    rounding = _NO_SLOPE * xp.minimum(xp.abs(solution.value), 1e5)
-    return (xp.abs(solution.gradient) < rounding).all() & xp.isfinite(solution.value)
+    slopes, bends = xp.abs(solution.gradient), xp.abs(xp.diagonal(solution.curvature))
+    scale = xp.minimum(xp.abs(solution.value), 1e4)
+    is_flat = (slopes < _NO_SLOPE * scale) & (bends < 100 * _NO_SLOPE * scale)
+    accepted = (is_flat & (slopes > 0)).any() & (is_flat | (slopes < xp.sqrt(_SETTLED * bends))).all()
+    step = xp.where(accepted & ~solution.converged & ~is_flat, 0, solution.step)
+    return solution._replace(converged=solution.converged | accepted, step=step)

@@ -106,7 +106,7 @@ def test_a_density_that_is_never_finite_names_a_row_of_several_columns():
 def test_poisson_counts_of_any_size_take_theta_to_infinity_or_leave_it_moderate():
     """Far out, the derivatives in theta are rounding errors, which grow with the counts."""
     rng = np.random.default_rng(0)
-    for log_mean in [0, 5] * 40:
+    for log_mean in [0, 5, 8] * 30:
         x = rng.normal(size=180)
         fit = jg.glm("y ~ x", {"x": x, "y": rng.poisson(np.exp(log_mean + 0.3 * x))}, "nbinom2")
         assert fit.converged
