@@ -149,9 +149,14 @@ def _compile(lowered: Any, results: Any, folder: Path | None, key: str) -> Execu
     _listen_to_jax()
     _thread.came_from_jax = False
     compiled = lowered.compile()
-    if folder is not None and not _thread.came_from_jax and store.can_write(folder) and source_is_as_imported():
-        with suppress(Exception):  # JAX cannot serialise every program, on every backend
-            store.write(folder, key, pickle.dumps((serialize(compiled), results, "lapack_" in lowered.as_text())))
+
+    def keep(folder: Path) -> None:
+        if store.can_write(folder) and source_is_as_imported():
+            with suppress(Exception):  # JAX cannot serialise every program, on every backend
+                store.write(folder, key, pickle.dumps((serialize(compiled), results, "lapack_" in lowered.as_text())))
+
+    if folder is not None and not _thread.came_from_jax:
+        threading.Thread(target=keep, args=[folder], name="jaxglm-cache").start()  # the caller need not wait for it
     return Executable(compiled, results)
 
 

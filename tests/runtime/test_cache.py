@@ -51,7 +51,11 @@ def cache(tmp_path, monkeypatch):
 
     def compiling(*args):
         counted.compilations += 1
-        return compile_(*args)
+        executable = compile_(*args)
+        for thread in threading.enumerate():
+            if thread.name == "jaxglm-cache":
+                thread.join()
+        return executable
 
     monkeypatch.setenv("JAXGLM_CACHE", str(counted.folder))
     monkeypatch.setattr(programs, "_programs", type(programs._programs)())
