@@ -17,9 +17,10 @@ from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.objectives import objective_of, precomputed
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.devices import for_programs, is_cpu, side_by_side, thread_count
-from jaxglm.runtime.programs import compiling, foreseeing, program, to_device
+from jaxglm.runtime.programs import COMPILER_OPTIONS, compiling, foreseeing, program, to_device
 from jaxglm.runtime.tiles import EVERY_TILE, TILE, Share
 from jaxglm.solve.doubts import reviewed
+from jaxglm.solve.moments import with_moments
 from jaxglm.solve.newton import Method, Solution, minimise
 from jaxglm.solve.stages import is_large, scaled_tolerance
 from jaxglm.solve.start import completed
@@ -57,7 +58,8 @@ def _evaluate(
     return at._replace(curvature=curvature)
 
 
-_reviewed = program(reviewed)
+# It runs once, so quick compilation matters more than quick code.
+_reviewed = program(reviewed, COMPILER_OPTIONS | {"xla_backend_optimization_level": 0})
 
 
 class HostObjective:
@@ -72,7 +74,10 @@ class HostObjective:
             compiling(_evaluate, problem, begun.work, EVERY_TILE, start, *flags, exact=exact)
             compiling(_reviewed, problem, _essentials(start, True, begun.by_products))
 
-        self.problem, self.begun = problem, to_device(foreseeing(compile_the_rest, _begin, problem, start))
+        begun = foreseeing(compile_the_rest, _begin, problem, start)
+        if np.isnan(start).all():
+            begun = begun._replace(start=with_moments(problem, begun.work, begun.start))
+        self.problem, self.begun = problem, to_device(begun)
         self.shares, self.by_differences, self.warm, self.last = [EVERY_TILE], False, self.begun.warm, np.nan
         self.begun = self.begun._replace(warm=None)  # it can hold a factorisation as large as any
 

@@ -1,5 +1,7 @@
 """The stages and layouts that only long tables take agree with the plain ones."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,3 +50,17 @@ def test_threads_share_out_the_rows_of_a_long_table(monkeypatch):
 def test_products_of_columns_in_pieces(shape):
     dense = np.random.default_rng(0).normal(size=shape)
     np.testing.assert_allclose(mean_products(dense, []), dense @ dense.T / shape[1], atol=1e-13)
+
+
+@pytest.mark.parametrize("sds", [(0.3, 2.0), (0.0, 1.0)])
+def test_crossed_intercepts_start_from_moments_and_end_at_the_same_maximum(sds, monkeypatch):
+    rng = np.random.default_rng(0)
+    a, b, w = rng.integers(90, size=6000), rng.integers(60, size=6000), rng.uniform(1, 4, 6000)
+    y = sds[0] * rng.normal(size=90)[a] + sds[1] * rng.normal(size=60)[b] + rng.normal(size=6000) / w**0.5
+    monkeypatch.setattr(stages, "_CHEAP_HESSIAN", 0)
+    with warnings.catch_warnings(action="ignore", category=jg.SingularFitWarning):
+        fit = jg.lmer("y ~ (1 | a) + (1 | b)", {"y": y, "a": a, "b": b}, weights=w)
+        monkeypatch.setattr(host, "with_moments", lambda problem, sums, start: start)
+        plain = fit.update()
+    assert fit.loglik == pytest.approx(plain.loglik, abs=1e-6)
+    assert not sds[0] or fit.diagnostics.iterations < plain.diagnostics.iterations
