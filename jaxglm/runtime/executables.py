@@ -44,19 +44,18 @@ class Executable(NamedTuple):
 def build(request: Request, folder: Path | None, foresee: Foresee | None = None) -> Executable:
     """The program is the same with or without a cache `folder`, and so are its results.
 
-    `foresee` is given the shapes of the results as soon as they are known, which is before any compilation.
+    `foresee` is given the shapes of the results as soon as they are known, which is before any compilation or loading.
     """
     try:
         description = describe((request.function, request.static, request.tree, request.shapes))
     except Exception:  # whatever cannot be described is known by its trace
         return _build_users(request, folder, foresee)
     key = key_of(description, dict(request.options), request.device)
-    if found := _load(folder, key, request.device):
-        _announce(foresee, found.results, found.compiled)
+    if found := _load(folder, key, request.device, foresee):
         return found
     traced, results = _trace(request)
     lowered = traced.lower()
-    _announce(foresee, results, traced)
+    _announce(foresee, results, _result_shapes(traced))
     return _compile(lowered, results, folder, key)
 
 
@@ -73,7 +72,7 @@ def _build_users(request: Request, folder: Path | None, foresee: Foresee | None)
     shapes = [*((each.shape, each.dtype) for each in constants), *request.shapes]
     # Unused arguments are kept, or the text would not say which are the ones that it uses.
     lowered = jax.jit(opened, keep_unused=True, compiler_options=dict(request.options)).lower(*_stand_ins(shapes))
-    _announce(foresee, results, traced)
+    _announce(foresee, results, _result_shapes(traced))
     if folder is None or not _can_be_stored(closed.jaxpr):
         return _compile(lowered, results, None, "")._replace(constants=constants)
     key = key_of(lowered.as_text(), dict(request.options), request.device)
@@ -82,9 +81,13 @@ def _build_users(request: Request, folder: Path | None, foresee: Foresee | None)
     return found._replace(results=results, constants=constants)
 
 
-def _announce(foresee: Foresee | None, results: Any, stage: Any) -> None:
+def _result_shapes(stage: Any) -> list[tuple[tuple[int, ...], Any]]:
+    return [(each.shape, each.dtype) for each in stage.out_info]
+
+
+def _announce(foresee: Foresee | None, results: Any, shapes: Any) -> None:
     if foresee is not None:
-        foresee(jax.tree.unflatten(results, stage.out_info))
+        foresee(jax.tree.unflatten(results, _stand_ins(shapes)))
 
 
 def _stand_ins(shapes: Any) -> list[Any]:
@@ -128,11 +131,12 @@ def _inner_programs(values: Any) -> Iterator[Any]:
             yield from _inner_programs(value)
 
 
-def _load(folder: Path | None, key: str, device: Any) -> Executable | None:
+def _load(folder: Path | None, key: str, device: Any, foresee: Foresee | None = None) -> Executable | None:
     if folder is None or (content := store.read(folder, key)) is None:
         return None
     try:
-        (code, inputs, outputs), results, uses_lapack = pickle.loads(content)
+        (code, inputs, outputs), results, shapes, uses_lapack = pickle.loads(content)
+        _announce(foresee, results, shapes)
         lapack = threading.Thread(target=_start_lapack if uses_lapack else None, name="jaxglm-lapack")
         lapack.start()  # loading leaves the interpreter free for LAPACK's imports, which take as long
         compiled = deserialize_and_load(code, inputs, outputs, device.client, [device])
@@ -153,7 +157,8 @@ def _compile(lowered: Any, results: Any, folder: Path | None, key: str) -> Execu
     def keep(folder: Path) -> None:
         if store.can_write(folder) and source_is_as_imported():
             with suppress(Exception):  # JAX cannot serialise every program, on every backend
-                store.write(folder, key, pickle.dumps((serialize(compiled), results, "lapack_" in lowered.as_text())))
+                entry = serialize(compiled), results, _result_shapes(compiled), "lapack_" in lowered.as_text()
+                store.write(folder, key, pickle.dumps(entry))
 
     if folder is not None and not _thread.came_from_jax:
         threading.Thread(target=keep, args=[folder], name="jaxglm-cache").start()  # the caller need not wait for it
