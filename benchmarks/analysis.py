@@ -1,5 +1,6 @@
 """Tests and intervals beside R, and the JAX layer beside the plain fit: `python benchmarks/analysis.py`."""
 
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -81,6 +82,7 @@ def many_responses() -> None:
 
 
 if __name__ == "__main__":
+    os.environ["JAXGLM_CACHE"] = "off"  # so that each first call is a cold one
     beside_r()
     own_family()
     gradients()

@@ -1,5 +1,6 @@
 """Every public call on small and large fits, and fits from every kind of table: `python benchmarks/calls.py`."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -74,5 +75,6 @@ def tables() -> None:
 
 
 if __name__ == "__main__":
+    os.environ["JAXGLM_CACHE"] = "off"  # so that each first call is a cold one
     calls()
     tables()

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from itertools import combinations
 from pathlib import Path
 
@@ -45,6 +46,7 @@ def twenty_formulas() -> None:
     os.environ["JAXGLM_CACHE"] = "off"
     import jaxglm as jg
 
+    warnings.simplefilter("ignore", jg.SingularFitWarning)
     data = pd.read_csv(DATA / "birthwt.csv")
     terms = ["age", "log(lwt)", "factor(race)", "smoke", "ht", "ui"]
     sides = [" + ".join(chosen) for size in (2, 4) for chosen in combinations(terms, size)][:20]
