@@ -11,8 +11,8 @@ import pytest
 import jaxglm as jg
 from jaxglm import fitting
 
-LAYERS = ["errors", "habits", "runtime", "families", "design", "model", "solve", "display", "fitting", "simulation"]
-LAYERS += ["inference", "report", "saving", "jax_layer", "fit", "api", "sklearn"]
+LAYERS = ["importing", "errors", "habits", "runtime", "families", "design", "model", "solve", "display", "fitting"]
+LAYERS += ["simulation", "inference", "report", "saving", "jax_layer", "fit", "api", "sklearn"]
 ANALYSES = ["simulation", "inference", "report", "sklearn"]
 SOLVERS_OWN = {"setup", "problem", "solution", "x_cov", "x_root", "observed_cov", "__dict__"}
 ROOT = Path(jg.__file__).parent
@@ -89,4 +89,11 @@ assert jax.numpy.ones(1).dtype == "float32"
 heavy = {"matplotlib", "optax", "blackjax", "scipy.stats", "scipy.optimize", "tqdm", "sklearn"} & set(sys.modules)
 assert not heavy, heavy
 """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_garbage_collector_as_it_was(before):
+    state = "gc.isenabled(), gc.get_threshold(), gc.get_freeze_count() > 0"
+    script = f"import gc; {before}; state = {state}; import jaxglm; assert state == ({state})"
     subprocess.run([sys.executable, "-c", script], check=True)
