@@ -12,9 +12,9 @@ from jaxglm.fitting.maximise import maximise
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.problem import Problem
 from jaxglm.model.quadrature import Rule, finest_factor
-from jaxglm.runtime.programs import compiling
+from jaxglm.runtime.programs import compiling_next
 from jaxglm.solve.doubts import EXTREME_SD, Doubt
-from jaxglm.solve.following import drift, finished, followed
+from jaxglm.solve.following import drift_program, finished, followed
 from jaxglm.solve.host import is_well_conditioned
 from jaxglm.solve.newton import Solution
 
@@ -40,10 +40,11 @@ _ROUGH, _FINE = 1e-2, 1e-10  # Newton decrements: for a rule that may yet be lef
 
 
 def expect_a_check(setup: Setup) -> None:
-    """Start compiling the check of Laplace's approximation, beside the fit's own program."""
+    """Have the check of Laplace's approximation compile beside the fit's own program."""
     if ladder := _ladder(setup):
         problem = setup.with_nodes(ladder[0]).problem
-        compiling(drift, problem, np.zeros(len(problem.free)), problem.random and problem.random.zeros(np))
+        effects = problem.random and problem.random.zeros(np)
+        compiling_next(drift_program(problem), problem, np.zeros(len(problem.free)), effects)
 
 
 def _ladder(setup: Setup) -> tuple[int, ...]:
@@ -142,7 +143,7 @@ def for_comparing(maxima: Sequence[tuple[Setup, Solution]]) -> int:
 
 
 def _correction(problem: Problem, solution: Solution) -> float:
-    return 0.0 if problem.rule is None else float(drift(problem, solution.x, solution.by_products.effects)[0])
+    return 0.0 if problem.rule is None else float(_added(problem, solution)[0])
 
 
 def _error_of_other_factors(setup: Setup, solution: Solution) -> float:
@@ -168,7 +169,12 @@ def _has_small_groups(setup: Setup, index: int) -> bool:
 
 
 def _drift(problem: Problem, solution: Solution) -> np.ndarray:
-    return drift(problem, solution.x, solution.by_products.effects)[1] * problem.searched
+    return _added(problem, solution)[1] * problem.searched
+
+
+def _added(problem: Problem, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
+    """What the problem's rule adds to the value and to the gradient at this solution."""
+    return drift_program(problem)(problem, solution.x, solution.by_products.effects)
 
 
 def _in_standard_errors(setup: Setup, solution: Solution, gradient: np.ndarray) -> float:

@@ -34,11 +34,14 @@ COMPILER_OPTIONS = WIDE_VECTORS | {
 }
 if jax.__version_info__ < (0, 11):
     COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# For a program that has little to do, where quick compilation matters more than quick code.
+UNOPTIMISED = COMPILER_OPTIONS | {"xla_backend_optimization_level": 0}
 
 # A Python float shares its program with a NumPy one. A Python int takes the type of whatever it meets.
 _SCALARS = {float: ((), np.dtype(float)), bool: ((), np.dtype(bool)), int: ((), int)}
 
 _programs: OrderedDict[Request, "_Slot"] = OrderedDict()
+_waiting: list["_Slot"] = []  # to be built on other threads, the last one first
 _lock = threading.Lock()
 
 
@@ -90,17 +93,28 @@ def compiling(function: Callable[..., Any], *args: Any, **static: Any) -> None:
     A `jax.ShapeDtypeStruct` can stand for any array.
     """
     slot, is_new = _slot_of(function, args, static)
-
-    def get_ready() -> None:
-        with suppress(Exception), own_settings():  # the call itself raises any error again
-            slot.ready()
-
     if is_new:
-        threading.Thread(target=get_ready, name="jaxglm-compiler").start()
+        slot.start()
+
+
+def compiling_next(function: Callable[..., Any], *args: Any, **static: Any) -> None:
+    """As `compiling`, but only once the next new program has been traced, which is needed sooner.
+
+    Tracing holds the interpreter, so two traces at once would both end late. XLA leaves it free.
+    """
+    slot, is_new = _slot_of(function, args, static)
+    if is_new:
+        _waiting.append(slot)
+
+
+def _start_the_next() -> None:
+    with suppress(IndexError):  # none is waiting
+        while not _waiting.pop().start():
+            pass
 
 
 def foreseeing(foresee: Foresee, function: Callable[..., Any], *args: Any) -> Any:
-    """Call a `program`. If it is new, `foresee` first gets the shapes of its results, to start `compiling` the next."""
+    """Call a `program`. If it is new, `foresee` first gets the shapes of its results, for `compiling_next`."""
     if not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         with own_settings():
             _slot_of(function, args, {})[0].ready(foresee)
@@ -118,11 +132,28 @@ class _Slot:
         self._request, self._folder, self._lock = request, store.location(), threading.Lock()
         self._executable: Executable | None = None
 
-    def ready(self, *foresee: Foresee) -> Executable:
+    def start(self) -> bool:
+        """Get ready on another thread. False if some thread has begun already."""
+
+        def get_ready() -> None:
+            with suppress(Exception), own_settings():  # the call itself raises any error again
+                self.ready()
+
+        if self._executable is not None or self._lock.locked():
+            return False
+        threading.Thread(target=get_ready, name="jaxglm-compiler").start()
+        return True
+
+    def ready(self, foresee: Foresee | None = None) -> Executable:
+        def when_traced(results: Any) -> None:
+            if foresee is not None:
+                foresee(results)
+            _start_the_next()
+
         with self._lock:
             if self._executable is None:
                 with jax.default_device(self._request.device):
-                    self._executable = build(self._request, self._folder, *foresee)
+                    self._executable = build(self._request, self._folder, when_traced)
             return self._executable
 
     def run(self, leaves: list[Any], to_host: bool) -> Any:

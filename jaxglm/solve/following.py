@@ -3,6 +3,7 @@
 The maximum moves little and its curvature is known, so secant steps find it, with no Hessian until the last.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,18 +15,25 @@ from jaxglm.model.laplace import Laplace
 from jaxglm.model.modes import Warm
 from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.problem import Problem
-from jaxglm.runtime.programs import program
+from jaxglm.runtime.programs import UNOPTIMISED, program
 from jaxglm.solve.host import differences, with_doubts
 from jaxglm.solve.newton import Solution, minimise
 from jaxglm.solve.stages import scaled_tolerance
 
 _MAX_EVALUATIONS = 40
+_FEW_ROWS = 1024
 
 
-@program
-def drift(problem: Problem, x: Array, effects: list[Array]) -> tuple[Array, Array]:
-    """What the problem's rule adds to Laplace's approximation and to its gradient, at x and the modes there."""
+def _drift(problem: Problem, x: Array, effects: list[Array]) -> tuple[Array, Array]:
     return Laplace(problem).drift(x, effects)
+
+
+_short_drift, _long_drift = program(_drift, UNOPTIMISED), program(_drift)
+
+
+def drift_program(problem: Problem) -> Callable[..., Any]:
+    """From the problem, x and the modes there, to what its rule adds to Laplace's approximation and to its gradient."""
+    return _short_drift if problem.n_rows <= _FEW_ROWS else _long_drift
 
 
 @program

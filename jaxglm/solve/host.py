@@ -17,7 +17,7 @@ from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.objectives import objective_of, precomputed
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.devices import for_programs, is_cpu, side_by_side, thread_count
-from jaxglm.runtime.programs import COMPILER_OPTIONS, compiling, foreseeing, program, to_device
+from jaxglm.runtime.programs import UNOPTIMISED, compiling_next, foreseeing, program, to_device
 from jaxglm.runtime.tiles import EVERY_TILE, TILE, Share
 from jaxglm.solve.doubts import reviewed
 from jaxglm.solve.moments import with_moments
@@ -58,8 +58,7 @@ def _evaluate(
     return at._replace(curvature=curvature)
 
 
-# It runs once, so quick compilation matters more than quick code.
-_reviewed = program(reviewed, COMPILER_OPTIONS | {"xla_backend_optimization_level": 0})
+_reviewed = program(reviewed, UNOPTIMISED)
 
 
 class HostObjective:
@@ -71,8 +70,8 @@ class HostObjective:
         def compile_the_rest(begun: _Begun) -> None:
             exact = method == "newton"
             flags = _flagged(begun.warm, False), True, True
-            compiling(_evaluate, problem, begun.work, EVERY_TILE, start, *flags, exact=exact)
-            compiling(_reviewed, problem, _essentials(start, True, begun.by_products))
+            compiling_next(_reviewed, problem, _essentials(start, True, begun.by_products))
+            compiling_next(_evaluate, problem, begun.work, EVERY_TILE, start, *flags, exact=exact)
 
         begun = foreseeing(compile_the_rest, _begin, problem, start)
         if np.isnan(start).all():

@@ -359,6 +359,26 @@ def test_compiling_builds_once_on_another_thread_from_shapes_alone(cache):
     assert [thread.name for thread in threads] == ["jaxglm-compiler"]
 
 
+def test_a_waiting_program_is_traced_after_the_next_new_one(cache):
+    traced, done = [], threading.Event()
+
+    def first(x):
+        traced.append(("first", threading.current_thread().name))
+        return x + 1
+
+    def second(x):
+        traced.append(("second", threading.current_thread().name))
+        done.set()
+        return x + 2
+
+    programs.compiling_next(later := program(second), X)
+    assert not traced
+    program(first)(X)
+    assert done.wait(60)
+    np.testing.assert_array_equal(later(X), X + 2)
+    assert traced == [("first", threading.current_thread().name), ("second", "jaxglm-compiler")]
+
+
 def test_an_error_while_compiling_reaches_the_call(cache):
     def wrong(x):
         raise jg.InputError("no such thing")
