@@ -241,8 +241,8 @@ def gam(
         reml: Choose the smoothness and the variances by the restricted likelihood, rather than the likelihood.
         knots: The knots of a variable's smooths, by its name.
         select: Penalise each smooth's straight part too, so that it can shrink to nothing.
-        nagq: Random effects are integrated out by Laplace's approximation, as in mgcv. "auto" checks it, and gives no
-            standard errors where the groups are too small for it; 1 accepts it.
+        nagq: Random effects are integrated out by Laplace's approximation, as in mgcv. "auto" checks it, and warns
+            where the groups are too small for it; 1 accepts it.
         **options: See `Options`.
     """
     own = {"link": link, "submodels": submodels, "reml": reml, "knots": knots, "select": select, "nagq": nagq}

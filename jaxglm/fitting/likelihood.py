@@ -23,6 +23,7 @@ from jaxglm.fitting.diagnosis import Diagnostics, diagnose
 from jaxglm.fitting.given_start import starting_point
 from jaxglm.fitting.groups import Group
 from jaxglm.fitting.information import covariance_root
+from jaxglm.fitting.joint_mode import doubts_of_the_joint_mode
 from jaxglm.fitting.maximise import evaluate, has_exact_hessian, maximise
 from jaxglm.fitting.null_model import null_deviance
 from jaxglm.fitting.related_limits import with_related_limits
@@ -79,7 +80,8 @@ class Likelihood(Maximum):
         if found.diagnostics.converged and (groups := nodes.uncorrected_groups(found.setup, found.solution)):
             is_integrated = setup.problem.border is not None
             return cls(found.setup, found.solution, found.diagnostics.with_inexact(groups, is_integrated))
-        if found.diagnostics.converged and (texts := doubts_of_laplace(found.setup, found.solution)):
+        checks = (doubts_of_laplace, doubts_of_the_joint_mode) if found.diagnostics.converged else ()
+        if texts := [text for check in checks for text in check(found.setup, found.solution)]:
             messages = (*found.diagnostics.messages, *((UserWarning.__name__, text) for text in texts))
             return cls(found.setup, found.solution, replace(found.diagnostics, messages=messages))
         return found
