@@ -1,8 +1,8 @@
 """How far a border's coefficients lie from the maximum of the likelihood, in a model with random effects.
 
 They are found at their joint mode with the effects, as in mgcv and in glmmTMB's REML. That leaves out the slope of
-A = -log det(I + Z'WZ S) / 2, which adds up over the levels. One Newton step along it moves them by V X' dA/deta, where V
-is their covariance and X has the effects eliminated.
+A = -log det(I + Z'WZ S) / 2, which adds up over the levels. One Newton step along it moves them by V X' dA/deta,
+where V is their covariance and X has the effects eliminated.
 """
 
 import jax
