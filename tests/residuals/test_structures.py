@@ -213,6 +213,12 @@ def test_the_least_correlation_of_cs_depends_on_the_groups_sizes_and_not_on_thei
         (lambda: jg.Covariance(np.diag, [0.7]), "two functions"),
         (lambda: jg.Covariance(lambda theta, k: theta, np.ones).factor(np.ones(2), 2), r"a \(2, 2\) matrix"),
         (lambda: jg.Correlation(np.exp, [1.0]), "params must be a dict"),
+        (lambda: jg.Correlation(lambda u: np.exp(-u)), "jax.numpy in place of NumPy"),
+        (lambda: jg.Correlation(lambda u: 1 - u if u < 1 else 0), "jnp.where in place of `if`"),
+        (lambda: jg.Correlation(lambda u, power: 1 / (1 + u**power)), "needs a start value in params"),
+        (lambda: jg.Correlation(lambda u: 0.5), "changes with the distance"),
+        (lambda: jg.Correlation(lambda u: 2 / (1 + u)), "gives 1.82 at a distance of 0.1"),
+        (lambda: jg.Correlation(lambda u: 1.0 * (u < 1)), "not positive definite"),
     ],
 )
 def test_a_structure_of_ones_own_is_checked(make, words):

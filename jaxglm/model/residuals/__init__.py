@@ -8,10 +8,10 @@ model with a residual variance of 1, which `Linear` and the elimination solve. S
 from jaxglm.model.residuals.antedependent import Antedependent
 from jaxglm.model.residuals.autoregressive import Autoregressive
 from jaxglm.model.residuals.compound_symmetric import CompoundSymmetric
-from jaxglm.model.residuals.distance import Correlation
 from jaxglm.model.residuals.exponential import Exponential
 from jaxglm.model.residuals.gaussian import Gaussian
 from jaxglm.model.residuals.independent import Uncorrelated
+from jaxglm.model.residuals.own import Correlation
 from jaxglm.model.residuals.positions import Positions
 from jaxglm.model.residuals.residuals import Residuals
 from jaxglm.model.residuals.structure import Named, Structure

@@ -4,17 +4,14 @@ theta holds the log of the range in units of the distance between neighbours; th
 that a nugget of 0 is an ordinary point; then the logs of any other parameters.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import register_dataclass
 
-from jaxglm.errors import InputError
 from jaxglm.model.covariances.structure import log_sech, log_t
 from jaxglm.model.residuals.blocks import Blocks
 from jaxglm.model.residuals.positions import Positions
@@ -108,33 +105,3 @@ class ByDistance(Structure):
 
     def prior_point(self, theta: np.ndarray) -> np.ndarray:
         return np.where(self.is_squared(), np.log(theta**2 + 0.01), theta).clip(-3, 5)
-
-
-@register_dataclass
-@dataclass(frozen=True)
-class _Own(ByDistance):
-    function: Callable[..., Array] = field(metadata={"static": True})
-
-    def decay(self, distance: Array, **shapes: Array) -> Array:
-        return self.function(distance, **shapes)
-
-
-def Correlation(function: Callable[..., Array], params: Mapping[str, float] | None = None) -> Structure:
-    """Your own residual correlation, as a function of the distance between two rows.
-
-    Pass it as `functions={"name": Correlation(...)}` and write `correlation="name(x + y | g)"`. Like `exp`, it has a
-    `range`, and takes `nugget=True`.
-
-    Args:
-        function: `function(u, **params)` gives the correlation in JAX, where u is the distance over the range.
-        params: Start values of any other parameters, by name. They must be positive, and stay so.
-    """
-    if not callable(function):
-        raise InputError(f"Correlation needs a function of the distance, not {function!r}.")
-    if not isinstance(params, Mapping | None):
-        raise InputError(f"params must be a dict of start values, such as {{'power': 1.0}}, not {params!r}.")
-    shapes = tuple((params or {}).items())
-    for name, start in shapes:
-        if name in ("range", "nugget") or not (isinstance(start, Real) and 0 < float(start) < np.inf):
-            raise InputError(f"params needs positive numbers under names other than range and nugget, so not {name}.")
-    return _Own(function, shapes=shapes)
