@@ -14,7 +14,7 @@ from jaxglm.model.problem import Problem
 from jaxglm.model.quadrature import Rule, finest_factor
 from jaxglm.runtime.programs import compiling_next
 from jaxglm.solve.doubts import EXTREME_SD, Doubt
-from jaxglm.solve.following import drift_program, finished, followed
+from jaxglm.solve.following import drift_program, finished, followed, gradient_at
 from jaxglm.solve.host import is_well_conditioned
 from jaxglm.solve.newton import Solution
 
@@ -58,14 +58,13 @@ def _ladder(setup: Setup) -> tuple[int, ...]:
 
 def refined(setup: Setup, laplace: Solution) -> tuple[Setup, Solution]:
     """Laplace's fit if it is close to the exact one, and otherwise the fit with the first rule that is."""
-    solution, spent, own_drift = laplace, laplace.evaluations, np.zeros(len(laplace.x))
+    solution, spent = laplace, laplace.evaluations
     for n_nodes in _ladder(setup) if np.isfinite(laplace.value) else ():
         finer, found = setup.with_nodes(n_nodes), None
         # Where Laplace's approximation has run away, its maximum is a worse start than none.
         sound = solution.converged and (solution is not laplace or _largest_sd(finer, laplace) < EXTREME_SD)
         if solution.converged:
-            own_drift = own_drift if solution is laplace else _drift(setup.problem, solution)
-            change = _drift(finer.problem, solution) - own_drift
+            change = _change_of_gradient(setup.problem, finer.problem, solution)
             if _in_standard_errors(setup, solution, change) < (_CLOSE_ENOUGH if solution is laplace else _SETTLED):
                 break
             if sound and _can_follow(setup):
@@ -80,6 +79,13 @@ def refined(setup: Setup, laplace: Solution) -> tuple[Setup, Solution]:
         solution = _finished(setup, solution)
         spent += solution.evaluations
     return setup, solution._replace(evaluations=spent)
+
+
+def _change_of_gradient(problem: Problem, finer: Problem, solution: Solution) -> np.ndarray:
+    """From one rule to a finer one, by whichever program is already compiled."""
+    if solution.doubts is None:  # it was followed
+        return gradient_at(finer, solution) - solution.gradient
+    return _drift(finer, solution) - (0 if problem.rule is None else _drift(problem, solution))
 
 
 def _tries_every_rule(setup: Setup) -> bool:

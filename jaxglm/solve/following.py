@@ -64,6 +64,11 @@ class _Follower:
         return Evaluation(x, value, gradient, hessian, near, by_products)
 
 
+def gradient_at(problem: Problem, known: Solution) -> np.ndarray:
+    """The problem's gradient at the end of a search that was `followed` under another rule."""
+    return _evaluate(problem, known.x, (known.x, known.by_products.effects), True)[1] * problem.searched
+
+
 def followed(problem: Problem, known: Solution, gradient: np.ndarray, tolerance: float) -> Solution:
     """The maximum near `known`, at whose x the problem has this gradient. The result has no `curvature`."""
     step = -known.inverse @ gradient
