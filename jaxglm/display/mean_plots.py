@@ -80,14 +80,18 @@ def plot_means(table: Table, cells: pd.DataFrame, label: str, ax: Axes | None = 
 
 
 def plot_contrasts(table: Table, groups: pd.DataFrame, ratios: bool, ax: Axes | None = None) -> Figure:
-    """A row for each contrast, and a colour for each row of `groups`, within which the table repeats them."""
+    """A row for each contrast, and a colour for each level of `groups`, which has a row for each of the table's."""
     shades, shade_names = _levels(groups)
-    count = len(table) // len(groups)
-    labels = [", ".join(row[groups.shape[1] :]) if isinstance(row, tuple) else row for row in table.index[:count]]
-    figure, ax = one_panel(ax, (6.4, min(1.9 + count * (0.2 + 0.1 * len(groups)), 12.0)))
-    palette, handles = colours(len(groups), _is_ordered(groups)), {}
-    for shade, (estimate, lower, upper) in zip(shades, _values(table).reshape(3, len(groups), count).swapaxes(0, 1)):
-        y = np.arange(count) + 1.3 * _shifts(len(groups))[shade]
+    names = pd.Series([", ".join(row[groups.shape[1] :]) if isinstance(row, tuple) else row for row in table.index])
+    # Two contrasts in a group may have the same name, and each then has its own row.
+    places, distinct = pd.MultiIndex.from_arrays([names, names.groupby([shades, names]).cumcount()]).factorize()
+    labels, count = distinct.get_level_values(0), len(distinct)
+    shifts = _shifts(len(shade_names)) * (count < len(table))
+    figure, ax = one_panel(ax, (6.4, min(1.9 + 0.2 * count + 0.1 * len(table), 12.0)))
+    palette, handles, values = colours(len(shade_names), _is_ordered(groups)), {}, _values(table)
+    for shade in pd.unique(shades):
+        estimate, lower, upper = values[:, shades == shade]
+        y = places[shades == shade] + 1.3 * shifts[shade]
         ax.hlines(y, lower, upper, palette[shade], linewidth=1.5)
         (handles[shade],) = ax.plot(estimate, y, "o", color=palette[shade], markersize=_size(len(table)))
     reference_line(ax, x=float(ratios))
@@ -115,7 +119,7 @@ def _is_ordered(columns: pd.DataFrame) -> bool:
     if columns.shape[1] != 1:
         return False
     dtype = columns.dtypes.iloc[0]
-    return bool(getattr(dtype, "ordered", dtype.kind in "fM"))
+    return bool(getattr(dtype, "ordered", dtype.kind in "fiM"))
 
 
 def _levels(columns: pd.DataFrame) -> tuple[np.ndarray, list[str]]:

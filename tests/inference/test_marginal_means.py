@@ -126,9 +126,9 @@ def test_latent_means_are_measured_from_the_mean_threshold():
     assert_allclose(table[["estimate", "se"]].T, [[-1.331031, 1.172072], [0.3629773, 0.3454496]], rtol=1e-4)
 
 
-def test_nested_factors_give_the_mean_of_the_cells_that_have_rows_or_no_mean():
-    data = {"a": list("AAAABBBBBB"), "b": list("ppqqrrsstt"), "y": [1.0, 2, 4, 5, 3, 5, 8, 9, 6, 8]}
-    fit = jg.lm("y ~ a + b", data)
+def test_an_empty_cell_gives_the_mean_of_the_cells_that_have_rows_or_no_mean():
+    data = {"a": list("AAAABBBBBB"), "b": list("ppqqqqsstt"), "y": [1.0, 2, 4, 5, 3, 5, 8, 9, 6, 8]}
+    fit = jg.lm("y ~ a * b", data)
     blank = jg.emmeans(fit, "a").table
     assert blank.estimate.isna().all() and "weights='cells'" in blank.notes[-1]
     assert_allclose(jg.emmeans(fit, "a", weights="cells").table.estimate, [3, 6.5])

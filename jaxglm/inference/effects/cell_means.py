@@ -1,8 +1,8 @@
 """`CellMeans`: a value and a gradient for each cell of a grid, and the estimands that are combinations of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -38,6 +38,9 @@ class CellMeans:
     bounds: tuple[float, float] | None = None
     unit: float = 1.0
     latent: bool = False
+
+    def take(self, rows: slice) -> Self:
+        return replace(self, values=self.values[rows], gradients=self.gradients[rows], offsets=self.offsets[rows])
 
     def each(self, rows: Any) -> Estimands:
         """Some of the means themselves."""

@@ -1,5 +1,6 @@
 """`ContrastPlan`: which contrasts of some marginal means a call asks for, and what they are called."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -95,6 +96,11 @@ class ContrastPlan(NamedTuple):
 
 def _by_variable(compared: pd.DataFrame, interaction: Any, ref: Any) -> dict[str, _Request]:
     names = list(compared.columns)
+    if len(compared) != math.prod(compared.nunique()):
+        raise InputError(
+            f"An interaction contrast needs every combination of {', '.join(names)}, but one is nested in another. "
+            "Move the outer factor to by=."
+        )
     if isinstance(interaction, Mapping) and set(interaction) == set(names):
         interaction = [interaction[name] for name in names]
     methods = [interaction] * len(names) if isinstance(interaction, str) else interaction

@@ -35,11 +35,12 @@ def read_date(value: Any, name: str, example: Any) -> Any:
         raise InputError(f"{name} holds dates, and {value!r} is not one. Write it as '2024-03-31 12:00'.") from error
 
 
-def with_dates(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
-    """Values of the table's variables, with dates for days."""
-    examples = {name: example_date(table, str(name)) for name in cells.select_dtypes(float)}
-    dated = cells.copy()
-    for name, example in examples.items():
-        if example is not None:
-            dated[name] = as_dates(cells[name], example)
-    return dated
+def as_shown(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
+    """Values of the table's variables as the labels of rows, with dates for days and integers for whole numbers."""
+    shown = cells.copy()
+    for name, values in cells.select_dtypes(float).items():
+        if (example := example_date(table, str(name))) is not None:
+            shown[name] = as_dates(values, example)
+        elif ((values == values.round()) & (values.abs() < 1e15)).all():
+            shown[name] = values.astype(int)
+    return shown

@@ -1,7 +1,7 @@
 """Estimated marginal means and trends: from a call to a reference grid, and what is averaged over it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -15,9 +15,10 @@ from jaxglm.errors import InputError, check_choice, check_level
 from jaxglm.families import Family
 from jaxglm.fitting import MEAN, Record, check_fits
 from jaxglm.inference.effects.cell_means import CellMeans
-from jaxglm.inference.effects.dates import as_dates, example_date, with_dates
+from jaxglm.inference.effects.dates import as_dates, as_shown, example_date
 from jaxglm.inference.effects.grid_averages import GridAverages, Trend, is_cut, padded
 from jaxglm.inference.effects.mean_tables import MarginalMeans
+from jaxglm.inference.effects.nested_factors import Nests
 from jaxglm.inference.effects.new_rows import has_sd_ratios, typical_weight
 from jaxglm.inference.effects.predicted import Predicted, modelled_parameters, response_name
 from jaxglm.inference.effects.reference_grid import (
@@ -51,7 +52,8 @@ def emmeans(
 ) -> MarginalMeans:
     """Estimated marginal means: the linear predictor averaged over the other factors' levels.
 
-    Covariates are held at their means, and random effects at 0.
+    Covariates are held at their means, and random effects at 0. A factor that is nested in another is averaged
+    within each nest, over the levels that occur there.
 
     Args:
         fit: Any fit.
@@ -180,8 +182,7 @@ def _means(
     response = {} if labels is None else {response_name(fit): tuple(map(str, labels))}
     compared, within = read_specs(fit, specs, by, fit.recipe.predictors(everything=True) | response)
     (within if compared else compared).extend(name for name in response if name not in compared + within)
-    kept = [name for name in compared + within if name not in response]
-    grid = Grid(fit, grid_values(fit, at, kept), kept, weights)
+    grid, compared, within, implied = _grid(fit, predictor, at, weights, compared, within, response)
     scale = Scale.of(fit, predictor, to_undo=type == "response")
     averages, cells, unit = GridAverages(fit, grid, offset, trend), grid.cells(), trend.unit if trend else 1.0
     order: Any = slice(None)
@@ -203,12 +204,47 @@ def _means(
     if ddf is None and fit.has_pearson_dispersion and fit.family.base.traits.constructor not in ("gaussian", "gamma"):
         ddf = "asymptotic"  # as in R's emmeans
     ddf = ddf_of(fit, predictor or None, ddf)
-    cells = with_dates(fit.design.table, cells[within + compared]) if compared else pd.DataFrame({"mean": ["overall"]})
-    notes = _notes(grid, predictor, compared, None if trend else means.offsets)
+    compared, within = ([name for name in names if name not in implied] for names in (compared, within))
+    cells = as_shown(fit.design.table, cells[within + compared]) if compared else pd.DataFrame({"mean": ["overall"]})
+    notes = _notes(grid, predictor, compared, within + compared, None if trend else means.offsets)
     titles = _titles(fit, predictor, type, scale, trend)
     return MarginalMeans(
-        fit, means, cells, len(within), *titles, scale, type, ddf and fit.ddf_method(ddf), level, notes
+        fit, means, cells, len(within), *titles, scale, type, ddf and fit.ddf_method(ddf), level, notes, grid.nests
     )
+
+
+def _formula_of(fit: Record, predictor: str | None) -> str | None:
+    """The predictor whose terms decide the means, or None if the terms of all of them do."""
+    return None if fit.family.nominal and predictor == MEAN else predictor
+
+
+def _grid(
+    fit: Record,
+    predictor: str | None,
+    at: Any,
+    weights: str,
+    compared: list[str],
+    within: list[str],
+    response: Container[str],
+) -> tuple[Grid, list[str], list[str], set[str]]:
+    """The grid; `compared` and `within` with the outer variables of any nested factors; and those not to be shown.
+
+    An outer variable is shown only if the nested factor's labels need it, as when each school has a class 1.
+    """
+    asked = [name for name in compared + within if name not in response]
+    nests = Nests.of(fit, terms_of(fit, _formula_of(fit, predictor)), asked)
+    values = grid_values(fit, at, asked + nests.variables)
+    if nests.points(values, nests.with_outer(asked)).empty:  # at= asks only for combinations that the data lack
+        nests, values = Nests(), grid_values(fit, at, asked)
+    by, within = within, nests.with_outer(within, compared)
+    compared = nests.with_outer(compared, within)
+    kept = [name for name in compared + within if name not in response]
+    implied = {
+        name
+        for name in set(kept).difference(asked)
+        if len(values[name]) == 1 or nests.is_implied(name, by if name in within else asked)
+    }
+    return Grid(fit, values, kept, weights, nests), compared, within, implied
 
 
 def _of_predictor(averages: GridAverages, predictor: str) -> CellMeans:
@@ -230,8 +266,9 @@ def _with_response(
     With it comes the place of each row in a list that has all the cells for one level, and then for the next.
     """
     response = response_name(fit)
-    faster = math.prod(cells[name].nunique() for name in names[: names.index(response)])
-    order = np.arange(len(levels) * len(cells)).reshape(len(levels), -1, faster).swapaxes(0, 1).ravel()
+    slower = names[names.index(response) + 1 :]
+    runs = cells.groupby(slower, sort=False, observed=True).ngroup().to_numpy() if slower else np.zeros(len(cells))
+    order = np.argsort(np.tile(runs, len(levels)), kind="stable")
     codes, rows = np.divmod(order, len(cells))
     column = pd.Categorical.from_codes(codes, levels, ordered=fit.family.ordinal)
     return pd.concat([cells.iloc[rows].reset_index(drop=True), pd.Series(column, name=response)], axis=1), order
@@ -269,24 +306,28 @@ def _beside_the_mean(family: Family) -> str:
     return f"{way}. component='response' gives the family's mean."
 
 
-def _notes(grid: Grid, predictor: str | None, compared: list[str], offsets: np.ndarray | None) -> tuple[str, ...]:
+def _notes(
+    grid: Grid, predictor: str | None, compared: list[str], shown: list[str], offsets: np.ndarray | None
+) -> tuple[str, ...]:
     fit, family = grid.fit, grid.fit.family.uncensored
     of_mu = predictor == MEAN and not (family.means or family.has_levels)
-    whole = None if family.nominal and predictor == MEAN else predictor
+    whole = _formula_of(fit, predictor)
     terms, read = terms_of(fit, whole), set(grid.values) if whole is None else read_by(fit, whole)
     averaged = grid.varying(read)
     held = [
         f"{name} = {_text(fit, name, values)}"
         for name, values in grid.values.items()
-        if len(values) == 1 and name in read and name not in grid.kept
+        if len(values) == 1 and name in read and name not in shown
     ]
     if offsets is not None and offsets[0] and np.allclose(offsets, offsets[0], rtol=1e-12, atol=0):
         held.append(f"offset = {offsets[0]:.6g}")
     if predictor is None and (weight := typical_weight(fit)) is not None:
         held.append(f"weights = {weight:.6g}")
     held += ["random effects of 0"] * (fit.is_mixed and not family.is_linear)
-    crossing = [n for n in averaged if any(n in t.columns and set(compared) & set(t.columns) for t in terms)]
+    crossed_with = {name: set(compared).difference(grid.nests.outer.get(name, ())) for name in averaged}
+    crossing = [n for n in averaged if any(n in t.columns and crossed_with[n] & set(t.columns) for t in terms)]
     notes = {
+        grid.nests.note: grid.nests.outer,
         f"Averaged over {', '.join(averaged)}{_WEIGHTED[grid.weights]}.": averaged,
         f"At {', '.join(held)}.": held,
         f"The model has an interaction with {', '.join(crossing)}, which the average hides; consider by=.": crossing,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -19,14 +19,15 @@ from jaxglm.inference.effects.cell_means import ByRows, CellMeans
 from jaxglm.inference.effects.contrast_plans import ContrastPlan
 from jaxglm.inference.effects.contrast_weights import Contrasts
 from jaxglm.inference.effects.letter_display import letters_by_tests
+from jaxglm.inference.effects.nested_factors import Nests
 from jaxglm.inference.effects.response_scale import Scale
 from jaxglm.inference.estimands import Columns, each
 from jaxglm.inference.limits import within
 from jaxglm.inference.simultaneous import adjusted
 
 _UNKNOWN = (
-    "A blank row is not estimable: it rests on an empty cell, an aliased column or an infinite coefficient. If one "
-    "factor is nested in another, weights='cells' averages over only the cells that have rows."
+    "A blank row is not estimable: it rests on an empty cell, an aliased column or an infinite coefficient. "
+    "weights='cells' averages over only the cells that have rows."
 )
 _OUTSIDE = "A mean with a test but no standard error lies outside the values that the response's transform can take."
 _FIXED = "A row with a standard error of 0 has no test."
@@ -54,6 +55,7 @@ class MarginalMeans(Result):
     ddf: str | None
     level: float
     notes: tuple[str, ...]
+    nests: Nests
 
     @property
     def matrix(self) -> np.ndarray:
@@ -125,13 +127,8 @@ class MarginalMeans(Result):
         """
         alpha = 1 - self.level if alpha is None else alpha
         check_level(alpha, "alpha")
-        table, plan = self.table, ContrastPlan.of(self._compared, "pairwise", None, None, False)
-        adjust = plan.adjustment(adjust)
-        pairs = self._adjusted(plan.factors(" - "), adjust)
-        # Two means whose difference has no error are alike only if they are equal.
-        p_values = np.where(pairs["se"] == 0, pairs["estimate"] == 0, pairs["p_value"]).reshape(self._n_families, -1)
-        estimates = table["estimate"].to_numpy().reshape(self._n_families, -1)
-        letters = np.concatenate([letters_by_tests(*family, alpha) for family in zip(estimates, p_values)])
+        table, adjust = self.table, ContrastPlan.of(self._compared, "pairwise", None, None, False).adjustment(adjust)
+        letters = np.concatenate([part._letters(adjust, alpha, len(self._parts) > 1) for part in self._parts])
         note = (
             f"Means{' in one group' * bool(self.n_by)} that share a letter do not differ at the {100 * alpha:g}% level "
             f"(adjustment: {adjust}). That does not show that they are equal."
@@ -161,11 +158,22 @@ class MarginalMeans(Result):
         from jaxglm.display.mean_plots import plot_contrasts
 
         table, ratios = self._contrast(method, adjust, ref, interaction, reverse)
-        return plot_contrasts(table, self._with_order(self._families), ratios, ax)
+        return plot_contrasts(
+            table, self._with_order(table.index.to_frame(index=False).iloc[:, : self.n_by]), ratios, ax
+        )
+
+    @cached_property
+    def _parts(self) -> list["MarginalMeans"]:
+        """These means whole, or one part for each level of `by` if nesting gives those different means to compare."""
+        starts = np.flatnonzero(~self.cells.iloc[:, : self.n_by].duplicated()) if self.n_by else [0]
+        if len(self.cells) == len(starts) * len(self._compared):
+            return [self]
+        spans = map(slice, starts, [*starts[1:], None])
+        return [replace(self, means=self.means.take(rows), cells=self.cells.iloc[rows]) for rows in spans]
 
     @cached_property
     def _compared(self) -> pd.DataFrame:
-        """The values of the compared variables, for the means in one level of `by`."""
+        """The values of the compared variables. In one of the `_parts`, every level of `by` has them all."""
         return self.cells.iloc[:, self.n_by :].drop_duplicates()
 
     @property
@@ -189,27 +197,45 @@ class MarginalMeans(Result):
                 marked[name] = values.cat.as_ordered()
         return marked
 
+    def _letters(self, adjust: str, alpha: float, may_be_alone: bool) -> np.ndarray:
+        if may_be_alone and len(self.cells) == 1:
+            return letters_by_tests(self.table["estimate"].to_numpy(), np.empty(0), alpha)
+        pairs = self._adjusted(ContrastPlan.of(self._compared, "pairwise", None, None, False).factors(" - "), adjust)
+        # Two means whose difference has no error are alike only if they are equal.
+        p_values = np.where(pairs["se"] == 0, pairs["estimate"] == 0, pairs["p_value"]).reshape(self._n_families, -1)
+        estimates = self.table["estimate"].to_numpy().reshape(self._n_families, -1)
+        return np.concatenate([letters_by_tests(*family, alpha) for family in zip(estimates, p_values)])
+
     def _contrast(self, method: Any, adjust: Any, ref: Any, interaction: Any, reverse: bool) -> tuple[Table, bool]:
         """The table, and whether it holds ratios."""
-        plan = ContrastPlan.of(self._compared, method, ref, interaction, reverse)
-        ratios = self.scale.ratios if self.type == "response" else None
-        factors = plan.factors(" / " if ratios else " - ")
-        if ratios and not any(factor.sum_to_zero for factor in factors):
-            ratios, factors = None, plan.factors(" - ")
+        # A nest with one mean has nothing to compare.
+        parts = [part for part in self._parts if len(part._compared) > 1] or self._parts[:1]
+        plans = [ContrastPlan.of(part._compared, method, ref, interaction, reverse) for part in parts]
+        plan, ratios = plans[0], self.scale.ratios if self.type == "response" else None
+        factors = [own.factors(" / " if ratios else " - ") for own in plans]
+        if ratios and not any(factor.sum_to_zero for factor in factors[0]):
+            ratios, factors = None, [own.factors(" - ") for own in plans]
         adjust = plan.adjustment(adjust)
-        columns, heading = self._adjusted(factors, adjust), plan.heading + self._on_scale
+        found = [part._adjusted(own, adjust) for part, own in zip(parts, factors)]
+        columns = {name: np.concatenate([own[name] for own in found]) for name in found[0]}
+        heading = plan.heading + self._on_scale
         if ratios:
             heading, columns = f"{ratios[0]}, tested{self._on_scale}", _as_ratios(columns, ratios[1])
 
-        labels = plan.labels(factors)
-        family, contrast = np.divmod(np.arange(self._n_families * len(labels)), len(labels))
-        parts = [self._families.iloc[family], labels.iloc[contrast]]
-        rows = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
-        count = f"{len(labels)} contrast{'s' * (len(labels) > 1)}"
-        count = f"{len(self._compared)} means" if plan.kind == "pairwise" else count
+        labels = [plan.labels(own) for own in factors]
+        rows = pd.concat([part._in_each_family(own) for part, own in zip(parts, labels)])
+        sizes = [len(part._compared) for part in parts] if plan.kind == "pairwise" else list(map(len, labels))
+        count = f"{min(sizes)} to " * (min(sizes) < max(sizes)) + str(max(sizes))
+        count += " means" if plan.kind == "pairwise" else f" contrast{'s' * (max(sizes) > 1)}"
         notes = ["The polynomials take the levels as equally spaced."] if plan.uses("poly") else []
         notes.append("Adjustment: none." if adjust == "none" else f"Adjustment: {adjust}, for {count}.")
         return self._finished(columns, rows, heading, notes), bool(ratios)
+
+    def _in_each_family(self, labels: pd.DataFrame) -> pd.DataFrame:
+        """The labels of some contrasts, repeated beside each level of `by`."""
+        family, contrast = np.divmod(np.arange(self._n_families * len(labels)), len(labels))
+        parts = [self._families.iloc[family], labels.iloc[contrast]]
+        return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
 
     def _adjusted(self, factors: list[Contrasts], adjust: str) -> Columns:
         contrasts, uncertainty = self.means.contrasts(factors, self._n_families), self.fit.uncertainty(self.ddf)

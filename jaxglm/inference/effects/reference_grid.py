@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -22,6 +22,7 @@ from jaxglm.design.terms import Term
 from jaxglm.errors import InputError
 from jaxglm.fitting import Record
 from jaxglm.inference.effects.dates import example_date, read_date
+from jaxglm.inference.effects.nested_factors import WEIGHT, Nests
 
 WEIGHTS = ("equal", "proportional", "cells")
 _RUN = 1 << 21  # numbers that are computed at once
@@ -145,20 +146,22 @@ class Grid:
 
     Attributes:
         weights: How the combinations within a cell are averaged; one of `WEIGHTS`.
+        nests: A nested factor takes only the levels that occur in each nest. If it is kept, so are its outer variables.
     """
 
     fit: Record
     values: dict[str, Column]
     kept: list[str]
     weights: str = "equal"
+    nests: Nests = field(default_factory=Nests)
 
     @property
     def n_cells(self) -> int:
-        return math.prod(self._sizes(self.kept))
+        return len(self._kept_nests) * math.prod(self._sizes([n for n in self.kept if n not in self._kept_nests]))
 
     def cells(self) -> pd.DataFrame:
         """The values of the kept variables in each cell."""
-        return self._frame(self._crossed(self.kept, np.arange(self.n_cells)), self.n_cells)[self.kept]
+        return self._frame(self._crossed(self.kept, self._places), self.n_cells)[self.kept]
 
     def varying(self, names: Iterable[str]) -> tuple[str, ...]:
         """Those among `names` that are averaged over."""
@@ -174,8 +177,9 @@ class Grid:
         from scipy.sparse import coo_array
 
         check_cells("The table of means", self.n_cells, width)
-        weighted = {"equal": (), "proportional": names, "cells": (*self.kept, *names)}[self.weights]
-        observed, counts = self._combinations(weighted)
+        combinations = self._combinations(names)
+        observed = {name: combinations[name].to_numpy() for name in combinations.columns.drop(WEIGHT)}
+        counts = combinations[WEIGHT].to_numpy()
         free = [name for name in (*self.kept, *names) if name not in observed]
         n_points = len(counts) * math.prod(self._sizes(free))
         if n_points > _MOST_POINTS:
@@ -188,10 +192,8 @@ class Grid:
         for start in range(0, n_points, length):
             others, rows = np.divmod(np.arange(start, min(start + length, n_points)), len(counts))
             positions = self._crossed(free, others) | {name: codes[rows] for name, codes in observed.items()}
-            cells = np.zeros(len(rows), int)
-            for name in reversed(self.kept):
-                cells = cells * len(self.values[name]) + positions[name]
-            present, cells = np.unique(cells, return_inverse=True)
+            places, cells = np.unique(self._place(positions, len(rows)), return_inverse=True)
+            present = np.searchsorted(self._places, places)
             summing = coo_array((counts[rows], (cells, np.arange(len(rows)))))
             sums[present] += summing @ function(self._frame(positions, len(rows)))
             totals[present] += summing.sum(1)
@@ -205,6 +207,31 @@ class Grid:
         """The position among each variable's values, at some places in the list of all their combinations."""
         return dict(zip(names, np.unravel_index(places, self._sizes(names), order="F"))) if names else {}
 
+    def _place(self, positions: Mapping[str, np.ndarray], n_rows: int) -> np.ndarray:
+        """Where each row lies in the list of all the combinations of the kept variables."""
+        places = np.zeros(n_rows, int)
+        for name in reversed(self.kept):
+            places = places * len(self.values[name]) + positions[name]
+        return places
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """Where each cell lies in that list."""
+        nested = self._kept_nests
+        others, rows = np.divmod(np.arange(self.n_cells), len(nested))
+        positions = self._crossed([name for name in self.kept if name not in nested], others)
+        positions |= {name: nested[name].to_numpy()[rows] for name in nested.columns}
+        return np.sort(self._place(positions, self.n_cells))
+
+    @cached_property
+    def _nest_points(self) -> pd.DataFrame:
+        return self.nests.points(self.values, self.kept)
+
+    @cached_property
+    def _kept_nests(self) -> pd.DataFrame:
+        """The combinations of those kept variables that are in nests. If none is, it has one row and no columns."""
+        return _summed(self._nest_points, self.kept).drop(columns=WEIGHT)
+
     def _frame(self, positions: Mapping[str, np.ndarray], n_rows: int) -> pd.DataFrame:
         """A table in which the variables without `positions` have their first value."""
         first = np.zeros(n_rows, int)
@@ -213,15 +240,19 @@ class Grid:
             {name: c.to_pandas() if isinstance(c, Factor) else c for name, c in columns.items()}, range(n_rows)
         )
 
-    def _combinations(self, names: Iterable[str]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The combinations of those `names` that the data give weights to, as positions, and the weights."""
-        if not (counted := [name for name in names if name in self._counts.index.names]):
-            return {}, np.ones(1)
-        counts = self._counts.groupby(counted).sum()
-        return {name: counts.index.get_level_values(name).to_numpy() for name in counted}, counts.to_numpy()
+    def _combinations(self, names: tuple[str, ...]) -> pd.DataFrame:
+        """Positions of those among `names` and the kept variables that are not simply crossed, with a `WEIGHT`."""
+        if self.weights == "equal":
+            return _summed(self._nest_points, (*self.kept, *names))
+        # As in R, a mean over a nested factor takes its proportions from the rows of its own nest.
+        outer = (name for inner, own in self.nests.outer.items() if inner not in self.kept for name in own)
+        given = self.kept if self.weights == "cells" else [name for name in outer if name in self.kept]
+        counts, nested = _summed(self._counts, (*given, *names)), self._kept_nests
+        shared = [name for name in nested.columns if name in counts]
+        return counts.merge(nested, on=shared) if shared else counts.merge(nested, how="cross")
 
     @cached_property
-    def _counts(self) -> pd.Series:
+    def _counts(self) -> pd.DataFrame:
         """The data's total weight in each combination on the grid, as in R: a row counts as its weight or its trials.
 
         Only factors count, and covariates whose every value is on the grid.
@@ -236,7 +267,14 @@ class Grid:
                 codes = pd.Index(values).get_indexer(design.kept(np.asarray(design.table.column(name))))
                 positions |= {name: codes} if codes.min() >= 0 else {}
         if not positions:
-            return pd.Series([1.0])
+            return pd.DataFrame({WEIGHT: [1.0]})
         rows = pd.DataFrame(positions)
-        sizes = pd.Series(math.prod((part for part in (trials, weights) if part is not None), start=1.0), rows.index)
-        return sizes[(rows >= 0).all(axis=1)].groupby([rows[name] for name in rows]).sum()
+        sizes = math.prod((part for part in (trials, weights) if part is not None), start=1.0)
+        return _summed(rows.assign(**{WEIGHT: sizes})[(rows >= 0).all(axis=1)], positions)
+
+
+def _summed(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """The total `WEIGHT` of each combination of those `names` that the table has."""
+    if not (present := [name for name in dict.fromkeys(names) if name in table]):
+        return pd.DataFrame({WEIGHT: [1.0]})
+    return table.groupby(present)[WEIGHT].sum().reset_index()

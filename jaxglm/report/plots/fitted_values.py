@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.design import Factor
+from jaxglm.design.columns import to_column
 from jaxglm.display.figures import even_ranks
 from jaxglm.fitting import MEAN, Record
 from jaxglm.inference.effects.marginal_means import emmeans
+from jaxglm.inference.effects.nested_factors import Nests
 from jaxglm.inference.effects.new_rows import fitted_offset, mean_needs_trials, typical_weight
-from jaxglm.inference.effects.predicted import Predicted, parameter_names
+from jaxglm.inference.effects.predicted import Predicted, parameter_names, response_name
 from jaxglm.inference.effects.prediction import predict
 from jaxglm.inference.effects.quantities import inverse_link
 from jaxglm.inference.effects.reference_grid import grid_values, read_by
@@ -105,6 +107,8 @@ class Curves:
         """Positions on the axis that span these."""
         if self.data.levels[self.x] is not None:
             return np.unique(values[values >= 0])
+        if self.data.is_discrete(self.x):
+            return np.unique(values[np.isfinite(values)])
         return np.linspace(np.nanmin(values), np.nanmax(values), n_points)
 
     def means(self, grid: np.ndarray, by: str | None, values: Any) -> tuple[np.ndarray, list[str]]:
@@ -128,14 +132,31 @@ class Curves:
         table = means.table
         centre, se, upper = (table[name].to_numpy() for name in ("estimate", "se", "upper"))
         found = table if direct else pd.DataFrame(self.scale.back(centre, se, upper - centre))
-        return found[_ENDS].to_numpy().reshape(-1, len(grid), 3), self._conditions(at, kept)
+        ends = found[_ENDS].to_numpy()
+        if means.nests.outer:
+            ends = self._with_gaps(ends, means.cells, {name: at[name] for name in reversed(kept)})
+        return ends.reshape(-1, len(grid), 3), self._conditions(at, kept, means.nests)
 
-    def _conditions(self, at: dict[str, Any], kept: list[str]) -> list[str]:
+    def _with_gaps(self, ends: np.ndarray, cells: pd.DataFrame, values: dict[str, Any]) -> np.ndarray:
+        """A row for every combination of the `values`. It is NaN if nesting gives it no mean, or one in each nest."""
+        found = {name: cells[name] for name in values}
+        for name in values:
+            if self.data.levels[name] is None:  # a date's label is rounded, so the nearest value stands for it
+                numbers, own = np.asarray(to_column(found[name], name)), np.asarray(values[name])
+                found[name] = pd.Series(own[np.abs(numbers[:, None] - own).argmin(1)])
+        if self.labels is not None and (response := response_name(self.fit)) in cells:
+            values, found = {response: cells[response].unique()} | values, {response: cells[response]} | found
+        index = pd.MultiIndex.from_arrays([list(column) for column in found.values()])
+        table = pd.DataFrame(ends, index)[~index.duplicated(keep=False)]
+        return table.reindex(pd.MultiIndex.from_product([list(own) for own in values.values()])).to_numpy()
+
+    def _conditions(self, at: dict[str, Any], kept: list[str], nests: Nests) -> list[str]:
         fit, of_mean = self.fit, not self.predictor
         read: set[str | None] = {*read_by(fit, None if self.of_probabilities else self.predictor)}
         if of_mean:
             read.update([fit.recipe.offset_column], *(node.names for node in fit.formula.offset_nodes))
-        others = {name: values for name, values in grid_values(fit, at, kept).items() if name in read - set(kept)}
+        read -= set(nests.with_outer(kept)).difference(at) | set(kept)
+        others = {name: own for name, own in grid_values(fit, at, kept + nests.variables).items() if name in read}
         held = {
             name: values.levels[values.codes[0]] if isinstance(values, Factor) else values[0]
             for name, values in others.items()
@@ -143,6 +164,7 @@ class Curves:
         }
         averaged = ", ".join(name for name in others if name not in held)
         return [
+            *[nests.note] * bool(nests.outer),
             *self.data.held(held, self._unnamed if of_mean else ()),
             *[f"Averaged over {averaged}, weighted {_WEIGHTED[self.weights]}."] * bool(averaged),
         ]

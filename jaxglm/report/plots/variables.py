@@ -58,6 +58,13 @@ class Variables:
                     row[name] = levels[np.bincount(own[own >= 0], minlength=1).argmax()]
         return found
 
+    def is_discrete(self, name: str) -> bool:
+        """Whether it is a factor, or a number with two values, between which the data say nothing."""
+        if self.levels[name] is not None:
+            return True
+        values = self.positions(name)
+        return len(np.unique(values[np.isfinite(values)])) == 2
+
     def is_ordered(self, name: str) -> bool:
         column = self.design.table.column(name)
         return not isinstance(column, Factor) or column.ordered
