@@ -94,3 +94,17 @@ def test_a_mean_that_reads_the_weights_is_taken_at_their_mean(formula):
     assert_allclose(table[["estimate", "se"]], expected[["estimate", "se"]])
     assert "weights = 4" in str(table) or "hours = 4" in str(table)
     assert_allclose(fit.plot_fitted("x").axes[0].lines[0].get_ydata()[[0, -1]], expected["estimate"])
+
+
+def test_a_number_with_two_values_is_labelled_and_drawn_as_two_levels():
+    fit = jg.lm("mpg ~ am * wt + vs", load("mtcars").astype({"am": float, "vs": float}))
+    means = jg.emmeans(fit, "am", by="vs")
+    assert [row[:3] for row in means.table.to_csv().splitlines()[1:]] == ["0,0", "0,1", "1,0", "1,1"]
+    assert means.pairs().loc[(1.0, "0 - 1"), "estimate"] == means.pairs().loc[(1, "0 - 1"), "estimate"]
+    assert list(jg.emmeans(fit, "wt", at={"wt": [2, 2.5]}).table.index) == [2, 2.5]
+
+    (ax,) = fit.plot_fitted().axes
+    assert ax.get_xlabel() == "wt" and [text.get_text() for text in ax.get_legend().get_texts()] == ["0", "1"]
+    (ax,) = fit.plot_fitted("am", by=False, points=False).axes
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["0", "1"] and ax.lines[0].get_linestyle() == "None"
+    assert_allclose(ax.lines[0].get_data(), [[0, 1], jg.emmeans(fit, "am").table.estimate])

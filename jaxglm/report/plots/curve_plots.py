@@ -61,7 +61,8 @@ def plot_fitted(
     level. A censored row is a triangle that points to where its value lies, or a bar across its interval.
 
     Args:
-        x: A column among the predictors. The default is the first numeric one, or else the first.
+        x: A column among the predictors. The default is the first numeric one, or else the first. Here and in `by`,
+            a number with only two values, such as 0 and 1, counts as a factor.
         by: A predictor, for a curve at each of its levels or at its 10th, 50th and 90th percentiles; or a grouping
             factor, for a thin curve through each group, with that group's own effects and typical predictors. Past 40
             groups, they are chosen evenly from the lowest to the highest. The default is the first other factor, or
@@ -93,7 +94,7 @@ def plot_fitted(
     held = {name: values[0] for name, values in given.items() if name != by}
     curves = Curves(data, x, held, type, component, level, weights, ddf, p)
 
-    along, discrete = data.positions(x), data.levels[x] is not None
+    along, discrete = data.positions(x), data.is_discrete(x)
     values, subsets = _split(data, by, given.get(by)) if by else ([None], [np.ones(len(along), bool)])
     grid = curves.grid(along)
     if not discrete:  # Each curve spans only its own rows, and needs enough points there.
@@ -104,7 +105,9 @@ def plot_fitted(
 
     figure, ax = one_panel(ax, (6.8, 4.8))
     palette = colours(len(means), ordered=(of_levels and self.family.ordinal) or bool(by and data.is_ordered(by)))
-    width = discrete * min(0.7 / len(means), 0.35 if len(means) > 1 else 0.7)
+    two_values = discrete and data.levels[x] is None
+    spacing = np.ptp(grid) if two_values else float(discrete)
+    width = spacing * min(0.7 / len(means), 0.35 if len(means) > 1 else 0.7)
     shifts = width * (np.arange(len(means)) - (len(means) - 1) / 2)
     if points and curves.meets_data:
         _points(ax, curves, subsets, shifts, width, palette if by else ["0.3"])
@@ -121,6 +124,9 @@ def plot_fitted(
     elif group:
         _groups(ax, thin, handles[0], group, len(self.recipe.groups[group]))
     data.name_axis(ax, x)
+    if two_values:
+        ax.set_xticks(grid, [data.text(x, value) for value in grid])
+        ax.set_xlim(grid[0] - spacing / 2, grid[1] + spacing / 2)
     ax.set_ylabel(literal(_subject(curves)))
     if notes:
         interval = f"{'Bars' if discrete else 'Bands'} are {100 * level:g}% confidence intervals."
@@ -159,7 +165,7 @@ def _axes(
     in_terms = read_by(fit, None if predictor is None and fit.family.means else predictor or MEAN)
     candidates = [name for name in data.levels if name in in_terms] or list(data.levels)
     if x is None:
-        x = next((name for name in candidates if data.levels[name] is None), next(iter(candidates), None))
+        x = next((name for name in candidates if not data.is_discrete(name)), next(iter(candidates), None))
     (x, *_) = chosen_names(x, list(data.levels), "predictor")
     others = [name for name in data.levels if name != x]
     moving = {bar.group for bar in fit.recipe.bars if _moves(fit, bar.target, predictor)}
@@ -168,7 +174,8 @@ def _axes(
     if at:
         chosen_names(list(at), others, "other predictor")
     if by is None and not of_levels:
-        factors = [n for n in candidates if n != x and n not in at and 0 < len(data.levels[n] or ()) <= _MOST_COLOURS]
+        discrete = [name for name in candidates if name != x and name not in at and data.is_discrete(name)]
+        factors = [name for name in discrete if len(data.levels[name] or ()) <= _MOST_COLOURS]
         repeated = [name for name in groups if len(fit.recipe.groups[name]) < fit.design.n_rows]
         by = next(iter([*factors, *repeated]), None)
     if not by:
