@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from jaxglm.families import Family
 from jaxglm.families.censored import is_censored
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting import Record, other_formulas
@@ -40,6 +41,17 @@ def heading_lines(fit: Record, rule: str) -> Iterator[str]:
         yield f"{'Parameter' if name in family.means else 'Submodel'}: {name} {text}"
     if spec.fixed:
         yield f"Fixed: {', '.join(f'{name} = {value:g}' for name, value in spec.fixed.items())}"
+    if fit.digest.censoring:
+        yield f"Observations: {_censoring(fit.family.uncensored, fit.digest.censoring)}"
+
+
+def _censoring(family: Family, counts: dict[str, int]) -> str:
+    """Exact values are called events only where they can be times, and not amounts with a limit of detection."""
+    are_times = family.support.low == 0 and not family.discrete and not counts["left"]
+    exact = f"event{'s' * (counts['exact'] != 1)}" if are_times else "uncensored"
+    censored = (f"{counts[kind]} {kind}-censored" for kind in ("left", "right", "interval") if counts[kind])
+    late = f"; {counts['entry']} with delayed entry" if counts["entry"] else ""
+    return ", ".join([f"{counts['exact']} {exact}", *censored]) + late
 
 
 def _model(fit: Record) -> str:

@@ -22,6 +22,7 @@ from jaxglm.saving.stored_uncertainty import read_robust, read_rule, write_robus
 
 _COUNTS = ("nobs", "rank", "n_params", "df_resid")
 _NUMBERS = ("loglik", "deviance", "null_deviance", "dispersion")
+_CENSORING = ("exact", "left", "right", "interval", "entry")
 
 
 def write_statistics(fit: Record, with_rows: bool) -> dict[str, Any]:
@@ -156,6 +157,7 @@ def _digest(stored: dict[str, Any]) -> Digest:
         int(stored["n_missing"]),
         int(stored["n_weightless"]),
         stored.get("additive") and {name: float(stored["additive"][name]) for name in ("criterion", "adj_r2")},
+        stored.get("censoring") and {kind: int(stored["censoring"][kind]) for kind in _CENSORING},
     )
 
 

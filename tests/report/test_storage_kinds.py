@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from datasets import load
 from simulated import table
 
 import jaxglm as jg
 from jaxglm.design.smooths import SmoothCalls
+from jaxglm.saving import archive
 
 DATA = table(90, 9).assign(time=lambda data: data.groupby("g").cumcount(), dose=lambda data: np.exp(data.x))
 
@@ -53,3 +55,44 @@ def test_a_relmat_read_from_a_file_still_matches_categories_that_are_numbers(tmp
     fit = jg.lmer("gaussian ~ x + (1 | line)", data, relmat={"line": pd.DataFrame(np.eye(9) + 0.3, labels, labels)})
     fit.save(tmp_path / "fit.jaxglm")
     assert jg.load(tmp_path / "fit.jaxglm").update().loglik == pytest.approx(fit.loglik)
+
+
+@pytest.mark.parametrize(
+    ("formula", "name", "family", "counts"),
+    [
+        # table(Surv(...)[, "status"]) in R, on the complete rows
+        ("Surv(time, status) ~ ph.ecog", "lung", "weibull", "164 events, 63 right-censored"),
+        ("Surv(durable, durable > 0, type='left') ~ age", "pr_tobin", "gaussian", "7 uncensored, 13 left-censored"),
+        (
+            "Surv(entry, exit, cens) ~ sex",
+            "pr_channing",
+            "weibull",
+            "175 events, 282 right-censored; 457 with delayed entry",
+        ),
+        (
+            "Surv(low, high, type='interval2') ~ dose",
+            "pr_checkups",
+            "lognormal",
+            "31 uncensored, 21 left-censored, 14 right-censored, 84 interval-censored",
+        ),
+    ],
+)
+def test_the_summary_counts_censored_rows_even_without_the_data(tmp_path, formula, name, family, counts):
+    fit = jg.glm(formula, load(name), family)
+    fit.save(tmp_path / "fit.jaxglm", data=False)
+    assert f"Observations: {counts}\n" in fit.summary()
+    assert str(jg.load(tmp_path / "fit.jaxglm").summary()) == str(fit.summary())
+
+
+def test_rows_without_weight_are_not_counted_and_a_file_without_the_counts_opens(tmp_path, monkeypatch):
+    fit = jg.glm("Surv(time, status) ~ age", lung := load("lung"), "weibull", weights=2.0 * (lung.sex == 1))
+    assert "Observations: 112 events, 26 right-censored\n" in fit.summary()
+    write = archive.write
+
+    def write_without_counts(path, document):
+        del document["statistics"]["digest"]["censoring"]
+        write(path, document)
+
+    monkeypatch.setattr(archive, "write", write_without_counts)
+    fit.save(tmp_path / "fit.jaxglm", data=False)
+    assert "Observations" not in jg.load(tmp_path / "fit.jaxglm").summary()

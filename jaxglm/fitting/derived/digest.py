@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxglm.families.censored import is_censored
 from jaxglm.fitting.correlation.sd_ratios import row_sd_ratios
 from jaxglm.fitting.derived.residuals import scaled_residuals
 from jaxglm.fitting.estimates import Estimates
@@ -24,6 +25,8 @@ class Digest(NamedTuple):
         n_missing: Rows dropped for a missing value.
         n_weightless: Other rows of the table that do not count, since their weight or their trials are 0.
         additive: A gam's `criterion`, and its `adj_r2` as mgcv defines it.
+        censoring: For a censored response, the rows that are "exact", that are censored on the "left", on the "right"
+            or in an "interval", and that have a late "entry". It is None too if a saved file lacks them.
     """
 
     residual_kind: str
@@ -33,6 +36,7 @@ class Digest(NamedTuple):
     n_missing: int
     n_weightless: int
     additive: dict[str, float] | None = None
+    censoring: dict[str, int] | None = None
 
     @staticmethod
     def of(fit: Likelihood, estimates: Estimates) -> "Digest":
@@ -41,7 +45,8 @@ class Digest(NamedTuple):
         n_missing = len(design.missing_rows)
         n_weightless = design.table.n_rows - n_missing - int(fit.n_counted)
         additive = {"criterion": float(fit.criterion), "adj_r2": _adjusted_r2(fit)} if fit.is_additive else None
-        return Digest(kind, quantiles, _extras(fit, estimates), random_terms(fit), n_missing, n_weightless, additive)
+        extras, censoring = _extras(fit, estimates), _censoring(fit) if is_censored(fit.family) else None
+        return Digest(kind, quantiles, extras, random_terms(fit), n_missing, n_weightless, additive, censoring)
 
 
 def random_terms(fit: Likelihood) -> dict[str, list[tuple[str, int, list[tuple[int, int]]]]]:
@@ -53,6 +58,21 @@ def random_terms(fit: Likelihood) -> dict[str, list[tuple[str, int, list[tuple[i
         ]
         for group, factor in zip(fit.groups, random.factors if random else ())
     }
+
+
+def _censoring(fit: Likelihood) -> dict[str, int]:
+    """The `censoring` of a `Digest`. As in `nobs`, a row counts once unless its weight is 0."""
+    _, y, _, weights, *_ = fit.observed
+    low, high, entry = y if weights is None else y[:, weights > 0]
+    has_low, has_high = np.isfinite(low), np.isfinite(high)
+    rows = {
+        "exact": low == high,
+        "left": has_high & ~has_low,
+        "right": ~has_high,
+        "interval": has_low & has_high & (low < high),
+        "entry": np.isfinite(entry),
+    }
+    return {kind: int(found.sum()) for kind, found in rows.items()}
 
 
 def _adjusted_r2(fit: Likelihood) -> float:

@@ -127,7 +127,8 @@ def _candidates(fit: Record, reads: list[set[str]]) -> tuple[dict[str, np.ndarra
     counted: slice | np.ndarray = slice(None)
     if sizes := [part for part in (trials, weights) if part is not None]:
         counted = np.all([part > 0 for part in sizes], axis=0)
-    factors, numbers = {}, {}
+    factors: dict[str, np.ndarray] = {}
+    numbers = {}
     for name, levels in known.items():
         if levels is not None:
             codes = design.kept(design.table.factor(name).recode(Levels(levels)).codes)[counted]
