@@ -5,7 +5,13 @@ import jax.numpy as jnp
 
 from jaxglm.families.draws import draw_log_gamma, positive_exp
 from jaxglm.families.family import Family, Raw, Traits
-from jaxglm.families.incomplete import from_both_tails, log_gamma_tails, log_student_tails, unless_below
+from jaxglm.families.incomplete import (
+    for_tiny_shapes,
+    from_both_tails,
+    log_gamma_tails,
+    log_student_tails,
+    unless_below,
+)
 from jaxglm.families.links import LINKS, Link
 from jaxglm.families.special import (
     LOG_SQRT_2PI,
@@ -138,7 +144,9 @@ def _gamma_variance(mu: Real, shape: Real) -> Real:
 
 
 def _gamma_tails(y: Real, eta: Real, raw: Raw, link: Link) -> tuple[Real, Real]:
-    return unless_below(y <= 0, log_gamma_tails(raw[0], log_or_zero(jnp.maximum(y, 0.0)) - link.log_inverse(eta)))
+    log_ratio = log_or_zero(jnp.maximum(y, 0.0)) - link.log_inverse(eta)
+    tails = for_tiny_shapes(log_gamma_tails(raw[0], log_ratio), jnp.exp(raw[0]), 1e20, raw[0] + log_ratio)
+    return unless_below(y <= 0, tails)
 
 
 def gamma(link: str | Link = "inverse") -> Family:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxglm.families.continuous import mu_itself
 from jaxglm.families.draws import draw_log_gamma, draw_poisson
 from jaxglm.families.family import Family, Raw, Traits
-from jaxglm.families.incomplete import from_both_tails, log_beta_tails, log_gamma_tails, unless_below
+from jaxglm.families.incomplete import for_tiny_shapes, from_both_tails, log_beta_tails, log_gamma_tails, unless_below
 from jaxglm.families.links import Link
 from jaxglm.families.saturated import searched_deviance
 from jaxglm.families.special import (
@@ -83,7 +83,8 @@ def _negative_binomial_sample(key: Real, size: Real, scale: Real) -> Real:
 
 
 def _negative_binomial_tails(y: Real, size: Real, log_scale: Real) -> tuple[Real, Real]:
-    return unless_below(y < 0, log_beta_tails(size, _next_count(y), -log_scale))
+    tails = log_beta_tails(size, count := _next_count(y), -log_scale)
+    return unless_below(y < 0, for_tiny_shapes(tails, size, count, jnp.log(count) - softplus(log_scale)))
 
 
 def _nbinom2_logpdf(y: Real, eta: Real, theta: Real, raw: Raw, link: Link) -> Real:

@@ -21,10 +21,20 @@ import numpy as np
 from jax import lax
 
 from jaxglm.families.links import Link
-from jaxglm.families.special import LOG_SQRT_2PI, Real, log1mexp, log_rising, logistic_pair, softplus, stirling_error
+from jaxglm.families.special import (
+    LOG_SQRT_2PI,
+    Real,
+    digamma,
+    log1mexp,
+    log_rising,
+    logistic_pair,
+    softplus,
+    stirling_error,
+)
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(40)
 _DEPTH = 44.0  # the integral ends where the integrand has fallen by this many powers of e
+_TINY_SHAPE, _ORDERS = 1e-4, np.arange(1.0, 23.0)
 
 
 def _log_integral(exponent: Callable[..., Real], *parameters: Real) -> Real:
@@ -86,6 +96,27 @@ def log_beta_tails(a: Real, b: Real, logit: Real) -> tuple[Real, Real]:
     shape, share = jnp.where(as_it_is, a, b), jnp.where(as_it_is, p, q)
     integral = _log_integral(exponent, shape, total, share, jnp.where(is_lower == as_it_is, -1.0, 1.0))
     return _both_tails(log_density + integral, is_lower)
+
+
+@jax.jit
+def for_tiny_shapes(tails: tuple[Real, Real], a: Real, b: Real, log_x: Real) -> tuple[Real, Real]:
+    """The `tails` of a beta variable at x / b, for a count b, kept exact as a goes to 0. A huge b gives a gamma's at x.
+
+    The lower tail is then so near 1 that its complement loses every digit, and a truncated fit can run there. So it
+    comes from the series
+
+        x^a Gamma(a + b) / (b^a Gamma(b) Gamma(1 + a)) * (1 + a sum of (1 - b)_k (x / b)^k / (k! (a + k))),
+
+    whose logarithm has only terms of the order of a.
+    """
+    a, b, log_x = jnp.broadcast_arrays(a, lax.stop_gradient(b), log_x)
+    is_tiny = (a < _TINY_SHAPE) & (log_x < jnp.log(0.6 * b / (b + 1.0)))
+    a, log_x = jnp.where(is_tiny, a, _TINY_SHAPE), jnp.where(is_tiny, log_x, -2.0)
+    k, (shape, count, log_point) = np.array(_ORDERS, ndmin=a.ndim + 1), (v[..., None] for v in (a, b, log_x))
+    terms = jnp.cumprod(1 / count - 1 / k, a.ndim) * jnp.exp(k * log_point) / (shape + k)
+    gammas = digamma(b + a / 2) - jnp.log(b) + np.euler_gamma - np.pi**2 / 12 * a
+    lower = a * (log_x + gammas) + jnp.log1p(a * terms.sum(-1))
+    return jnp.where(is_tiny, lower, tails[0]), jnp.where(is_tiny, jnp.log(-jnp.expm1(lower)), tails[1])
 
 
 @jax.jit

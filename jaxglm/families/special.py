@@ -181,6 +181,11 @@ def stirling_error(z: Real) -> Real:
     return _stirling(0, z)
 
 
+def digamma(z: Real) -> Real:
+    """JAX's own has derivatives that take far longer to compile."""
+    return jnp.log(z) - 0.5 / z + _stirling(1, z)
+
+
 def log_rising(t: Real, count: Real) -> Real:
     """log(Gamma(t + count) / (Gamma(t) t^count)), which tends to 0 as t grows."""
     if is_constant(count, 0):

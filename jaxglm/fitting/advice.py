@@ -49,6 +49,14 @@ def at_edge(family: Family) -> str:
     )
 
 
+def every_range() -> str:
+    return (
+        "No row is known exactly, and the model can pass through every row's range with no error at all. Many "
+        "coefficients do that equally well, so there are no estimates and no Wald tests. Use fewer terms, or add rows "
+        "with narrower ranges."
+    )
+
+
 def runaway(names: Iterable[str]) -> str:
     return (
         f"The estimates of {', '.join(names)} run away: the likelihood keeps rising as they grow, so it has no "
@@ -56,8 +64,14 @@ def runaway(names: Iterable[str]) -> str:
     )
 
 
-def separation(setup: Setup, infinite: dict[str, float]) -> str:
+def separation(setup: Setup, infinite: dict[str, float], at_limit: Iterable[str]) -> str:
     family = setup.problem.family
+    if list(infinite) == ["Intercept"] and (others := ", ".join(at_limit)):
+        return (
+            f"The Intercept has no finite estimate: it runs to a limit together with {others}, as when a truncated "
+            "negative binomial becomes a log-series distribution. The other coefficients and the log-likelihood are "
+            "those of the limiting model."
+        )
     if not set(infinite) & set(setup.columns[0].names) and not family.means:
         return (
             f"Separation: {', '.join(infinite)} can take a parameter to the end of its range in some rows, so there is "

@@ -107,12 +107,16 @@ def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
             infinite |= _running(columns, step)
     separated_groups = _separated_groups(setup, maximum) if not infinite else ()
     at_limit = _at_limit(setup, solution)
-    if is_curve and np.isnan([*infinite.values()]).any():
+    if _fits_every_range(setup, maximum):
+        infinite = {own.names[j]: np.nan for own in setup.columns for j in own.unpenalised().kept}
+        at_limit = {name: np.nan for name in setup.shared_names if name not in setup.model.held}
+        messages.append((SeparationWarning.__name__, advice.every_range()))
+    elif is_curve and np.isnan([*infinite.values()]).any():
         converged = False
         messages.append((ConvergenceWarning.__name__, undetermined_advice([*infinite])))
     elif infinite:
         converged = converged or (problem.random is None and solution.decrement < 1e-3)
-        messages.append((SeparationWarning.__name__, advice.separation(setup, infinite)))
+        messages.append((SeparationWarning.__name__, advice.separation(setup, infinite, at_limit)))
     elif separated_groups:
         messages.append((SeparationWarning.__name__, advice.separated_groups(setup, separated_groups)))
     elif at_edge:
@@ -262,6 +266,14 @@ def _separated_groups(setup: Setup, maximum: Maximum) -> tuple[str, ...]:
     if not perfect and (setup.problem.nagq > 1 or not (max(spreads) >= 12 or one_sided)):
         return ()
     return tuple(group.name for group, spread in zip(setup.groups, spreads) if spread >= EXTREME_SD)
+
+
+def _fits_every_range(setup: Setup, maximum: Maximum) -> bool:
+    """Whether all rows are censored, and the fit is certain of each. Any other fit through the ranges is as good."""
+    family, y, trials, *_ = setup.observed
+    if not is_censored(family) or (y[0] == y[1]).any() or setup.problem.penalty is not None:
+        return False
+    return bool(pointwise(family, ("log_density",), *maximum.predictors, y, trials)[0].min() > -1e-6)
 
 
 def _fits_perfectly(setup: Setup, maximum: Maximum) -> bool:

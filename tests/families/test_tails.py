@@ -56,7 +56,10 @@ CASES = [
     (
         families.gamma("log"),
         lambda y, eta, log_shape: incomplete_gamma(mp.exp(log_shape), y * mp.exp(log_shape - eta)),
-        itertools.product([1], [-30, -3, -0.4, 0, 0.02, 3, 300], [-5, 0, 2.1, 7]),
+        itertools.chain(
+            itertools.product([1], [-30, -3, -0.4, 0, 0.02, 3, 300], [-5, 0, 2.1, 7]),
+            ((1, log_shape + shift, log_shape) for log_shape in (-30, -9.3) for shift in (-1, 0.6, 8)),
+        ),
     ),
     (families.student(), student, itertools.product([0], [-1e6, -5, 0, 0.3], [0], [-2, 1, 8])),
     (
@@ -67,7 +70,10 @@ CASES = [
     (
         families.nbinom2(),
         lambda y, eta, log_theta: incomplete_beta(mp.exp(log_theta), y + 1, mp.exp(log_theta - eta)),
-        itertools.product([0, 3, 200], [-40, 0, 1.4, 5.3, 30], [-5, 0, 2.1, 16]),
+        itertools.chain(
+            itertools.product([0, 3, 200], [-40, 0, 1.4, 5.3, 30], [-5, 0, 2.1, 16]),
+            ((y, tiny + shift, tiny) for y in (0, 3) for tiny in (-30, -9.3) for shift in (0, 1, 2.5, 9)),
+        ),
     ),
 ]
 STENCILS = [[0, 0, 1, 0, 0], [0, -0.5, 0, 0.5, 0], [0, 1, -2, 1, 0], [-0.5, 1, 0, -1, 0.5], [1, -4, 6, -4, 1]]

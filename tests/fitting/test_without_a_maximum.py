@@ -1,0 +1,37 @@
+"""Censored and truncated data whose likelihood has no single maximum."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special, stats
+
+import jaxglm as jg
+
+RNG = np.random.default_rng(1)
+X = RNG.normal(size=200)
+
+
+def test_ranges_that_one_line_passes_through_give_no_estimates(tmp_path):
+    data = pd.DataFrame({"x": X, "low": np.exp(X - RNG.uniform(0.5, 1, 200)), "high": np.exp(X + 0.7)})
+    with pytest.warns(jg.SeparationWarning, match="every row's range"):
+        fit = jg.glm("Surv(low, high, type='interval2') ~ x", data, "weibull")
+    fit.save(tmp_path / "fit.jaxglm")
+    for each in (fit, jg.load(tmp_path / "fit.jaxglm")):
+        assert each.coef.isna().all() and np.isnan(each.family_params["sigma"])
+    assert fit.predict(data.head(2)).isna().all()
+
+
+@pytest.mark.parametrize("lower", [1, 3])
+def test_heavy_truncated_counts_reach_the_log_series_limit(lower):
+    y = np.minimum(np.random.default_rng(0).zipf(2.0, 200), 200) + lower - 1
+    with pytest.warns(jg.SeparationWarning, match="together with theta"):
+        fit = jg.glm("y ~ x", {"y": y, "x": X}, jg.families.truncated("nbinom2", lower=lower))
+
+    def deviance(coef):
+        series = stats.logser(special.expit(coef[0] + coef[1] * X))
+        return -(series.logpmf(y) - np.log1p(-sum(series.pmf(k) for k in range(lower)))).sum()
+
+    best = optimize.minimize(deviance, [1.0, 0.0], method="Nelder-Mead", options={"xatol": 1e-8, "fatol": 1e-10})
+    assert fit.converged and fit.family_params["theta"] == 0
+    assert fit.loglik == pytest.approx(-best.fun, abs=1e-6)
+    assert fit.coef["x"] == pytest.approx(best.x[1], abs=1e-5)
