@@ -184,3 +184,16 @@ def test_a_cumulative_cloglog_model_does_not_call_its_coefficients_hazard_ratios
     """P(Y <= k) = 1 - exp(-exp(threshold - eta)), so the hazard ratio is exp(-coefficient)."""
     fit = jg.glm("rating ~ temp", load("wine"), jg.families.ordinal("cloglog"))
     assert fit.coef_table(exponentiate=True).heading.startswith("Reciprocals of hazard ratios")
+
+
+@pytest.mark.parametrize(
+    ("family", "submodels", "title"),
+    [
+        ("lognormal", None, "Ratios of means:"),
+        ("lognormal", {"sigma": "~ sex"}, "Ratios of mu:"),
+        (jg.families.truncated("lognormal", lower=1), None, "Ratios of means before truncation:"),
+    ],
+)
+def test_exponentiated_coefficients_are_called_ratios_of_means_only_if_they_are(family, submodels, title):
+    fit = jg.glm("time ~ sex", load("lung"), family, submodels=submodels)
+    assert fit.coef_table(exponentiate=True).heading.startswith(title)

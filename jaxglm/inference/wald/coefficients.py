@@ -107,10 +107,21 @@ def _title(fit: Record, chosen: list[str], exponentiate: bool) -> str:
     if not exponentiate:
         return plain if name == MEAN else f"{plain} of {name} ({link} link)"
     if link == "log":
-        return f"Ratios of {name or 'means'}"
+        return f"Ratios of {name or _of_log_link(fit)}"
     if link == "cloglog" and fit.family.ordinal and name == MEAN:
         return "Reciprocals of hazard ratios"  # the predictor is subtracted from the thresholds
     return _RATIOS.get(link, plain) + f" of {name}" * (name != MEAN)
+
+
+def _of_log_link(fit: Record) -> str:
+    """What a log link's coefficients multiply. That is the mean only if it is in proportion to mu in all rows."""
+    family = fit.family.uncensored
+    if family.mean_is_mu:
+        return "means"
+    if family.traits.inner is not None:
+        is_truncated = family.traits.constructor in ("truncated", "zero_truncated")
+        return f"means before {'truncation' if is_truncated else 'zeros are added or removed'}"
+    return "mu" if fit.recipe.submodels or family.is_own else "means"
 
 
 def ddf_of(fit: Record, component: str | None, ddf: str | None) -> str | None:

@@ -31,6 +31,8 @@ def robust(self: R, cov: str | None = None, cluster: Any = None) -> R:
     kind, ways = "HC1" if cov is None else str(cov).upper(), _ways(cluster, self.design.table.n_rows)
     check_choice("cov", kind, _KINDS)
     if kind == "CR2" and len(ways) != 1:
+        if not ways and (self.is_mixed or self.specification.term is not None):
+            raise InputError("cov='CR2' needs one cluster= column, such as the one that names the subjects.")
         other = "For two-way clusters, use cov='HC1'." if ways else "For independent rows, use cov='HC2'."
         raise InputError(f"cov='CR2' needs one cluster= column. {other}")
     if ways and kind in ("HC2", "HC3"):
