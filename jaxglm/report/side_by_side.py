@@ -224,6 +224,8 @@ def _model(fit: Record) -> Iterator[tuple[tuple[str, str], list[str]]]:
 
 def _criteria(fit: Record) -> Iterator[tuple[tuple[str, str], list[str]]]:
     yield ("Observations", "Observations"), [str(fit.nobs)]
+    if counts := fit.digest.censoring:
+        yield ("Observations", "Censored"), [str(counts["left"] + counts["right"] + counts["interval"])]
     for group in fit.varcorr:
         yield ("Groups", f"Groups: {group}"), [str(len(fit.recipe.groups[group]))]
     values = {"R-squared": fit.r2, "Adjusted R-squared": fit.adj_r2} if fit.kind == "lm" else {}
@@ -240,7 +242,8 @@ def _notes(fit: Record, ratios: bool, ddf: str | None) -> Iterator[str]:
     if ratios:
         yield "Coefficients are exponentiated, and their tests are of a ratio of 1."
     yield from event_note(fit)
-    yield f"The p-values are from {kind_of_tests(fit, ddf)}."
+    tests, but_sigma = kind_of_tests(fit, ddf), fit.has_residual_structure and "sigma" in fit.submodel_coef
+    yield f"The p-values are from {tests}{', and those of sigma from z tests' * (but_sigma and tests != 'z tests')}."
     yield from error_notes(fit)
     if not fit.converged:
         yield "The fit did not converge."

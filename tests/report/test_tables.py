@@ -191,3 +191,8 @@ def test_visits_with_their_own_sds_show_their_ratios_beside_sigma():
     sds = np.sqrt(np.diagonal(fit.residual_cov))
     shown = [float(row.split("|")[-1]) for row in rows(jg.regression_table(fit)) if row.startswith("sd_ratio")]
     np.testing.assert_allclose(shown, sds[1:] / sds[0], atol=5e-4)
+
+
+def test_a_censored_fit_has_a_row_for_its_censored_rows():
+    table = jg.regression_table(jg.glm("Surv(time, status) ~ sex", load("lung"), "weibull"))
+    assert ["Censored", "63"] in [line.split() for line in str(table).splitlines()]
