@@ -125,3 +125,12 @@ def test_by_with_levels_of_a_factor_and_of_the_response():
 
 def test_the_heading_names_a_transformed_response():
     assert jg.slopes(jg.lm("log(mpg) ~ wt", load("mtcars"))).heading.endswith("on log(mpg)")
+
+
+def test_a_frequency_table_is_told_how_to_count_its_cases():
+    counts = load("an_wine_counts")
+    fit = jg.glm("ordered(rating) ~ temp + contact", counts, "ordinal", weights="n")
+    plain, weighted = jg.slopes(fit), jg.slopes(fit, weights="n")
+    assert "pass weights='n'" in plain.notes[-1] and not weighted.notes and "mean level" in plain.heading
+    cases = jg.glm("ordered(rating) ~ temp + contact", counts.loc[counts.index.repeat(counts.n)], "ordinal")
+    assert_allclose(weighted, jg.slopes(cases), rtol=1e-5)

@@ -74,6 +74,10 @@ def test_each_nest_is_a_family_of_its_own_size(engines):
     (ax,) = means.plot_contrasts().axes
     assert [label.get_text() for label in ax.get_yticklabels()] == list(pairs.index.get_level_values("contrast"))
     assert_allclose(np.concatenate([line.get_xdata() for line in ax.lines[:3]]), pairs.estimate)
+    with pytest.raises(jg.InputError, match="choose one nest with at="):
+        means.contrast("trt.vs.ctrl", ref="c6k4")
+    six = jg.emmeans(engines, "~ engine | cyl", at={"cyl": 6}).contrast("trt.vs.ctrl", ref="c6k4")
+    assert_allclose(six.estimate, [1.480540818, -1.704351764])
     one_alone = jg.emmeans(engines, "~ engine | cyl", at={"engine": ["c4k1", "c8k2", "c8k4"]})
     assert_allclose(one_alone.pairs().p_value, [0.304924864], rtol=1e-6)
     assert list(one_alone.letters().letters) == ["a"] * 3

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from datasets import load
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
@@ -110,3 +111,26 @@ def test_a_proportion_of_trials_is_no_transform():
     data = DATA.assign(k=np.round(20 * Y))
     table = jg.emmeans(jg.glm("k/20 ~ f", data, "binomial", weights=np.full(30, 20)), "f", type="response").table
     assert_allclose(table.estimate, data.k.groupby(data.f).mean() / 20)
+
+
+def test_a_transform_inside_surv_is_undone_but_a_change_of_units_is_kept():
+    fit = jg.glm("Surv(log(time), event=status) ~ sex", load("lung"), "gaussian")
+    means = jg.emmeans(fit, "sex", type="response")
+    # e <- emmeans(survreg(Surv(time, status) ~ sex, lung, dist = "lognormal"), "sex", type = "response"); pairs(e)
+    assert_allclose(means.table[["estimate", "se"]].T, [[231.965047, 410.741058], [21.9200135, 52.0281004]], rtol=1e-6)
+    assert_allclose(means.pairs()[["estimate", "se"]], [[0.5647476498, 0.0884840368]], rtol=1e-6)
+    assert jg.slopes(fit).heading == "Average marginal effects on log(time)"
+    years = jg.glm("Surv(time / 365.25, status) ~ sex", load("lung"), "lognormal")
+    assert_allclose(jg.emmeans(years, "sex", type="response").table.estimate, means.table.estimate / 365.25, rtol=1e-6)
+
+
+@pytest.mark.parametrize("ends", ["log(low), log(high)", "-log(high), -log(low)"])
+def test_censored_ranges_are_drawn_on_the_scale_of_the_curve(ends):
+    data = load("pr_checkups")
+    fit = jg.glm(f"Surv({ends}, type='interval2') ~ dose", data, "gaussian")
+    (ax,) = fit.plot_fitted(type="response").axes
+    drawn = {line.get_marker(): line.get_ydata() for line in ax.lines}
+    assert_allclose(drawn["^"], data.low[data.high.isna()])
+    assert_allclose(drawn["v"], data.high[data.low.isna()])
+    with pytest.raises(jg.InputError, match="cannot undo"):
+        jg.emmeans(fit.update("Surv(log(low), high, type='interval2') ~ dose"), "1", type="response")

@@ -20,6 +20,7 @@ from jaxglm.inference.effects.grid_averages import either_side, is_cut, spread_o
 from jaxglm.inference.effects.new_rows import fitted_offset
 from jaxglm.inference.effects.predicted import Predicted
 from jaxglm.inference.effects.reference_grid import find_variable, read_by, variable_values
+from jaxglm.inference.effects.response_transforms import as_fitted, censored_values
 from jaxglm.inference.effects.row_groups import RowGroups
 from jaxglm.inference.effects.row_predictors import LOST_SE, Random, RowPredictors
 from jaxglm.inference.estimands import Estimands, each
@@ -80,13 +81,33 @@ def slopes(
     if predicted.labels is not None:
         levels.append(predicted.labels[outcome])
     table = pd.DataFrame(columns, pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0])
-    notes = fit.uncertainty().notes
+    notes = [*fit.uncertainty().notes, *_weights_note(fit) * (newdata is None and weights is None)]
     groups = {True: ", at the conditional modes", False: ", at random effects of 0", "marginal": ", over all groups"}
     scale = f"the {quantity} scale" if quantity in ("response", "link") else quantity
-    is_one_number = fit.family.response_width == 1 and not fit.family.mean_is_probability
-    if quantity == "response" and fit.formula.left and fit.formula.left.children and is_one_number:
-        scale = fit.formula.left.text  # a transform is not undone, so name it
+    scale = (quantity == "response" and _what_is_averaged(fit)) or scale
     return tables.Table.of(table, f"Average marginal effects on {scale}{groups[random] * fit.is_mixed}", notes)
+
+
+def _what_is_averaged(fit: Record) -> str | None:
+    """The quantity, where "the response scale" would mislead. A transform is not undone, so it is named."""
+    family, left = fit.family, fit.formula.left
+    if family.ordinal:
+        return f"the mean level of {fit.formula.response}, with neighbouring levels 1 apart"
+    if any(node.children for node in censored_values(fit)):
+        return as_fitted(fit)
+    is_one_number = family.response_width == 1 and not family.mean_is_probability
+    return left.text if left and left.children and is_one_number else None
+
+
+def _weights_note(fit: Record) -> list[str]:
+    """Where a row stands for several cases, the plain average over the rows is not that over the cases."""
+    _, _, trials, weights, *_ = fit.observed
+    are_counts = fit.family.has_levels or fit.family.mean_is_probability
+    if not any(sizes is not None and np.ptp(sizes) for sizes in (trials, weights if are_counts else None)):
+        return []
+    given = fit.specification.weights
+    advice = f"weights={given!r}" if isinstance(given, str) and trials is None else "their numbers as weights="
+    return [f"Each row counts once, though rows stand for different numbers of cases. For the cases, pass {advice}."]
 
 
 def _requests(fit: Record, table: Table, variables: Any) -> list[tuple[str, Column | None]]:

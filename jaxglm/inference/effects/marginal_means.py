@@ -206,7 +206,9 @@ def _means(
     ddf = ddf_of(fit, predictor or None, ddf)
     compared, within = ([name for name in names if name not in implied] for names in (compared, within))
     cells = as_shown(fit.design.table, cells[within + compared]) if compared else pd.DataFrame({"mean": ["overall"]})
-    notes = _notes(grid, predictor, compared, within + compared, None if trend else means.offsets)
+    notes = _notes(grid, predictor, compared, within + compared, means.offsets, trend)
+    if predictor is None and type != "probs":
+        notes += _scale_notes(fit, type == "response")
     titles = _titles(fit, predictor, type, scale, trend)
     return MarginalMeans(
         fit, means, cells, len(within), *titles, scale, type, ddf and fit.ddf_method(ddf), level, notes, grid.nests
@@ -306,8 +308,19 @@ def _beside_the_mean(family: Family) -> str:
     return f"{way}. component='response' gives the family's mean."
 
 
+def _scale_notes(fit: Record, undone: bool) -> tuple[str, ...]:
+    """What "the mean of the response" is, where that is not plain."""
+    if fit.family.ordinal:
+        return (f"The levels of {fit.formula.response} count as 0, 1, 2 and so on.",)
+    if undone and (scale := Scale.of(fit, None, to_undo=True)).steps:
+        return (
+            f"Each cell's mean of {scale.name} is back-transformed, which does not give the mean of {scale.response}.",
+        )
+    return ()
+
+
 def _notes(
-    grid: Grid, predictor: str | None, compared: list[str], shown: list[str], offsets: np.ndarray | None
+    grid: Grid, predictor: str | None, compared: list[str], shown: list[str], offsets: np.ndarray, trend: Trend | None
 ) -> tuple[str, ...]:
     fit, family = grid.fit, grid.fit.family.uncensored
     of_mu = predictor == MEAN and not (family.means or family.has_levels)
@@ -319,12 +332,14 @@ def _notes(
         for name, values in grid.values.items()
         if len(values) == 1 and name in read and name not in shown
     ]
-    if offsets is not None and offsets[0] and np.allclose(offsets, offsets[0], rtol=1e-12, atol=0):
+    if trend is None and offsets[0] and np.allclose(offsets, offsets[0], rtol=1e-12, atol=0):
         held.append(f"offset = {offsets[0]:.6g}")
     if predictor is None and (weight := typical_weight(fit)) is not None:
         held.append(f"weights = {weight:.6g}")
     held += ["random effects of 0"] * (fit.is_mixed and not family.is_linear)
     crossed_with = {name: set(compared).difference(grid.nests.outer.get(name, ())) for name in averaged}
+    if trend is not None and predictor is not None:  # a linear predictor's other terms are no part of its slope
+        terms = [term for term in terms if trend.name in term.columns]
     crossing = [n for n in averaged if any(n in t.columns and crossed_with[n] & set(t.columns) for t in terms)]
     notes = {
         grid.nests.note: grid.nests.outer,

@@ -13,7 +13,7 @@ from jaxglm.design import Factor
 from jaxglm.design.row_products import runs
 from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
-from jaxglm.errors import check_level
+from jaxglm.errors import InputError, check_level
 from jaxglm.fitting import Record
 from jaxglm.inference.effects.cell_means import ByRows, CellMeans
 from jaxglm.inference.effects.contrast_plans import ContrastPlan
@@ -212,7 +212,12 @@ class MarginalMeans(Result):
         parts = [part for part in self._parts if len(part._compared) > 1] or self._parts[:1]
         plans = [ContrastPlan.of(part._compared, method, ref, interaction, reverse) for part in parts]
         plan, ratios = plans[0], self.scale.ratios if self.type == "response" else None
-        factors = [own.factors(" / " if ratios else " - ") for own in plans]
+        try:
+            factors = [own.factors(" / " if ratios else " - ") for own in plans]
+        except InputError as error:
+            if len(parts) == 1 or not (plan.uses("custom") or ref is not None):
+                raise
+            raise InputError(f"{error} Each nest has its own means, so choose one nest with at=.") from None
         if ratios and not any(factor.sum_to_zero for factor in factors[0]):
             ratios, factors = None, [own.factors(" - ") for own in plans]
         adjust = plan.adjustment(adjust)

@@ -8,7 +8,7 @@ from jaxglm.errors import InputError
 from jaxglm.families import Link
 from jaxglm.fitting import MEAN, Record
 from jaxglm.inference.effects.quantities import inverse_link
-from jaxglm.inference.effects.response_transforms import Step, transform_of
+from jaxglm.inference.effects.response_transforms import Step, as_fitted, transform_of
 from jaxglm.inference.limits import carried, mean_range
 
 
@@ -47,7 +47,7 @@ class Scale(NamedTuple):
                 "these data. Use type='link', or compute it as a column and refit to get the means of that column."
             )
         if steps or not complete:
-            name = f"{name} of {fit.formula.response}" if name else str(fit.formula.response)
+            name = f"{name} of {as_fitted(fit)}" if name else as_fitted(fit)
         return cls(name, inner, applied, mean_range(family if predictor is None else family.base), steps)
 
     @np.errstate(all="ignore")

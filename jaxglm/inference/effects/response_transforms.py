@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxglm.design import syntax
+from jaxglm.design import censoring_form, syntax
 from jaxglm.design.evaluate import Evaluator
 from jaxglm.design.syntax import Node
 from jaxglm.design.values import ARITHMETIC
+from jaxglm.families.censored import is_censored
 from jaxglm.fitting import Record
 
 
@@ -83,8 +84,46 @@ def transform_of(fit: Record) -> Transform:
     """The transform in the fit's response. Counts of successes, proportions of them and labels never have one."""
     left, response = fit.formula.left, fit.design.response
     assert left is not None and response is not None
+    if is_censored(fit.family):
+        return _of_censored(fit, left)
     if fit.family.mean_is_probability or fit.response_levels is not None or response.values.ndim > 1:
         return Transform((), left.title)
+    return _of_expression(fit, left)
+
+
+def as_fitted(fit: Record) -> str:
+    """The response in the units of the model: for `Surv(log(y), seen)`, that is `log(y)`."""
+    return _named([node.text for node in censored_values(fit)] or [str(fit.formula.response)])
+
+
+def _named(ends: list[str]) -> str:
+    return ends[0] if len(ends) == 1 else f"({', '.join(ends)}]"
+
+
+def censored_values(fit: Record) -> list[Node]:
+    """The arguments of `Surv` that hold a row's value, or the two ends of its range. Empty for other responses."""
+    left = fit.formula.left
+    if left is None or (form := censoring_form(left, fit.recipe.functions)) is None:
+        return []
+    given = {keyword: child for keyword, child in zip(left.keywords, left.children) if keyword is not None}
+    unnamed = (child for keyword, child in zip(left.keywords, left.children) if keyword is None)
+    given |= zip([slot for slot in ("time", "time2", "event") if slot not in given], unnamed)
+    data = [given[slot] for slot in ("time", "time2", "event") if slot in given]
+    return data[:2] if form.startswith("interval") else [data[form == "counting"]]
+
+
+def _of_censored(fit: Record, left: Node) -> Transform:
+    """The transform inside `Surv`, as in `Surv(log(y), seen)`. Both ends of an interval must have the same one."""
+    ends = [_of_expression(fit, node) for node in censored_values(fit)]
+    # A mere change of units, as in `Surv(days / 365.25, status)`, is how the caller wants the times.
+    if all(end.complete and all(step.kind == "affine" for step in end.steps) for end in ends):
+        return Transform((), left.title)
+    if len({end.steps for end in ends}) > 1:
+        return Transform((), left.title, False)
+    return Transform(ends[0].steps, _named([end.inner for end in ends]), all(end.complete for end in ends))
+
+
+def _of_expression(fit: Record, left: Node) -> Transform:
     reader = _Reader(fit)
     steps, inner = reader.peeled(left)
     return Transform(tuple(steps), inner.title, reader.is_measurement(inner, len(reader.columns(inner)) > 1))
@@ -188,7 +227,8 @@ class _Reader:
         if power == 0:
             return None
         values = self._values(base)
-        if power == 1 or values.min() >= 0:
+        values = values[~np.isnan(values)]  # the open end of a censored range
+        if power == 1 or values.min(initial=0) >= 0:
             return [*outer, *[Step("power", power)] * (power != 1)], base
         if power > 0 and power % 2:
             return [*outer, Step("odd", power)], base

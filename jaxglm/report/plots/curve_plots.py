@@ -241,7 +241,7 @@ def _points(
 ) -> None:
     along, (family, y, trials, *_) = curves.data.positions(curves.x), curves.fit.observed
     x = along + width * np.random.default_rng(0).uniform(-0.3, 0.3, len(along))
-    ends = y[:2] if is_censored(family) else None
+    ends = _ranges(curves, y[:2]) if is_censored(family) else None
     y = family.typical(y) if trials is None else np.divide(y, trials, np.full(len(x), np.nan), where=trials > 0)
     y, exact = curves.scale.undone(y)[0], True if ends is None else ends[0] == ends[1]
     for rows, shift, colour in zip(subsets, shifts, palette):
@@ -251,6 +251,13 @@ def _points(
             chosen = np.flatnonzero(rows & ~exact)
             chosen = chosen[:: len(chosen) // limit + 1]
             _censored(ax, x[chosen] + shift, ends[0, chosen], ends[1, chosen], colour)
+
+
+def _ranges(curves: Curves, ends: np.ndarray) -> np.ndarray:
+    """The ends of each censored row on the plot's scale. An open end stays open, and a falling transform swaps them."""
+    before = np.array([ends[np.isfinite(ends)].min(), ends[np.isfinite(ends)].max()])
+    direction = -1 if np.diff(curves.scale.undone(before)[0])[0] < 0 else 1
+    return np.where(np.isinf(ends), direction * ends, curves.scale.undone(ends)[0])[::direction]
 
 
 def _censored(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str) -> None:
