@@ -33,10 +33,11 @@ def singular(setup: Setup, groups: tuple[str, ...], sound: bool) -> str:
 
 
 def undetermined(groups: Iterable[str], sound: bool) -> str:
+    valid = "The fixed effects and the log-likelihood are valid. " * sound
     return (
         f"The data do not determine the covariance of {' and '.join(groups)}: other values fit just as well, so those "
-        f"entries are NaN. {'The fixed effects and the log-likelihood are valid. ' * sound}Look for a random slope "
-        "that is constant within levels, or a term that repeats a random term, a fixed term or the residual."
+        f"entries are NaN, and so is any standard error that depends on them. {valid}Look for a random slope that is "
+        "constant within levels, or a term that repeats a random term, a fixed term or the residual."
     )
 
 

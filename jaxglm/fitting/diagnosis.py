@@ -131,7 +131,8 @@ def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
     singular = tuple(group.name for group, sd in zip(setup.groups, solution.least_sds) if sd < SINGULAR_SD)
     undetermined, undetermined_sigma = undetermined_entries(setup, solution)
     sound = not messages
-    if degenerate := tuple(name for name in singular if name not in smooth_groups(setup.design.recipe)):
+    unknown = [own.name for own in setup.groups if len(undetermined.get(own.name, ())) == len(own.columns) ** 2]
+    if degenerate := tuple(name for name in singular if name not in (*unknown, *smooth_groups(setup.design.recipe))):
         messages.append((SingularFitWarning.__name__, advice.singular(setup, degenerate, sound)))
     if undetermined:
         messages.append((SingularFitWarning.__name__, advice.undetermined(undetermined, sound)))

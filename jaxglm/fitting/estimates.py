@@ -13,7 +13,7 @@ from jaxglm.fitting.group_estimates import GroupEstimates, group_estimates
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.naming import MEAN, labels
 from jaxglm.fitting.pointwise import natural
-from jaxglm.fitting.uncertainty import Uncertainty
+from jaxglm.fitting.uncertainty import DegreesOfFreedom, Uncertainty
 
 
 class Coefficients(NamedTuple):
@@ -99,6 +99,9 @@ class Estimates:
             raw[likelihood.dispersion_place] = np.asarray(problem.family.raw_dispersion(likelihood.dispersion))
         others = _family_params(likelihood), group_estimates(likelihood)
         estimates = cls(predictors, covariances[0], raw, *others, None, problem.family)
+        if likelihood.cov_deficit is not None:
+            partly = Uncertainty(likelihood.cov_root, DegreesOfFreedom("asymptotic"), deficit=likelihood.cov_deficit)
+            return replace(estimates.under(partly, problem.family.extra_names, found), robust=None)
         if len(problem.family.means) < 2:
             return estimates
         loadings = likelihood.cov_root[: len(estimates.coefficients.finite)][estimates.coefficients.shown]

@@ -123,6 +123,10 @@ class Findings:
             # z tests stay z, unless the covariance gives each contrast its own degrees of freedom.
             is_z = method == "asymptotic" and (ddf is not None or robust.df.basis is None)
             return replace(robust, df=DegreesOfFreedom(method)) if is_z else robust
+        own = self._model_based(method)
+        return own if self.cov_deficit is None else replace(own, deficit=self.cov_deficit)
+
+    def _model_based(self, method: str) -> Uncertainty:
         if method in self.known:  # a file without data keeps Satterthwaite's rule
             return Uncertainty(self.cov_root, self.known[method])
         if method in _DDF[:2]:
@@ -138,6 +142,11 @@ class Findings:
     def cov_root(self) -> np.ndarray:
         """The `root` of `uncertainty()`, which needs no degrees of freedom."""
         return self._statistic("cov_root") if self.estimates.robust is None else self.estimates.robust.root
+
+    @property
+    def cov_deficit(self) -> np.ndarray | None:
+        """The `deficit` of the model's own covariance."""
+        return self._statistic("cov_deficit")
 
     @cached_property
     def coefficient_df(self) -> np.ndarray:

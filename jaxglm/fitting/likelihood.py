@@ -22,6 +22,7 @@ from jaxglm.fitting.derived.smoothing import Smoothing
 from jaxglm.fitting.diagnosis import Diagnostics, diagnose
 from jaxglm.fitting.given_start import starting_point
 from jaxglm.fitting.groups import Group
+from jaxglm.fitting.identification import arbitrary_directions
 from jaxglm.fitting.information import covariance_root
 from jaxglm.fitting.joint_mode import doubts_of_the_joint_mode
 from jaxglm.fitting.maximise import evaluate, has_exact_hessian, maximise
@@ -195,6 +196,17 @@ class Likelihood(Maximum):
     def cov_root(self) -> np.ndarray:
         """The `root` of the model's own `Uncertainty`."""
         return self.setup.in_callers_units(self.x_root)
+
+    @cached_property
+    def cov_deficit(self) -> np.ndarray | None:
+        """Its `deficit`, where an undetermined variance leaves some errors undetermined too."""
+        found, problem = self.diagnostics, self.problem
+        if not (problem.is_exact and (found.undetermined or found.structure.undetermined)) or problem.border:
+            return None
+        directions = arbitrary_directions(
+            problem, self.solution, covariance_root(self.x_cov[: self.width, : self.width])
+        )
+        return None if directions is None else self.setup.in_callers_units(directions)
 
     def small_sample(self, method: str) -> Uncertainty:
         """Of a linear mixed model, by "satterthwaite" or "kenward-roger"."""

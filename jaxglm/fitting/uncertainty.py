@@ -49,7 +49,8 @@ class Satterthwaite(DegreesOfFreedom):
         rows = rows[..., None, :, :]
         gradients, variances = (((rows @ m) * rows).sum(-1) for m in (self.slopes, self.covariance[..., None, :, :]))
         relative = np.divide(gradients, variances, np.full(gradients.shape, np.nan), where=variances > 0)
-        return 2 / ((self.spread @ relative) * relative).sum(-2)
+        with np.errstate(divide="ignore"):  # a variance that is known has infinitely many
+            return 2 / ((self.spread @ relative) * relative).sum(-2)
 
     def jointly(self, rows: np.ndarray) -> tuple[Any, float]:
         """Fai and Cornelius' denominator, which matches the mean of a sum of independent squared t statistics."""
@@ -202,6 +203,7 @@ class Uncertainty:
         resolution: A combination whose standard error is below this share of its parts' has none but rounding error.
         deficit: D such that the covariance is R R' - D D'. A two-way sandwich is such a difference. D also has a small
             column for each direction in which a sandwich is 0, so that no variance made of rounding error is positive.
+            A model's own covariance has a large one for each direction in which an undetermined variance changes it.
         request: The `cov` and then the cluster columns that made a robust one; empty if the clusters had no names.
     """
 

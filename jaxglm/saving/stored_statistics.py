@@ -43,6 +43,7 @@ def write_statistics(fit: Record, with_rows: bool) -> dict[str, Any]:
         "family_params": {name: np.ravel(value) for name, value in estimates.family_params.items()},
         "raw_extras": [np.ravel(value) for value in estimates.raw_extras],
         "cov_root": None if with_rows else fit.cov_root,
+        "cov_deficit": None if with_rows else fit.cov_deficit,
         "response_levels": fit.response_levels,
         "trials_source": fit.trials_source,
         "indicators": () if with_rows else fit.indicators,
@@ -123,6 +124,7 @@ def read_known(archive: Archive, stored: dict[str, Any], estimates: Estimates) -
         known["coefficient_df"] = archive.array(stored["coefficient_df"], len(estimates.vcov))
     if stored["cov_root"] is not None:
         known["cov_root"] = archive.array(stored["cov_root"], None, None)
+        known["cov_deficit"] = (deficit := stored.get("cov_deficit")) and archive.array(deficit, None, None)
         if stored["satterthwaite"] is not None:
             known["satterthwaite"] = read_rule(archive, stored["satterthwaite"], len(known["cov_root"]))
         groups = estimates.groups.items()

@@ -32,6 +32,22 @@ def test_two_names_for_one_grouping_cannot_share_out_its_variance():
     np.testing.assert_allclose(fit.se, jg.lmer("gaussian ~ x + (1 | g)", DATA).se, rtol=1e-5)
 
 
+@pytest.mark.parametrize("others", ["", " + (1 | g)"])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_cage_for_each_treatment_leaves_treatments_without_errors(others, seed, tmp_path):
+    data = DATA.assign(y=DATA.gaussian + np.random.default_rng(seed).normal(size=len(DATA)), cage=DATA.f)
+    with pytest.warns(jg.SingularFitWarning, match="do not determine the covariance of cage"):
+        fit = jg.lmer(f"y ~ x + f + (1 | cage){others}", data)
+    plain = jg.lmer("y ~ x + f + (1 | g)", data) if others else jg.lm("y ~ x + f", data)
+    np.testing.assert_allclose(fit.coef, plain.coef, rtol=1e-4)
+    fit.save(tmp_path / "fit.jaxglm", data=False)
+    for table_of in (fit.coef_table(), fit.coef_table(ddf="kr"), jg.load(tmp_path / "fit.jaxglm").coef_table()):
+        assert table_of.p_value.dropna().index.tolist() == ["x"]
+    assert fit.se.dropna().to_dict() == pytest.approx({"x": plain.se["x"]}, rel=1e-4)
+    assert jg.anova(fit, type=2).p_value.isna().tolist() == [False, True]
+    assert jg.emmeans(fit, "f").pairs().se.isna().all()
+
+
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 def test_separation_in_a_mixed_model(family):
     with pytest.warns(jg.SeparationWarning, match=r"f\[T.c\]"):
