@@ -78,6 +78,8 @@ def test_each_nest_is_a_family_of_its_own_size(engines):
         means.contrast("trt.vs.ctrl", ref="c6k4")
     six = jg.emmeans(engines, "~ engine | cyl", at={"cyl": 6}).contrast("trt.vs.ctrl", ref="c6k4")
     assert_allclose(six.estimate, [1.480540818, -1.704351764])
+    with pytest.raises(jg.InputError, match="engine is nested"):
+        jg.emmeans(engines, "~ cyl | engine").pairs()
     one_alone = jg.emmeans(engines, "~ engine | cyl", at={"engine": ["c4k1", "c8k2", "c8k4"]})
     assert_allclose(one_alone.pairs().p_value, [0.304924864], rtol=1e-6)
     assert list(one_alone.letters().letters) == ["a"] * 3

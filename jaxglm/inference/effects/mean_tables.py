@@ -210,6 +210,8 @@ class MarginalMeans(Result):
         """The table, and whether it holds ratios."""
         # A nest with one mean has nothing to compare.
         parts = [part for part in self._parts if len(part._compared) > 1] or self._parts[:1]
+        if len(parts[0]._compared) == 1 and (inner := [name for name in self._families if name in self.nests.outer]):
+            raise InputError(f"{inner[0]} is nested, so each of its levels has only one mean. Leave it out of by=.")
         plans = [ContrastPlan.of(part._compared, method, ref, interaction, reverse) for part in parts]
         plan, ratios = plans[0], self.scale.ratios if self.type == "response" else None
         try:
