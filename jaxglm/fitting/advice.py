@@ -139,6 +139,8 @@ def failure(setup: Setup, maximum: Maximum) -> str:
             "rows, as they do where that level never occurs. Merge it with a neighbouring level, or take the term out "
             "of the thresholds' submodel."
         )
+    elif (vanished := rows_without_spread(setup, maximum)).any():
+        cure = _without_spread(setup, vanished)
     elif setup.specification.term:
         cure = failure_advice(setup)
     elif curve := curve_of(problem.family):
@@ -154,6 +156,22 @@ def failure(setup: Setup, maximum: Maximum) -> str:
     return (
         f"The fit did not converge in {solution.evaluations} evaluations (Newton decrement {solution.decrement:.2g}), "
         f"so its estimates and standard errors are not reliable. {cure}"
+    )
+
+
+def rows_without_spread(setup: Setup, maximum: Maximum) -> np.ndarray:
+    """The rows on which a `sigma` that has a formula has fallen to a millionth of its largest value."""
+    if "sigma" not in setup.submodel_names:
+        return np.zeros(setup.design.n_rows, bool)
+    log_sigmas = maximum.predictors[1][setup.problem.family.extra_names.index("sigma")]
+    return log_sigmas < log_sigmas.max() + np.log(1e-6)
+
+
+def _without_spread(setup: Setup, rows: np.ndarray) -> str:
+    return (
+        f"sigma runs to 0 on {rows.sum():,} rows that the model fits exactly, as it does a subject who always gives "
+        f"the same answer. The first is row {setup.design.row_labels[int(rows.argmax())]}. Leave those rows out, or "
+        "give sigma a simpler formula."
     )
 
 

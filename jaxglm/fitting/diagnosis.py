@@ -96,6 +96,8 @@ def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
         raise advice.no_start(setup, maximum)
     problem, messages, at_edge = setup.problem, [], bool(solution.at_edge)
     converged, steps = bool(solution.converged), problem.split(solution.step).coefs
+    if problem.random and any(problem.targets):  # rounding can stop an effect on its way to a sigma of 0
+        converged &= not advice.rows_without_spread(setup, maximum).any()
     is_curve = curve_of(problem.family) is not None
     infinite, runaway = ({}, False) if is_curve else _infinite_in_mean(setup, maximum)
     if is_curve:

@@ -1,4 +1,4 @@
-"""Censored and truncated data whose likelihood has no single maximum."""
+"""Data whose likelihood has no single maximum."""
 
 import numpy as np
 import pandas as pd
@@ -35,3 +35,11 @@ def test_heavy_truncated_counts_reach_the_log_series_limit(lower):
     assert fit.converged and fit.family_params["theta"] == 0
     assert fit.loglik == pytest.approx(-best.fun, abs=1e-6)
     assert fit.coef["x"] == pytest.approx(best.x[1], abs=1e-5)
+
+
+def test_groups_that_never_vary_are_named_when_sigma_runs_to_0_on_them():
+    g = np.arange(40) // 4
+    data = {"y": np.where(g < 3, 2.0, X[:40]), "g": g}
+    for formula, sigma, fit in (("y ~ (1 | g)", "~ (1 | g)", jg.glmer), ("y ~ I(g < 3)", "~ I(g < 3)", jg.glm)):
+        with pytest.warns(jg.ConvergenceWarning, match="sigma runs to 0 on 12 rows .* first is row 0"):
+            assert not fit(formula, data, "gaussian", submodels={"sigma": sigma}).converged
