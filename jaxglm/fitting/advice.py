@@ -41,6 +41,14 @@ def undetermined(groups: Iterable[str], sound: bool) -> str:
     )
 
 
+def redundant(names: Iterable[str]) -> str:
+    return (
+        f"The data do not determine {', '.join(names)}: other values fit just as well, so they are NaN. The other "
+        "estimates and the log-likelihood are valid. Hold an extra parameter with fixed=, or use a simpler family or "
+        "submodel."
+    )
+
+
 def at_edge(family: Family) -> str:
     cause = "curve" if family.means else f"{family.link.name} link"
     return (

@@ -13,7 +13,7 @@ from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.correlation.diagnosis import judge, warnings_of
 from jaxglm.fitting.correlation.estimates import Finding
 from jaxglm.fitting.curves.identification import undetermined_advice, undetermined_coefficients
-from jaxglm.fitting.identification import undetermined_entries
+from jaxglm.fitting.identification import redundant_parameters, running, undetermined_entries
 from jaxglm.fitting.naming import smooth_groups
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.separation import infinite_coefficients
@@ -37,9 +37,11 @@ class Diagnostics:
         decrement: Twice the log-likelihood that one more Newton step would gain.
         singular_groups: Grouping factors whose covariance is on its boundary.
         infinite: Coefficients that separation leaves with no finite estimate, each with its limit (NaN when the
-            data do not even fix the sign). A submodel's are named "parameter:column".
+            data do not even fix the sign, or when other parameters can stand in for it).
+            A submodel's are named "parameter:column".
         separated_groups: Grouping factors within whose levels the response is separated.
-        at_limit: Extra parameters that ran to an end of their range, with that end on the link scale.
+        at_limit: Extra parameters that ran to an end of their range, with that end on the link scale; NaN if the
+            data do not determine them.
         messages: The class name and text of each warning.
         undetermined: By grouping factor, the flat positions in its covariance matrix that the data do not determine.
         undetermined_sigma: Whether the residual SD can be traded against those entries.
@@ -106,7 +108,7 @@ def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
     first = maximum.n_means if is_curve else 1
     for columns, step in zip(setup.columns[first:], steps[first:]) if converged else ():
         if np.abs(step).max() > _LONG_STEP or _reach(setup, columns, step) > _WHOLE_STEP:
-            infinite |= _running(columns, step)
+            infinite |= running(columns, step)
     separated_groups = _separated_groups(setup, maximum) if not infinite else ()
     at_limit = _at_limit(setup, solution)
     if _fits_every_range(setup, maximum):
@@ -127,9 +129,13 @@ def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
         converged = True
     elif runaway and converged:
         converged = False
-        messages.append((ConvergenceWarning.__name__, advice.runaway(_running(setup.columns[0], steps[0]))))
+        messages.append((ConvergenceWarning.__name__, advice.runaway(running(setup.columns[0], steps[0]))))
     elif not converged:
         messages.append((ConvergenceWarning.__name__, advice.failure(setup, maximum)))
+    coefs, shared = ([], []) if messages or at_limit or is_curve else redundant_parameters(setup, solution)
+    if coefs or shared:
+        infinite, at_limit = dict.fromkeys(coefs, np.nan), dict.fromkeys(shared, np.nan)
+        messages.append((SingularFitWarning.__name__, advice.redundant([*coefs, *shared])))
     singular = tuple(group.name for group, sd in zip(setup.groups, solution.least_sds) if sd < SINGULAR_SD)
     undetermined, undetermined_sigma = undetermined_entries(setup, solution)
     sound = not messages
@@ -159,12 +165,12 @@ def _infinite_in_mean(setup: Setup, maximum: Maximum) -> tuple[dict[str, float],
     if (converged or solution.decrement < 1e-3) and separable and not (problem.family.classical or problem.border):
         # Thresholds and truncation make other rows perfectly predictable than the linear programme knows of.
         if not infinite and runaway:
-            infinite = _running(mean, step)
+            infinite = running(mean, step)
         infinite = _unfelt(mean, solution.curvature) | infinite
     if problem.penalty is not None and problem.penalty.reads_coefficients:
         # The linear programme does not know which of the separating directions the prior has closed.
         moving = (
-            infinite.keys() - problem.penalty.prior.reads if problem.border else _running(mean, step) if runaway else ()
+            infinite.keys() - problem.penalty.prior.reads if problem.border else running(mean, step) if runaway else ()
         )
         infinite = {name: limit for name, limit in infinite.items() if name in moving}
     return infinite, bool(runaway)
@@ -218,13 +224,7 @@ def _unfelt(columns: Columns, hessian: np.ndarray) -> dict[str, float]:
     flat = np.pad(
         vectors[:, np.abs(values) < 1e-15 * rank * values.max(initial=0)], [(0, len(columns.free) - rank), (0, 0)]
     )
-    return {name: np.nan for direction in flat.T for name in _running(columns, direction)}
-
-
-def _running(columns: Columns, step: np.ndarray) -> dict[str, float]:
-    change = columns.to_coef @ step / np.linalg.norm(columns.to_coef, axis=1)
-    moving = np.abs(change) > 1e-2 * np.abs(change).max()
-    return {columns.names[j]: float(np.sign(c) * np.inf) for j, c in zip(columns.kept[moving], change[moving])}
+    return {name: np.nan for direction in flat.T for name in running(columns, direction)}
 
 
 def _separation(setup: Setup, maximum: Maximum) -> dict[str, float]:

@@ -1,10 +1,11 @@
-"""Covariance entries and standard errors that the data do not determine, found as ridges of the likelihood."""
+"""Parameters and standard errors that the data do not determine, found as ridges of the likelihood."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.maximise import evaluate
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.problem import Problem
@@ -14,6 +15,8 @@ _FLAT = 1e-4  # the standard error of a standardised parameter is then over 100 
 _SHORT, _LONG = 1e-3, 0.5  # steps along a ridge, relative to the parameters' size
 _MOVED = 1 / 60  # the relative change of a variance, for each unit of such a step
 _SWAMPING = 100.0  # a contrast has no standard error if a hundredth of it lies along an arbitrary direction
+# The factors by which other parameters inflate a variance: in the worst one along a ridge, and in any on it.
+_ENTANGLED, _INVOLVED = 1e6, 100.0
 
 
 class _Probe(NamedTuple):
@@ -24,20 +27,64 @@ class _Probe(NamedTuple):
     distance: float
 
 
+def _may_have_ridges(solution: Solution) -> bool:
+    return bool(solution.converged and solution.inverse.diagonal().max() > 0.01 / _FLAT)
+
+
+def _entangled(problem: Problem, solution: Solution) -> np.ndarray:
+    """The positions in x of the parameters that others can stand in for, whatever their units."""
+    inflations = problem.searched * np.abs(solution.inverse * solution.curvature).diagonal()
+    return np.flatnonzero((inflations > _INVOLVED) & (inflations.max() > _ENTANGLED))
+
+
+def _ridges(solution: Solution, moving: np.ndarray, is_relative: np.ndarray) -> np.ndarray:
+    """The directions, one a row, in which these entries of x move at no cost. Some count relative to their size."""
+    size = np.where(is_relative, np.maximum(np.abs(solution.x[moving]), 1), 1)
+    values, vectors = np.linalg.eigh(solution.curvature[moving[:, None], moving] * size * size[:, None])
+    ridges = np.zeros(((np.abs(values) < _FLAT).sum(), len(solution.x)))
+    ridges[:, moving] = vectors.T[np.abs(values) < _FLAT] * size
+    return ridges
+
+
+def redundant_parameters(setup: Setup, solution: Solution) -> tuple[list[str], list[str]]:
+    """The coefficients, and the shared extra parameters, that stand in for each other.
+
+    Such are a probit's coefficients and its scale, or two parameters of a density that occur only as their product.
+    """
+    problem = setup.problem
+    if problem.is_exact or not problem.family.extra_names or not _may_have_ridges(solution):
+        return [], []
+    moving, coefs, shared = _entangled(problem, solution), dict[str, float](), dict[str, None]()
+    for ridge in _ridges(solution, moving, np.ones(len(moving), bool)):
+        parts, own, _ = problem.split(ridge)
+        for columns, part in zip(setup.columns, parts):
+            coefs |= running(columns, part) if np.abs(part).max() > 1e-3 else {}
+        shared |= {name: None for name, move in zip(setup.shared_names, own) if abs(move) > 1e-3}
+    return [*coefs], [*shared]
+
+
+def running(columns: Columns, step: np.ndarray) -> dict[str, float]:
+    """The coefficients that a step of their predictor moves, each with the limit for which it is heading."""
+    change = columns.to_coef @ step / np.linalg.norm(columns.to_coef, axis=1)
+    moving = np.abs(change) > 1e-2 * np.abs(change).max()
+    return {columns.names[j]: float(np.sign(c) * np.inf) for j, c in zip(columns.kept[moving], change[moving])}
+
+
 def _probes(problem: Problem, solution: Solution) -> Iterator[_Probe]:
     """One for each direction in which the variance parameters move at no cost in likelihood."""
     x, (_, shared, theta) = solution.x, problem.positions
-    if not solution.converged or solution.inverse.diagonal().max() < 0.01 / _FLAT:
+    if not _may_have_ridges(solution):
         return
-    own = theta[: problem.residual_part.start]
-    moving = np.append(shared, own) if problem.is_linear else own
-    moving = np.arange(problem.predictors[0].width, len(x)) if problem.residuals else moving
+    moving = theta[: problem.residual_part.start]
+    if problem.residuals:
+        moving = np.arange(problem.predictors[0].width, len(x))
+    elif problem.is_linear:
+        moving = np.append(shared, moving)
+    elif np.isin(entangled := _entangled(problem, solution), moving).any():
+        moving = np.union1d(moving, entangled)
     moving = moving[problem.free[moving]]
-    size = np.where(np.isin(moving, theta), np.maximum(np.abs(x[moving]), 1), 1)
-    values, vectors = np.linalg.eigh(solution.curvature[moving[:, None], moving] * size * size[:, None])
-    for direction in vectors.T[np.abs(values) < _FLAT]:
-        step = np.zeros(len(x))
-        step[moving] = size * direction * np.copysign(1, direction @ x[moving])
+    for ridge in _ridges(solution, moving, np.isin(moving, theta)):
+        step = ridge * np.copysign(1, ridge @ x)
         # At a variance of 0 a short step changes nothing. A long one stays on the ridge only if that is straight.
         far = evaluate(problem, x + _LONG * step)
         if abs(far.value - solution.value) < 1e-6:

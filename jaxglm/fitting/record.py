@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.display.random_effects import VarCorr
-from jaxglm.errors import InputError
+from jaxglm.errors import InputError, SeparationWarning
 from jaxglm.families.curve import curve_of
 from jaxglm.fitting.conventions import free_counts
 from jaxglm.fitting.curves.call import start_from, updated_call
@@ -46,7 +46,8 @@ class Record(Findings):
 
     @property
     def separated(self) -> bool:
-        return bool((self.diagnostics.infinite and not curve_of(self.family)) or self.diagnostics.separated_groups)
+        is_warned = any(kind == SeparationWarning.__name__ for kind, _ in self.diagnostics.messages)
+        return bool((is_warned and not curve_of(self.family)) or self.diagnostics.separated_groups)
 
     @property
     def nagq(self) -> int:

@@ -244,7 +244,8 @@ def _closing(fit: Record) -> Iterator[Section]:
         notes.append("The fit is essentially perfect, so its standard errors and tests reflect rounding error only.")
     notes += [
         f"{name} ran to the end of its range, so this is the limiting model and {name} has no standard error."
-        for name in fit.diagnostics.at_limit
+        for name, end in fit.diagnostics.at_limit.items()
+        if not np.isnan(end)
     ]
     if fit.nagq > 1 and fit.specification.nagq in ("auto", 1):
         notes.append(

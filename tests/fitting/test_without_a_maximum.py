@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from jax.scipy.stats import norm
 from scipy import optimize, special, stats
 
 import jaxglm as jg
@@ -43,3 +44,21 @@ def test_groups_that_never_vary_are_named_when_sigma_runs_to_0_on_them():
     for formula, sigma, fit in (("y ~ (1 | g)", "~ (1 | g)", jg.glmer), ("y ~ I(g < 3)", "~ I(g < 3)", jg.glm)):
         with pytest.warns(jg.ConvergenceWarning, match="sigma runs to 0 on 12 rows .* first is row 0"):
             assert not fit(formula, data, "gaussian", submodels={"sigma": sigma}).converged
+
+
+def test_parameters_that_stand_in_for_each_other_have_no_estimates():
+    data = pd.DataFrame({"y": X + np.random.default_rng(0).normal(size=200), "x": X})
+    shifted = jg.Family(lambda y, mu, a, sigma: norm.logpdf(y, mu + a, sigma), params={"a": "identity", "sigma": "log"})
+    with pytest.warns(jg.SingularFitWarning, match="do not determine Intercept, a: "):
+        fit = jg.glm("y ~ x", data, shifted)
+    held = fit.update(fixed={"a": 0})
+    assert fit.converged and not fit.separated and "not determined" in fit.summary()
+    assert np.isnan([fit.coef["Intercept"], fit.family_params["a"]]).all()
+    assert [fit.coef["x"], fit.se["x"], fit.loglik] == pytest.approx([held.coef["x"], held.se["x"], held.loglik])
+
+    # With one time of inspection, this is a probit regression, which has no scale.
+    late = data.y > 0.5
+    data = data.assign(low=np.where(late, 2, np.nan), high=np.where(late, np.nan, 2))
+    with pytest.warns(jg.SingularFitWarning, match="do not determine Intercept, x, sigma"):
+        fit = jg.glm("Surv(low, high, type='interval2') ~ x", data, "lognormal")
+    assert fit.loglik == pytest.approx(jg.glm("I(y > 0.5) ~ x", data, "binomial", link="probit").loglik)
