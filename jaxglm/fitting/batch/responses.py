@@ -166,6 +166,11 @@ def check_estimates(fit: Record, overridden: Collection[str] = ()) -> None:
     if not fit.converged:
         raise InputError("The fit did not converge, so it has no estimates to resample from. See its warning.")
     if lost := [name for name in fit.diagnostics.infinite if name not in overridden and name in fit.names]:
+        if not fit.separated:
+            raise InputError(
+                f"The data do not determine {', '.join(lost)}, so there is no estimate to resample from. See the "
+                "fit's warning."
+            )
         way = "log_prior=" if is_censored(fit.family) or fit.family.means else "firth=True"
         raise InputError(
             f"Separation leaves {', '.join(lost)} with no finite estimate, and every resample would inherit that. Use "
