@@ -92,3 +92,18 @@ def test_a_fit_without_smooths_says_so(call):
 def test_a_spread_that_is_modelled_is_no_pattern():
     fit = jg.gam("accel ~ s(times, bs='cr', k=15)", load("sm_mcycle"), submodels={"sigma": "~ s(times, k=8)"})
     assert (fit.check_basis().k_index > 0.8).all()
+
+
+def test_a_quasi_family_has_mgcvs_errors_and_leverages():
+    # g <- gam(Ozone ~ Wind + s(Temp), quasipoisson, airquality, method="REML"); predict(g, new, se.fit=TRUE); g$hat
+    fit = jg.gam("Ozone ~ Wind + s(Temp)", load("airquality"), "quasipoisson")
+    predicted = fit.predict({"Wind": [5, 15], "Temp": [90, 60]}, type="link", interval="confidence")
+    assert_allclose(predicted[["estimate", "se"]], [[4.5533888, 0.071414042], [2.4436179, 0.216493759]], rtol=1e-4)
+    assert_allclose(fit.influence().hat[:4], [0.050028353, 0.036393342, 0.024430010, 0.054337760], rtol=1e-4)
+
+
+def test_rows_of_weight_0_set_no_knots_or_constraints():
+    air, formula = load("airquality").dropna(), "Ozone ~ Wind + s(Temp, bs='cr')"
+    weighted = jg.gam(formula, air.assign(w=1.0 * (air.Temp < 90)), "nbinom2", weights="w")
+    removed = jg.gam(formula, air[air.Temp < 90].assign(w=1.0), "nbinom2", weights="w")
+    assert_allclose([weighted.aic, weighted.edf, *weighted.coef], [removed.aic, removed.edf, *removed.coef], rtol=1e-9)

@@ -28,7 +28,7 @@ from jaxglm.model.random_factor import MEAN_ONLY
 from jaxglm.runtime.programs import program
 
 # The search's last step can take a vanishing variance far below the one at which it found the coefficients.
-_LEAST_VARIANCE = 1e-10
+LEAST_VARIANCE = 1e-10
 
 
 class Shares(NamedTuple):
@@ -100,7 +100,7 @@ class InformationShares:
     def _precisions(self, factors: np.ndarray) -> np.ndarray:
         """The diagonal of P, with each penalty multiplied by the factor of its entry of theta."""
         part = self.problem.smoothing_part
-        return self.border.precisions(self.theta[part], _LEAST_VARIANCE, factors[part])
+        return self.border.precisions(self.theta[part], LEAST_VARIANCE, factors[part])
 
     def _variances(self, factors: Any = 1.0) -> np.ndarray:
         """As `Border.variances`. A coefficient that is held has none."""

@@ -1,6 +1,7 @@
 """Each smooth's effective degrees of freedom, and Wood's (2013) tests that it is 0."""
 
 from collections.abc import Iterator
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +9,17 @@ import numpy as np
 from jaxglm.design.smooths import Smooth
 from jaxglm.fitting.columns import Columns
 from jaxglm.fitting.derived.chi_square_sums import upper_tail
+from jaxglm.fitting.derived.information_shares import LEAST_VARIANCE, InformationShares
 from jaxglm.fitting.derived.smoothing import STEP, Smoothing
+from jaxglm.fitting.maximise import evaluate
 from jaxglm.fitting.setup import Setup
+from jaxglm.solve.newton import Solution
 
 MAX_TESTED_EFFECTS = 2_000
 _MAX_SOLVED = 30_000_000  # the tested effects times all effects
-_VANISHED = 1e-6  # edf
+_VANISHED = 1e-4  # edf
+_TRIAL_SD = 1e-6  # of standardised effects; so small that their edf is proportional to their variance
+_UNREACHED = 1e-20  # the edf at that SD of effects that the other terms leave nothing to fit
 
 
 class SmoothTests(NamedTuple):
@@ -75,11 +81,17 @@ def _of_columns(smoothing: Smoothing, smooth: Smooth, columns: Columns, position
 
     if not len(own) or not np.isfinite(smoothing.scale * shares.covariance).all():
         return edf(shares), _NO_TEST
-    coef = to_coef @ smoothing.maximum.solution.x[: to_coef.shape[1]] / np.sqrt(smoothing.scale)
-    spread = to_coef @ shares.covariance
-    if smooth.penalties[:, columns.kept[own] - smooth.columns.start].any(0).all():
-        sampling = spread @ (more.information - less.information) @ spread.T / (2 * STEP)
-        return edf(shares), _fully_penalised(coef, spread @ to_coef.T, sampling)
+    x, spread = smoothing.maximum.solution.x, to_coef @ shares.covariance
+    is_random = smooth.penalties[:, columns.kept[own] - smooth.columns.start].any(0).all()
+    if is_random and edf(shares) < _VANISHED:
+        # `shares` puts a floor under each variance, and the test has a limit only if the coefficients share it.
+        theta, part = smoothing.shares.theta.copy(), smoothing.problem.smoothing_part
+        theta[part] = np.hypot(theta[part], LEAST_VARIANCE**0.5)
+        x = _evaluated(smoothing, theta).x
+    coef = to_coef @ x[: to_coef.shape[1]] / np.sqrt(smoothing.scale)
+    if is_random:
+        # The information that the random effects leave is the covariance of the score, their own variation included.
+        return edf(shares), _fully_penalised(coef, spread @ to_coef.T, spread @ shares.information @ spread.T)
     ref_df = edf(shares) + (edf(more) - edf(less)) / (2 * STEP)
     gram = from_coef @ smoothing.shares.gram @ from_coef.T
     return edf(shares), _partly_penalised(coef, spread @ to_coef.T, gram, ref_df)
@@ -102,18 +114,45 @@ def _of_random_term(setup: Setup, smoothing: Smoothing, label: str, owner: str) 
     chosen = (width * np.arange(n_levels)[:, None] + place.effects.start + np.flatnonzero(is_own)).ravel()
     if not is_own.all() or len(chosen) > min(MAX_TESTED_EFFECTS, _MAX_SOLVED / random.n_effects):
         return edf, _NO_TEST
+    theta, at = shares.theta.copy(), smoothing.maximum.solution
     if edf < _VANISHED:
-        return edf, _Test(len(chosen), (0.0,), np.ones(1))
-    less, more = (shares.of_effects(place.factor, chosen, np.exp(step)) for step in (-STEP, STEP))
-    effects = smoothing.maximum.solution.by_products.effects[place.factor].ravel()[chosen]
-    # The covariance of the estimates over repeated samples is F V = -dV / dlog t.
+        # As the variance goes to 0 the test becomes the score test, so it is made where the term has a tiny edf.
+        theta[place.theta] = _TRIAL_SD
+        edfs = _with_theta(shares, theta).at().by_theta[place.theta]
+        if not (edfs > _UNREACHED).any():
+            return edf, _Test(len(chosen), (0.0,), np.ones(1))
+        theta[place.theta] *= np.where(edfs > _UNREACHED, np.sqrt(_VANISHED / edfs.clip(_UNREACHED)), 0)
+        at = _evaluated(smoothing, theta)
+    effects = at.by_products.effects[place.factor].ravel()[chosen]
+
+    def block(log_t: float) -> np.ndarray:
+        """Of (t (I + R) + P)^-1, where R is the precision of the other random terms and P the rest of the penalty."""
+        moved, part, growth = theta.copy(), setup.problem.smoothing_part, np.exp(log_t / 2)
+        moved[place.theta] *= growth
+        moved[part] = np.arcsinh(np.sinh(theta[part]) * growth)
+        return _with_theta(shares, moved).of_effects(place.factor, chosen) / growth**2
+
+    # New samples have new effects of the other random terms, so the estimates vary by V (I + R) V = -dV / dlog t.
+    less, more = block(-STEP), block(STEP)
     covariance, sampling = (less + more) / 2, (less - more) / (2 * STEP)
     # An effect whose variance has vanished adds nothing to the test, and its difference is only rounding error.
-    live = np.diagonal(sampling) > _VANISHED / len(chosen) * np.diagonal(covariance)
+    live = np.diagonal(sampling) > _VANISHED / 100 / len(chosen) * np.diagonal(covariance)
     test = _fully_penalised(
         effects[live] / np.sqrt(smoothing.scale), covariance[live][:, live], sampling[live][:, live]
     )
     return edf, test._replace(ref_df=test.ref_df + (~live).sum())
+
+
+def _with_theta(shares: InformationShares, theta: np.ndarray) -> InformationShares:
+    """The same information beside other penalties, for the methods that take no cached result of the old ones."""
+    other = copy(shares)
+    other.theta = theta
+    return other
+
+
+def _evaluated(smoothing: Smoothing, theta: np.ndarray) -> Solution:
+    """The modes of the coefficients and the effects for other variances."""
+    return evaluate(smoothing.problem, np.append(smoothing.maximum.solution.x[: -len(theta)], theta), exact=False)
 
 
 def _fully_penalised(coef: np.ndarray, covariance: np.ndarray, sampling: np.ndarray) -> _Test:
