@@ -10,7 +10,7 @@ from jax.errors import ConcretizationTypeError, TracerArrayConversionError
 from jaxglm.design.syntax import Node
 from jaxglm.design.table import suggest
 from jaxglm.errors import InputError
-from jaxglm.fitting.curves.operations import ARITHMETIC, FUNCTIONS, INFIX, PREFIX, WITH_CORNERS
+from jaxglm.fitting.curves.operations import ARITHMETIC, FUNCTIONS, INFIX, PERIODIC, PREFIX, WITH_CORNERS
 from jaxglm.fitting.curves.self_starting import SELF_STARTING, SelfStarting
 
 _CONSTANTS = ("pi", "np.pi", "Inf", "np.inf", "TRUE", "FALSE", "True", "False")
@@ -55,6 +55,9 @@ class Expression:
         self.self_starting = self_starting_calls(node, self.functions)
         self._data = {part.text: _column_name(part) for part in self._parts_of_data(node)}
         self.columns = tuple(self._data.values())
+        waves = (call for call in node.walk() if call.kind == "call" and call.value in PERIODIC - self.functions.keys())
+        self.phases = [call.children[0] for call in waves if not set(parameters).isdisjoint(call.names)]
+        """The arguments of sines and cosines that have a parameter."""
         self._key = (self.text, self.parameters, tuple(self.functions.items()))
 
     def __hash__(self) -> int:

@@ -17,6 +17,7 @@ SINGULAR = 1e-8
 """The least ratio of singular values, with each column of slopes scaled to length 1, that counts as full rank."""
 
 _MAX_STEPS = 150
+_PATIENCE = 5  # the steps over which a descent's pace is judged
 
 
 class Point(NamedTuple):
@@ -51,22 +52,28 @@ def point_at(residuals: Residuals, values: np.ndarray, linear: np.ndarray) -> Po
     return Point(values, float(left @ left) if np.isfinite(left @ left + (slopes**2).sum()) else np.inf, left, slopes)
 
 
-def descend(residuals: Residuals, point: Point, linear: np.ndarray, exact_fit: float) -> Point:
+def descend(residuals: Residuals, point: Point, linear: np.ndarray, exact_fit: float, rival: float = np.inf) -> Point:
     """Levenberg-Marquardt steps in the parameters that are not `linear`, from a point where those are at their best.
 
     With J the slopes less their projection on the linear parameters' (Kaufman's form) and D the greatest lengths that
     its columns have had, a step solves (J'J + damping D²) step = J'r. An `rss` below `exact_fit` is rounding error.
+    The descent gives up once it has no prospect of reaching the sum of squares `rival`.
     """
     if not np.isfinite(point.rss):
         return point
     damping, scales = 1e-2, np.zeros((~linear).sum())
-    for _ in range(0 if linear.all() else _MAX_STEPS):
-        span = _orthonormal(point.slopes[:, linear])
+    history = []
+    for step in range(0 if linear.all() else _MAX_STEPS):
+        history.append(point.rss)
+        span = orthonormal(point.slopes[:, linear])
         slopes = point.slopes[:, ~linear] - span @ (span.T @ point.slopes[:, ~linear])
         scales = np.maximum(scales / 2, _lengths(slopes))
         axes, sizes, directions = np.linalg.svd(slopes / scales, full_matrices=False)
         along = axes.T @ point.residuals
         if along @ along <= 1e-15 * point.rss or point.rss <= exact_fit:
+            break
+        gap = point.rss - rival * (1 + 1e-6)
+        if step >= _PATIENCE and (history[-1 - _PATIENCE] - point.rss) * (_MAX_STEPS - step) < _PATIENCE * gap:
             break
         for growth in 2.0 ** np.arange(1, 12):
             values = point.values.copy()
@@ -79,7 +86,7 @@ def descend(residuals: Residuals, point: Point, linear: np.ndarray, exact_fit: f
         promised = along**2 @ (1 - (damping / (sizes**2 + damping)) ** 2)
         damping = max(damping * max(0.1, 1 - (2 * (point.rss - trial.rss) / promised - 1) ** 3), 1e-24)
         point = trial
-    span = _orthonormal(point.slopes)
+    span = orthonormal(point.slopes)
     is_stationary = np.sum((span.T @ point.residuals) ** 2) <= 1e-8 * point.rss + exact_fit
     return point._replace(sound=bool(is_stationary and span.shape[1] == len(linear)))
 
@@ -99,7 +106,7 @@ def _lengths(columns: np.ndarray) -> np.ndarray:
     return np.maximum(np.linalg.norm(columns, axis=0), 1e-150)
 
 
-def _orthonormal(columns: np.ndarray) -> np.ndarray:
+def orthonormal(columns: np.ndarray) -> np.ndarray:
     """A basis of the columns' span."""
     axes, sizes, _ = np.linalg.svd(columns / _lengths(columns), full_matrices=False)
     return axes[:, sizes > SINGULAR]

@@ -98,3 +98,4 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "I": lambda x: x,
 }
 WITH_CORNERS = frozenset(["abs", "np.abs", "pmin", "np.minimum", "pmax", "np.maximum"])
+PERIODIC = frozenset(["sin", "cos", "np.sin", "np.cos"])

@@ -18,7 +18,7 @@ from jaxglm.runtime.tiles import TILE, pad_rows
 
 
 class CurveRows(NamedTuple):
-    """`slopes` has a row for each parameter, and `inputs` one for each self-starting call."""
+    """`slopes` has a row for each parameter, and `inputs` one for each self-starting call and then each phase."""
 
     values: np.ndarray
     slopes: np.ndarray
@@ -68,6 +68,7 @@ def sampled_rows(n_rows: int, size: int = TILE) -> np.ndarray:
 def _on_tile(rows: Any, *, curve: Expression) -> tuple[Any, ...]:
     def one(*values: Any) -> tuple[Any, ...]:
         value, slopes = jax.value_and_grad(curve, range(len(curve.parameters)))(*values)
-        return value, jnp.stack(slopes), jnp.array([curve(*values, part=call.input) for call in curve.self_starting])
+        parts = [*(call.input for call in curve.self_starting), *curve.phases]
+        return value, jnp.stack(slopes), jnp.array([curve(*values, part=part) for part in parts])
 
     return jax.vmap(one, out_axes=(0, 1, 1))(*rows)
