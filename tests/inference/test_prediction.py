@@ -304,3 +304,22 @@ def test_a_new_groups_variance_is_used_only_where_the_data_determine_it():
         fit = jg.lmer("y ~ x + (x | g)", data)
     limits = fit.predict({"x": [0, 0.5, 1]}, random=False, interval="prediction")
     assert limits.lower.notna().tolist() == [True, False, True] and 0 < fit.icc() < 1
+
+
+def test_a_new_groups_curve_has_the_limits_of_simulated_ones_for_little_work(monkeypatch):
+    random, calls = np.random.default_rng(0), []
+    g, x, (top, half) = np.arange(3200) // 8, np.tile(np.linspace(0.2, 3, 8), 400), random.normal(size=(2, 400))
+    y = (10 + 1.5 * top[g]) * x / (np.exp(0.3 * half[g]) + x) + 0.1 * random.normal(size=3200)
+    effects = {"V": "~ (1 | g)", "k": "~ (1 | g)"}
+    fit = jg.nlmer("y ~ V * x / (exp(k) + x)", {"y": y, "x": x, "g": g}, submodels=effects, start={"V": 8, "k": 0})
+    cdf = predictive.Mixtures.cdf
+
+    def counted(self, y, wanted):
+        calls.append(wanted[self.owners].sum())
+        return cdf(self, y, wanted)
+
+    monkeypatch.setattr(predictive.Mixtures, "cdf", counted)
+    limits = fit.predict(random=False, interval="prediction")[["lower", "upper"]].to_numpy().reshape(400, 8, 2)
+    drawn = fit.simulate(500).to_numpy().reshape(400, 8, -1)
+    assert_allclose(limits[-1], np.quantile(drawn, [0.025, 0.975], axis=(0, 2)).T, atol=0.05)
+    assert sum(calls) < 16 * 200_000  # for 16 distinct quantiles

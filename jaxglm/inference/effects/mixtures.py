@@ -16,6 +16,8 @@ _CHUNK = 4096  # nodes in one call of the CDF
 _GAUSS = np.polynomial.hermite_e.hermegauss(5)
 _OUTER_NODES = {1: 12, 2: 64}  # over the other predictors, by their number
 _MOST_OUTER_NODES = 512
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples' fractions fill the unit interval evenly.
+_SOLVED = 1e-10  # a quantile's relative error, or its probability's error on the probit scale
 
 
 class NewRows(NamedTuple):
@@ -58,6 +60,11 @@ class NewRows(NamedTuple):
         changes = np.einsum("ijv,nv->jin", self.spread, nodes).reshape(self.spread.shape[1], -1)
         eta, *raw = (value + change for value, change in zip((repeated.eta, *repeated.raw), changes))
         return repeated._replace(eta=eta, raw=tuple(raw))
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first of each set of equal rows, in the order of `eta`, and each row's place among those."""
+        table = np.hstack([a.reshape(len(a), -1) for a in jax.tree.leaves(self) if np.ndim(a)])
+        return np.unique(table, axis=0, return_index=True, return_inverse=True)[1:]
 
     def known(self) -> np.ndarray:
         """The rows whose inputs all have a value. A limit in one of the family's columns may be infinite."""
@@ -102,17 +109,21 @@ class Mixtures:
         # A row whose predictor varies little takes Gauss's rule. The others take 2 reach + 1 evenly spaced nodes. All
         # the rows' nodes lie in one flat array, and `owners` says which row each belongs to.
         by_gauss = (overlap > 3) & ~(family.link.unitless & (rows.sd > 0.5))
-        reach = np.ceil(_TAIL / np.clip(overlap / 3, 0.02, 0.7)).astype(int)
+        # Each of a curve's outer nodes has a coarse grid with its own shift, and together they make a fine one.
+        staggered = bool(family.means) and len(outer) > 1
+        spacing = np.clip(overlap, 0.4, 0.7) if staggered else np.clip(overlap / 3, 0.02, 0.7)
+        reach = np.ceil(_TAIL / spacing).astype(int)
         sizes = np.where(rows.sd == 0, 1, np.where(by_gauss, len(_GAUSS[0]), 2 * reach + 1))
         owners = np.arange(n_rows).repeat(sizes)
         places, few = np.arange(len(owners)) - (np.cumsum(sizes) - sizes)[owners], by_gauss[owners]
-        nodes = np.where(few, _GAUSS[0].take(places, mode="clip"), _TAIL * (places / reach[owners] - 1))
+        shifted = places + staggered * (owners % len(outer) * _GOLDEN % 1 - 0.5)
+        nodes = np.where(few, _GAUSS[0].take(places, mode="clip"), _TAIL * (shifted / reach[owners] - 1))
         masses = np.where(few, _GAUSS[1].take(places, mode="clip"), np.exp(-(nodes**2) / 2))
         at_nodes = rows.take(owners)._replace(eta=rows.eta[owners] + rows.sd[owners] * nodes)
         masses *= outer_masses[owners % len(outer)] / np.bincount(owners, masses)[owners]
         owners //= len(outer)
         # A node that the link takes outside the family's range has no distribution.
-        (means,) = self._at(at_nodes, ("mean",))
+        means = self._at(at_nodes, wanted)[0]
         possible = ~((means < self.least) | (means > self.most[owners]))
         self.nodes, self.owners, self.masses = at_nodes.take(possible), owners[possible], masses[possible]
 
@@ -144,9 +155,11 @@ class Mixtures:
 
     @np.errstate(divide="ignore", invalid="ignore")
     def quantiles(self, p: Any, guesses: Any = np.nan) -> np.ndarray:
-        """The least y with cdf(y) >= p: step outwards from any guess or the mean until it is bracketed, then bisect.
+        """The least y with cdf(y) >= p: step outwards from any guess or the mean until it is bracketed, then close in.
 
-        A count's quantile is to be rounded up: it is interpolated on the probit scale, so that it moves smoothly.
+        The CDF is nearly linear on the probit scale, so a continuous quantile takes secant steps there, and is bisected
+        only where those stall. A count's is bisected. It is to be rounded up: it is interpolated on that scale, so
+        that it moves smoothly.
         """
         least, most, whole = self.least, self.most, self.family.discrete
         known, guessed = (self.start >= least) & (self.start <= most), np.isfinite(guesses)
@@ -155,6 +168,7 @@ class Mixtures:
         y, step = (np.round(y), np.round(step).clip(1)) if whole else (y, step)
         y, searching = y.clip(least, most), known
         low, high, below, above = (np.full(len(y), value) for value in (-np.inf, np.inf, 0.0, 1.0))
+        last_y, last_error = np.full((2, len(y)), np.nan)
         for _ in range(200):
             value = self.cdf(y, searching)
             # A user's function may be NaN beyond an end of the support that was never declared.
@@ -163,12 +177,19 @@ class Mixtures:
             )
             over, under = searching & ((value >= p) | (y >= most)), searching & (value < p) & (y < most)
             high[over], above[over], low[under], below[under] = y[over], value[over], y[under], value[under]
-            narrow = np.isfinite(high) & (high - low <= (1 if whole else 1e-10 * np.abs(high)))
-            searching = (over | under) & (high > least) & ~narrow
+            narrow = np.isfinite(high) & (high - low <= (1 if whole else _SOLVED * np.abs(high)))
+            error = np.full(len(y), np.nan) if whole else ndtri(value) - ndtri(p)
+            solved = searching & (np.abs(error) < _SOLVED)
+            high[solved] = y[solved]
+            searching = (over | under) & (high > least) & ~narrow & ~solved
             if not searching.any():
                 break
             middle = np.floor((low + high) / 2) if whole else (low + high) / 2
-            y = np.select([np.isinf(low), np.isinf(high)], [high - step, low + step], middle).clip(least, most)
+            secant = y - error * (y - last_y) / (error - last_error)
+            is_closing = (np.abs(error) < np.abs(last_error) / 2) & (np.abs(secant - y) < step) & (secant != y)
+            choices = [is_closing & (low < secant) & (secant < high), np.isinf(low), np.isinf(high)]
+            last_y, last_error = y, error
+            y = np.select(choices, [secant, high - step, low + step], middle).clip(least, most)
             step = 4 * step
         if whole:
             # The least count has no count below it, so its line is that from itself to the next.

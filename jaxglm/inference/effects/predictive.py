@@ -88,11 +88,13 @@ def predictive_quantiles(family: Family, rows: NewRows, probabilities: np.ndarra
     for alike in _large_classes(rows, known) if len(known) > _LONG_TABLE and rows.spread is None else []:
         quantiles[:, alike], sure[:, alike] = _interpolated(family, rows.take(alike), probabilities)
     for p, found, done in zip(probabilities, quantiles, sure):
+        if not len(left := known[~done[known]]):
+            continue
         # A CDF's series runs as long as the slowest value of a call needs, so rows of like size go together.
-        left = known[~done[known]]
-        left = left[np.argsort(rows.eta[left], kind="stable")]
-        for chosen in _batches(family, rows, left):
+        firsts, places = rows.take(left).distinct()
+        for chosen in _batches(family, rows, left[firsts]):
             found[chosen] = Mixtures(family, rows.take(chosen)).quantiles(p, found[chosen])
+        found[left] = found[left[firsts]][places]
     return as_response(family, quantiles)
 
 
