@@ -6,6 +6,7 @@ one of z and none of w. A band's coverage is averaged over the rows, which is th
 
 import argparse
 import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,40 +14,58 @@ from scipy.special import expit
 
 import jaxglm as jg
 
-LEVEL, ALPHA, GROUP_SIZE = 0.95, 0.05, 10
-# The family, the number of rows, the groups' true SD, and whether the residual SD follows x.
+LEVEL, ALPHA = 0.95, 0.05
+
+
+class Study(NamedTuple):
+    """`sd` is the groups' true SD, and `spreads` says that the residual SD follows x."""
+
+    family: str
+    n_rows: int
+    sd: float = 0.0
+    spreads: bool = False
+    group_size: int = 10
+    nagq: Any = "auto"
+
+
 STUDIES = {
-    "Gaussian": ("gaussian", 200, 0.0, False),
-    "Gaussian, with groups": ("gaussian", 200, 0.7, False),
-    "Gaussian, with a smooth SD": ("gaussian", 400, 0.0, True),
-    "Poisson, with groups": ("poisson", 200, 0.4, False),
-    "binary": ("binomial", 400, 0.0, False),
+    "Gaussian": Study("gaussian", 200),
+    "Gaussian, with groups": Study("gaussian", 200, 0.7),
+    "Gaussian, with a smooth SD": Study("gaussian", 400, spreads=True),
+    "Poisson, with groups": Study("poisson", 200, 0.4),
+    "binary": Study("binomial", 400),
+    "Poisson, groups of 3": Study("poisson", 900, 0.7, group_size=3),
+    "Poisson, groups of 3, nagq=1": Study("poisson", 900, 0.7, group_size=3, nagq=1),
+    "Gaussian, a smooth SD, groups of 4": Study("gaussian", 600, 1.5, True, 4),
+    "Gaussian, a smooth SD, groups of 4, nagq=1": Study("gaussian", 600, 1.5, True, 4, 1),
 }
 
 
-def simulated(rng: np.random.Generator, family: str, n_rows: int, sd: float, spreads: bool) -> pd.DataFrame:
+def simulated(rng: np.random.Generator, design: Study) -> pd.DataFrame:
     """`truth` is the linear predictor without the groups' effects."""
-    data = pd.DataFrame(rng.uniform(size=(n_rows, 3)), columns=["x", "z", "w"])
-    data = data.assign(g=np.arange(n_rows) // GROUP_SIZE, truth=np.sin(7 * data.x) + np.exp(data.z) - 1.2)
-    eta = (data.truth + sd * rng.standard_normal(n_rows // GROUP_SIZE)[data.g]).to_numpy()
-    if family == "gaussian":
-        return data.assign(y=rng.normal(eta, np.exp(spreads * 0.5 * np.cos(5 * data.x))))
-    return data.assign(y=rng.poisson(np.exp(eta)) if family == "poisson" else rng.binomial(1, expit(eta)))
+    data = pd.DataFrame(rng.uniform(size=(design.n_rows, 3)), columns=["x", "z", "w"])
+    data = data.assign(g=data.index // design.group_size, truth=np.sin(7 * data.x) + np.exp(data.z) - 1.2)
+    eta = (data.truth + design.sd * rng.standard_normal(data.g.nunique())[data.g]).to_numpy()
+    if design.family == "gaussian":
+        sigma = np.exp(design.spreads * 0.5 * np.cos(5 * data.x))
+        return data.assign(y=rng.normal(eta, sigma), sigma=sigma)
+    return data.assign(y=rng.poisson(np.exp(eta)) if design.family == "poisson" else rng.binomial(1, expit(eta)))
 
 
-def study(family: str, n_rows: int, sd: float, spreads: bool, datasets: int) -> tuple[float, float, float, int]:
-    """The mean coverage, how often s(w) and s(z) are rejected, and the number of fits that did not converge."""
+def study(design: Study, datasets: int) -> np.ndarray:
+    """The means over the data sets of the columns that `main` prints."""
     rng, results = np.random.default_rng(0), []
-    formula, submodels = "y ~ s(x) + s(z) + s(w)" + " + (1|g)" * (sd > 0), {"sigma": "~ s(x)"} if spreads else None
+    formula = "y ~ s(x) + s(z) + s(w)" + " + (1|g)" * (design.sd > 0)
+    submodels = {"sigma": "~ s(x)"} if design.spreads else None
     for _ in range(datasets):
-        data = simulated(rng, family, n_rows, sd, spreads)
-        fit = jg.gam(formula, data, family, submodels=submodels)
+        data = simulated(rng, design)
+        fit = jg.gam(formula, data, design.family, submodels=submodels, nagq=design.nagq)
         band = fit.predict(data, type="link", interval="confidence", level=LEVEL, random=False)
         rejects = fit.smooth_table().p_value <= ALPHA
         covered = data.truth.between(band.lower, band.upper).mean()
-        results.append((covered, rejects["s(w)"], rejects["s(z)"], not fit.converged))
-    covered, size, power, failed = np.sum(results, axis=0)
-    return covered / datasets, size / datasets, power / datasets, int(failed)
+        ratio = (fit.predict(data, type="sigma") / data.sigma).mean() if design.spreads else np.nan
+        results.append((covered, rejects["s(w)"], rejects["s(z)"], ratio, not fit.converged))
+    return np.mean(results, axis=0)
 
 
 def main() -> None:
@@ -58,11 +77,11 @@ def main() -> None:
     print(
         f"{datasets:,} data sets. An exact test rejects {ALPHA:.0%} ± {margin:.1%} of them (95% Monte Carlo margin).\n"
     )
-    print(f"| model | rows | {LEVEL:.0%} band covers | no effect, rejected | gentle effect, rejected | not converged |")
-    print("|---|---|---|---|---|---|")
+    columns = [f"{LEVEL:.0%} band covers", "no effect, rejected", "gentle effect, rejected", "fitted SD / true"]
+    print(" | ".join(["| model", "rows", *columns, "not converged |"]) + "\n" + "|---" * 7 + "|")
     for name, design in STUDIES.items():
-        covered, size, power, failed = study(*design, datasets)
-        print(f"| {name} | {design[1]} | {covered:.1%} | {size:.1%} | {power:.1%} | {failed:,} |", flush=True)
+        cells = ["" if np.isnan(share) else f"{share:.1%}" for share in study(design, datasets)]
+        print(f"| {name} | {design.n_rows} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -227,7 +227,7 @@ def gam(
     reml: bool = True,
     knots: Mapping[str, Any] | None = None,
     select: bool = False,
-    nagq: Literal[1, "auto"] = "auto",
+    nagq: int | Literal["auto"] = "auto",
     **options: Unpack[Options],
 ) -> Fit:
     """Fit a generalised additive model, with any random effects. The data choose how smooth each curve is.
@@ -241,8 +241,8 @@ def gam(
         reml: Choose the smoothness and the variances by the restricted likelihood, rather than the likelihood.
         knots: The knots of a variable's smooths, by its name.
         select: Penalise each smooth's straight part too, so that it can shrink to nothing.
-        nagq: Random effects are integrated out by Laplace's approximation, as in mgcv. "auto" checks it, and warns
-            where the groups are too small for it; 1 accepts it.
+        nagq: Quadrature nodes, as for `glmer`. 1 gives mgcv's fit, which many small groups bias. "auto" keeps that
+            where it is within half a standard error of the exact maximum, and otherwise takes the nodes it needs.
         **options: See `Options`.
     """
     own = {"link": link, "submodels": submodels, "reml": reml, "knots": knots, "select": select, "nagq": nagq}

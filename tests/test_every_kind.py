@@ -59,6 +59,7 @@ KINDS = {
     "matern": lambda d: jg.lmer("y ~ x + f + matern(1 | east + north, nu=1.5)", d),
     "meta-analysis": lambda d: jg.lmer("y ~ x + f + (1 | g)", d, weights="x", fixed={"sigma": 1}),
     "gam": lambda d: jg.gam("count ~ s(x) + f + (1 | g)", d, "poisson"),
+    "gam with nodes": lambda d: jg.gam("count ~ s(x, k=6) + f + (1 | g)", d, "poisson", nagq=3),
     "reml": lambda d: jg.glmer("count ~ x + f + (1 | g)", d, "poisson", reml=True),
     "prior": lambda d: jg.glm("count ~ x + f", d, "poisson", log_prior=slope_prior),
 }

@@ -32,6 +32,7 @@ from jaxglm.fitting.nested.comparison import (
     on_equal_terms,
     other_formulas,
     refit_notes,
+    with_shared_nodes,
 )
 from jaxglm.fitting.nested.components import Component
 from jaxglm.fitting.nested.constraints import constraints, constraints_to, lies_within, score_statistic
@@ -102,4 +103,5 @@ __all__ = [
     "with_nuisance",
     "with_only",
     "with_random_terms",
+    "with_shared_nodes",
 ]

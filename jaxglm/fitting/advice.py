@@ -117,15 +117,12 @@ def separated_groups(setup: Setup, groups: tuple[str, ...]) -> str:
     )
 
 
-def inexact(groups: tuple[str, ...], is_integrated: bool) -> str:
-    """`is_integrated` says that the coefficients are integrated out, which rules quadrature out."""
-    way = "quadrature corrects only the factor with the smallest groups. Simplify the random effects"
-    if is_integrated:
-        way = "quadrature is for jg.glmer without reml=True. Use that, with ns(x, df=4) for any curve"
+def inexact(groups: tuple[str, ...]) -> str:
     return (
         f"The levels of {', '.join(groups)} hold so little information that Laplace's approximation misplaces the "
-        f"estimates, often by a standard error or more, so there are no standard errors or tests: {way}, or pass "
-        "nagq=1 to accept Laplace's approximation, as R's packages do."
+        "estimates, often by a standard error or more, so there are no standard errors or tests: quadrature corrects "
+        "only the factor with the smallest groups. Simplify the random effects, or pass nagq=1 to accept Laplace's "
+        "approximation, as R's packages do."
     )
 
 

@@ -69,11 +69,11 @@ class Diagnostics:
         """Whether the estimates are artefacts of an approximation, so that none has a standard error."""
         return bool(self.separated_groups or self.inexact_groups)
 
-    def with_inexact(self, groups: tuple[str, ...], is_integrated: bool) -> "Diagnostics":
+    def with_inexact(self, groups: tuple[str, ...]) -> "Diagnostics":
         if self.has_no_errors:
             return self
         others = (message for message in self.messages if message[0] != SingularFitWarning.__name__)
-        messages = ((ConvergenceWarning.__name__, advice.inexact(groups, is_integrated)), *others)
+        messages = ((ConvergenceWarning.__name__, advice.inexact(groups)), *others)
         return replace(self, converged=False, inexact_groups=groups, messages=messages)
 
     @property

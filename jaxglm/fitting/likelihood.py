@@ -79,8 +79,7 @@ class Likelihood(Maximum):
             return cls(*nodes.refined(found.setup, found.solution)) if found._has_flat_modes() else found
         found = cls(*nodes.refined(found.setup, found.solution))
         if found.diagnostics.converged and (groups := nodes.uncorrected_groups(found.setup, found.solution)):
-            is_integrated = setup.problem.border is not None
-            return cls(found.setup, found.solution, found.diagnostics.with_inexact(groups, is_integrated))
+            return cls(found.setup, found.solution, found.diagnostics.with_inexact(groups))
         checks = (doubts_of_laplace, doubts_of_the_joint_mode) if found.diagnostics.converged else ()
         if texts := [text for check in checks for text in check(found.setup, found.solution)]:
             messages = (*found.diagnostics.messages, *((UserWarning.__name__, text) for text in texts))

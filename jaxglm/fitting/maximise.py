@@ -50,7 +50,7 @@ def maximise(
     """
     plan, table = stages(problem, start is not None), attempts(problem, start is not None)
     on_host = is_large(problem)
-    has_modes = bool(problem.random or problem.border) and not problem.is_exact
+    has_modes = bool(problem.random or problem.border) and not (problem.is_exact or problem.is_marginal)
     needs_hessian = not problem.firth and hessian and (not problem.is_linear or _may_repeat(problem))
 
     def from_start(problem: Problem, start: np.ndarray, budget: Any, rival: float) -> Solution:

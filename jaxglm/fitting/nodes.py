@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxglm.fitting.joint_mode import misplacement
 from jaxglm.fitting.maximise import maximise
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.problem import Problem
@@ -30,9 +31,10 @@ _LADDERS = {
 
 # These are distances from the exact maximum, in standard errors.
 _CLOSE_ENOUGH = 0.2  # for Laplace's fit to stay; the promise is a quarter
+_JOINT_ENOUGH = 0.5  # for a border to stay at the joint mode, where mgcv and glmmTMB leave it
 _SETTLED = 0.02  # for a finer fit, whose likelihood goes into tests
 _MISLEADING = 0.4  # for a second factor, where one step shows only about a third of the whole error
-_MISLEADING_ALONE = 1.0  # where no factor is corrected, and one step shows the whole
+_MISLEADING_ALONE = 1.0  # beside a border at the joint mode, where one step shows the whole
 
 _UNEQUAL_ERRORS = 0.5  # in log-likelihood, between fits that are compared; it is 1 of AIC
 _FEW_ROWS = 12  # for each effect; with more, a costly check has nothing to find
@@ -41,7 +43,7 @@ _ROUGH, _FINE = 1e-2, 1e-10  # Newton decrements: for a rule that may yet be lef
 
 def expect_a_check(setup: Setup) -> None:
     """Have the check of Laplace's approximation compile beside the fit's own program."""
-    if ladder := _ladder(setup):
+    if (ladder := _ladder(setup)) and not setup.problem.border:
         problem = setup.with_nodes(ladder[0]).problem
         effects = problem.random and problem.random.zeros(np)
         compiling_next(drift_program(problem), problem, np.zeros(len(problem.free)), effects)
@@ -63,7 +65,10 @@ def refined(setup: Setup, laplace: Solution) -> tuple[Setup, Solution]:
         finer, found = setup.with_nodes(n_nodes), None
         # Where Laplace's approximation has run away, its maximum is a worse start than none.
         sound = solution.converged and (solution is not laplace or _largest_sd(finer, laplace) < EXTREME_SD)
-        if solution.converged:
+        if solution.converged and solution is laplace and setup.problem.border:
+            if not _is_misplaced(finer, laplace):
+                break
+        elif solution.converged:
             change = _change_of_gradient(setup.problem, finer.problem, solution)
             if _in_standard_errors(setup, solution, change) < (_CLOSE_ENOUGH if solution is laplace else _SETTLED):
                 break
@@ -79,6 +84,15 @@ def refined(setup: Setup, laplace: Solution) -> tuple[Setup, Solution]:
         solution = _finished(setup, solution)
         spent += solution.evaluations
     return setup, solution._replace(evaluations=spent)
+
+
+def _is_misplaced(finer: Setup, joint: Solution) -> bool:
+    """Whether the joint mode is too far from the maximum under this rule, in the coefficients or in the variances."""
+    assert finer.problem.rule is not None
+    if misplacement(finer.with_nodes(1), joint) > _JOINT_ENOUGH:
+        return True
+    is_sparse = _has_small_groups(finer, finer.problem.rule.factor)
+    return is_sparse and _in_standard_errors(finer, joint, _drift(finer.problem, joint)) > _JOINT_ENOUGH
 
 
 def _change_of_gradient(problem: Problem, finer: Problem, solution: Solution) -> np.ndarray:
@@ -99,7 +113,7 @@ def _tries_every_rule(setup: Setup) -> bool:
 
 
 def _can_follow(setup: Setup) -> bool:
-    return setup.specification.max_iter is None and setup.problem.penalty is None
+    return setup.specification.max_iter is None and not (setup.problem.penalty or setup.problem.border)
 
 
 def _finished(setup: Setup, rough: Solution) -> Solution:
@@ -115,9 +129,10 @@ def uncorrected_groups(setup: Setup, solution: Solution) -> tuple[str, ...]:
     """The other grouping factors, where Laplace's approximation stays, if its error there would mislead."""
     random, names = setup.problem.random, []
     assert random is not None
-    limit = _MISLEADING_ALONE if setup.problem.border else _MISLEADING
+    is_joint = setup.problem.border is not None and not setup.problem.is_marginal
+    limit = _MISLEADING_ALONE if is_joint else _MISLEADING
     for index, (group, factor) in enumerate(zip(setup.groups, random.factors)):
-        corrected = index == finest_factor(random) and not setup.problem.border
+        corrected = index == finest_factor(random)
         if not (corrected or group.is_related) and factor.width in _LADDERS and _has_small_groups(setup, index):
             problem = replace(setup.problem, rule=Rule.of(_LADDERS[factor.width][0], index))
             if _in_standard_errors(setup, solution, _drift(problem, solution)) > limit:
@@ -135,6 +150,8 @@ def for_comparing(maxima: Sequence[tuple[Setup, Solution]]) -> int:
     cancel, so the answer is then 1 as well.
     """
     mixed = [(setup, solution) for setup, solution in maxima if setup.groups and not setup.problem.is_exact]
+    if any(setup.problem.border for setup, _ in mixed):  # additive models are compared at their estimated effects
+        return 1
     if not all(setup.specification.nagq == "auto" and _ladder(setup) and end.converged for setup, end in mixed):
         return 1
     n_nodes = min((_ladder(setup)[1] for setup, _ in mixed), default=1)

@@ -162,7 +162,7 @@ class Setup:
     def takes_nodes(self) -> bool:
         """Whether the likelihood is an approximation that quadrature can correct."""
         problem, random = self.problem, self.problem.random
-        exempt = problem.is_linear or problem.border or problem.residuals
+        exempt = problem.is_exact
         return bool(random and not exempt and random.factors[finest_factor(random)].relation is None)
 
     def with_nodes(self, n_nodes: int) -> "Setup":
@@ -192,7 +192,7 @@ def _model(spec: Specification, design: Design, observed: FamilyResponse, groups
     family, submodels = spec.family, design.submodels
     nagq: Any = 1 if spec.nagq == "auto" else spec.nagq
     is_additive = spec.kind == "gam"
-    check_options(family, tuple(submodels), spec.reml or is_additive, nagq)
+    check_options(family, tuple(submodels), nagq)
     predictors = ["", *(name for name in family.extra_names if name in submodels)]
     factors = [factor_columns(group, spec, predictors) for group in groups]
     random = RandomEffects.build(factors, _pad_groups) if groups else None

@@ -96,7 +96,7 @@ class Model(TracedArrays):
         if np.ndim(X) != 2 or not 0 < np.shape(X)[1] <= np.shape(X)[0]:
             raise InputError(f"X must be a matrix with at least as many rows as columns, but has shape {np.shape(X)}.")
         n_rows, submodels, columns = np.shape(X)[0], submodels or {}, columns or {}
-        check_options(family, tuple(submodels), reml, nagq)
+        check_options(family, tuple(submodels), nagq)
         if lacking := [name for name in family.columns if name not in columns]:
             raise InputError(f"The {family.name} family reads {lacking[0]!r}. Pass columns={{{lacking[0]!r}: ...}}.")
         extras = dict.fromkeys(family.means[1:] if family.multinomial else ()) | dict.fromkeys(submodels)

@@ -28,7 +28,7 @@ def scalar_params(family: Family) -> list[str]:
     return [] if family.quasi or family.has_levels else [name for name in family.params if name not in family.means]
 
 
-def check_options(family: Family, submodels: Sequence[str], reml: bool, nagq: Any) -> None:
+def check_options(family: Family, submodels: Sequence[str], nagq: Any) -> None:
     """Refuse the combinations that define no model."""
     scalars = scalar_params(family)
     for name in submodels:
@@ -40,10 +40,6 @@ def check_options(family: Family, submodels: Sequence[str], reml: bool, nagq: An
             )
     if isinstance(nagq, bool) or not isinstance(nagq, int | np.integer) or not 1 <= nagq <= MAX_NODES:
         raise InputError(f"nagq must be 'auto' or a whole number from 1 to {MAX_NODES}, not {nagq!r}.")
-    if reml and nagq > 1 and (submodels or not family.is_linear):
-        raise InputError(
-            "gam and reml=True integrate the coefficients out by Laplace's approximation, so they take no nagq above 1."
-        )
 
 
 def check_random_effects(family: Family, random: RandomEffects, nagq: int) -> None:

@@ -16,7 +16,7 @@ where each differential on the right holds the effects b fixed. The Hessian is t
 the path of the modes.
 
 A border's columns join Z, as `model/border.py` describes. The likelihood then does not depend on their entries of x,
-and an evaluation puts their modes there.
+and an evaluation puts their modes there. `marginal.py` moves them from that joint mode to the likelihood's maximum.
 """
 
 from functools import partial
@@ -66,6 +66,8 @@ class _Point(NamedTuple):
 class Laplace:
     """The objective of `glmer`, and of a `gam` that is not linear."""
 
+    joint = 1.0  # the weight of the joint log-density
+
     def __init__(self, problem: Problem, rows: Rows | None = None) -> None:
         self.problem, self.latent, self.random = problem, Latent(problem), problem.random
         self.rows = rows or prepare_rows(problem.family, problem.observations)
@@ -75,6 +77,10 @@ class Laplace:
         by_products = ByProducts(self.random and self.random.zeros(), jnp.zeros(()), square, None, square)
         by_products = by_products._replace(kriging=self.random and self.random.kriging_weights())
         return Warm.cold(self.latent, self.problem.split(x).theta), by_products
+
+    def logdet(self, system: System) -> Array:
+        """The part of the log determinant that the objective counts."""
+        return system.logdet
 
     def _predictors(self, x: Array, alpha: list[Array]) -> tuple[Array, ...]:
         problem, latent = self.problem, self.latent
@@ -91,8 +97,10 @@ class Laplace:
         )
         return self.latent.residual(scores, alpha, self._penalty(x, alpha)[1]), weights
 
-    def modes(self, x: Array) -> list[Array]:
-        """alpha from a cold start, differentiable in x and the problem."""
+    def modes(self, x: Array, warm: Warm | None = None) -> list[Array]:
+        """alpha. From a cold start it is differentiable in x and the problem."""
+        if warm is not None:
+            return find_modes(self.latent, self.rows, x, warm)
 
         def residual(alpha: list[Array], inputs: tuple[Problem, Rows, Array]) -> list[Array]:
             return Laplace(*inputs[:2])._mode_equation(inputs[2], alpha)[0]
@@ -166,7 +174,7 @@ class Laplace:
 
         def determinant_term(weights: Array, by_group: list[Array]) -> tuple[Array, System]:
             system = latent.eliminate(weights, by_group, self._penalty(x, alpha)[2])
-            return -system.logdet / 2, system
+            return -self.logdet(system) / 2, system
 
         # A, and its gradient in (etas, shared, theta, local) and in each group's covariance.
         (adjustment, system), (d_weights, d_groups) = jax.value_and_grad(determinant_term, (0, 1), has_aux=True)(
@@ -179,16 +187,20 @@ class Laplace:
         if problem.border:  # a flat prior has no normalising constant to cancel the integral's
             adjustment += problem.reml * problem.border.n_flat(latent.estimated) * jnp.log(2 * jnp.pi) / 2
         slopes = d_etas, d_shared, d_theta, (*d_local[:2], d_local[2] + d_weights)
-        gradient, d_priors = self._along_modes(_Point(system, alpha, priors, to_theta, to_rows), slopes, d_groups, 1.0)
+        point = _Point(system, alpha, priors, to_theta, to_rows)
+        gradient, d_priors = self._along_modes(point, slopes, d_groups, self.joint)
         effects, precisions = latent.effects(priors, alpha), jax.tree.map(lambda d: -2 * d, d_groups)
-        value = inner(latent.pulls(alpha), effects) / 2 - values.sum() - adjustment
+        value = self.joint * (inner(latent.pulls(alpha), effects) / 2 - values.sum()) - adjustment
         return gradient, _Found(value, problem.targeted(etas), priors, effects, weights, system, precisions, d_priors)
 
     def evaluate(
         self, x: Array, exact: bool, warm: Any = None, profile: Any = False, wants_curvature: Any = True
     ) -> Evaluation:
+        return self.evaluate_at(x, self.modes(x, warm), exact)
+
+    def evaluate_at(self, x: Array, alpha: list[Array], exact: bool) -> Evaluation:
+        """Given the modes."""
         problem, latent, random = self.problem, self.latent, self.random
-        alpha = self.modes(x) if warm is None else find_modes(latent, self.rows, x, warm)
         if exact:
             gradient, along, found = jax.linearize(self._at, x, alpha, has_aux=True)
         else:

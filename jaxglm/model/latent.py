@@ -148,12 +148,18 @@ class Latent:
     def factorise(self, weights: Array, priors: list[Array], bend: Any = None) -> System:
         return self.eliminate(weights, self.by_group(priors), bend)
 
+    def left_to_border(self, system: System, rhs: list[Array]) -> Array:
+        """What the random effects leave of the border's right-hand side."""
+        solved = system.moves[1] if system.moves else ()
+        left = rhs[-1] - sum(jnp.tensordot(own, moved, 2) for own, moved in zip(rhs, solved))
+        return jnp.where(self.estimated, left, 0)
+
     def solve(self, system: System, rhs: list[Array]) -> tuple[list[Array], list[Array]]:
         """alpha and the effects."""
         found = elimination.solve(self.random, system.random, rhs[: self.n_factors]) if self.random else ([], [])
         if system.border is None:
             return found
-        left = rhs[-1] - sum(jnp.tensordot(b, link, 2) for b, link in zip(found[1], system.links or ()))
+        left = self.left_to_border(system, rhs)
         alpha, coefs = system.border.inverse @ left, system.border.posterior @ left
         moves: Any = system.moves or ([], [])
         alphas, effects = ([a - m @ coefs for a, m in zip(own, moved)] for own, moved in zip(found, moves))

@@ -7,6 +7,7 @@ from jaxglm.model.density import Rows, prepare_rows
 from jaxglm.model.independent import Independent, firth_penalty
 from jaxglm.model.laplace import Laplace
 from jaxglm.model.linear import Linear, Sums
+from jaxglm.model.marginal import Marginal
 from jaxglm.model.objective import Objective
 from jaxglm.model.penalty import Penalised
 from jaxglm.model.problem import Problem
@@ -38,4 +39,6 @@ def _likelihood(problem: Problem, share: Share, work: Any) -> Objective:
     if problem.is_linear:
         return Rotated(problem, work) if problem.random and problem.random.spectrum else Linear(problem, work)
     rows = Rows(problem.observations, work)
+    if problem.is_marginal:
+        return Marginal(problem, rows)
     return Independent(problem, rows, share) if not (problem.random or problem.border) else Laplace(problem, rows)

@@ -111,6 +111,11 @@ class Problem:
         return self.is_linear or self.residuals is not None
 
     @property
+    def is_marginal(self) -> bool:
+        """Whether a border's coefficients maximise the criterion. Without a rule they are at their joint mode."""
+        return self.border is not None and self.rule is not None
+
+    @property
     def targets(self) -> tuple[int, ...]:
         """The predictors that have coefficients to integrate out, or else the first."""
         return self.random.targets if self.random else tuple(range(self.border.n_predictors if self.border else 1))

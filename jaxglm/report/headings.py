@@ -74,7 +74,7 @@ def _method(fit: Record) -> str:
     else:
         method = "REML" if fit.reml else "quasi-likelihood" if fit.family.quasi else "maximum likelihood"
     method += " with Firth's penalty" * spec.firth + " with a prior" * (spec.log_prior is not None)
-    if fit.is_mixed and not (fit.is_linear or fit.has_residual_structure or fit.is_additive):
+    if fit.is_mixed and not (fit.is_linear or fit.has_residual_structure or fit.is_additive and fit.nagq == 1):
         quadrature = f"adaptive Gauss-Hermite quadrature, nagq = {fit.nagq}"
         method += f" ({'Laplace approximation' if fit.nagq == 1 else quadrature})"
     return method

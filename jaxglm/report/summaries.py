@@ -248,9 +248,10 @@ def _closing(fit: Record) -> Iterator[Section]:
         if not np.isnan(end)
     ]
     if fit.nagq > 1 and fit.specification.nagq in ("auto", 1):
+        peer = "mgcv" if fit.is_additive else "glmmTMB" if fit.reml else "lme4"
         notes.append(
             f"Laplace's approximation is poor for these data, so the fit uses {fit.nagq} quadrature nodes."
-            + " nagq=1 gives Laplace's fit, as lme4 does." * (fit.specification.nagq == "auto")
+            + f" nagq=1 gives Laplace's fit, as {peer} does." * (fit.specification.nagq == "auto")
         )
     if fit.diagnostics.has_no_errors:
         notes.append(NO_ESTIMATES)

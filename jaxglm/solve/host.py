@@ -71,6 +71,8 @@ class HostObjective:
             exact = method == "newton"
             flags = _flagged(begun.warm, False), True, True
             compiling_next(_reviewed, problem, _essentials(start, True, begun.by_products))
+            if problem.is_marginal:  # its last stage needs the exact Hessian
+                compiling_next(_evaluate, problem, begun.work, EVERY_TILE, start, *flags, exact=True)
             compiling_next(_evaluate, problem, begun.work, EVERY_TILE, start, *flags, exact=exact)
 
         begun = foreseeing(compile_the_rest, _begin, problem, start)

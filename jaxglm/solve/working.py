@@ -55,6 +55,7 @@ def _improved(problem: Problem, x: Array, effects: Any) -> tuple[Array, Any, Arr
         family=resolve("gaussian"),
         free=jnp.concatenate([problem.free[:width], jnp.zeros(1, bool), problem.free[is_theta]]),
         held=None,
+        rule=None,
     )
     first = jnp.concatenate([x[:width], jnp.zeros(1), theta])
     end = minimise(Linear(working), first, first, working.searched, "scoring", _MAX_EVALUATIONS, 1e-7)

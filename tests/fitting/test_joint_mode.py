@@ -1,38 +1,116 @@
-"""Coefficients at their joint mode with the effects, as in a gam or a glmer by REML."""
+"""Coefficients that are integrated out beside many small groups, as in a gam or a glmer by REML."""
 
+from functools import cache
+
+import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxglm as jg
-from jaxglm.fitting.joint_mode import misplacements
+from jaxglm.fitting.joint_mode import misplacement
+from jaxglm.fitting.maximise import evaluate
+
+CURVED, SPLINE = "y ~ x + s(z, bs='cr') + (1 | g)", "y ~ x + ns(z, df=4) + (1 | g)"
 
 
-def rare_counts(n_groups, size=3, intercept=-1.0):
+def rare_counts(n_groups=300, size=3, intercept=-1.0):
     rng, g = np.random.default_rng(0), np.arange(n_groups).repeat(size)
     x, z = rng.normal(size=len(g)), rng.uniform(size=len(g))
-    return {
-        "y": rng.poisson(np.exp(intercept + x + np.sin(6 * z) + rng.normal(size=n_groups)[g])),
-        "x": x,
-        "z": z,
-        "g": g,
-    }
+    y = rng.poisson(np.exp(intercept + x + np.sin(6 * z) + rng.normal(size=n_groups)[g]))
+    return pd.DataFrame({"y": y, "x": x, "z": z, "g": g})
 
 
-def test_the_warning_gives_the_distance_from_the_maximum_likelihood_fit():
-    data, formula = rare_counts(300), "y ~ x + ns(z, df=4) + (1 | g)"
-    with pytest.warns(UserWarning, match=r"Intercept is about 1\.\d standard errors too high. Leave out reml=True"):
-        joint = jg.glmer(formula, data, "poisson", reml=True)
-    distances = (jg.glmer(formula, data, "poisson", nagq=1).coef - joint.coef) / joint.se
-    found = misplacements(joint.likelihood.setup, joint.likelihood.solution)
-    np.testing.assert_allclose(list(found.values()), distances, atol=0.1)
+@cache
+def corrected():
+    return jg.gam(CURVED, rare_counts(), "poisson")
 
 
-def test_a_gam_warns_unless_its_levels_are_well_known_or_the_caller_accepts_it():
-    formula = "y ~ x + s(z, bs='cr') + (1 | g)"
-    with pytest.warns(UserWarning, match="As in mgcv.*Intercept is about 2.. standard errors too high"):
-        fit = jg.gam(formula, rare_counts(300), "poisson")
-    assert fit.converged and "joint mode" in str(fit.summary())
-    accepted = jg.gam(formula, rare_counts(300), "poisson", nagq=1)
-    np.testing.assert_array_equal(accepted.coef, fit.coef)
-    assert not accepted.diagnostics.messages
-    assert not jg.gam(formula, rare_counts(300, intercept=3.0), "poisson").diagnostics.messages
+def test_one_step_measures_the_distance_from_the_maximum():
+    joint = jg.glmer(SPLINE, rare_counts(), "poisson", reml=True, nagq=1)
+    gap = (jg.glmer(SPLINE, rare_counts(), "poisson", nagq=1).coef - joint.coef).to_numpy()
+    distance = np.sqrt(gap @ np.linalg.solve(joint.vcov, gap))
+    assert distance > 1
+    assert misplacement(joint.likelihood.setup, joint.likelihood.solution) == pytest.approx(distance, rel=0.1)
+
+
+def test_with_nodes_and_no_smooth_a_gam_by_ml_is_a_glmer():
+    additive = jg.gam(SPLINE, rare_counts(), "poisson", reml=False, nagq=11)
+    mixed = jg.glmer(SPLINE, rare_counts(), "poisson", nagq=11)
+    np.testing.assert_allclose(additive.coef, mixed.coef, atol=1e-5)
+    np.testing.assert_allclose(additive.varcorr["g"], mixed.varcorr["g"], rtol=1e-4)
+    np.testing.assert_allclose(additive.se, mixed.se, rtol=1e-3)
+
+
+def test_reml_keeps_the_coefficients_of_ml_and_raises_the_variance():
+    restricted, plain = (jg.glmer(SPLINE, rare_counts(), "poisson", reml=reml) for reml in (True, False))
+    assert restricted.nagq > 1 and "as glmmTMB does" in " ".join(str(restricted.summary()).split())
+    assert (abs(restricted.coef - plain.coef) < 0.25 * plain.se).all()
+    assert 1 < restricted.varcorr["g"].iloc[0, 0] / plain.varcorr["g"].iloc[0, 0] < 1.1
+
+
+def test_a_gam_leaves_the_joint_mode_unless_its_levels_are_well_known_or_the_caller_keeps_it():
+    fit, kept = corrected(), jg.gam(CURVED, rare_counts(), "poisson", nagq=1)
+    assert fit.converged and fit.nagq > 1 and "as mgcv does" in " ".join(str(fit.summary()).split())
+    assert kept.nagq == 1 and not kept.diagnostics.messages
+    assert (kept.coef - fit.coef)["Intercept"] > 1.5 * fit.se["Intercept"]
+    assert jg.gam(CURVED, rare_counts(intercept=3.0), "poisson").nagq == 1
+
+
+def test_a_smooth_sd_beside_small_groups_is_not_too_small():
+    rng, data = np.random.default_rng(1), rare_counts(400)
+    sigma = np.exp(0.5 * np.cos(5 * data.z))
+    data["y"] = data.x + rng.normal(0, 1.5, 400)[data.g] + rng.normal(0, sigma)
+    fits = (jg.gam("y ~ x + (1 | g)", data, submodels={"sigma": "~ s(z, bs='cr')"}, nagq=n) for n in ("auto", 1))
+    right, joint = (np.log(fit.predict(type="sigma") / sigma).mean() for fit in fits)
+    assert abs(right) < 0.05 and joint < -0.15
+
+
+def test_a_gamma_gam_with_small_groups_has_the_dispersion_of_its_likelihood():
+    rng, data = np.random.default_rng(2), rare_counts()
+    data["y"] = rng.gamma(3, np.exp(data.x + np.sin(6 * data.z) + rng.normal(size=300)[data.g]) / 3)
+    fit, mixed = jg.gam(CURVED, data, "gamma", "log"), jg.glmer(SPLINE, data, "gamma", "log")
+    assert fit.nagq > 1 and fit.dispersion == pytest.approx(1 / mixed.family_params["shape"], rel=0.03)
+
+
+def test_the_gradient_and_the_hessian_are_those_of_the_criterion():
+    problem, step = corrected().likelihood.problem, 1e-4
+    x = corrected().likelihood.solution.x + 0.1 * np.asarray(problem.searched)
+    at = evaluate(problem, x)
+    for j in np.flatnonzero(problem.searched):
+        below, above = (evaluate(problem, x + sign * step * (np.arange(len(x)) == j)) for sign in (-1, 1))
+        assert (above.value - below.value) / (2 * step) == pytest.approx(at.gradient[j], rel=1e-4)
+        bend = (above.gradient - below.gradient) / (2 * step)
+        np.testing.assert_allclose(bend[problem.searched], at.curvature[j, problem.searched], rtol=1e-3, atol=1e-3)
+
+
+def test_a_refit_ends_where_a_single_fit_does():
+    fit = corrected()
+    responses = fit.simulate(3, seed=1)
+    singles = [fit.update(data=rare_counts().assign(y=y), nagq=fit.nagq).coef for _, y in responses.items()]
+    np.testing.assert_allclose(fit.refit_many(responses, progress=False).coef, singles, atol=1e-4)
+
+
+def test_the_estimate_is_differentiable():
+    fit = jg.gam("y ~ s(z, bs='cr', k=5) + (1 | g)", rare_counts(20, 3, 0.5), "poisson", nagq=3)
+    moves = np.arange(60) % 2
+    with jax.enable_x64(True):
+        intercept = jax.jit(lambda size: jg.estimate(fit.model.replace(offset=size * moves)).beta[0])
+        value, slope = jax.jvp(intercept, (0.0,), (1.0,))
+        np.testing.assert_allclose(value, fit.coef["Intercept"], atol=1e-5)
+        np.testing.assert_allclose(slope, (intercept(1e-3) - intercept(-1e-3)) / 2e-3, rtol=1e-4)
+
+
+def test_fits_that_are_compared_share_their_nodes():
+    kept = jg.gam(CURVED, rare_counts(), "poisson", nagq=1)
+    table = jg.compare(kept, corrected())
+    assert table["delta"].max() < 0.01 and abs(kept.aic - corrected().aic) > 2
+    assert "share one quadrature" in str(table) and "share one quadrature" in str(jg.anova(kept, corrected()))
+
+
+def test_related_levels_stay_at_the_joint_mode_with_a_warning():
+    relmat = {"g": pd.DataFrame(0.8 * np.eye(300) + 0.2 * np.kron(np.eye(150), np.ones((2, 2))))}
+    with pytest.warns(UserWarning) as caught:
+        fit = jg.glmer(SPLINE, rare_counts(), "poisson", reml=True, relmat=relmat)
+    assert fit.nagq == 1 and any("joint mode" in str(warning.message) for warning in caught)
+    assert not fit.update(nagq=1).diagnostics.messages

@@ -137,10 +137,19 @@ class InformationShares:
             return Shares(information, covariance, float((covariance * information).sum()), np.zeros(0))
         theta, width = (self.theta / np.sqrt(factors))[: random.n_params], self.border.width
         # The program differentiates tr(V K) with V held, so a first call finds V.
-        information = _eliminated(random, self._sums, t, theta, np.zeros((width, width)))[0]
+        information = _eliminated(random, self._sums, t, theta, np.zeros((width, width)))[0] + t * self._correction
         covariance = self._covariance(information, variances)
         _, in_t, in_theta = _eliminated(random, self._sums, t, theta, covariance)
-        return Shares(information, covariance, float(t * in_t), theta * in_theta / 2)
+        edf = t * (in_t + np.sum(covariance * self._correction))
+        return Shares(information, covariance, float(edf), theta * in_theta / 2)
+
+    @cached_property
+    def _correction(self) -> Any:
+        """With quadrature, what turns the joint density's K into the likelihood's own information."""
+        if not (self.problem.is_marginal and (random := self.problem.random)):
+            return 0.0
+        information = self.solution.by_products.precision
+        return information - _eliminated(random, self._sums, 1.0, self.theta[: random.n_params], 0 * information)[0]
 
     def triangular_excess(self, direction: np.ndarray) -> float:
         """What tr(D D' K) gains if D is the derivative of V's triangular root, along dP = sum(d_j P_j).

@@ -55,9 +55,13 @@ class Smoothing:
 
     @cached_property
     def dispersion(self) -> float:
-        """Pearson's estimate with Fletcher's correction, which for a linear model by REML is the criterion's own."""
+        """Pearson's estimate with Fletcher's correction, which for a linear model by REML is the criterion's own.
+
+        It is too low where the groups are small enough to need quadrature, so there the criterion's own stays too.
+        """
         maximum, problem = self.maximum, self.problem
-        if not self.has_scale or problem.is_linear and problem.reml or maximum.has_prior_on_extras:
+        is_own = problem.is_marginal or (problem.is_linear and problem.reml) or maximum.has_prior_on_extras
+        if not self.has_scale or is_own:
             return self._own_scale
         if self.df_resid <= 0:
             return np.nan
@@ -88,12 +92,14 @@ class Smoothing:
         """The covariance of all of x. The border's block is mgcv's Vp, which takes theta as known.
 
         In R's families the extra parameter is orthogonal to the mean, and is taken as known too. Others, such as
-        thresholds or a share of zeros, move the coefficients, and add their own uncertainty.
+        thresholds or a share of zeros, move the coefficients, and add their own uncertainty. So do the variances of
+        groups that are small enough to need quadrature.
         """
         problem, width = self.problem, self.shares.border.width
         covariance = np.zeros((len(problem.free),) * 2)
-        others = np.flatnonzero(np.asarray(problem.searched)[: len(problem.free) - len(self.shares.theta)])
-        if not self._is_classical:
+        n_known = self.shares.border.n_params if problem.is_marginal else len(self.shares.theta)
+        others = np.flatnonzero(np.asarray(problem.searched)[: len(problem.free) - n_known])
+        if problem.is_marginal or not self._is_classical:
             covariance += self._outer_covariance
             if len(others):
                 moves = np.array([self._moved(j)[0][:width] for j in others]).T

@@ -13,6 +13,7 @@ from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.nested.nesting import same_fixed_effects
 from jaxglm.fitting.nodes import for_comparing
 from jaxglm.fitting.record import Record
+from jaxglm.fitting.setup import Setup
 
 R = TypeVar("R", bound=Record)
 
@@ -37,13 +38,22 @@ def on_equal_terms(*fits: R, refit: bool = True, beside: Sequence[Record] = ()) 
     """Each fit itself, or its refit by ML with the most nodes that any of them uses or that their comparison needs."""
     if not refit and any(fit.reml for fit in fits):
         _check_restricted(*fits)
-        return fits
-    fits = tuple(map(by_ml, fits))  # only then can a fit take nodes
+        return with_shared_nodes(*fits)
+    fits = tuple(map(by_ml, fits))
     n_nodes = max(fit.nagq for fit in fits)
     if any(fit.is_mixed and not fit.is_linear for fit in fits):
         compared: list[Record] = [*fits, *beside]
         n_nodes = max(n_nodes, for_comparing([(fit.likelihood.setup, fit.likelihood.solution) for fit in compared]))
     return tuple(by_ml(fit, n_nodes) for fit in fits)
+
+
+def with_shared_nodes(*fits: R) -> tuple[R, ...]:
+    """Each fit by its own criterion, with the most nodes that any of them uses."""
+    most = max(fit.nagq for fit in fits)
+    return tuple(
+        _refitted(fit, fit.likelihood.setup.with_nodes(most)) if fit.is_mixed and fit.nagq < most else fit
+        for fit in fits
+    )
 
 
 def _check_restricted(*fits: Record) -> None:
@@ -74,8 +84,11 @@ def refit_notes(fits: Sequence[Record], maxima: Sequence[Record]) -> list[str]:
 def by_ml(fit: R, n_nodes: int | None = None) -> R:
     """The fit itself, or its refit by ML, with `n_nodes` if given."""
     own = fit.likelihood.setup
-    setup = (own.by_ml() if fit.reml else own).with_nodes(n_nodes or fit.nagq)
-    if setup is own:
+    return _refitted(fit, (own.by_ml() if fit.reml else own).with_nodes(n_nodes or fit.nagq))
+
+
+def _refitted(fit: R, setup: Setup) -> R:
+    if setup is fit.likelihood.setup:
         return fit
     refit = fit.of(Likelihood.maximised(setup, np.asarray(fit.likelihood.solution.x), keep_nodes=True))
     if not refit.converged:

@@ -8,7 +8,15 @@ import numpy as np
 
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError
-from jaxglm.fitting import Record, check_likelihood, is_nested, listing, same_distribution
+from jaxglm.fitting import (
+    Record,
+    check_likelihood,
+    is_nested,
+    listing,
+    refit_notes,
+    same_distribution,
+    with_shared_nodes,
+)
 from jaxglm.inference.estimands import Test
 from jaxglm.inference.selection.three_tests import Method
 
@@ -37,6 +45,7 @@ def additive_table(fits: Sequence[Record], labels: list[str], test: Any, nested:
         )
     if any(fit.specification.log_prior is not None for fit in fits):
         raise InputError("Fits with log_prior have different penalties, so their likelihoods give no test.")
+    given, fits = fits, with_shared_nodes(*fits)
     left = [fit.likelihood.smoothing.test_df if fit.is_additive else fit.df_resid for fit in fits]
     largest = fits[int(np.argmin(left))]
     # A deviance changes its meaning with an extra parameter that is not a dispersion.
@@ -47,7 +56,8 @@ def additive_table(fits: Sequence[Record], labels: list[str], test: Any, nested:
         raise InputError(f"Fits with smooths have no test={test!r} between them. Leave out test=.")
     for fit in () if by_deviance else fits:
         check_likelihood(fit)
-    method, notes = Method("f" if name == "f" else "chisq" if by_deviance else "lrt"), [_APPROXIMATE]
+    method = Method("f" if name == "f" else "chisq" if by_deviance else "lrt")
+    notes = [_APPROXIMATE, *refit_notes(given, fits)]
     misfits = [fit.deviance if by_deviance else -2 * fit.loglik for fit in fits]
     rows = [{"resid_df": df, "resid_deviance": own, "aic": fit.aic} for df, own, fit in zip(left, misfits, fits)]
     for before, j in pairwise(range(len(fits))):

@@ -12,7 +12,16 @@ from jaxglm.display.results import Result
 from jaxglm.display.tables import Table
 from jaxglm.errors import InputError, check_choice
 from jaxglm.families.curve import curve_of
-from jaxglm.fitting import Record, check_likelihood, check_same_data, comparable, listing, model_names, refit_notes
+from jaxglm.fitting import (
+    Record,
+    check_likelihood,
+    check_same_data,
+    comparable,
+    listing,
+    model_names,
+    refit_notes,
+    with_shared_nodes,
+)
 from jaxglm.inference.selection.additive_tables import check_conditional
 
 _CRITERIA = {"aic": "AIC", "aicc": "AICc", "bic": "BIC"}
@@ -45,7 +54,8 @@ def _weigh(fits: Sequence[Record], criterion: str, names: Any, refit: bool = Tru
     # A gam's AIC is that of its fitted values, whichever criterion chose the smoothness.
     gams, others = [fit for fit in fits if fit.is_additive], [fit for fit in fits if not fit.is_additive]
     refits = iter(comparable(*others, refit=refit or bool(gams), beside=gams) if others else ())
-    maxima, labels = tuple(fit if fit.is_additive else next(refits) for fit in fits), model_names(fits, names)
+    shared = iter(with_shared_nodes(*gams) if gams else ())
+    maxima, labels = tuple(next(shared if fit.is_additive else refits) for fit in fits), model_names(fits, names)
     for fit in maxima:
         check_likelihood(fit)
     columns = {key: np.array([getattr(fit, key) for fit in maxima]) for key in ("n_params", "loglik", "aic")}
