@@ -13,7 +13,7 @@ from jaxglm.fitting.conventions import Maximum
 from jaxglm.fitting.correlation.diagnosis import judge, warnings_of
 from jaxglm.fitting.correlation.estimates import Finding
 from jaxglm.fitting.curves.identification import undetermined_advice, undetermined_coefficients
-from jaxglm.fitting.identification import redundant_parameters, running, undetermined_entries
+from jaxglm.fitting.identification import redundant_parameters, running, undetermined_entries, uninformed
 from jaxglm.fitting.naming import smooth_groups
 from jaxglm.fitting.pointwise import pointwise
 from jaxglm.fitting.separation import infinite_coefficients
@@ -106,9 +106,13 @@ def diagnose(setup: Setup, maximum: Maximum) -> Diagnostics:
         found = undetermined_coefficients(problem.family, setup.columns, *maximum.predictors, steps * converged)
         infinite = {name: np.nan for _, name in found}
     first = maximum.n_means if is_curve else 1
-    for columns, step in zip(setup.columns[first:], steps[first:]) if converged else ():
-        if np.abs(step).max() > _LONG_STEP or _reach(setup, columns, step) > _WHOLE_STEP:
-            infinite |= running(columns, step)
+    for j in range(first, len(steps)) if converged else ():
+        if np.abs(steps[j]).max() > _LONG_STEP or _reach(setup, setup.columns[j], steps[j]) > _WHOLE_STEP:
+            infinite |= running(setup.columns[j], steps[j])
+            infinite |= {name: np.nan for name in uninformed(setup, solution, j) if name not in infinite}
+    if problem.border and converged and not is_curve:
+        for j in range(0 if problem.family.multinomial else 1, problem.border.n_predictors):
+            infinite |= uninformed(setup, solution, j)  # the search takes no steps in a border's coefficients
     separated_groups = _separated_groups(setup, maximum) if not infinite else ()
     at_limit = _at_limit(setup, solution)
     if _fits_every_range(setup, maximum):

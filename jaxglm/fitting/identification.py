@@ -10,8 +10,10 @@ from jaxglm.fitting.maximise import evaluate
 from jaxglm.fitting.setup import Setup
 from jaxglm.model.problem import Problem
 from jaxglm.solve.newton import Solution
+from jaxglm.solve.stages import scaled_tolerance
 
 _FLAT = 1e-4  # the standard error of a standardised parameter is then over 100 times its size
+_NO_INFORMATION = 1e-3  # about a standardised coefficient, for which an ordinary row holds about 1
 _SHORT, _LONG = 1e-3, 0.5  # steps along a ridge, relative to the parameters' size
 _MOVED = 1 / 60  # the relative change of a variance, for each unit of such a step
 _SWAMPING = 100.0  # a contrast has no standard error if a hundredth of it lies along an arbitrary direction
@@ -68,6 +70,25 @@ def running(columns: Columns, step: np.ndarray) -> dict[str, float]:
     change = columns.to_coef @ step / np.linalg.norm(columns.to_coef, axis=1)
     moving = np.abs(change) > 1e-2 * np.abs(change).max()
     return {columns.names[j]: float(np.sign(c) * np.inf) for j, c in zip(columns.kept[moving], change[moving])}
+
+
+def uninformed(setup: Setup, solution: Solution, predictor: int) -> dict[str, float]:
+    """A predictor's coefficients about which the rows say nothing, each with the limit to which it went, or NaN."""
+    problem, columns = setup.problem, setup.columns[predictor]
+    own, least = problem.positions.coefs[predictor], scaled_tolerance(problem, _NO_INFORMATION)
+    is_flat = np.asarray(problem.free)[own]
+    if problem.border and predictor < problem.border.n_predictors:
+        is_flat = is_flat & ~np.asarray(problem.border.penalised)[own]
+        variances, axes = np.linalg.eigh(solution.by_products.covariance[np.ix_(own[is_flat], own[is_flat])])
+        axes = axes[:, np.abs(variances) * least > 1]
+    else:
+        curvatures, axes = np.linalg.eigh(solution.curvature[np.ix_(own[is_flat], own[is_flat])])
+        axes = axes[:, np.abs(curvatures) < least]
+    if not (axes := np.eye(len(own))[:, is_flat] @ axes).size:
+        return {}
+    found = {name: np.nan for axis in axes.T for name in running(columns, axis)}
+    found |= running(columns, axes @ (solution.x[own] @ axes))
+    return {name: found[name] for name in columns.names if name in found}
 
 
 def _probes(problem: Problem, solution: Solution) -> Iterator[_Probe]:

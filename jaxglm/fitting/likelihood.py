@@ -80,7 +80,8 @@ class Likelihood(Maximum):
         found = cls(*nodes.refined(found.setup, found.solution))
         if found.diagnostics.converged and (groups := nodes.uncorrected_groups(found.setup, found.solution)):
             return cls(found.setup, found.solution, found.diagnostics.with_inexact(groups))
-        checks = (doubts_of_laplace, doubts_of_the_joint_mode) if found.diagnostics.converged else ()
+        is_sound = found.diagnostics.converged and not found.diagnostics.has_no_errors
+        checks = (doubts_of_laplace, doubts_of_the_joint_mode) if is_sound else ()
         if texts := [text for check in checks for text in check(found.setup, found.solution)]:
             messages = (*found.diagnostics.messages, *((UserWarning.__name__, text) for text in texts))
             return cls(found.setup, found.solution, replace(found.diagnostics, messages=messages))

@@ -29,6 +29,9 @@ from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.problem import Problem
 
 _MAX_STEPS = 60
+# These two keep the search from following a coefficient that separation sends to infinity.
+_FAINT = 1e-3  # of one row's information, added to the joint density's
+_LEAST_CURVATURE = 0.01  # relative to that, for a step to be learnt from
 
 
 class _Determinant(Laplace):
@@ -109,7 +112,7 @@ class Marginal:
 
     def _search(self, x: Array, joint_mode: Array, information: Array, start: _Start) -> tuple[Array, _Start]:
         """alpha at the maximum by BFGS, or NaN if the search fails. `information` is the joint density's."""
-        system = self._eliminated(x, joint_mode, information)
+        system = self._eliminated(x, joint_mode, information + _FAINT * self.border.unit * jnp.eye(len(information)))
         tolerance = 1e-11 * max(1, self.latent.size / 200)
 
         def advance(state: _State) -> _State:
@@ -189,7 +192,8 @@ class Marginal:
 
 
 def _bfgs(gain: Array, move: Array, fall: Array, metric: Array) -> Array:
-    """The update in this inner product, unless the residual's `fall` over the `move` shows no positive curvature."""
+    """The update in this inner product, unless the residual's `fall` over the `move` shows hardly any curvature."""
     agreement = fall @ metric @ move
     left, right = (jnp.eye(len(gain)) - jnp.outer(a, metric @ b) / agreement for a, b in ((move, fall), (fall, move)))
-    return jnp.where(agreement > 0, left @ gain @ right + jnp.outer(move, metric @ move) / agreement, gain)
+    is_curved = agreement > _LEAST_CURVATURE * (move @ metric @ move)
+    return jnp.where(is_curved, left @ gain @ right + jnp.outer(move, metric @ move) / agreement, gain)

@@ -108,6 +108,35 @@ def test_fits_that_are_compared_share_their_nodes():
     assert "share one quadrature" in str(table) and "share one quadrature" in str(jg.anova(kept, corrected()))
 
 
+@pytest.mark.parametrize("nagq", ["auto", 1, 25])
+def test_a_separated_level_leaves_the_other_numbers_as_they_are_without_its_rows(nagq):
+    data = rare_counts().assign(f=np.random.default_rng(3).choice(["a", "b", "c"], 900))
+    data.loc[data.f == "a", "y"] = 0
+    rest = jg.gam(CURVED + " + f", data[data.f != "a"], "poisson", nagq=nagq)
+    with pytest.warns(jg.SeparationWarning):
+        fit, shuffled = (jg.gam(CURVED + " + f", rows, "poisson", nagq=nagq) for rows in (data, data[::-1]))
+    assert fit.se["x"] == pytest.approx(rest.se["x"], rel=0.005)
+    assert fit.n_params == pytest.approx(rest.n_params + 1, abs=0.3)
+    assert shuffled.aic == pytest.approx(fit.aic, abs=0.05)  # its correction takes second differences
+
+
+@pytest.mark.parametrize("nagq", ["auto", 1])
+def test_a_submodel_at_its_limit_has_no_estimate_and_leaves_the_mean_its_tests(nagq):
+    data = rare_counts().assign(y=lambda rows: rows.y + 1)
+    plain = jg.gam(CURVED, data, "poisson", nagq=nagq)
+    with pytest.warns(jg.SeparationWarning, match="zi:Intercept"):
+        fit = jg.gam(CURVED, data, jg.families.zero_inflated("poisson"), submodels={"zi": "~ s(z, bs='cr')"}, nagq=nagq)
+    assert fit.submodel_coef["zi"]["Intercept"] == -np.inf
+    np.testing.assert_allclose(fit.se, plain.se, rtol=0.02)
+    assert fit.smooth_table()["p_value"].isna().tolist() == [False, True]
+
+
+def test_separated_groups_get_no_second_warning():
+    data = rare_counts().assign(y=lambda rows: rows.g % 2)
+    with pytest.warns(jg.SeparationWarning):
+        assert len(jg.gam(CURVED, data, "binomial").diagnostics.messages) == 1
+
+
 def test_related_levels_stay_at_the_joint_mode_with_a_warning():
     relmat = {"g": pd.DataFrame(0.8 * np.eye(300) + 0.2 * np.kron(np.eye(150), np.ones((2, 2))))}
     with pytest.warns(UserWarning) as caught:

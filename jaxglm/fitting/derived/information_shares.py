@@ -29,6 +29,8 @@ from jaxglm.runtime.programs import program
 
 # The search's last step can take a vanishing variance far below the one at which it found the coefficients.
 LEAST_VARIANCE = 1e-10
+# Of all the rows'. Along a direction of separation the rest is rounding error, which the inverse would spread to all.
+_LEAST_INFORMATION = 1e-10
 
 
 class Shares(NamedTuple):
@@ -122,7 +124,7 @@ class InformationShares:
         """`plain.covariance`, with no pass over the rows if I is the observed information, which the search left."""
         if not self._is_observed:
             return self.plain.covariance
-        return self._covariance(self.solution.by_products.precision * self.unit, self._variances())
+        return self._covariance(self.solution.by_products.precision * self.unit + self._floor, self._variances())
 
     @cached_property
     def plain(self) -> Shares:
@@ -132,7 +134,7 @@ class InformationShares:
         """The shares when I is multiplied by t, and the penalty of each entry of theta by its factor."""
         variances, random = self._variances(factors), self.problem.random
         if random is None:
-            information = t * self.gram
+            information = t * (self.gram + self._floor)
             covariance = self._covariance(information, variances)
             return Shares(information, covariance, float((covariance * information).sum()), np.zeros(0))
         theta, width = (self.theta / np.sqrt(factors))[: random.n_params], self.border.width
@@ -145,11 +147,16 @@ class InformationShares:
 
     @cached_property
     def _correction(self) -> Any:
-        """With quadrature, what turns the joint density's K into the likelihood's own information."""
+        """What the rows' K lacks: the floor and, with quadrature, the rest of the likelihood's own information."""
         if not (self.problem.is_marginal and (random := self.problem.random)):
-            return 0.0
-        information = self.solution.by_products.precision
-        return information - _eliminated(random, self._sums, 1.0, self.theta[: random.n_params], 0 * information)[0]
+            return self._floor
+        own = self.solution.by_products.precision + self._floor
+        return own - _eliminated(random, self._sums, 1.0, self.theta[: random.n_params], 0 * own)[0]
+
+    @property
+    def _floor(self) -> np.ndarray:
+        of_a_row = 0.0 if self.problem.is_linear else np.clip(self.solution.by_products.information, 0, 1)
+        return np.diag(_LEAST_INFORMATION * self.maximum.n_rows * of_a_row * ~np.asarray(self.border.penalised))
 
     def triangular_excess(self, direction: np.ndarray) -> float:
         """What tr(D D' K) gains if D is the derivative of V's triangular root, along dP = sum(d_j P_j).
