@@ -135,11 +135,12 @@ def _fitted_by(name: str, formula: str, ddf: Any = None, related: bool = False, 
     return table
 
 
-def _additive(formula: str, family: str, n: int, n_groups: int = 1) -> Job:
+def _additive(formula: str, family: str, n: int, n_groups: int = 1, **options: Any) -> Job:
     in_mgcv = formula.replace("(1 | g)", "s(g, bs='re')")
     bam = f"mgcv::bam({in_mgcv}, {family}, d, discrete=TRUE, nthreads=2)$coefficients[['x0']]"
     peers = {"bam": bam} | ({} if "te(" in formula else {"gamrs": lambda data: _gamrs(data, family, n_groups > 1)})
-    return Job(lambda rng: _curves(rng, n, family, n_groups), _fitted_by("gam", formula, family=family), peers)
+    ours = _fitted_by("gam", formula, family=family, **options)
+    return Job(lambda rng: _curves(rng, n, family, n_groups), ours, peers)
 
 
 _THREE, _FIVE = "y ~ x0 + x1 + x2", "x0 + x1 + x2 + x3 + x4"
@@ -223,4 +224,6 @@ SCALE = {
     "scale_kinship": COVARIANCE["kinship_lmm"]._replace(data=lambda rng: _kin(rng, 10_000, 1), peers={}),
 }
 GROUPS = {"predictors": PREDICTORS, "covariance": COVARIANCE, "smooths": SMOOTHS}
-JOBS = PREDICTORS | COVARIANCE | SMOOTHS | SCALE
+# The default corrects this job by quadrature, which its peers do not.
+AS_THE_PEERS = {"gamm_laplace": _additive(f"{_FOUR_SMOOTHS} + (1 | g)", "poisson", 30_000, 1500, nagq=1)}
+JOBS = PREDICTORS | COVARIANCE | SMOOTHS | AS_THE_PEERS | SCALE
