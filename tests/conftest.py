@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from unittest import mock
@@ -9,6 +10,7 @@ import pytest
 from jaxglm.runtime.programs import COMPILER_OPTIONS
 
 matplotlib.use("Agg")
+gc.set_threshold(100_000, 20, 20)  # tracing makes so many objects that the usual passes take a tenth of the time
 # Some tests ask for equal bits, which a GPU's sums do not give. benchmarks/devices.py is the check for one.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"])

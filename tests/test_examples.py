@@ -2,7 +2,9 @@
 
 import runpy
 import sys
+from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -15,11 +17,10 @@ SCRIPTS = sorted(path.name for path in EXAMPLES.glob("*.py"))
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.quick] * (name == "sleepstudy.py")) for name in SCRIPTS]
 )
-def test_a_script_prints_and_writes_only_the_figure_asked_for(name, tmp_path, monkeypatch, capsys):
+def test_a_script_prints_and_writes_only_the_figure_asked_for(name, tmp_path, capsys):
     figures = ["figure.png"] if name[0].isdigit() else []
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [name, *figures])
-    runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+    with chdir(tmp_path), mock.patch.object(sys, "argv", [name, *figures]):  # monkeypatch would turn the cache off
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     assert capsys.readouterr().out.strip()
     assert [path.name for path in tmp_path.iterdir()] == figures
 

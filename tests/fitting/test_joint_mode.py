@@ -94,11 +94,15 @@ def test_a_refit_ends_where_a_single_fit_does():
 def test_the_estimate_is_differentiable():
     fit = jg.gam("y ~ s(z, bs='cr', k=5) + (1 | g)", rare_counts(20, 3, 0.5), "poisson", nagq=3)
     moves = np.arange(60) % 2
+
+    def intercept(size):
+        return jg.estimate(fit.model.replace(offset=size * moves)).beta[0]
+
     with jax.enable_x64(True):
-        intercept = jax.jit(lambda size: jg.estimate(fit.model.replace(offset=size * moves)).beta[0])
-        value, slope = jax.jvp(intercept, (0.0,), (1.0,))
-        np.testing.assert_allclose(value, fit.coef["Intercept"], atol=1e-5)
-        np.testing.assert_allclose(slope, (intercept(1e-3) - intercept(-1e-3)) / 2e-3, rtol=1e-4)
+        value, slope = map(float, jax.jvp(intercept, (0.0,), (1.0,)))
+    below, above = (fit.update(offset=size * moves).coef["Intercept"] for size in (-0.01, 0.01))
+    assert value == pytest.approx(fit.coef["Intercept"], abs=1e-5)
+    assert slope == pytest.approx((above - below) / 0.02, rel=1e-4)
 
 
 def test_fits_that_are_compared_share_their_nodes():
