@@ -50,7 +50,7 @@ def maximise(
     """
     plan, table = stages(problem, start is not None), attempts(problem, start is not None)
     on_host = is_large(problem)
-    has_modes = bool(problem.random or problem.border) and not (problem.is_exact or problem.is_marginal)
+    by_differences = bool(problem.random or problem.border) and not (problem.is_exact or problem.is_marginal)
     needs_hessian = not problem.firth and hessian and (not problem.is_linear or _may_repeat(problem))
 
     def from_start(problem: Problem, start: np.ndarray, budget: Any, rival: float) -> Solution:
@@ -63,7 +63,7 @@ def maximise(
         objective = HostObjective(problem, start, plan[0].method)
 
         def stage(problem: Problem, *arguments: Any, method: Method) -> Solution:
-            objective.by_differences = method == "newton" and has_modes
+            objective.by_differences = method == "newton" and by_differences
             end = objective.descend(*arguments, method=method)
             if objective.by_differences and not is_well_conditioned(end):
                 objective.by_differences = False

@@ -66,7 +66,7 @@ def refined(setup: Setup, laplace: Solution) -> tuple[Setup, Solution]:
         # Where Laplace's approximation has run away, its maximum is a worse start than none.
         sound = solution.converged and (solution is not laplace or _largest_sd(finer, laplace) < EXTREME_SD)
         if solution.converged and solution is laplace and setup.problem.border:
-            if not _is_misplaced(finer, laplace):
+            if not _is_misplaced(setup, finer, laplace):
                 break
         elif solution.converged:
             change = _change_of_gradient(setup.problem, finer.problem, solution)
@@ -86,10 +86,10 @@ def refined(setup: Setup, laplace: Solution) -> tuple[Setup, Solution]:
     return setup, solution._replace(evaluations=spent)
 
 
-def _is_misplaced(finer: Setup, joint: Solution) -> bool:
-    """Whether the joint mode is too far from the maximum under this rule, in the coefficients or in the variances."""
+def _is_misplaced(setup: Setup, finer: Setup, joint: Solution) -> bool:
+    """Whether the joint mode is too far from the maximum under `finer`, in the coefficients or in the variances."""
     assert finer.problem.rule is not None
-    if misplacement(finer.with_nodes(1), joint) > _JOINT_ENOUGH:
+    if misplacement(setup, joint) > _JOINT_ENOUGH:
         return True
     is_sparse = _has_small_groups(finer, finer.problem.rule.factor)
     return is_sparse and _in_standard_errors(finer, joint, _drift(finer.problem, joint)) > _JOINT_ENOUGH

@@ -161,9 +161,8 @@ class Setup:
     @property
     def takes_nodes(self) -> bool:
         """Whether the likelihood is an approximation that quadrature can correct."""
-        problem, random = self.problem, self.problem.random
-        exempt = problem.is_exact
-        return bool(random and not exempt and random.factors[finest_factor(random)].relation is None)
+        random = self.problem.random
+        return bool(random and not self.problem.is_exact and random.factors[finest_factor(random)].relation is None)
 
     def with_nodes(self, n_nodes: int) -> "Setup":
         """The same model with this many quadrature nodes, or as many as its effects allow."""

@@ -22,14 +22,12 @@ class System(NamedTuple):
     """A factorisation of D + [Z X]'W[Z X] S.
 
     Attributes:
-        links: Z'WX.
-        moves: The alpha and the effects that solve the random effects' system for each column of `links`.
+        moves: The alpha and the effects that solve the random effects' system for each column of Z'WX.
     """
 
     logdet: Array
     random: Any
     border: Eliminated | None = None
-    links: Any = None
     moves: Any = None
 
 
@@ -129,7 +127,7 @@ class Latent:
         return [jnp.concatenate(by_predictor, axis=2) for by_predictor in zip(*parts)]
 
     def eliminate(self, weights: Array, by_group: list[Array], bend: Any = None) -> System:
-        random, system, links, moves = self.random, None, None, None
+        random, system, moves = self.random, None, None
         if random:
             products = elimination.cross_products(random, weights)
             system = elimination.eliminate(random, products, by_group[: self.n_factors])
@@ -143,7 +141,7 @@ class Latent:
             moves = elimination.solve(random, system, links)
             information -= absorbed(links, moves[1])
         step = self.border.eliminate(information, by_group[-1], self.estimated, self.problem.reml, bend)
-        return System(step.logdet + system.logdet if system else step.logdet, system, step, links, moves)
+        return System(step.logdet + system.logdet if system else step.logdet, system, step, moves)
 
     def factorise(self, weights: Array, priors: list[Array], bend: Any = None) -> System:
         return self.eliminate(weights, self.by_group(priors), bend)

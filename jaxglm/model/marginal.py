@@ -27,6 +27,7 @@ from jaxglm.model.latent import Latent, System
 from jaxglm.model.modes import Warm
 from jaxglm.model.objective import ByProducts, Evaluation
 from jaxglm.model.problem import Problem
+from jaxglm.runtime.control import select
 
 _MAX_STEPS = 60
 # These two keep the search from following a coefficient that separation sends to infinity.
@@ -130,7 +131,7 @@ class Marginal:
             moved = _State(_Start(at.warm, offset, gain), value, residual, step, *progress)
             shortened = state._replace(length=state.length / 4, tries=state.tries + 1)
             accept = jnp.isfinite(value + slope @ step) & (value < state.value + 1e5 * tolerance)
-            return jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, shortened)
+            return select(accept, lambda: moved, lambda: shortened)
 
         def searching(state: _State) -> Array:
             return ~state.done & (state.tries < _MAX_STEPS) & (state.length > 1e-4)
@@ -157,9 +158,9 @@ class Marginal:
             return model._eliminated(inputs[2], alpha, found.curvature()[: len(alpha), : len(alpha)]).inverse @ change
 
         inputs = (self.problem, self.rows, x)
-        problem, rows, *given = lax.stop_gradient((*inputs, joint_mode, information))
+        problem, rows, x, joint_mode, information = lax.stop_gradient((*inputs, joint_mode, information))
         frozen = Marginal(problem, rows)
-        alpha, end = frozen._search(given[0], given[1], given[2], frozen.cold(given[0], False)[0][1])
+        alpha, end = frozen._search(x, joint_mode, information, frozen.cold(x, False)[0][1])
         return implicit_root(alpha, inputs, residual, cancel), end
 
     def evaluate(

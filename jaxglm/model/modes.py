@@ -21,6 +21,7 @@ from jaxglm.model.density import Rows, expansion
 from jaxglm.model.inverses import eigen
 from jaxglm.model.latent import Latent, System, inner
 from jaxglm.model.random_factor import MEAN_ONLY
+from jaxglm.runtime.control import select
 
 _MAX_STEPS = 150
 _COSTLY_BLOCK = 100  # from this order of the dense block, steps keep a factorisation as long as it works well
@@ -147,7 +148,7 @@ def find_modes(latent: Latent, rows: Rows, x: Array, warm: Warm) -> list[Array]:
         # A step that failed only through the curvature at its end is kept nearly whole, for a cautious next one.
         shrink = jnp.where(rose & ~cautious, 0.99, 0.25) if several else 0.25
         shortened = state._replace(length=state.length * shrink, steps=state.steps + 1)
-        state = jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, shortened)
+        state = select(accept, lambda: moved, lambda: shortened)
         return state, None if kept is None else system, renew if kept is None else ~accept | ~(rate < 0.02)
 
     def searching(carry: tuple[_State, Any, Array]) -> Array:

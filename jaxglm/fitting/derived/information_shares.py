@@ -153,7 +153,7 @@ class InformationShares:
         own = self.solution.by_products.precision + self._floor
         return own - _eliminated(random, self._sums, 1.0, self.theta[: random.n_params], 0 * own)[0]
 
-    @property
+    @cached_property
     def _floor(self) -> np.ndarray:
         of_a_row = 0.0 if self.problem.is_linear else np.clip(self.solution.by_products.information, 0, 1)
         return np.diag(_LEAST_INFORMATION * self.maximum.n_rows * of_a_row * ~np.asarray(self.border.penalised))
