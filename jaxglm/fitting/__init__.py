@@ -19,7 +19,7 @@ from jaxglm.fitting.groups import groups_of
 from jaxglm.fitting.information import independent_rows
 from jaxglm.fitting.likelihood import Likelihood
 from jaxglm.fitting.log_prior import NOT_TRACEABLE, Named
-from jaxglm.fitting.naming import MEAN, Parameter, label, labels
+from jaxglm.fitting.naming import MEAN, Parameter, label, labels, smooth_label
 from jaxglm.fitting.nested.comparison import (
     REFITTED,
     by_ml,
@@ -99,6 +99,7 @@ __all__ = [
     "scale_of",
     "scaled_residuals",
     "score_statistic",
+    "smooth_label",
     "statuses",
     "with_nuisance",
     "with_only",

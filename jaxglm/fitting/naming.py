@@ -32,6 +32,11 @@ def labels(family: Family, predictor: str, names: tuple[str, ...]) -> tuple[str,
     return tuple(f"{prefix}:{name}" for name in names) if prefix else names
 
 
+def smooth_label(family: Family, predictor: str, smooth: str) -> str:
+    """A smooth's name in tables and plots, with the prefix that its predictor's coefficients have."""
+    return labels(family, predictor, (smooth,))[0]
+
+
 class Parameter(NamedTuple):
     """One named parameter.
 

@@ -62,10 +62,13 @@ def test_a_separated_level_leaves_a_smooth_its_test():
     assert fit.smooth_table().p_value.item() == pytest.approx(0.04707, rel=1e-2)
 
 
-def test_a_gam_of_multinomial_counts_has_a_degree_of_freedom_for_each_free_count():
+def test_a_gam_of_multinomial_counts_counts_its_free_cells_and_names_each_levels_smooth():
     counts = pd.DataFrame(np.random.default_rng(1).multinomial(20, [0.2, 0.3, 0.5], 30), columns=list("abc"))
     fit = jg.gam("cbind(a, b, c) ~ s(x, k=4)", counts.assign(x=np.arange(30.0)), "multinomial")
     assert fit.df_resid == pytest.approx(60 - fit.edf)
+    assert list(fit.smooth_table().index) == list(fit.predict(type="terms")) == ["b:s(x)", "c:s(x)"]
+    assert list(fit.check_basis(n=5).k) == [3, 3]
+    assert fit.plot_smooths("b:s(x)").axes[0].get_title().startswith("b:s(x)")
 
 
 def test_sequential_tests_with_correlated_residuals_are_those_of_nlme():

@@ -12,6 +12,7 @@ from jaxglm.fitting.derived.chi_square_sums import upper_tail
 from jaxglm.fitting.derived.information_shares import LEAST_VARIANCE, InformationShares
 from jaxglm.fitting.derived.smoothing import STEP, Smoothing
 from jaxglm.fitting.maximise import evaluate
+from jaxglm.fitting.naming import smooth_label
 from jaxglm.fitting.setup import Setup
 from jaxglm.solve.newton import Solution
 
@@ -59,7 +60,7 @@ def _tests(setup: Setup, smoothing: Smoothing) -> Iterator[tuple[str, float, _Te
     for owner, matrix, columns, positions in owners:
         smooths, placed = setup.design.recipe.smooths.get(owner), iter(matrix.smooths)
         for each in smooths.learnt if smooths else ():
-            label = f"{owner}:{each.label}" if owner else each.label
+            label = smooth_label(setup.problem.family, owner, each.label)
             if each.call.groups:
                 yield label, *_of_random_term(setup, smoothing, each.call.node.text, owner)
             else:

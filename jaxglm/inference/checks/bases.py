@@ -1,13 +1,14 @@
 """`fit.check_basis()`: whether a smooth's k was too small to follow the data."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from jaxglm.design.smooths import Smooth
 from jaxglm.display.tables import Table
-from jaxglm.fitting import MEAN, Record, label, scaled_residuals
+from jaxglm.fitting import MEAN, Record, scaled_residuals, smooth_label
 from jaxglm.inference.wald.smooths import check_has_smooths
 from jaxglm.runtime.arguments import check_count, seed_words
 
@@ -31,13 +32,14 @@ def check_basis(self: Record, n: int = 400, seed: int = 0) -> Table:
     n, random, design = check_count(n, 1, "n"), np.random.default_rng(seed_words(seed)), self.design
     rows = np.sort(random.choice(design.n_rows, min(design.n_rows, _MOST_ROWS), replace=False))
     residuals, tests, found = _residuals(self, rows), self.smooth_tests, {}
+    named = partial(smooth_label, self.family)
     for owner, matrix in design.matrices.items():
         for smooth in matrix.smooths:
-            found[label(owner, smooth.label)] = smooth.width, *_index(residuals[owner], _pairs(smooth, rows), n, random)
+            found[named(owner, smooth.label)] = smooth.width, *_index(residuals[owner], _pairs(smooth, rows), n, random)
     for term in design.random:
         for smooth, owner in zip(term.matrix.smooths, term.targets):
             width = smooth.width * len(term.factor.levels)
-            found[label(owner, smooth.label)] = width, *_index(residuals[owner], _pairs(smooth, rows), n, random)
+            found[named(owner, smooth.label)] = width, *_index(residuals[owner], _pairs(smooth, rows), n, random)
     k, index, p_value = np.array([found.get(name, (np.nan,) * 3) for name in tests.labels], float).T
     columns = {"k": pd.array(k, dtype="Int64"), "edf": tests.edf, "k_index": index, "p_value": p_value}
     notes = ["A small p-value with edf near k suggests a larger k. With edf far below k, look for another cause."]

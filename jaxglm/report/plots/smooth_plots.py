@@ -29,7 +29,7 @@ from jaxglm.display.figures import (
 )
 from jaxglm.display.numbers import format_number
 from jaxglm.errors import InputError, check_level
-from jaxglm.fitting import MEAN, Record, label, scaled_residuals
+from jaxglm.fitting import MEAN, Record, scaled_residuals, smooth_label
 from jaxglm.inference.effects.dates import example_date
 from jaxglm.inference.limits import critical_value
 from jaxglm.inference.wald.smooths import check_has_smooths
@@ -81,7 +81,7 @@ def plot_smooths(
 
 def _drawings(fit: Record, level: float, residuals: bool, rug: bool) -> Iterator[tuple[str, Callable[[Axes], None]]]:
     design, uncertainty = fit.design, fit.uncertainty()
-    positions = fit.estimates.positions(fit.family.extra_names)
+    positions, named = fit.estimates.positions(fit.family.extra_names), partial(smooth_label, fit.family)
 
     def values(owner: str, smooth: Smooth, points: Any) -> tuple[np.ndarray, np.ndarray]:
         columns, rows = smooth.basis.at(points).T, positions[owner][smooth.columns]
@@ -95,13 +95,13 @@ def _drawings(fit: Record, level: float, residuals: bool, rug: bool) -> Iterator
         for smooth in matrix.smooths:
             at, own = partial(values, owner, smooth), _own_rows(smooth)
             if len(smooth.points) > 1:
-                yield label(owner, smooth.label), partial(_surface, fit, smooth, at, own, rug)
+                yield named(owner, smooth.label), partial(_surface, fit, smooth, at, own, rug)
             else:
                 has_residuals = residuals and owner == MEAN and (smooth.by is None or smooth.level is not None)
-                yield label(owner, smooth.label), partial(_curve, fit, smooth, at, own, has_residuals, rug)
+                yield named(owner, smooth.label), partial(_curve, fit, smooth, at, own, has_residuals, rug)
     for owner, learnt in fit.recipe.smooths.items():
         for each in (each for each in learnt.learnt if each.call.groups):
-            yield label(owner, each.label), partial(_random_term, fit, each.call.node.text, owner)
+            yield named(owner, each.label), partial(_random_term, fit, each.call.node.text, owner)
 
 
 def _own_rows(smooth: Smooth) -> np.ndarray:
