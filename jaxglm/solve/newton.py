@@ -179,7 +179,9 @@ def minimise(
 
         def shortened() -> _Search:
             excess = trial.value - best.value + length * promised
-            shrink = xp.where(xp.isfinite(excess), xp.clip(length * promised / (2 * excess + 1e-300), 0.1, 0.5), 0.3)
+            fitted = xp.clip(length * promised / (2 * excess + 1e-300), 0.1, 0.5)
+            # An infeasible start that is its own fallback has no step to shorten, and ends the search.
+            shrink = xp.where(xp.isfinite(excess), fitted, 0.3 * xp.sign(taken))
             stalls = search.stalls + (best.decrement < _ROUNDING_FLOOR).astype(np.int32)
             return search._replace(best=best._replace(evaluations=count), length=length * shrink, stalls=stalls)
 

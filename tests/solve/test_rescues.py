@@ -10,6 +10,7 @@ from jax.scipy.stats import norm
 from simulated import table
 
 import jaxglm as jg
+from jaxglm.fitting.maximise import maximise
 from jaxglm.solve.doubts import Doubt
 from jaxglm.solve.search import Origin, attempts
 
@@ -92,3 +93,10 @@ def test_a_batch_ends_where_single_fits_do(fit):
     responses = fit().simulate(60, seed=0)
     singles = [fit(responses[column]).loglik for column in responses]
     np.testing.assert_allclose(fit().refit_many(responses).loglik, singles, atol=1e-4)
+
+
+def test_a_start_that_is_infeasible_and_complete_is_tried_only_once():
+    problem = jg.glm("y ~ x", {"x": [0.0, 1, 2, 3], "y": [1, 3, 4, 9]}, "poisson").likelihood.setup.problem
+    end = maximise(problem, np.full(len(problem.free), 1e6), max_iter=100)
+    assert not end.converged
+    assert end.evaluations == 1

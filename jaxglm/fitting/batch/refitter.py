@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -17,6 +18,7 @@ from jaxglm.fitting.setup import Setup
 from jaxglm.model.objectives import objective_of
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.batches import call_size, chunk_size, in_chunks, stop_if_abandoned, take, to_host, vectorise
+from jaxglm.runtime.control import cond
 from jaxglm.runtime.devices import on_cpu
 from jaxglm.runtime.programs import COMPILER_OPTIONS, ONE_CORE, WIDE_VECTORS, compiling, program, to_device
 from jaxglm.solve.doubts import EXTREME_SD, NEAR_BOUNDARY, Doubt, reviewed
@@ -40,11 +42,13 @@ def _refit(
 
     With `completes` the starts may have NaN entries, for automatic values, which takes a larger program.
     """
+    # Decided for each replicate, the choice would compute both branches, and the grid of starts is costly.
+    has_gaps = completes and jnp.isnan(batch[0][1]).any()
 
     def one(replicate: tuple[Changes, Array, Array | None]) -> Solution:
         changes, start, inverse = replicate
         own = changed(problem, changes).eased()
-        start, fallback = completed(own, start) if completes else (start, start)
+        start, fallback = cond(has_gaps, lambda: completed(own, start), lambda: (start, start))
         end = minimise(objective_of(own), start, fallback, own.searched, method, budget, tolerance, inverse)
         end = reviewed(own, end)
         unused: dict[str, Any] = dict.fromkeys(("gradient", "step", "evaluations", "roots", "at_edge"))
