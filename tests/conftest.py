@@ -25,6 +25,8 @@ def pytest_configure(config):
     if config.option.markexpr != "quick":
         jax.config.update("jax_disable_most_optimizations", True)
         COMPILER_OPTIONS["xla_backend_optimization_level"] = 0
+        if "xla_cpu_use_fusion_emitters" in COMPILER_OPTIONS:  # for the tests' own `jit` and eager operations too
+            os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory(prefix="jaxglm-tests-", ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)
