@@ -6,7 +6,6 @@ import tempfile
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from contenders import fit_jaxglm
 from jobs import SMALL, Job
@@ -45,18 +44,6 @@ def beside_r() -> None:
         print_row([name, f"{job.rows:,}", first, again, peer, peer / again])
 
 
-def own_family() -> None:
-    by_hand = jg.Family(lambda y, mu: y * jnp.log(mu) - mu - jax.scipy.special.gammaln(y + 1), link="log")
-    print_header(["Poisson, 100,000 rows", "built in (s)", "by hand (s)", "ratio"])
-    for name, job in {"glm": Job("poisson", 100_000, 5), "glmer": Job("poisson", 100_000, 5, (2_000,), 1)}.items():
-        data, fit = job.data(), getattr(jg, name)
-        built_in, own = (
-            first_and_repeat(lambda f=f, fit=fit, job=job, data=data: fit(job.formula(), data, f).se)[1]
-            for f in ("poisson", by_hand)
-        )
-        print_row([name, built_in, own, own / built_in])
-
-
 def gradients() -> None:
     def slope(y, model):
         return jg.estimate(model.replace(y=y)).beta[1]
@@ -84,6 +71,5 @@ def many_responses() -> None:
 if __name__ == "__main__":
     os.environ["JAXGLM_CACHE"] = "off"  # so that each first call is a cold one
     beside_r()
-    own_family()
     gradients()
     many_responses()

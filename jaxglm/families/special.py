@@ -140,7 +140,7 @@ _SHIFT = 8
 
 
 @partial(jax.jit, static_argnums=0)
-def _evaluate_stirling(order: int, z: Real) -> Real:
+def stirling_derivative(order: int, z: Real) -> Real:
     """A derivative of `stirling_error`. A small z is moved up to w, where the series holds, by Gamma's recurrence."""
     small = z < _SHIFT
     w = lax.select(small, z + _SHIFT, z)
@@ -165,7 +165,7 @@ def _evaluate_stirling(order: int, z: Real) -> Real:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _stirling(order: int, z: Real) -> Real:
-    return _evaluate_stirling(order, z)
+    return stirling_derivative(order, z)
 
 
 @_stirling.defjvp

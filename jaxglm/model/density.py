@@ -14,6 +14,7 @@ from jaxglm.errors import InputError
 from jaxglm.families import Family
 from jaxglm.model.problem import Observations, Problem
 from jaxglm.model.random_factor import MEAN_ONLY
+from jaxglm.model.rewriting import contains, rewritten, variables
 from jaxglm.runtime.programs import snapshot
 
 _COSTLY = {"lgamma", "digamma", "log", "log1p", "exp", "expm1", "pow", "scan", "while"}
@@ -26,41 +27,12 @@ class Rows(NamedTuple):
     constants: list[Array]
 
 
-def _is_costly(equation: Any) -> bool:
-    inner = (getattr(value, "jaxpr", value) for value in equation.params.values())
-    return equation.primitive.name in _COSTLY or any(_is_costly(e) for j in inner for e in getattr(j, "eqns", ()))
-
-
-def _simplified(equations: list[Any]) -> list[Any]:
-    """Copy what is computed twice, or is the log of an exp. XLA sees those in a value but not in its derivatives."""
-    originals: dict[Any, Any] = {}
-    exponents: dict[Any, Any] = {}
-    seen: dict[Any, Any] = {}
-    kept = []
-    for equation in equations:
-        inputs = [v if isinstance(v, Literal) else originals.get(v, v) for v in equation.invars]
-        operands = tuple((repr(v.val), v.aval) if isinstance(v, Literal) else v for v in inputs)
-        key = (equation.primitive, operands, tuple(equation.params.items()))
-        source = None
-        if len(equation.outvars) == 1 and not equation.effects:
-            source = exponents.get(operands[0]) if equation.primitive is lax.log_p else None
-            source = seen.get(key) if source is None else source
-            seen.setdefault(key, equation.outvars[0])
-        if source is None or isinstance(source, Literal):
-            kept.append(equation.replace(invars=inputs))
-        else:
-            originals[equation.outvars[0]] = source
-            kept.append(equation.replace(primitive=lax.copy_p, invars=[source], params={}))
-        if equation.primitive is lax.exp_p:
-            exponents[equation.outvars[0]] = inputs[0]
-    return kept
-
-
 def _data(observations: Observations) -> list[Array]:
     y, trials, weights, _, columns = observations
     return [*(column for column in (y, trials, weights) if column is not None), *columns]
 
 
+@lru_cache(maxsize=256)
 def _traced(family: Family, has_trials: bool, has_weights: bool) -> tuple[ClosedJaxpr, int]:
     """One observation's density as a function of its `_data`, eta and the extra parameters; and how many are data."""
     n_data = 1 + has_trials + has_weights + len(family.columns)
@@ -72,7 +44,7 @@ def _traced(family: Family, has_trials: bool, has_weights: bool) -> tuple[Closed
 
     scalar = jax.ShapeDtypeStruct((), jnp.float64)
     response = scalar if family.response_width == 1 else jax.ShapeDtypeStruct((family.response_width,), jnp.float64)
-    return snapshot(whole, response, *[scalar] * (n_data + len(family.extra_names))), n_data
+    return rewritten(snapshot(whole, response, *[scalar] * (n_data + len(family.extra_names))), n_data), n_data
 
 
 @lru_cache(maxsize=256)
@@ -90,19 +62,19 @@ def _staged(family: Family, has_trials: bool, has_weights: bool) -> tuple[Callab
     jaxpr = closed.jaxpr
     moving, early, late = set(jaxpr.invars[n_data:]), [], []
     costly: set[Any] = set()
-    for equation in _simplified(jaxpr.eqns):
-        inputs = {v for v in equation.invars if not isinstance(v, Literal)}
+    for equation in jaxpr.eqns:
+        inputs = set(variables(equation.invars))
         if inputs & moving or equation.effects:
             moving.update(equation.outvars)
             late.append(equation)
             continue
         early.append(equation)
-        if inputs & costly or _is_costly(equation):
+        if inputs & costly or contains(equation, _COSTLY):
             costly.update(equation.outvars)
         else:
             late.append(equation)
     used = [v for equation in late for v in equation.invars] + list(jaxpr.outvars)
-    saved = list(dict.fromkeys(v for v in used if not isinstance(v, Literal) and v in costly))
+    saved = [v for v in variables(used) if v in costly]
     unnamed = jaxpr.debug_info.with_unknown_names()
     before = jaxpr.replace(invars=jaxpr.invars[:n_data], outvars=saved, eqns=early, debug_info=unnamed)
     after = jaxpr.replace(invars=[*jaxpr.invars, *saved], eqns=late, debug_info=unnamed)
