@@ -98,12 +98,15 @@ def _cdf(y: Real, eta: Real, raw: Raw, link: Link) -> Real:
     step = jnp.maximum(jnp.floor(jnp.sqrt(rate / (1.0 + shape)) / 1.9), 1.0)
 
     def add(state: tuple) -> tuple:
-        count, total = state
+        count, total, _ = state
         mass = jnp.exp(poisson_log_mass(count, jnp.log(rate), rate))
-        return count + step, total + step * mass * gamma_cdf(count * shape, y * inverse_scale)
+        term = step * mass * gamma_cdf(count * shape, y * inverse_scale)
+        # Past the mean count both factors fall, so the sum can end at the first term that adds nothing.
+        return count + step, total + term, (count < rate + reach) & ((count < rate) | (term > 1e-17 * total))
 
-    start = (jnp.maximum(jnp.floor(rate - reach), 1.0), jnp.exp(-rate) + 0.0 * y)
-    total = lax.while_loop(lambda state: jnp.any(state[0] < rate + reach), add, start)[1]
+    at_zero = jnp.exp(-rate) + 0.0 * y
+    start = (jnp.maximum(jnp.floor(rate - reach), 1.0), at_zero, jnp.isfinite(at_zero))
+    total = lax.while_loop(lambda state: state[2].any(), add, start)[1]
     return jnp.where(y < 0, 0.0, jnp.minimum(total, 1.0))
 
 
