@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from numpy.polynomial import Polynomial
 
-from jaxglm.families.special import LOG_SQRT_2PI, Real, log_or_zero, stirling_derivative
+from jaxglm.families.special import LOG_SQRT_2PI, Real, stirling_derivative
 
 
 def power_of_sign(base: Real, exponent: Real) -> Real:
-    """sign(base) ** exponent, which is all that a power adds to exp(exponent * log_or_zero(|base|))."""
+    """sign(base) ** exponent."""
     parity = exponent - 2 * jnp.floor(exponent / 2)
     of_negative = jnp.where(parity == 0, 1.0, jnp.where(parity == 1, -1.0, jnp.nan))
     of_zero = jnp.where(exponent > 0, 0.0, jnp.where(exponent == 0, 1.0, jnp.inf))
@@ -25,18 +25,22 @@ def power_of_sign(base: Real, exponent: Real) -> Real:
 
 @jax.custom_jvp
 @jax.jit
-def power(base: Real, exponent: Real) -> Real:
-    value = power_of_sign(base, exponent) * jnp.exp(exponent * log_or_zero(jnp.abs(base)))
-    return jnp.where(exponent == 0, 1.0, value)
+def power(base: Real, exponent: Real, log_size: Real) -> Real:
+    """base ** exponent, given log |base|, with 0 in its place where the base is 0."""
+    return jnp.where(exponent == 0, 1.0, power_of_sign(base, exponent) * jnp.exp(exponent * log_size))
 
 
 @partial(power.defjvp, symbolic_zeros=True)
 def _power_jvp(primals: tuple, tangents: tuple) -> tuple:
-    # Differentiating the logarithm would divide by the base, which may be 0.
-    (base, exponent), value = primals, power(*primals)
-    slopes = (lambda: exponent * power(base, exponent - 1), lambda: value * log_or_zero(base))
-    changes = (slope() * change for slope, change in zip(slopes, tangents) if not isinstance(change, SymbolicZero))
-    return value, sum(changes)
+    """Going through the logarithm's derivative would divide by the base, which may be 0."""
+    (base, exponent, log_size), value = primals, power(*primals)
+
+    def in_base() -> Real:
+        return exponent * power(base, jnp.where((base == 0) & (exponent == 0), 0, exponent - 1), log_size)
+
+    slopes = zip((in_base, lambda: value * log_size), tangents)
+    changes = (slope() * change for slope, change in slopes if not isinstance(change, SymbolicZero))
+    return value, sum(changes, jnp.zeros_like(value))
 
 
 def _log_sine(order: int, z: Real) -> Real:

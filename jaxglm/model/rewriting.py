@@ -29,11 +29,10 @@ class _Value(NamedTuple):
     moves: bool
     factor: Real
     exponent: Real
-    factor_moves: bool
 
     @staticmethod
     def plain(array: Real, moves: bool) -> "_Value":
-        return _Value(array, moves, array, 0.0, moves)
+        return _Value(array, moves, array, 0.0)
 
     @property
     def is_plain(self) -> bool:
@@ -96,7 +95,7 @@ def _alone(equation: Any, jaxpr: Jaxpr) -> Any:
 def _improved(name: str, params: dict[str, Any], operands: list[_Value], result: _Value) -> _Value:
     """The `result` of an operation by a cheaper way, or with what is known of its logarithm."""
     if name == "exp":
-        return _Value(result.array, True, 1.0, operands[0].array, False)
+        return _Value(result.array, True, 1.0, operands[0].array)
     if name in _GAMMA_ORDERS:
         return _Value.plain(log_gamma(_GAMMA_ORDERS[name], operands[0].array), True)
     if name == "pow":
@@ -118,21 +117,18 @@ def _improved(name: str, params: dict[str, Any], operands: list[_Value], result:
         factor, exponent = 1.0, params["y"] * a.exponent
     else:
         return result
-    return _Value(result.array, True, factor, exponent, a.factor_moves or b.factor_moves)
+    return _Value(result.array, True, factor, exponent)
 
 
 def _power(base: _Value, exponent: _Value) -> _Value:
     if not isinstance(exponent.array, jax.Array) and np.ndim(exponent.array) == 0 and exponent.array in range(-8, 9):
         whole = int(exponent.array)
         return _improved("integer_pow", {"y": whole}, [base], _Value.plain(lax.integer_pow(base.array, whole), True))
-    order = jnp.asarray(exponent.array, float)
-    if base.factor_moves:
-        return _Value.plain(power(*jnp.broadcast_arrays(base.array, order)), True)
-    sign, logarithm = 1.0, base.exponent
+    order, log_size = jnp.asarray(exponent.array, float), base.exponent
     if not is_constant(base.factor, 1):
-        sign, logarithm = power_of_sign(base.factor, order), log_or_zero(jnp.abs(base.factor)) + logarithm
-    logarithm = order * logarithm
-    return _Value(sign * jnp.exp(logarithm), True, sign, logarithm, False)
+        log_size = log_or_zero(jnp.abs(base.factor)) + log_size
+    log_size = jnp.where(base.array == 0, 0.0, log_size)
+    return _Value(power(base.array, order, log_size), True, power_of_sign(base.array, order), order * log_size)
 
 
 def _without_repeats(equations: list[Any]) -> list[Any]:
@@ -143,15 +139,14 @@ def _without_repeats(equations: list[Any]) -> list[Any]:
     for equation in equations:
         inputs = [v if isinstance(v, Literal) else originals.get(v, v) for v in equation.invars]
         operands = tuple((repr(v.val), v.aval) if isinstance(v, Literal) else v for v in inputs)
-        key, (output, *others) = (
-            (equation.primitive, operands, tuple(equation.params.items())),
-            equation.outvars or [None],
-        )
-        if others or equation.effects or seen.setdefault(key, output) is output:
-            kept.append(equation.replace(invars=inputs))
-        else:
-            originals[output] = seen[key]
+        key = equation.primitive, operands, tuple(equation.params.items())
+        # The rules of a function with its own derivatives cannot be compared.
+        is_plain = len(equation.outvars) == 1 and not (equation.effects or equation.primitive.name.startswith("custom"))
+        if is_plain and seen.setdefault(key, equation.outvars[0]) is not equation.outvars[0]:
+            originals[equation.outvars[0]] = seen[key]
             kept.append(equation.replace(primitive=lax.copy_p, invars=[seen[key]], params={}))
+        else:
+            kept.append(equation.replace(invars=inputs))
     return kept
 
 

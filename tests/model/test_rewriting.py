@@ -10,7 +10,7 @@ from jax.extend.core import jaxpr_as_fun
 from jax.scipy import special, stats
 
 import jaxglm as jg
-from jaxglm.families.quick_functions import log_gamma, power
+from jaxglm.families.quick_functions import log_gamma
 from jaxglm.model.rewriting import contains, rewritten
 from jaxglm.runtime.programs import snapshot
 
@@ -20,6 +20,13 @@ pytestmark = pytest.mark.quick
 def weibull(y, mu, k):
     return jnp.log(k / mu) + (k - 1) * jnp.log(y / mu) - (y / mu) ** k
 
+
+@jax.custom_vjp
+def own_log(x):
+    return jnp.log(x)
+
+
+own_log.defvjp(lambda x: (jnp.log(x), x), lambda x, change: (change / x,))
 
 DENSITIES = {
     "weibull": weibull,
@@ -32,6 +39,9 @@ DENSITIES = {
     "gamma functions": lambda y, mu, k: stats.nbinom.logpmf(y, k, k / (k + mu)) + special.digamma(mu),
     "gamma below 0": lambda y, mu, k: special.gammaln(mu - y / 3 - k),
     "impossible": lambda y, mu, k: jnp.log((2.5 - y) * mu) + ((1.5 - y) / mu) ** k,
+    "log of a zero": lambda y, mu, k: jnp.exp(jnp.log(y - 1) - mu) ** (k + 4),
+    "zero in small units": lambda y, mu, k: (1e-12 * (y - 1) / (mu * jnp.exp(-20 * mu))) ** (k + 28) * 1e-60,
+    "a rule of its own": lambda y, mu, k: own_log(y) * jnp.log(mu / k),
     "in a loop": lambda y, mu, k: jax.lax.fori_loop(0, 3, lambda _, total: total + jnp.log(y * mu) ** 2, k),
 }
 
@@ -77,16 +87,22 @@ def test_no_power_or_logarithm_of_a_parameter_is_left(name):
     assert jaxpr.outvars[0] in moving
 
 
+def as_rewritten(function, n_data):
+    return lambda *at: jaxpr_as_fun(rewritten(snapshot(function, *at), n_data))(*at)[0]
+
+
 def test_a_power_is_numpys_for_every_sign():
     base, exponent = np.meshgrid([-2.5, -1, 0, 1e-30, 1, 3.7, np.nan], [-3, -0.5, 0, 1, 2, 2.5, 7])
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(power(base, exponent), base**exponent, rtol=1e-13)
+        np.testing.assert_allclose(as_rewritten(jnp.power, 0)(base, exponent), base**exponent, rtol=1e-13)
 
 
 def test_a_whole_power_keeps_its_derivatives_at_0():
-    assert jax.grad(power)(0.0, 1.0) == 1
-    assert jax.grad(jax.grad(power))(0.0, 2.0) == 2
-    assert jax.grad(power, 1)(0.0, 2.0) == 0
+    power = as_rewritten(lambda y, eta, k: (y / jnp.exp(eta)) ** k, 1)
+    assert jax.grad(power)(0.0, 0.0, 0.0) == 0
+    assert jax.grad(power)(0.0, 0.0, 1.0) == 1
+    assert jax.grad(jax.grad(power))(0.0, 0.0, 2.0) == 2
+    assert jax.grad(power, 2)(0.0, 0.0, 2.0) == 0
 
 
 @pytest.mark.parametrize("order", range(6))
