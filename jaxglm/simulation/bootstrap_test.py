@@ -23,6 +23,7 @@ class BootstrapTest(Result):
     Attributes:
         statistic: Twice the observed gain in log-likelihood. It can be negative if the null has smooths.
         df: The difference in the number of parameters, where a smooth counts by its effective degrees of freedom.
+            It is NaN between a gam and another mixed model, which count random effects differently.
         samples: The statistic of each replicate; NaN where it failed.
         status: What became of each replicate.
     """
@@ -62,11 +63,12 @@ class BootstrapTest(Result):
         return plot_null(self)
 
     def _shown(self) -> str:
+        df, usual = f" on {self.df:.3g} df", f"; the chi-square gives {format_p(self.chi_square_p_value, 'NaN')}"
+        df, usual = ("", "") if np.isnan(self.df) else (df, usual)
         return (
             f"Parametric bootstrap likelihood-ratio test\n"
-            f"statistic {format_number(self.statistic)} on {self.df:.3g} df, "
-            f"p = {format_p(self.p_value, 'NaN')} (Monte Carlo SE {self.mc_se:.2g}; the chi-square gives "
-            f"{format_p(self.chi_square_p_value, 'NaN')})\n{statuses.describe(self.status)}"
+            f"statistic {format_number(self.statistic)}{df}, p = {format_p(self.p_value, 'NaN')} "
+            f"(Monte Carlo SE {self.mc_se:.2g}{usual})\n{statuses.describe(self.status)}"
         )
 
 
@@ -107,7 +109,8 @@ def bootstrap_lrt(
     statistic = 2 * (full.likelihood.criterion - null.likelihood.criterion)
     status = statuses.as_series(codes)
     statuses.warn_of_failures(status)
-    df = max(full.n_params - null.n_params, 0)
+    # A gam counts its random effects by their edf, and other fits by their variances, so those have no difference.
+    df = np.nan if null.is_mixed and null.is_additive != full.is_additive else max(full.n_params - null.n_params, 0)
     return BootstrapTest(float(_rounded(statistic, null)), df, _rounded(samples, null), status)
 
 

@@ -61,6 +61,15 @@ def test_a_smooth_is_tested_against_a_line_with_its_smoothness_chosen_again():
     assert test.samples.max() > 0
 
 
+def test_a_mixed_model_and_a_gam_have_no_difference_in_df():
+    random = np.random.default_rng(0)
+    x, g = random.uniform(size=80), np.arange(80) % 10
+    table = {"x": x, "g": g, "y": np.sin(6 * x) + random.normal(size=10)[g] + random.normal(scale=0.4, size=80)}
+    test = jg.bootstrap_lrt(jg.lmer("y ~ x + (1 | g)", table), jg.gam("y ~ s(x) + (1 | g)", table), n=4)
+    assert test.p_value == 1 / 5 and np.isnan([test.df, test.chi_square_p_value]).all()
+    assert "df" not in str(test) and "chi-square" not in str(test)
+
+
 def test_curves_by_level_are_tested_against_a_common_curve_although_their_likelihood_is_lower():
     random = np.random.default_rng(1)
     x, f = random.uniform(size=200), np.tile(list("ab"), 100)
