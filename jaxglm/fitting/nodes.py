@@ -58,6 +58,18 @@ def _ladder(setup: Setup) -> tuple[int, ...]:
     return _LADDERS.get(width, ()) if width <= 3 or _has_small_groups(setup, factor) else ()
 
 
+def next_finer(setup: Setup) -> Setup | None:
+    """The model under the rule by which the default would check this one's fit, if there is one."""
+    ladder = _ladder(setup) if setup.specification.nagq == "auto" else ()
+    finer = (setup.with_nodes(n_nodes) for n_nodes in ladder)
+    return next((each for each in finer if each.problem.nagq > setup.problem.nagq), None)
+
+
+def tolerated(problem: Problem) -> float:
+    """How far a fit under this problem's rule may lie from that under the next."""
+    return _CLOSE_ENOUGH if problem.nagq == 1 else _SETTLED
+
+
 def refined(setup: Setup, laplace: Solution) -> tuple[Setup, Solution]:
     """Laplace's fit if it is close to the exact one, and otherwise the fit with the first rule that is."""
     solution, spent = laplace, laplace.evaluations
@@ -70,7 +82,7 @@ def refined(setup: Setup, laplace: Solution) -> tuple[Setup, Solution]:
                 break
         elif solution.converged:
             change = _change_of_gradient(setup.problem, finer.problem, solution)
-            if _in_standard_errors(setup, solution, change) < (_CLOSE_ENOUGH if solution is laplace else _SETTLED):
+            if _in_standard_errors(setup, solution, change) < tolerated(setup.problem):
                 break
             if sound and _can_follow(setup):
                 found = followed(finer.problem, solution, solution.gradient + change, _ROUGH)
@@ -201,7 +213,11 @@ def _added(problem: Problem, solution: Solution) -> tuple[np.ndarray, np.ndarray
 
 
 def _in_standard_errors(setup: Setup, solution: Solution, gradient: np.ndarray) -> float:
-    """The largest move of any parameter in a Newton step along this gradient."""
-    moves = setup.in_callers_units(np.column_stack([solution.inverse @ gradient, solution.inverse]))
-    variances = np.diagonal(setup.in_callers_units(moves[:, 1:].T))
-    return float(np.abs(moves[variances > 0, 0] / np.sqrt(variances[variances > 0])).max())
+    return float(largest_moves(setup.in_callers_units(np.eye(len(gradient))), solution.inverse, gradient))
+
+
+def largest_moves(to_callers: np.ndarray, inverse: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """The largest move of any parameter, in its standard errors, in a Newton step; for one fit or for a batch."""
+    spread = to_callers @ inverse
+    moves, variances = (spread * gradient[..., None, :]).sum(-1), (spread * to_callers).sum(-1)
+    return (np.abs(moves) / np.sqrt(np.where(variances > 0, variances, np.inf))).max(-1)

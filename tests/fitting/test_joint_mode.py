@@ -147,3 +147,27 @@ def test_related_levels_stay_at_the_joint_mode_with_a_warning():
         fit = jg.glmer(SPLINE, rare_counts(), "poisson", reml=True, relmat=relmat)
     assert fit.nagq == 1 and any("joint mode" in str(warning.message) for warning in caught)
     assert not fit.update(nagq=1).diagnostics.messages
+
+
+def test_a_mean_over_the_groups_has_the_error_of_their_variance():
+    def errors(fit):
+        """Of the log of exp(Intercept + sd^2 / 2), by two ways."""
+        mean = fit.predict({"x": [0.0]}, random="marginal", interval="confidence").iloc[0]
+        return mean.iloc[1] / mean.iloc[0], fit.delta(
+            lambda p: p["Intercept"] + p["sd(Intercept|g)"] ** 2 / 2
+        ).se.item()
+
+    fits = [jg.glmer("y ~ x + (1 | g)", rare_counts(), "poisson", reml=reml, nagq=11) for reml in (False, True)]
+    by_ml, by_reml = map(errors, fits)
+    np.testing.assert_allclose(by_reml, by_ml, rtol=0.02)
+    joint = fits[1].update(nagq=1)
+    predicted, by_delta = errors(joint)
+    assert predicted == pytest.approx(by_delta) and predicted > 1.1 * joint.se["Intercept"]
+
+
+def test_another_response_takes_the_nodes_that_the_first_did_not_need():
+    fit = corrected()
+    with pytest.warns(jg.SingularFitWarning):
+        flat = fit.update(data=rare_counts().assign(y=np.tile([1, 2, 3], 300)))
+    assert flat.nagq == 1
+    np.testing.assert_allclose(flat.refit_many(rare_counts()[["y"]]).coef.iloc[0], fit.coef, atol=1e-6)

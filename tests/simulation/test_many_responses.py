@@ -79,3 +79,24 @@ def test_a_factor_may_be_given_by_its_labels():
     np.testing.assert_allclose(many.coef, [fit.coef, -fit.coef, fit.coef], rtol=1e-6)
     with pytest.raises(jg.InputError, match="maybe"):
         fit.refit_many(data.y.replace("no", "maybe"))
+
+
+@pytest.mark.parametrize("n_sparse", [3, 60])
+def test_each_response_takes_the_nodes_of_its_single_fit(n_sparse):
+    rng, g = np.random.default_rng(2), np.arange(100).repeat(2)
+    x, sds = rng.normal(size=200), np.array([0.0] + [2.0] * n_sparse)
+    effects = rng.normal(size=(100, len(sds)))[g] * sds
+    responses = pd.DataFrame(1 * (x[:, None] + effects + rng.logistic(size=effects.shape) > 0))
+    responses[0] = np.tile([0, 1], 100)
+
+    def single(j):
+        return jg.glmer("y ~ x + (1 | g)", {"y": responses[j], "x": x, "g": g}, "binomial")
+
+    with pytest.warns(jg.SingularFitWarning):
+        flat = single(0)
+    many = flat.refit_many(responses)
+    assert flat.nagq == 1 and many.loglik[0] == pytest.approx(flat.loglik)
+    for j in range(1, 4):
+        assert (own := single(j)).nagq > 1
+        assert (abs(many.coef.loc[j] - own.coef) < 0.02 * own.se).all()
+        np.testing.assert_allclose(many.se.loc[j], own.se, rtol=0.02)

@@ -12,15 +12,19 @@ from jaxglm.errors import InputError
 from jaxglm.families.censored import is_censored, kinds_in, kinds_of, with_censoring
 from jaxglm.fitting.batch import replicates, statuses
 from jaxglm.fitting.batch.maxima import Maxima
+from jaxglm.fitting.batch.node_checks import NodeCheck
 from jaxglm.fitting.batch.refitter import FOR_LIKELIHOODS, Refitter
 from jaxglm.fitting.batch.reported import as_reported, is_undetermined
 from jaxglm.fitting.batch.responses import weights_are_copies, with_trials
 from jaxglm.fitting.naming import coefficient_maps, parameters_of
+from jaxglm.fitting.nodes import next_finer
 from jaxglm.fitting.record import Record
 from jaxglm.fitting.setup import Setup
 from jaxglm.runtime.batches import concatenate, run_blocks
 from jaxglm.runtime.tiles import pad_rows
 from jaxglm.solve.doubts import Doubt
+
+_FEW_RESPONSES = 50  # for more, a batch under another rule repays its compilation
 
 
 class Refits(NamedTuple):
@@ -42,7 +46,7 @@ class Refits(NamedTuple):
 
 def refit_each(fit: Record, values: np.ndarray, labels: pd.Index, executor: Any, progress: Any) -> Refits:
     """Fit each of `values`, shaped (responses, rows), or (responses, columns, rows)."""
-    setup, n_coefs = fit.likelihood.setup, len(fit.names)
+    setup = fit.likelihood.setup
     if weights_are_copies(setup) and (values % 1 > 0).any():
         setup = with_trials(setup)
     if setup.observed.weights_are_trials:
@@ -53,13 +57,19 @@ def refit_each(fit: Record, values: np.ndarray, labels: pd.Index, executor: Any,
         observed, problem = setup.observed._replace(family=family), replace(setup.problem, family=family)
         setup = replace(setup, observed=observed, problem=problem)
     _check(setup, values, labels)
-    singly = partial(_in_turn, setup, n_coefs, progress)
     if setup.problem.border:  # its statistics take a pass of their own over each fit
-        return singly(values)
+        return _in_turn(setup, len(fit.names), progress, values)
+    return _together(fit, setup, executor, progress, values)
+
+
+def _together(fit: Record, setup: Setup, executor: Any, progress: Any, values: np.ndarray) -> Refits:
+    """In batches under the setup's rule. Responses that need a finer one, or more care, are then fitted again."""
+    n_coefs, finer = len(fit.names), next_finer(setup)
     refitter = Refitter.of(setup, fit.likelihood.solution.x)
     mapping, estimated = _coefficient_rows(setup, n_coefs)
-    task = partial(_batched, refitter, setup.columns[0].root, mapping[:, refitter.positions], bool(_gaps(values).any()))
-    x, n_obs, *errors, loglik, codes = concatenate(
+    check, has_gaps = NodeCheck.of(finer, refitter) if finer else None, bool(_gaps(values).any())
+    task = partial(_batched, refitter, check, setup.columns[0].root, mapping[:, refitter.positions], has_gaps)
+    x, n_obs, *errors, loglik, codes, is_coarse = concatenate(
         run_blocks(task, len(values), refitter.chunk, executor, progress, inputs=values.__getitem__)
     )
     se, df = np.full((2, len(values), n_coefs), np.nan)
@@ -70,10 +80,18 @@ def refit_each(fit: Record, values: np.ndarray, labels: pd.Index, executor: Any,
         params[:, undetermined] = np.nan
         for matrices, own in zip(covariances, fit.varcorr.values()):
             matrices[:, own.isna()] = np.nan
-    if len(pending := np.flatnonzero(codes > statuses.BOUNDARY)):
-        for whole, part in zip(jax.tree.leaves(found), jax.tree.leaves(singly(values[pending]))):
-            whole[pending] = part
+    pending = is_coarse | (codes > statuses.BOUNDARY)
+    if finer and is_coarse.sum() > _FEW_RESPONSES:
+        _amend(found, is_coarse, _together(fit, finer, executor, progress, values[is_coarse]))
+        pending &= ~is_coarse
+    if pending.any():
+        _amend(found, pending, _in_turn(setup, n_coefs, progress, values[pending]))
     return found
+
+
+def _amend(found: Refits, chosen: np.ndarray, again: Refits) -> None:
+    for whole, part in zip(jax.tree.leaves(found), jax.tree.leaves(again)):
+        whole[chosen] = part
 
 
 def _coefficient_rows(setup: Setup, n_coefs: int) -> tuple[np.ndarray, np.ndarray]:
@@ -109,11 +127,16 @@ def _check(setup: Setup, values: np.ndarray, labels: pd.Index) -> None:
 
 
 def _batched(
-    refitter: Refitter, column_root: np.ndarray, mapping: np.ndarray, has_gaps: bool, responses: np.ndarray
+    refitter: Refitter,
+    check: NodeCheck | None,
+    column_root: np.ndarray,
+    mapping: np.ndarray,
+    has_gaps: bool,
+    responses: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    """Each response's x, number of rows, SEs, degrees of freedom, log-likelihood and status.
+    """Each response's x, number of rows, SEs, degrees of freedom, log-likelihood and status, and whether it is coarse.
 
-    A response whose fit is in any doubt counts as not converged, and the caller then fits it alone.
+    A coarse one fails the `check`. One whose fit is in any doubt counts as not converged, and is then fitted alone.
     """
     problem = refitter.problem
     y, n_rows = pad_rows(responses, problem.n_rows), responses.shape[-1]
@@ -138,7 +161,8 @@ def _batched(
     elif has_gaps:  # correlated rows are arranged anew when one is missing
         sound &= ~_gaps(y).any(1)
     n_obs = np.broadcast_to(counts.sum(-1), len(y))
-    return found.x, n_obs, se, df, loglik, statuses.judge(None, sound, found.least_sds)
+    is_coarse = sound & (check.fails(refitter, changes, found) if check else False)
+    return found.x, n_obs, se, df, loglik, statuses.judge(None, sound, found.least_sds), is_coarse
 
 
 def _in_turn(setup: Setup, n_coefs: int, progress: Any, values: np.ndarray) -> Refits:
@@ -158,7 +182,7 @@ def _one_by_one(setup: Setup, n_coefs: int, responses: np.ndarray) -> Refits:
             continue
         replicate = replicates.with_response(setup, y)
         replicate = replicates.on_rows(replicate, np.flatnonzero(~gaps)) if gaps.any() else replicate
-        fit, found.codes[row] = replicates.refit(Record, setup, replicate)
+        fit, found.codes[row] = replicates.refit(Record, setup, replicate, keep_nodes=False)
         if fit is None:
             continue
         found.params[row] = replicates.estimates_like(fit, setup, names)

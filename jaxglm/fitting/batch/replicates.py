@@ -112,8 +112,13 @@ def unfolded(fit: Record) -> Record:
     return type(fit).of(Likelihood.maximised(repeated.with_nodes(fit.nagq), keep_nodes=True))
 
 
-def refit(kind: type[Record], parent: Setup, replicate: Replicate) -> tuple[Record | None, int]:
-    """The single fit and its status. There is no fit where it failed outright."""
+def refit(
+    kind: type[Record], parent: Setup, replicate: Replicate, *, keep_nodes: bool = True
+) -> tuple[Record | None, int]:
+    """The single fit and its status. There is no fit where it failed outright.
+
+    A resample keeps its parent's quadrature, since it stands for the same estimator. Another response chooses its own.
+    """
     stop_if_abandoned()
     spec, design = replicate
     if design.response is None or not statuses.is_valid(design.response.values[None])[0]:
@@ -126,7 +131,8 @@ def refit(kind: type[Record], parent: Setup, replicate: Replicate) -> tuple[Reco
     except InputError:  # such as a grouping factor or an ordinal response left with one level
         return None, statuses.LOST_LEVEL
     try:
-        fit = kind.of(Likelihood.maximised(setup.with_nodes(int(parent.problem.nagq)), keep_nodes=True))
+        setup = setup.with_nodes(int(parent.problem.nagq)) if keep_nodes else setup
+        fit = kind.of(Likelihood.maximised(setup, keep_nodes=keep_nodes))
     except InputError:  # the likelihood was nowhere finite
         return None, statuses.NOT_CONVERGED
     if fit.separated:

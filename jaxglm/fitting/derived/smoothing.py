@@ -93,7 +93,8 @@ class Smoothing:
 
         In R's families the extra parameter is orthogonal to the mean, and is taken as known too. Others, such as
         thresholds or a share of zeros, move the coefficients, and add their own uncertainty. So do the variances of
-        groups that are small enough to need quadrature.
+        groups that are small enough to need quadrature. Other groups' variances count only where they are used
+        themselves, as in a mean over the groups.
         """
         problem, width = self.problem, self.shares.border.width
         covariance = np.zeros((len(problem.free),) * 2)
@@ -106,8 +107,13 @@ class Smoothing:
                 covariance[:width, width:] = moves @ covariance[others, width:]
                 covariance[:, :width] = covariance[:width].T
                 covariance[:width, :width] = moves @ covariance[others[:, None], others] @ moves.T
+        elif problem.random is None or problem.is_linear:
+            covariance = covariance[:width, :width]
+        else:
+            rest = slice(width, len(problem.free) - self.shares.border.n_params)
+            covariance[rest, rest] = self._outer_covariance[rest, rest]
         covariance[:width, :width] += self.scale * self.shares.covariance
-        return covariance[:width, :width] if self._is_classical else covariance
+        return covariance
 
     def _modes(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """x with the border's modes, and the predictors in which the information is expanded."""
