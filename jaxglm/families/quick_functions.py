@@ -25,20 +25,21 @@ def power_of_sign(base: Real, exponent: Real) -> Real:
 
 @jax.custom_jvp
 @jax.jit
-def power(base: Real, exponent: Real, log_size: Real) -> Real:
-    """base ** exponent, given log |base|, with 0 in its place where the base is 0."""
-    return jnp.where(exponent == 0, 1.0, power_of_sign(base, exponent) * jnp.exp(exponent * log_size))
+def power(factor: Real, shift: Real, exponent: Real, log_size: Real) -> Real:
+    """(factor * exp(shift)) ** exponent, given the log of that base's size, with 0 in its place if `factor` is 0."""
+    return jnp.where(exponent == 0, 1.0, power_of_sign(factor, exponent) * jnp.exp(exponent * log_size))
 
 
 @partial(power.defjvp, symbolic_zeros=True)
 def _power_jvp(primals: tuple, tangents: tuple) -> tuple:
-    """Going through the logarithm's derivative would divide by the base, which may be 0."""
-    (base, exponent, log_size), value = primals, power(*primals)
+    """Going through the logarithm's derivative would divide by the factor, which may be 0."""
+    (factor, shift, exponent, log_size), value = primals, power(*primals)
 
-    def in_base() -> Real:
-        return exponent * power(base, jnp.where((base == 0) & (exponent == 0), 0, exponent - 1), log_size)
+    def in_factor() -> Real:
+        lower = jnp.where((factor == 0) & (exponent == 0), 0, exponent - 1)
+        return exponent * power(factor, shift, lower, log_size) * jnp.exp(shift)
 
-    slopes = zip((in_base, lambda: value * log_size), tangents)
+    slopes = zip((in_factor, lambda: value * exponent, lambda: value * log_size), tangents)
     changes = (slope() * change for slope, change in slopes if not isinstance(change, SymbolicZero))
     return value, sum(changes, jnp.zeros_like(value))
 

@@ -127,8 +127,9 @@ def _power(base: _Value, exponent: _Value) -> _Value:
     order, log_size = jnp.asarray(exponent.array, float), base.exponent
     if not is_constant(base.factor, 1):
         log_size = log_or_zero(jnp.abs(base.factor)) + log_size
-    log_size = jnp.where(base.array == 0, 0.0, log_size)
-    return _Value(power(base.array, order, log_size), True, power_of_sign(base.array, order), order * log_size)
+    factor = jnp.where(base.exponent == -np.inf, 0.0, base.factor)
+    log_size = jnp.where(factor == 0, 0.0, log_size)
+    return _Value(power(factor, base.exponent, order, log_size), True, power_of_sign(factor, order), order * log_size)
 
 
 def _without_repeats(equations: list[Any]) -> list[Any]:
