@@ -1,4 +1,4 @@
-"""Stand-ins for JAX's power and log-gamma, with the same values and derivatives that cost far less.
+"""Stand-ins for JAX's power, log-gamma and log-beta, with the same values and derivatives that cost far less.
 
 XLA calls the C library for each power, one row at a time, and each derivative of log-gamma past the first takes about
 ten powers. These use the exponential, which vectorises, and share one logarithm between all orders.
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from numpy.polynomial import Polynomial
 
-from jaxglm.families.special import LOG_SQRT_2PI, Real, stirling_derivative
+from jaxglm.families.special import LOG_SQRT_2PI, Real, log_rising, stirling_derivative
 
 
 def power_of_sign(base: Real, exponent: Real) -> Real:
@@ -76,3 +76,12 @@ def log_gamma(order: int, z: Real) -> Real:
 @log_gamma.defjvp
 def _log_gamma_jvp(order: int, primals: tuple, tangents: tuple) -> tuple:
     return log_gamma(order, primals[0]), log_gamma(order + 1, primals[0]) * tangents[0]
+
+
+def log_beta(a: Real, b: Real) -> Real:
+    """log |B(a, b)|. The two large log-gamma terms cancel on paper wherever a + b is positive."""
+    small, large = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
+    is_positive = a + b > 0
+    t, count = jnp.where(is_positive, large, 1.0), jnp.where(is_positive, small, 1.0)
+    ratio = jnp.where(is_positive, log_rising(t, count) + count * jnp.log(t), log_gamma(0, a + b) - log_gamma(0, large))
+    return log_gamma(0, small) - ratio

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 
-from jaxglm.families.quick_functions import log_gamma, power, power_of_sign
+from jaxglm.families.quick_functions import log_beta, log_gamma, power, power_of_sign
 from jaxglm.families.special import Real, is_constant, log_or_zero
 from jaxglm.runtime.programs import snapshot
 
@@ -74,15 +74,22 @@ def _evaluate(closed: ClosedJaxpr, arguments: list[_Value]) -> list[_Value]:
     for equation in jaxpr.eqns:
         name, operands = equation.primitive.name, list(map(read, equation.invars))
         moves = any(operand.moves for operand in operands)
-        if name == "jit" and moves and contains(equation, _REWRITTEN):
+        if name == "jit" and moves and equation.params["name"] == "_betaln" and _is_double(equation.outvars):
+            # JAX 0.12 gives it this name, and so many cases that it takes ten seconds to compile.
+            results = [_Value.plain(log_beta(*(operand.array for operand in operands)), True)]
+        elif name == "jit" and moves and contains(equation, _REWRITTEN):
             results = _evaluate(equation.params["jaxpr"], operands)
         else:
             arrays = _alone(equation, jaxpr)(*(known[variable].array for variable in variables(equation.invars)))
             results = [_Value.plain(array, moves) for array in arrays]
-            if moves and len(arrays) == 1 and arrays[0].dtype == np.float64:
+            if moves and _is_double(equation.outvars):
                 results = [_improved(name, equation.params, operands, results[0])]
         known.update(zip(equation.outvars, results))
     return list(map(read, jaxpr.outvars))
+
+
+def _is_double(outputs: Sequence[Any]) -> bool:
+    return [getattr(output.aval, "dtype", None) for output in outputs] == [np.float64]
 
 
 def _alone(equation: Any, jaxpr: Jaxpr) -> Any:

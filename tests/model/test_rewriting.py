@@ -10,7 +10,7 @@ from jax.extend.core import jaxpr_as_fun
 from jax.scipy import special, stats
 
 import jaxglm as jg
-from jaxglm.families.quick_functions import log_gamma
+from jaxglm.families.quick_functions import log_beta, log_gamma
 from jaxglm.model.rewriting import contains, rewritten
 from jaxglm.runtime.programs import snapshot
 
@@ -114,6 +114,14 @@ def test_log_gamma_and_its_derivatives_are_right_on_the_whole_line(order):
 
 def test_log_gamma_is_infinite_at_its_poles():
     assert np.isposinf(log_gamma(0, np.array([0, -1, -30, np.inf]))).all()
+
+
+@pytest.mark.parametrize(("a", "b"), [(0.3, 4.0), (9.0, 9.0), (1e12, 2.5), (-1.5, 2.2), (-3.3, 0.4), (-0.2, -1.1)])
+def test_log_beta_and_its_derivatives_are_right_at_ties_and_for_any_signs(a, b):
+    with mpmath.workdps(50):
+        expected = [mpmath.diff(lambda a: mpmath.log(abs(mpmath.beta(a, b))), a, order) for order in range(3)]
+    found = [log_beta(a, b), jax.grad(log_beta)(a, b), jax.grad(jax.grad(log_beta))(a, b)]
+    np.testing.assert_allclose(found, np.array(expected, float), rtol=1e-10, atol=1e-14)
 
 
 def test_a_textbook_weibull_gives_the_built_in_fit_in_any_units():
